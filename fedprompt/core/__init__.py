@@ -1,0 +1,1 @@
+"""What every side shares: files, messages, preprocessing, metrics and errors. No torch."""

@@ -1,0 +1,41 @@
+"""Errors that a user can act on. Commands print them without a traceback."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+_EXTRA_MODULES = {
+    "cpu": ("onnxruntime",),
+    "serve": ("amqtt",),
+    "tune": ("torch",),
+    "train": ("torch", "timm", "open_clip", "onnx", "huggingface_hub"),
+}
+
+
+class FedPromptError(Exception):
+    """Bad input or a bad environment. The message gives the place, the cause and the remedy."""
+
+
+class BrokenImageError(FedPromptError):
+    """One image cannot be read, which a caller may choose to survive."""
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Stop before any work when an optional dependency is missing."""
+    missing = [module for module in _EXTRA_MODULES[extra] if find_spec(module) is None]
+    if missing:
+        raise FedPromptError(
+            f"{purpose} needs the '{extra}' extra ({', '.join(missing)} not found). "
+            f"In the fedprompt folder, run: pip install '.[{extra}]'"
+        )
+
+
+def brief_list(names: Sequence[object], limit: int = 8) -> str:
+    """Join names for a message, however many there are."""
+    shown = ", ".join(str(name) for name in names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def first_line(error: BaseException) -> str:
+    """The part of a library's error that fits inside one of our sentences."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".: ") if lines else type(error).__name__

@@ -1,0 +1,88 @@
+"""Writing files so that a crash or a power cut leaves the old content or the new, never a mix."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+
+from fedprompt.core.errors import FedPromptError
+
+_PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Give a stream whose content replaces `path` only if the block ends without an error."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL_SUFFIX}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        flush_to_disk(path.parent)
+    except OSError as error:
+        raise FedPromptError(
+            f"Cannot write {path}: {error.strerror}. Check the path, its rights and the free space."
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomic_file(path) as stream:
+        stream.write(content)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Make a file's content, or a folder's entries, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise FedPromptError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+@contextmanager
+def exclusive_folder(folder: Path) -> Iterator[None]:
+    """Hold a state folder for this process alone, and clear what a killed one left half written."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout as error:
+        raise FedPromptError(
+            f"{folder} is in use by another process. Stop it, or give each one its own --state."
+        ) from error
+    except OSError as error:
+        raise FedPromptError(
+            f"Cannot keep state in {folder}: {error.strerror}. Choose another --state."
+        ) from error
+    try:
+        for partial in folder.glob(f".{'[0-9a-f]' * 32}{_PARTIAL_SUFFIX}"):
+            partial.unlink()
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,144 @@
+"""From images as people save them to the RGB pixels that a bundle takes."""
+
+import os
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fedprompt.core.architecture import Architecture
+from fedprompt.core.errors import BrokenImageError, FedPromptError, first_line
+
+ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray
+
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+)
+MAX_PIXELS = 64_000_000
+# Content decides the format, so name those allowed: Pillow would hand EPS to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
+_DECODE_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
+_SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
+_RESAMPLING = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in _visible_entries(folder) if entry.is_dir()]
+
+
+def images_in(folder: Path) -> list[Path]:
+    """The image files directly in a folder, sorted."""
+    return [
+        entry
+        for entry in _visible_entries(folder)
+        if entry.suffix.lower() in IMAGE_SUFFIXES and not entry.is_dir()
+    ]
+
+
+def images_under(folder: Path) -> list[Path]:
+    """The image files at any depth, sorted."""
+    found = images_in(folder)
+    for child in subfolders(folder):
+        if not (child.is_symlink() and folder.resolve().is_relative_to(child.resolve())):
+            found += images_under(child)
+    return sorted(found)
+
+
+def expand_images(paths: Iterable[Path]) -> list[Path]:
+    """Keep files as given, and replace each folder by its images."""
+    files: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise FedPromptError(f"{path} does not exist. Check the path.")
+        found = images_under(path) if path.is_dir() else [path]
+        if not found:
+            raise no_images_error(path)
+        files += found
+    return files
+
+
+def no_images_error(folder: Path) -> FedPromptError:
+    return FedPromptError(
+        f"{folder} holds no images. Give a folder with {', '.join(IMAGE_SUFFIXES)} files."
+    )
+
+
+def open_image(source: ImageLike) -> Image.Image:
+    """Decode to upright 8-bit RGB."""
+    if isinstance(source, np.ndarray):
+        return _from_array(source)
+    if not isinstance(source, str | os.PathLike | Image.Image):
+        raise BrokenImageError(
+            f"A {type(source).__name__} is not an image. Pass a path, a PIL image or an RGB array"
+        )
+    try:
+        if isinstance(source, Image.Image):
+            return _to_rgb(source)
+        with Image.open(source, formats=_FORMATS) as image:
+            return _to_rgb(image)
+    except UnidentifiedImageError as error:
+        raise BrokenImageError(f"{source} is not a readable image: unknown content") from error
+    except _DECODE_ERRORS as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise BrokenImageError(f"{source} is not a readable image: {cause}") from error
+
+
+def to_pixels(image: Image.Image, architecture: Architecture) -> np.ndarray:
+    """Resize to uint8 (H, W, 3). Normalisation is part of the model."""
+    height, width = architecture.size
+    return np.asarray(image.resize((width, height), _RESAMPLING[architecture.interpolation]))
+
+
+def _visible_entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(
+            entry
+            for entry in folder.iterdir()
+            if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_FOLDERS
+        )
+    except OSError as error:
+        raise FedPromptError(
+            f"Cannot list {folder}: {error.strerror}. Check the path and its rights."
+        ) from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if not 0 < image.width * image.height <= MAX_PIXELS:
+        raise ValueError(f"it is {image.height}x{image.width}; 1 to {MAX_PIXELS:,} pixels fit")
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no known range")
+    upright = ImageOps.exif_transpose(image) or image
+    if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey to white instead of scaling
+        upright = Image.fromarray(_to_8_bits(np.asarray(upright)))
+    if upright.mode == "P":  # a palette with transparency warns when converted directly
+        upright = upright.convert("RGBA")
+    return upright.convert("RGB")
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    pixels = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
+    has_image_shape = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))
+    if not has_image_shape or pixels.size == 0 or pixels.dtype not in (np.uint8, np.uint16):
+        raise BrokenImageError(
+            f"An array of {array.dtype} with shape {array.shape} is not an image. "
+            "Pass uint8 RGB with shape (height, width, 3)"
+        )
+    return Image.fromarray(pixels if pixels.dtype == np.uint8 else _to_8_bits(pixels)).convert(
+        "RGB"
+    )
+
+
+def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    return (pixels.clip(0, 65535) >> 8).astype(np.uint8)

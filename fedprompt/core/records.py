@@ -1,0 +1,74 @@
+"""Validated, frozen records: the JSON in every file and message, and the settings users type."""
+
+import difflib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fedprompt.core.errors import FedPromptError
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Versioned(Record):
+    """A record that is stored or sent."""
+
+    format_version: int = FORMAT_VERSION
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+R = TypeVar("R", bound=Record)
+V = TypeVar("V", bound=Versioned)
+
+
+def decode_record(kind: type[V], content: bytes | str, source: object, remedy: str = "") -> V:
+    """Parse JSON from `source`. A newer format is reported as such, rather than as damage."""
+    try:
+        fields = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise FedPromptError(f"{source} is not valid JSON. {remedy}".strip()) from error
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise FedPromptError(f"{source} has no valid format_version. {remedy}".strip())
+    if version > FORMAT_VERSION:
+        raise FedPromptError(
+            f"{source} has format version {version}, but this fedprompt reads up to "
+            f"{FORMAT_VERSION}. Upgrade fedprompt here."
+        )
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise FedPromptError(f"{source} is invalid: {_explain(error)}. {remedy}".strip()) from error
+
+
+def parse_settings(kind: type[R], values: Mapping[str, Any]) -> R:
+    """Check settings as a user typed them; a misspelt key is answered with the nearest one."""
+    for key in values:
+        if key not in kind.model_fields:
+            raise FedPromptError(f"Unknown setting {key!r}. {suggest(key, kind.model_fields)}")
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise FedPromptError(f"Bad setting: {_explain(error)}.") from error
+
+
+def suggest(typed: str, valid: Iterable[str]) -> str:
+    choices = list(valid)
+    nearest = difflib.get_close_matches(typed, choices, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{hint}Choose from: {', '.join(choices)}."
+
+
+def _explain(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    field = ".".join(str(part) for part in problem["loc"])[:80]
+    cause = problem["msg"].removeprefix("Value error, ")
+    return f"{field!r}: {cause}" if field else cause

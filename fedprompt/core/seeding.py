@@ -1,0 +1,14 @@
+"""Randomness that depends on stated values alone, never on the clock or the process."""
+
+import hashlib
+import json
+
+import numpy as np
+
+
+def stable_hash(*parts: int | str) -> int:
+    return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8], "big")
+
+
+def seeded_rng(*parts: int | str) -> np.random.Generator:
+    return np.random.default_rng(stable_hash(*parts))

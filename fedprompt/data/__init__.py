@@ -1,0 +1,1 @@
+"""Data sets of person crops: reading, splitting, sampling and augmenting. No torch."""

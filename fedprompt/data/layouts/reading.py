@@ -1,0 +1,76 @@
+"""What the readers of all layouts share."""
+
+import codecs
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedprompt.core.errors import FedPromptError, brief_list
+from fedprompt.core.files import read_bytes
+from fedprompt.core.images import images_in, no_images_error, subfolders
+from fedprompt.data.crops import Crop, Dataset
+from fedprompt.data.splits import Split
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Layout:
+    matches: Callable[[Path], bool]
+    read: Callable[[Path, Split], Dataset]
+
+
+@dataclass(frozen=True)
+class Naming:
+    """How a layout's file names carry their labels."""
+
+    pattern: str
+    example: str
+
+    def fits(self, folder: Path) -> bool:
+        """Whether most images directly in the folder are named this way."""
+        fitting = [bool(re.match(self.pattern, path.name, re.I)) for path in images_in(folder)]
+        return 2 * sum(fitting) > len(fitting)
+
+    def read(self, folder: Path, label: Callable[..., tuple[object, object]]) -> list[Crop]:
+        """Read a folder. `label` turns the pattern's numbers into a person and a camera."""
+        crops, strays = [], []
+        for path in images_in(folder):
+            if match := re.match(self.pattern, path.name, re.I):
+                person, camera = label(*map(int, match.groups()))
+                crops.append(Crop(path, str(person), str(camera)))
+            else:
+                strays.append(path.name)
+        if strays:
+            log.warning(
+                "Skipped in %s, as not named like %s: %s", folder, self.example, brief_list(strays)
+            )
+        if not crops:
+            raise no_images_error(folder)
+        return crops
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The subfolder with the first of these names that exists, in any letter case."""
+    children = {path.name.lower(): path for path in subfolders(folder)}
+    return next((children[name] for name in names if name in children), None)
+
+
+def required_child(folder: Path, *names: str) -> Path:
+    if found := child(folder, *names):
+        return found
+    raise FedPromptError(f"{folder} has no folder {names[0]!r}. Unpack the whole data set.")
+
+
+def has_children(folder: Path, names: Sequence[str], naming: Naming) -> bool:
+    return all((found := child(folder, name)) and naming.fits(found) for name in names)
+
+
+def numbered_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines of a text file that are not blank, however an editor saved it."""
+    content = read_bytes(path)
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").splitlines()
+    return [(n, line.strip()) for n, line in enumerate(lines, 1) if line.strip(' \t,;"\x1a')]

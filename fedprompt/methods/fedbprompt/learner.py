@@ -1,0 +1,73 @@
+"""One device's FedBPrompt tuning during one round."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedprompt.core.seeding import stable_hash
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.methods.base import Batch
+from fedprompt.methods.fedbprompt.losses import contrastive_loss, triplet_loss
+from fedprompt.methods.fedbprompt.masks import attention_mask
+from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
+from fedprompt.model.vit import VisionTransformer
+
+_CLASSIFIER_RATE_FACTOR = 2  # as in the paper
+
+
+class PromptLearner:
+    def __init__(
+        self,
+        backbone: VisionTransformer,
+        options: PromptOptions,
+        tuning: Tuning,
+        tensors: Tensors,
+        local_state: Tensors,
+        people: Sequence[str],
+    ) -> None:
+        architecture, device = backbone.architecture, backbone.positions.device
+        self._backbone, self._tuning = backbone, tuning
+        self._bands = torch.from_numpy(attention_mask(architecture, options, 0.0)).to(device)
+        self._prompts = torch.tensor(tensors["prompts"], device=device, requires_grad=True)
+        self._bias = torch.tensor(tensors["bias"], device=device)
+        groups = [{"params": [self._prompts], "lr": tuning.learning_rate}]
+        if tuning.bias_learning_rate:
+            groups.append(
+                {"params": [self._bias.requires_grad_()], "lr": tuning.bias_learning_rate}
+            )
+
+        # Its rows mean these people, so a classifier kept for others is not picked up.
+        self._classifier_name = f"classifier.{stable_hash(*people):016x}"
+        self._classifier: Tensor | None = None
+        if tuning.loss == "ce_triplet":
+            kept = local_state.get(self._classifier_name)
+            shape = (len(people), architecture.embedding_width)
+            start = torch.zeros(shape) if kept is None else torch.tensor(kept)
+            self._classifier = start.to(device).requires_grad_()
+            rate = _CLASSIFIER_RATE_FACTOR * tuning.learning_rate
+            groups.append({"params": [self._classifier], "lr": rate})
+        self._optimiser = torch.optim.Adam(groups)
+
+    def step(self, batch: Batch) -> float:
+        mask = self._bands + F.pad(self._bias, (self._backbone.architecture.tokens, 0))
+        loss = self._loss(self._backbone(batch.images, self._prompts, mask), batch)
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        return loss.item()
+
+    def upload(self) -> Tensors:
+        return {"prompts": self._prompts.numpy(force=True), "bias": self._bias.numpy(force=True)}
+
+    def local_state(self) -> Tensors:
+        if self._classifier is None:
+            return {}
+        return {self._classifier_name: self._classifier.numpy(force=True)}
+
+    def _loss(self, features: Tensor, batch: Batch) -> Tensor:
+        if self._classifier is None:
+            return contrastive_loss(features, batch.people, batch.cameras, self._tuning.temperature)
+        identity = F.cross_entropy(F.linear(features, self._classifier), batch.people)
+        return identity + triplet_loss(features, batch.people, self._tuning.margin)

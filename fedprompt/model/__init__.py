@@ -1,0 +1,1 @@
+"""The compact prompted transformer. It needs torch and no model library."""

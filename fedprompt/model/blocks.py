@@ -1,0 +1,82 @@
+"""A pre-norm transformer block that can read prompts as extra keys and values.
+
+Shapes: B batch, T tokens, Q the tokens whose outputs are wanted, P prompts, D width, H heads.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fedprompt.core.architecture import Activation, Architecture
+
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+}
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.head_width = width // heads
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+
+    def forward(
+        self, readers: Tensor, tokens: Tensor, prompts: Tensor | None, mask: Tensor | None
+    ) -> Tensor:
+        query = self._split_heads(self.query(readers))  # (B, H, Q, D/H)
+        key = self._project(self.key, tokens, prompts)  # (B, H, T+P, D/H)
+        value = self._project(self.value, tokens, prompts)
+        if torch.onnx.is_in_onnx_export():
+            # Spelt out, because some TensorRT releases build the fused form wrongly.
+            scores = (query * self.head_width**-0.5) @ key.transpose(2, 3)
+            mixed = (scores if mask is None else scores + mask).softmax(-1) @ value
+        else:
+            mixed = F.scaled_dot_product_attention(query, key, value, mask)
+        return self.out(mixed.transpose(1, 2).flatten(2))  # (B, Q, D)
+
+    def _project(self, layer: nn.Linear, tokens: Tensor, prompts: Tensor | None) -> Tensor:
+        projected = layer(tokens)
+        if prompts is not None:  # projected once for the whole batch
+            shared = layer(prompts).expand(tokens.shape[0], -1, -1)  # (P, D) -> (B, P, D)
+            projected = torch.cat([projected, shared], dim=1)
+        return self._split_heads(projected)
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, int(x.shape[1]), self.heads, self.head_width).transpose(1, 2)
+
+
+class Block(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        width = architecture.width
+        self.attention_norm = nn.LayerNorm(width, architecture.norm_eps)
+        self.attention = Attention(width, architecture.heads)
+        self.mlp_norm = nn.LayerNorm(width, architecture.norm_eps)
+        self.mlp_in = nn.Linear(width, architecture.mlp_width)
+        self.mlp_out = nn.Linear(architecture.mlp_width, width)
+        self.activation = ACTIVATIONS[architecture.activation]
+
+    def forward(
+        self,
+        tokens: Tensor,  # (B, T, D)
+        prompts: Tensor | None = None,  # (P, D)
+        mask: Tensor | None = None,  # (1 or B, 1, T, T+P), added to the attention logits
+        first_only: bool = False,
+    ) -> Tensor:
+        readers = normed = self.attention_norm(tokens)
+        if prompts is not None:
+            prompts = self.attention_norm(prompts)
+        if first_only:
+            tokens, readers = tokens[:, :1], normed[:, :1]
+            mask = None if mask is None else mask[:, :, :1]
+        tokens = tokens + self.attention(readers, normed, prompts, mask)
+        return tokens + self.mlp_out(self.activation(self.mlp_in(self.mlp_norm(tokens))))

@@ -1,0 +1,74 @@
+"""A plain vision transformer, from raw pixels to a feature, with optional deep prompts."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from fedprompt.core.architecture import Architecture
+from fedprompt.model.blocks import Block
+
+
+class VisionTransformer(nn.Module):
+    """LayerScale and the prefix tokens' positions are folded into the weights on import."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        width, eps = architecture.width, architecture.norm_eps
+        rows, columns = architecture.grid
+        self.patches = nn.Conv2d(3, width, architecture.patch, architecture.stride)
+        self.positions = nn.Parameter(0.02 * torch.randn(rows * columns, width))
+        self.prefix = nn.Parameter(0.02 * torch.randn(architecture.prefix_tokens, width))
+        self.input_norm = nn.LayerNorm(width, eps) if architecture.input_norm else nn.Identity()
+        self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.depth))
+        self.norm = nn.LayerNorm(width, eps)
+        projection = architecture.projection
+        self.projection = nn.Linear(width, projection) if projection else nn.Identity()
+        self.requires_grad_(False).eval()
+
+    @classmethod
+    def from_weights(
+        cls, architecture: Architecture, weights: Mapping[str, Tensor]
+    ) -> "VisionTransformer":
+        with torch.device("meta"):  # skips a random start that would only be overwritten
+            model = cls(architecture)
+        model.load_state_dict(weights, assign=True)
+        return model.requires_grad_(False)
+
+    def forward(
+        self,
+        images: Tensor,  # (B, H, W, 3), uint8
+        prompts: Tensor | None = None,  # (depth, P, D)
+        mask: Tensor | None = None,  # (1 or B, T, T+P): tokens read tokens, then prompts
+    ) -> Tensor:
+        tokens = self.tokenise(images)
+        mask = None if mask is None else mask[:, None]
+        class_token_suffices = self.architecture.pooling == "class_token"
+        for index, block in enumerate(self.blocks):
+            first_only = class_token_suffices and index == len(self.blocks) - 1
+            tokens = block(tokens, None if prompts is None else prompts[index], mask, first_only)
+        return self.pool(tokens)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        pixels = images.to(self.positions.dtype)  # first, as TensorRT can only cast uint8
+        mean = 255 * pixels.new_tensor(self.architecture.mean)
+        std = 255 * pixels.new_tensor(self.architecture.std)
+        return ((pixels - mean) / std).permute(0, 3, 1, 2)  # (B, 3, H, W)
+
+    def tokenise(self, images: Tensor) -> Tensor:
+        tokens = self.patches(self.normalise(images)).flatten(2).transpose(1, 2) + self.positions
+        if self.architecture.prefix_tokens:
+            tokens = torch.cat([self.prefix.expand(tokens.shape[0], -1, -1), tokens], dim=1)
+        return self.input_norm(tokens)  # (B, T, D)
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        patches = tokens[:, self.architecture.prefix_tokens :]
+        match self.architecture.pooling:
+            case "class_token":
+                feature = self.norm(tokens[:, 0])
+            case "norm_then_mean":
+                feature = self.norm(patches).mean(1)
+            case "mean_then_norm":
+                feature = self.norm(patches.mean(1))
+        return self.projection(feature)  # (B, embedding width)

@@ -1,0 +1,1 @@
+"""Backbones from timm, open_clip, transformers and checkpoints."""

@@ -1,0 +1,65 @@
+"""Reading weight files without running anything stored in them."""
+
+import pickle  # noqa: TID251 (only to recognise its error)
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from fedprompt.core.errors import FedPromptError, first_line
+from fedprompt.trainer.backbones.source import Weights
+
+CHECKPOINT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+_WRAPPER_KEYS = ("state_dict", "model", "model_state_dict")
+
+
+def read_checkpoint(path: Path) -> Weights:
+    try:
+        is_safetensors = path.suffix.lower() == ".safetensors"
+        content = safetensors.torch.load_file(path) if is_safetensors else _read_torch_file(path)
+    except pickle.UnpicklingError as error:
+        raise FedPromptError(
+            f"{path} is not a file of plain tensors, and loading more could run code. "
+            "Save the model's state_dict as .safetensors and use that."
+        ) from error
+    except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, ValueError) as error:
+        raise FedPromptError(
+            f"{path} is not a readable checkpoint: {first_line(error)}. Copy or save it again."
+        ) from error
+    for key in _WRAPPER_KEYS:
+        if isinstance(content, dict) and isinstance(content.get(key), dict):
+            content = content[key]
+    entries = content.items() if isinstance(content, dict) else ()
+    weights = {
+        str(key).removeprefix("module.").removeprefix("_orig_mod."): value
+        for key, value in entries
+        if isinstance(value, Tensor)
+    }
+    if not weights:
+        raise FedPromptError(f"{path} holds no named tensors. Save the model's state_dict.")
+    return weights
+
+
+def read_model_folder(folder: Path) -> Weights:
+    """Read a folder's one checkpoint, or all its shards. Safetensors wins over other formats."""
+    for suffix in CHECKPOINT_SUFFIXES:
+        files = [path for path in sorted(folder.glob(f"*{suffix}")) if path.name[0] != "."]
+        if len(files) > 1 and not all("-of-" in path.name for path in files):
+            raise FedPromptError(
+                f"{folder} holds several checkpoints ({', '.join(path.name for path in files)}). "
+                "Give the one you mean as the backbone."
+            )
+        if files:
+            return {key: value for path in files for key, value in read_checkpoint(path).items()}
+    raise FedPromptError(f"{folder} holds no weights. Add the model's .safetensors file.")
+
+
+def _read_torch_file(path: Path) -> object:
+    if torch.__version__ < "2.6":  # earlier releases could run code despite weights_only
+        raise FedPromptError(
+            f"{path} can be read safely only by torch 2.6 or later. "
+            "Upgrade torch, or use a .safetensors file."
+        )
+    return torch.load(path, map_location="cpu", weights_only=True)
