@@ -1,7 +1,8 @@
 """Named tensors with a validated header, as safetensors: one container for disk and wire."""
 
+import hashlib
 import json
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors.numpy
@@ -17,19 +18,34 @@ _HEADER_KEY = "fedprompt"
 
 def encode_tensors(header: Versioned, tensors: Tensors) -> bytes:
     contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-    return safetensors.numpy.save(contiguous, {_HEADER_KEY: header.model_dump_json()})
+    fields = header.model_dump(mode="json")
+    fields["checksum"] = _checksum(fields, contiguous)
+    return safetensors.numpy.save(contiguous, {_HEADER_KEY: json.dumps(fields)})
 
 
 def decode_tensors(
     kind: type[V], content: bytes, source: object, remedy: str = ""
 ) -> tuple[V, Tensors]:
+    damaged = FedPromptError(
+        f"{source} is damaged, or was not written by fedprompt. {remedy}".strip()
+    )
     try:
         tensors = safetensors.numpy.load(content)
         # safetensors offers metadata for files only; its layout is a length, then that much JSON.
         index = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        header = (index.get("__metadata__") or {})[_HEADER_KEY]
-    except (SafetensorError, KeyError, ValueError, TypeError) as error:
-        raise FedPromptError(
-            f"{source} is damaged, or was not written by fedprompt. {remedy}".strip()
-        ) from error
-    return decode_record(kind, header, f"The header of {source}", remedy), tensors
+        fields = dict(json.loads((index.get("__metadata__") or {})[_HEADER_KEY]))
+    except (SafetensorError, KeyError, ValueError, TypeError, RecursionError) as error:
+        raise damaged from error
+    checksum = fields.pop("checksum", None)
+    header = decode_record(kind, json.dumps(fields), f"The header of {source}", remedy)
+    if checksum != _checksum(fields, tensors):
+        raise damaged
+    return header, tensors
+
+
+def _checksum(fields: dict[str, Any], tensors: Tensors) -> str:
+    """safetensors has none, and a flipped bit in a prompt would otherwise be served."""
+    digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].tobytes())
+    return digest.hexdigest()

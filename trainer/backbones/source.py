@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn, TypeAlias
 
 import torch
@@ -27,6 +28,20 @@ class Backbone:
     architecture: Architecture
     weights: Weights
     antialias_positions: bool  # how its own library resizes the position grid
+
+    @classmethod
+    def random(cls, name: str, architecture: Architecture, seed: int = 0) -> "Backbone":
+        """Untrained weights, for measuring speed and for tests."""
+        with torch.random.fork_rng([]):
+            torch.manual_seed(seed)
+            weights = VisionTransformer(architecture).state_dict()
+        return cls(name=name, architecture=architecture, weights=weights, antialias_positions=True)
+
+    @property
+    def short_name(self) -> str:
+        """The name without a local path's folders, which a fleet has no need to learn."""
+        path = Path(self.name).expanduser()
+        return path.resolve().name if path.exists() else self.name
 
     def build(self, size: Size | None = None, stride: int | None = None) -> VisionTransformer:
         native = self.architecture

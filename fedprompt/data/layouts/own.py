@@ -42,7 +42,7 @@ def read_own_crops(root: Path, split: Split) -> Dataset:
 
 
 def _read_people(root: Path) -> list[Crop]:
-    """Read PERSON/FILE, PERSON/CAMERA/FILE or, if the top folders are named so, CAMERA/PERSON/FILE."""
+    """Read PERSON/FILE, PERSON/CAMERA/FILE or, if the top folders say so, CAMERA/PERSON/FILE."""
     folders, loose = subfolders(root), images_in(root)
     paths = [path for folder in folders for path in images_under(folder)]
     if loose and not paths:

@@ -29,14 +29,10 @@ class PromptLearner:
     ) -> None:
         architecture, device = backbone.architecture, backbone.positions.device
         self._backbone, self._tuning = backbone, tuning
-        self._bands = torch.from_numpy(attention_mask(architecture, options, 0.0)).to(device)
+        self._bias = tensors["bias"]  # not tuned: that scored no better, and slows a step
+        self._mask = torch.from_numpy(attention_mask(architecture, options, self._bias)).to(device)
         self._prompts = torch.tensor(tensors["prompts"], device=device, requires_grad=True)
-        self._bias = torch.tensor(tensors["bias"], device=device)
         groups = [{"params": [self._prompts], "lr": tuning.learning_rate}]
-        if tuning.bias_learning_rate:
-            groups.append(
-                {"params": [self._bias.requires_grad_()], "lr": tuning.bias_learning_rate}
-            )
 
         # Its rows mean these people, so a classifier kept for others is not picked up.
         self._classifier_name = f"classifier.{stable_hash(*people):016x}"
@@ -51,15 +47,14 @@ class PromptLearner:
         self._optimiser = torch.optim.Adam(groups)
 
     def step(self, batch: Batch) -> float:
-        mask = self._bands + F.pad(self._bias, (self._backbone.architecture.tokens, 0))
-        loss = self._loss(self._backbone(batch.images, self._prompts, mask), batch)
+        loss = self._loss(self._backbone(batch.images, self._prompts, self._mask), batch)
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
         return loss.item()
 
     def upload(self) -> Tensors:
-        return {"prompts": self._prompts.numpy(force=True), "bias": self._bias.numpy(force=True)}
+        return {"prompts": self._prompts.numpy(force=True), "bias": self._bias}
 
     def local_state(self) -> Tensors:
         if self._classifier is None:

@@ -23,14 +23,30 @@ def square_mask(architecture: Architecture, options: PromptOptions, bias: np.nda
     return torch.from_numpy(mask[np.ix_(order, order)])
 
 
-def literal_forward(
-    backbone: VisionTransformer, images: Tensor, prompts: Tensor, mask: Tensor
-) -> Tensor:
-    prefix, count = backbone.architecture.prefix_tokens, prompts.shape[1]
-    tokens = backbone.tokenise(images)
-    for block, own in zip(backbone.blocks, prompts, strict=True):
-        own = own.expand(len(images), -1, -1)  # (P, D) -> (B, P, D)
-        sequence = torch.cat([tokens[:, :prefix], own, tokens[:, prefix:]], dim=1)
-        sequence = block(sequence, mask=mask[None, None])
-        tokens = torch.cat([sequence[:, :prefix], sequence[:, prefix + count :]], dim=1)
-    return backbone.pool(tokens)
+class LiteralTransformer(VisionTransformer):
+    """Every block computes the prompts' outputs too, and they are then thrown away."""
+
+    square_mask: Tensor
+
+    @classmethod
+    def like(
+        cls, backbone: VisionTransformer, options: PromptOptions, bias: np.ndarray
+    ) -> VisionTransformer:
+        model = cls.from_weights(backbone.architecture, backbone.state_dict())
+        mask = square_mask(backbone.architecture, options, bias).to(backbone.positions)
+        model.register_buffer("square_mask", mask[None, None])
+        return model
+
+    def forward(
+        self, images: Tensor, prompts: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        """`mask` is not used: the square one stands in its place."""
+        assert prompts is not None
+        prefix, count = self.architecture.prefix_tokens, prompts.shape[1]
+        tokens = self.tokenise(images)
+        for block, own in zip(self.blocks, prompts, strict=True):
+            own = own.expand(len(images), -1, -1)  # (P, D) -> (B, P, D)
+            sequence = torch.cat([tokens[:, :prefix], own, tokens[:, prefix:]], dim=1)
+            sequence = block(sequence, mask=self.square_mask)
+            tokens = torch.cat([sequence[:, :prefix], sequence[:, prefix + count :]], dim=1)
+        return self.pool(tokens)

@@ -32,7 +32,6 @@ class PromptOptions(Record):
 
 class Tuning(TuningSettings):
     loss: Literal["contrastive", "ce_triplet"] = "contrastive"
-    learning_rate: float = Field(default=2e-3, gt=0, le=1)
-    bias_learning_rate: float = Field(default=0.05, ge=0, le=1)
+    learning_rate: float = Field(default=4e-3, gt=0, le=1)
     temperature: float = Field(default=0.1, gt=0)  # of the contrastive loss
     margin: float = Field(default=0.5, ge=0)  # of the triplet loss

@@ -1,0 +1,1 @@
+"""The aggregator: round logic, averaging, durable state and the embedded MQTT broker."""

@@ -1,0 +1,93 @@
+"""When a round opens and closes. Pure: MQTT, the clock and the disk belong to the caller."""
+
+from dataclasses import dataclass, replace
+
+from pydantic import Field
+
+from fedprompt.core.errors import brief_list
+from fedprompt.core.records import Record
+
+
+class Rules(Record):
+    min_clients: int = Field(default=1, ge=1)
+    deadline_s: float = Field(default=600.0, gt=0)
+    rounds: int | None = Field(default=None, ge=1)  # None: without end
+
+
+@dataclass(frozen=True, kw_only=True)
+class Round:
+    """The round being gathered. It knows only of devices that tune."""
+
+    rules: Rules
+    number: int = 1
+    opened_at: float | None = None
+    present: frozenset[str] = frozenset()
+    invited: frozenset[str] = frozenset()
+    answered: frozenset[str] = frozenset()
+    refused: frozenset[str] = frozenset()
+
+    @property
+    def run_is_over(self) -> bool:
+        return self.rules.rounds is not None and self.number > self.rules.rounds
+
+    @property
+    def is_open(self) -> bool:
+        return self.opened_at is not None
+
+    @property
+    def awaited(self) -> frozenset[str]:
+        return self.invited - self.answered - self.refused
+
+    def arrive(self, device: str) -> "Round":
+        """A device that comes during an open round takes part in it."""
+        invited = self.invited | {device} if self.is_open else self.invited
+        return replace(self, present=self.present | {device}, invited=invited)
+
+    def lose(self, device: str) -> "Round":
+        """A device that went silent may be restarting, so it has until the deadline."""
+        return replace(self, present=self.present - {device})
+
+    def leave(self, device: str) -> "Round":
+        """A device that said goodbye is not waited for. An update that it sent still counts."""
+        return replace(self, present=self.present - {device}, invited=self.invited - {device})
+
+    def answer(self, device: str) -> "Round":
+        if not self.is_open:
+            return self
+        return replace(self, answered=self.answered | {device}, refused=self.refused - {device})
+
+    def refuse(self, device: str) -> "Round":
+        if not self.is_open or device in self.answered:
+            return self
+        return replace(self, refused=self.refused | {device})
+
+    def open_if_ready(self, now: float) -> "Round":
+        if self.is_open or self.run_is_over or len(self.present) < self.rules.min_clients:
+            return self
+        return replace(self, opened_at=now, invited=self.present)
+
+    def can_close(self, now: float) -> bool:
+        enough = len(self.answered) >= self.rules.min_clients
+        return enough and (not self.awaited or self.is_overdue(now))
+
+    def is_overdue(self, now: float) -> bool:
+        return self.opened_at is not None and now - self.opened_at >= self.rules.deadline_s
+
+    def following(self) -> "Round":
+        return Round(rules=self.rules, number=self.number + 1, present=self.present)
+
+    def waiting_for(self, now: float) -> str:
+        """What holds the round up, in words."""
+        needed = self.rules.min_clients
+        if not self.is_open:
+            here = f": {brief_list(sorted(self.present))}" if self.present else ""
+            return (
+                f"Round {self.number}: waiting for devices with data, "
+                f"{len(self.present)} of {needed} here{here}"
+            )
+        names = [name if name in self.present else f"{name} (offline)" for name in self.awaited]
+        text = f"Round {self.number}: waiting for {brief_list(sorted(names)) or 'more devices'}"
+        if self.is_overdue(now) or not names:
+            late = "the deadline has passed, but " if self.is_overdue(now) else ""
+            return f"{text}; {late}only {len(self.answered)} of {needed} needed updates are in"
+        return text

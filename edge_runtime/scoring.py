@@ -1,0 +1,45 @@
+"""Scoring a data set's held-out people through the engine."""
+
+import numpy as np
+
+from fedprompt.core.metrics import Embedded, match_ranks, summarise_ranks
+from fedprompt.data.crops import Crop, Crops, Dataset
+from fedprompt.edge_runtime.bulk import embed_readable
+from fedprompt.edge_runtime.embedder import Embedder
+
+
+class EmbeddedCrops:
+    """The vectors of a data set's test crops, each embedded once however many trials use it."""
+
+    def __init__(self, embedder: Embedder, dataset: Dataset) -> None:
+        crops = dataset.test
+        self._trials = dataset.trials
+        self._vectors, readable = embed_readable(embedder, crops, Crop.open)
+        self._rows = {crop: row for row, crop in enumerate(crops) if readable[row]}
+        self._people = np.unique([crop.person for crop in crops], return_inverse=True)[1]
+        self._cameras = np.unique([crop.viewpoint for crop in crops], return_inverse=True)[1]
+
+    def select(self, crops: Crops) -> tuple[list[Crop], Embedded]:
+        """Those of the crops that could be read, and their vectors."""
+        kept = [crop for crop in crops if crop in self._rows]
+        rows = np.array([self._rows[crop] for crop in kept], dtype=int)
+        return kept, Embedded(
+            vectors=self._vectors[rows], people=self._people[rows], cameras=self._cameras[rows]
+        )
+
+    def scores(self) -> dict[str, float]:
+        """mAP, rank1, rank5, rank10 and mINP in percent, then how many crops they rest on."""
+        ranks = [
+            found
+            for trial in self._trials
+            for found in match_ranks(self.select(trial.query)[1], self.select(trial.gallery)[1])
+        ]
+        return summarise_ranks(ranks) | {
+            "queries": len(ranks),
+            "images": len(self._rows),
+            "broken_images": len(self._vectors) - len(self._rows),
+        }
+
+
+def score(embedder: Embedder, dataset: Dataset) -> dict[str, float]:
+    return EmbeddedCrops(embedder, dataset).scores()

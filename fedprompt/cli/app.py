@@ -1,0 +1,70 @@
+"""What both programs share: logging, signals, and errors without tracebacks."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from fedprompt import __version__
+from fedprompt.core.errors import FedPromptError
+
+
+def new_app(description: str) -> typer.Typer:
+    app = typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+    @app.callback()
+    def options(
+        version: Annotated[
+            bool,
+            typer.Option("--version", help="Print the version.", is_eager=True, callback=_version),
+        ] = False,
+    ) -> None:
+        _start_logging()
+
+    return app
+
+
+def run_app(app: typer.Typer, name: str) -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # runs the clean-ups
+    try:
+        app(prog_name=name)
+    except (FedPromptError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(result))
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"fedprompt {__version__}")
+        raise typer.Exit
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        level = "Warning: " if record.levelno >= logging.WARNING else ""
+        return f"{self.formatTime(record, '%H:%M:%S')} {level}{record.getMessage()}"
+
+
+def _start_logging() -> None:
+    """Logs go to stderr, which leaves stdout to results."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log = logging.getLogger("fedprompt")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    logging.getLogger().addHandler(logging.NullHandler())  # open_clip logs to the root logger

@@ -1,0 +1,65 @@
+"""`edge_runtime embed`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedprompt.cli import options
+from fedprompt.cli.app import print_json
+from fedprompt.core.errors import FedPromptError, brief_list
+
+
+def embed(
+    images: Annotated[
+        list[Path],
+        typer.Argument(help="Files or folders. Rows follow this order; a folder's are sorted."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.npy", help="float32, one unit vector a row.")],
+    bundle: options.Bundle = options.DEFAULT_BUNDLE,
+    prompts: options.Prompts = None,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Give a broken image a row of NaN, and go on.")
+    ] = False,
+    engine: options.Engine = "auto",
+    threads: options.Threads = None,
+    json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object, with each row's file.")
+    ] = False,
+) -> None:
+    """Embed crops of people. Needs no torch.
+
+    Example: edge_runtime embed --prompts state/aggregator/latest.safetensors crops --out crops.npy
+    """
+    import numpy as np
+
+    from fedprompt.core.files import atomic_file
+    from fedprompt.core.images import expand_images, open_image
+    from fedprompt.edge_runtime import Embedder
+    from fedprompt.edge_runtime.bulk import embed_readable, find_broken
+
+    if out.suffix.lower() != ".npy" or out.is_dir():  # also stops a slip from replacing an image
+        raise FedPromptError(f"--out {out} is not a .npy file. Give a name such as vectors.npy.")
+    files = expand_images(images)
+    embedder = Embedder(bundle, prompts, engine=engine, threads=threads)
+
+    def refuse(broken: list[Path]) -> None:
+        if broken and not keep_going:
+            raise FedPromptError(
+                f"Nothing was written, as these are broken: {brief_list(broken)}. "
+                "Mend or remove them, or pass --keep-going to give each a row of NaN."
+            )
+
+    if not keep_going:  # decoding is quick beside embedding, so the answer comes early
+        refuse(find_broken(files))
+    with atomic_file(out) as stream:
+        vectors, readable = embed_readable(embedder, files, open_image)
+        broken = [path for path, is_read in zip(files, readable, strict=True) if not is_read]
+        refuse(broken)
+        np.save(stream, vectors)
+    if json:
+        names = {"files": list(map(str, files)), "broken": list(map(str, broken))}
+        print_json({"out": str(out), "shape": vectors.shape, "round": embedder.round, **names})
+    else:
+        gaps = f", of which {len(broken)} are NaN" if broken else ""
+        print(f"Wrote {out}: {len(vectors)} rows of {embedder.width}{gaps}")

@@ -1,0 +1,89 @@
+"""`fedprompt export`"""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedprompt.cli import options
+from fedprompt.cli.app import print_json
+
+log = logging.getLogger(__name__)
+
+
+def export(
+    backbone: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME|PATH",
+            help="A timm or open_clip name, a Hugging Face repository, a model folder or a file.",
+        ),
+    ] = options.DEFAULT_BACKBONE,
+    method: Annotated[str, typer.Option(metavar="NAME", help="The method.")] = "fedbprompt",
+    size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HxW",
+            help="Input size. Default: the backbone's own if upright, or else 12x6 patches.",
+        ),
+    ] = None,
+    stride: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Patch stride. Default: the patch size.")
+    ] = None,
+    architecture: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The model that a bare checkpoint was trained from."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A method option, such as mask=none."),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides the first prompts.")] = 0,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The bundle to write.")
+    ] = options.DEFAULT_BUNDLE,
+    json: options.Json = False,
+) -> None:
+    """Export a frozen backbone once, with prompts and mask as inputs.
+
+    Example: fedprompt export --backbone google/vit-base-patch16-224 --size 256x128 --out bundle
+    """
+    from fedprompt.core.bundle import GRAPH, check_destination
+    from fedprompt.core.errors import require_extra
+    from fedprompt.core.prompts import tensor_bytes
+    from fedprompt.core.records import parse_settings
+    from fedprompt.methods import get_method
+
+    values = options.parse_assignments(settings)
+    pixels = options.parse_size(size) if size is not None else None
+    parse_settings(get_method(method).options_type, values)  # before the download, not after
+    check_destination(out)
+    require_extra("train", "Exporting")
+    require_extra("cpu", "The export's parity check")
+    if pixels and pixels[0] < pixels[1]:
+        log.warning("--size is HEIGHTxWIDTH, and %s is wider than it is high", size)
+    log.info("Loading %s", backbone)
+
+    from fedprompt.export import export_bundle
+    from fedprompt.trainer.backbones import load_backbone
+
+    source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
+    bundle = export_bundle(
+        source, out, method=method, size=pixels, stride=stride, options=values, seed=seed
+    )
+    model_bytes, prompt_bytes = bundle.manifest.files[GRAPH].size, tensor_bytes(bundle)
+    if json:
+        print_json(
+            {
+                "bundle": str(out),
+                "fingerprint": bundle.manifest.fingerprint,
+                "model_bytes": model_bytes,
+                "prompt_bytes": prompt_bytes,
+            }
+        )
+    else:
+        print(
+            f"Wrote {out}: {bundle.description}. The model is {model_bytes / 1e6:.1f} MB, and its "
+            f"prompts {prompt_bytes / 1e6:.2f} MB ({prompt_bytes / model_bytes:.2%})."
+        )

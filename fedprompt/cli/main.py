@@ -1,0 +1,23 @@
+"""The `fedprompt` program."""
+
+from fedprompt.cli.app import new_app, run_app
+from fedprompt.cli.bench import bench
+from fedprompt.cli.demo import demo
+from fedprompt.cli.evaluate import evaluate
+from fedprompt.cli.export import export
+from fedprompt.cli.serve import ServeCommand, serve
+
+app = new_app("Federated prompt tuning for person re-identification. Start with: fedprompt demo")
+app.command()(demo)
+app.command()(export)
+app.command(cls=ServeCommand)(serve)
+app.command("eval")(evaluate)
+app.command()(bench)
+
+
+def main() -> None:
+    run_app(app, "fedprompt")
+
+
+if __name__ == "__main__":
+    main()

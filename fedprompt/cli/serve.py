@@ -1,0 +1,88 @@
+"""`fedprompt serve`"""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from fedprompt.cli import options
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.address import DEFAULT_PORT, Address
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics
+
+
+class ServeCommand(TyperCommand):
+    """Lets --mqtt stand without a URL, which typer's options cannot."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        following = [*args[1:], "-"]
+        kept = [
+            word
+            for word, after in zip(args, following, strict=False)
+            if word != "--mqtt" or not after.startswith("-")
+        ]
+        return super().parse_args(ctx, kept)
+
+
+def serve(
+    mqtt: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[URL]",
+            help="The broker, as mqtt://HOST:PORT. Without a URL, one is embedded, on loopback.",
+        ),
+    ] = None,
+    bundle: options.Bundle = options.DEFAULT_BUNDLE,
+    state: Annotated[
+        Path, typer.Option(metavar="DIR", help="Holds latest.safetensors. A run resumes from it.")
+    ] = Path("state/aggregator"),
+    rounds: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Stop after round N. Default: never.")
+    ] = None,
+    min_clients: Annotated[
+        int, typer.Option(min=1, metavar="K", help="Devices needed to open and close a round.")
+    ] = 1,
+    deadline: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long a round waits for a silent device.")
+    ] = 600,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=65535, metavar="N", help=f"Of the embedded broker. Default: {DEFAULT_PORT}."
+        ),
+    ] = None,
+    fleet: options.Fleet = DEFAULT_FLEET,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="For a new run, such as mask=none."),
+    ] = None,
+) -> None:
+    """Run rounds: average the devices' prompts and send the result back.
+
+    Example: fedprompt serve --mqtt --bundle bundle --rounds 8
+    """
+    from fedprompt.broker.aggregator import Aggregator
+    from fedprompt.broker.embedded import embedded_broker
+    from fedprompt.broker.rounds import Rules
+    from fedprompt.broker.store import Store
+    from fedprompt.core.bundle import Bundle
+    from fedprompt.core.files import exclusive_folder
+    from fedprompt.core.records import parse_settings
+
+    if mqtt is not None and port is not None:
+        raise FedPromptError("--port is for the embedded broker. Put the port in the URL instead.")
+    rules = parse_settings(
+        Rules, {"min_clients": min_clients, "deadline_s": deadline, "rounds": rounds}
+    )
+    topics, values = Topics(fleet), options.parse_assignments(settings)
+    broker = (
+        embedded_broker(port or DEFAULT_PORT) if mqtt is None else nullcontext(Address.parse(mqtt))
+    )
+    opened = Bundle.open(bundle)
+    opened.check_present_files()
+    with exclusive_folder(state):
+        store = Store(state, opened, values)
+        with broker as address:
+            Aggregator(opened, store, rules, address, topics).run()

@@ -1,0 +1,112 @@
+"""The folder that `export` writes and every other command reads."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import JsonValue, NonNegativeInt, PositiveInt
+
+from fedprompt.core.architecture import Architecture
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import read_bytes, sha256_of
+from fedprompt.core.records import Record, Versioned, decode_record
+
+MANIFEST = "manifest.json"
+GRAPH = "model.onnx"
+WEIGHTS = "weights.safetensors"
+FIRST_PROMPTS = "first-prompts.safetensors"
+CONTENTS = (GRAPH, WEIGHTS, FIRST_PROMPTS)
+
+_REMEDY = "Copy the bundle again, or write a new one with `fedprompt export`."
+
+
+class Identity(Record):
+    """What prompts must agree on with a bundle. Precision and the mask are not part of it."""
+
+    weights_sha256: str  # of the backbone as published
+    architecture: Architecture
+    method: str
+    shapes: dict[str, tuple[PositiveInt, ...]]  # of the tensors that are trained and sent
+
+    def fingerprint(self) -> str:
+        # Without defaults, so that a field added later leaves existing fingerprints as they are.
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class FileEntry(Record):
+    size: NonNegativeInt
+    sha256: str
+
+
+class Manifest(Versioned):
+    backbone: str  # a name for people; the identity decides what fits
+    identity: Identity
+    fingerprint: str
+    options: dict[str, JsonValue]  # the method's, as a run starts
+    files: dict[str, FileEntry]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A file may be absent where it is not needed: serving takes no weights, for example."""
+
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> "Bundle":
+        folder = Path(folder).expanduser()
+        path = folder / MANIFEST
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises without read rights)
+            problem = f"has no {MANIFEST}" if os.path.lexists(folder) else "does not exist"
+            raise FedPromptError(
+                f"The bundle {folder} {problem}. Give the folder that `fedprompt export` wrote."
+            )
+        manifest = decode_record(Manifest, read_bytes(path), path, _REMEDY)
+        listed = set(CONTENTS) <= set(manifest.files)
+        if manifest.fingerprint != manifest.identity.fingerprint() or not listed:
+            raise FedPromptError(f"{path} was changed after export. {_REMEDY}")
+        return cls(folder, manifest)
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.manifest.identity.architecture
+
+    @property
+    def description(self) -> str:
+        height, width = self.architecture.size
+        return f"{self.manifest.backbone} at {height}x{width}, {self.manifest.identity.method}"
+
+    def checked_path(self, name: str) -> Path:
+        """The path of one of the bundle's files, once its content is known to be as exported."""
+        path, entry = self.folder / name, self.manifest.files[name]
+        try:
+            if (size := path.stat().st_size) != entry.size:
+                raise FedPromptError(
+                    f"{path} is damaged: it has {size:,} bytes, not {entry.size:,}. {_REMEDY}"
+                )
+            if sha256_of(path) != entry.sha256:
+                raise FedPromptError(f"{path} is damaged: its checksum differs. {_REMEDY}")
+        except OSError as error:
+            raise FedPromptError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error
+        return path
+
+    def check_present_files(self) -> None:
+        for name in CONTENTS:
+            if (self.folder / name).exists():
+                self.checked_path(name)
+
+
+def check_destination(folder: Path) -> None:
+    """A bundle may replace another, but never a user's own files."""
+    if folder.exists() and not folder.is_dir():
+        raise FedPromptError(f"{folder} is a file, and a bundle is a folder. Choose another --out.")
+    taken = [name for name in (MANIFEST, *CONTENTS) if (folder / name).exists()]
+    if taken and FIRST_PROMPTS not in taken:
+        raise FedPromptError(
+            f"{folder} is not a bundle, and its {taken[0]} would be overwritten. "
+            "Choose another --out, or remove that file."
+        )

@@ -1,0 +1,1 @@
+"""The wire: broker addresses, topics, messages, chunks and the connection itself."""

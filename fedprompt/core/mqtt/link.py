@@ -1,0 +1,148 @@
+"""A connection that keeps itself up, and hands what it hears to its owner's thread."""
+
+import logging
+import queue
+import secrets
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from fedprompt.core.errors import first_line
+from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.chunks import split
+from fedprompt.core.reminders import Reminders
+
+log = logging.getLogger(__name__)
+
+MAX_RETRY_DELAY_S = 4
+_KEEPALIVE_S = 30
+_FLUSH_S = 3.0
+_AT_LEAST_ONCE = 1
+
+
+@dataclass(frozen=True)
+class Connected:
+    """The subscriptions are in place, for the first time or again."""
+
+
+@dataclass(frozen=True)
+class Message:
+    topic: str
+    payload: bytes
+
+
+class Link:
+    """MQTT 3.1.1 with a clean session. paho's callbacks only enqueue: an error there is fatal."""
+
+    def __init__(
+        self, address: Address, subscriptions: Sequence[str], will: Message | None = None
+    ) -> None:
+        self._address, self._subscriptions = address, subscriptions
+        self._events: queue.SimpleQueue[Connected | Message | None] = queue.SimpleQueue()
+        self._subscribed = threading.Event()
+        self._closing = self._refused = False
+        self._published = self._acknowledged = 0  # each is written by one thread only
+        self._reminders = Reminders(log)
+        # Random, because two clients that share an id evict each other without end.
+        self._client = Client(CallbackAPIVersion.VERSION2, f"fedprompt{secrets.token_hex(7)}")
+        self._client.reconnect_delay_set(1, MAX_RETRY_DELAY_S)
+        if will:
+            self._client.will_set(will.topic, will.payload, _AT_LEAST_ONCE)
+        self._client.on_connect = self._on_connect
+        self._client.on_connect_fail = self._on_connect_fail
+        self._client.on_subscribe = self._on_subscribe
+        self._client.on_disconnect = self._on_disconnect
+        self._client.on_message = self._on_message
+        self._client.on_publish = self._on_publish
+
+    def __enter__(self) -> "Link":
+        self._client.connect_async(self._address.host, self._address.port, _KEEPALIVE_S)
+        self._client.loop_start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing, deadline = True, time.monotonic() + _FLUSH_S
+        while self.connected and self.sending and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self._client.disconnect()
+        # Not joined for long: paho's thread may be inside a connection attempt.
+        stopper = threading.Thread(target=self._client.loop_stop, daemon=True)
+        stopper.start()
+        stopper.join(_FLUSH_S)
+
+    @property
+    def connected(self) -> bool:
+        return self._subscribed.is_set()
+
+    @property
+    def sending(self) -> bool:
+        """Whether the broker has yet to acknowledge something."""
+        return self._acknowledged < self._published
+
+    def next_event(self, timeout_s: float) -> Connected | Message | None:
+        with suppress(queue.Empty):
+            return self._events.get(timeout=timeout_s)
+        return None
+
+    def wake(self) -> None:
+        """End a wait in `next_event`. Safe from any thread, and from a signal handler."""
+        self._events.put(None)
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        """Dropped while offline, where paho would queue without limit. Senders repeat instead."""
+        if self.connected:
+            self._published += 1
+            self._client.publish(topic, payload, _AT_LEAST_ONCE)
+
+    def publish_in_chunks(self, topic: str, content: bytes) -> None:
+        for chunk in split(content):
+            self.publish(topic, chunk)
+
+    def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
+        self._refused = reason.is_failure
+        if self._refused:
+            self._complain(f"refused the connection ({reason})")
+        else:
+            client.subscribe([(topic, _AT_LEAST_ONCE) for topic in self._subscriptions])
+
+    def _on_connect_fail(self, *_: Any) -> None:
+        error = sys.exc_info()[1]  # paho calls this from its handler, without passing the error
+        cause = getattr(error, "strerror", None) or (first_line(error) if error else "no answer")
+        self._complain(f"is unreachable ({cause})")
+
+    def _on_subscribe(
+        self, _: Any, __: Any, ___: int, reasons: list[ReasonCode], *____: Any
+    ) -> None:
+        if any(reason.is_failure for reason in reasons):
+            log.warning("The broker at %s refused a subscription. Check its ACL.", self._address)
+        log.info("Connected to the broker at %s", self._address)
+        self._reminders.forget("broker")
+        self._subscribed.set()
+        self._events.put(Connected())
+
+    def _on_disconnect(self, *_: Any) -> None:
+        self._subscribed.clear()
+        if not (self._closing or self._refused):
+            self._complain("closed the connection")
+
+    def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
+        if not message.retain:  # we retain nothing, so it is a leftover or someone else's
+            self._events.put(Message(message.topic, bytes(message.payload)))
+
+    def _on_publish(self, *_: Any) -> None:
+        self._acknowledged += 1
+
+    def _complain(self, problem: str) -> None:
+        self._reminders.warn(
+            "broker",
+            f"The broker at {self._address} {problem}. "
+            "Retrying every few seconds; check the URL, and that the broker runs.",
+        )

@@ -1,0 +1,54 @@
+"""Topic names. A device writes only under its own id, so a broker's ACL can hold it to that."""
+
+import unicodedata
+from urllib.parse import quote, unquote
+
+from fedprompt.core.errors import FedPromptError
+
+DEFAULT_FLEET = "default"
+MAX_NAME_BYTES = 64
+
+
+def checked_name(name: str, role: str) -> str:
+    """A device id or fleet name, spelt one way however it was typed."""
+    name = unicodedata.normalize("NFC", name).strip()
+    if not name.isprintable() or not 1 <= len(name.encode()) <= MAX_NAME_BYTES:
+        raise FedPromptError(
+            f"The {role} {name[:80]!r} cannot be used. "
+            f"Give 1 to {MAX_NAME_BYTES} bytes of printable text."
+        )
+    return name
+
+
+class Topics:
+    def __init__(self, fleet: str = DEFAULT_FLEET) -> None:
+        root = f"fedprompt/{_level(checked_name(fleet, 'fleet name'))}"
+        self._devices, self._aggregator = f"{root}/devices", f"{root}/aggregator"
+        self.hello = f"{self._aggregator}/hello"
+        self.prompts = f"{self._aggregator}/prompts"
+        self.from_devices = f"{self._devices}/+/+"
+
+    def status(self, device: str) -> str:
+        return f"{self._devices}/{_level(device)}/status"
+
+    def update(self, device: str) -> str:
+        return f"{self._devices}/{_level(device)}/update"
+
+    def directive(self, device: str) -> str:
+        return f"{self._aggregator}/to/{_level(device)}/directive"
+
+    def prompts_for(self, device: str) -> str:
+        return f"{self._aggregator}/to/{_level(device)}/prompts"
+
+    def sender(self, topic: str) -> str:
+        """The device that a topic belongs to."""
+        level = topic.removeprefix(f"{self._devices}/").partition("/")[0]
+        device = checked_name(unquote(level), "device id")
+        if topic not in (self.status(device), self.update(device)):
+            raise FedPromptError("It is not a device's status or update topic.")
+        return device
+
+
+def _level(name: str) -> str:
+    """Percent-encoded, so that /, + and # in a name stay text."""
+    return quote(name, safe="")

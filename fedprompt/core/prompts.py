@@ -1,0 +1,133 @@
+"""Global prompts and devices' updates. A file and a message hold the same bytes."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import read_bytes
+from fedprompt.core.records import Versioned
+from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
+
+LATEST = "latest.safetensors"  # the newest global prompts, in any state folder
+MAX_SAMPLES = 100_000_000
+_MAX_HEADER_BYTES = 64 * 1024
+
+
+class PromptsHeader(Versioned):
+    kind: Literal["prompts"] = "prompts"
+    fingerprint: str
+    made_for: str  # the bundle's description, to explain a mismatch
+    run: str
+    round: NonNegativeInt  # rounds that went into these prompts
+    options: dict[str, JsonValue]  # the method's: how the prompts are to be read
+
+
+class UpdateHeader(Versioned):
+    kind: Literal["update"] = "update"
+    fingerprint: str
+    run: str
+    round: PositiveInt
+    tuned_from: str  # the digest of the global prompts
+    sender: str
+    samples: int = Field(ge=1, le=MAX_SAMPLES)
+
+
+@dataclass(frozen=True)
+class Prompts:
+    header: PromptsHeader
+    tensors: Tensors
+    content: bytes
+
+    @classmethod
+    def create(cls, header: PromptsHeader, tensors: Tensors) -> "Prompts":
+        return cls(header, tensors, encode_tensors(header, tensors))
+
+    @classmethod
+    def decode(cls, content: bytes, source: object, bundle: Bundle) -> "Prompts":
+        remedy = f"Use a prompt file from `fedprompt serve`, such as {LATEST}."
+        header, tensors = decode_tensors(PromptsHeader, content, source, remedy)
+        if header.fingerprint != bundle.manifest.fingerprint:
+            raise mismatch_error(source, header.made_for, header.fingerprint, bundle)
+        check_tensors(tensors, source, bundle)
+        return cls(header, tensors, content)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], bundle: Bundle) -> "Prompts":
+        return cls.decode(read_bytes(Path(path).expanduser()), path, bundle)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()[:32]
+
+    def followed_by(self, tensors: Tensors) -> "Prompts":
+        """The next round's prompts."""
+        return self.create(self.header.model_copy(update={"round": self.header.round + 1}), tensors)
+
+
+@dataclass(frozen=True)
+class Update:
+    header: UpdateHeader
+    tensors: Tensors
+
+    @classmethod
+    def create(cls, start: Prompts, tensors: Tensors, *, sender: str, samples: int) -> "Update":
+        header = UpdateHeader(
+            fingerprint=start.header.fingerprint,
+            run=start.header.run,
+            round=start.header.round + 1,
+            tuned_from=start.digest,
+            sender=sender,
+            samples=samples,
+        )
+        return cls(header, tensors)
+
+    @classmethod
+    def decode(cls, content: bytes, source: object, bundle: Bundle) -> "Update":
+        header, tensors = decode_tensors(UpdateHeader, content, source)
+        if header.fingerprint != bundle.manifest.fingerprint:
+            raise mismatch_error(source, "another bundle", header.fingerprint, bundle)
+        check_tensors(tensors, source, bundle)
+        return cls(header, tensors)
+
+    def encode(self) -> bytes:
+        return encode_tensors(self.header, self.tensors)
+
+
+def tensor_bytes(bundle: Bundle) -> int:
+    return 4 * sum(int(np.prod(shape)) for shape in bundle.manifest.identity.shapes.values())
+
+
+def max_transfer_bytes(bundle: Bundle) -> int:
+    """Nothing larger than this can be prompts or an update for the bundle."""
+    return tensor_bytes(bundle) + _MAX_HEADER_BYTES
+
+
+def check_tensors(tensors: Tensors, source: object, bundle: Bundle) -> None:
+    shapes = {name: tensor.shape for name, tensor in sorted(tensors.items())}
+    if shapes != bundle.manifest.identity.shapes:
+        raise FedPromptError(
+            f"{source} holds tensors {str(shapes)[:200]}, but the bundle takes "
+            f"{bundle.manifest.identity.shapes}. Use prompts that were tuned for this bundle."
+        )
+    for name, tensor in tensors.items():
+        if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
+            raise FedPromptError(
+                f"{source} has values in {name!r} that are not finite float32. "
+                "Tune again with a lower learning_rate."
+            )
+
+
+def mismatch_error(source: object, made_for: str, theirs: str, bundle: Bundle) -> FedPromptError:
+    return FedPromptError(
+        f"{source} was made for {made_for} (fingerprint {theirs[:8]}), but {bundle.folder} holds "
+        f"{bundle.description} (fingerprint {bundle.manifest.fingerprint[:8]}). "
+        "Use the same bundle on both sides."
+    )

@@ -1,0 +1,1 @@
+"""Whole fleets on one machine, wired from the real parts: the demo and the benchmark."""

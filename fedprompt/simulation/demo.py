@@ -1,0 +1,116 @@
+"""The main job on one machine: export, an aggregator, three devices, and scores."""
+
+import logging
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedprompt.broker.embedded import embedded_broker, free_port
+from fedprompt.core.bundle import GRAPH, Bundle
+from fedprompt.core.files import atomic_file, exclusive_folder, sha256_of, write_atomically
+from fedprompt.core.machine import usable_cores
+from fedprompt.core.mqtt.topics import Topics
+from fedprompt.core.prompts import LATEST, Prompts
+from fedprompt.edge_runtime import Embedder
+from fedprompt.edge_runtime.scoring import EmbeddedCrops
+from fedprompt.simulation.picture import draw_matches, sample_searches
+from fedprompt.simulation.processes import Processes
+from fedprompt.simulation.sites import Sites, real_sites, synthetic_sites
+from fedprompt.simulation.traffic import bytes_sent
+
+log = logging.getLogger(__name__)
+
+_PICTURED_QUERIES = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoResult:
+    synthetic: bool
+    rounds: int
+    before: dict[str, dict[str, float]]  # scores by site
+    after: dict[str, dict[str, float]]
+    bytes_per_round: int  # sent by one device, on average
+    model_bytes: int
+    model_unchanged: bool
+    bundle: str
+    prompts: str
+    picture: str
+
+
+def run_demo(*, data: Path | None, out: Path, backbone: str, rounds: int, steps: int) -> DemoResult:
+    with exclusive_folder(out), tempfile.TemporaryDirectory(prefix="fedprompt-demo-") as scratch:
+        if data is None:
+            log.info("No --data, so the people are SYNTHETIC: drawn figures, not photographs")
+        crops = Path(scratch, "crops")
+        sites = real_sites(data, crops) if data else synthetic_sites(crops)
+        log.info("Step 1 of 3: export the backbone, once")
+        with Processes(out / "logs") as processes:
+            arguments = ["export", "--backbone", backbone, "--out", out / "bundle"]
+            processes.start("export", "fedprompt", arguments)
+            processes.wait()
+        bundle = Bundle.open(out / "bundle")
+        log.info(
+            "Step 2 of 3: %d rounds of %d steps on %d devices", rounds, steps, len(sites.folders)
+        )
+        sent = _run_fleet(bundle, sites, Path(scratch), out / "logs", rounds, steps)
+        prompts = Prompts.load(Path(scratch, "aggregator", LATEST), bundle)
+        write_atomically(out / LATEST, prompts.content)
+        log.info("Step 3 of 3: score people that no device tuned on, before and after")
+        before, after = _compare(bundle, prompts, sites, out / "matches.png", synthetic=not data)
+    graph = bundle.manifest.files[GRAPH]
+    return DemoResult(
+        synthetic=data is None,
+        rounds=rounds,
+        before=before,
+        after=after,
+        bytes_per_round=sent // (rounds * len(sites.folders)),
+        model_bytes=graph.size,
+        model_unchanged=sha256_of(bundle.folder / GRAPH) == graph.sha256,
+        bundle=str(bundle.folder),
+        prompts=str(out / LATEST),
+        picture=str(out / "matches.png"),
+    )
+
+
+def _run_fleet(
+    bundle: Bundle, sites: Sites, state: Path, logs: Path, rounds: int, steps: int
+) -> int:
+    """Return the bytes that all devices sent."""
+    devices = len(sites.folders)
+    with (
+        embedded_broker(free_port()) as address,
+        bytes_sent(address, Topics()) as sent,
+        Processes(logs) as processes,
+    ):
+        shared = ["--bundle", bundle.folder, "--mqtt", address]
+        run = ["--rounds", rounds, "--min-clients", devices, "--state", state / "aggregator"]
+        processes.start("aggregator", "fedprompt", ["serve", *shared, *run])
+        for name, folder in sites.folders.items():
+            own = ["--id", name, "--state", state / name, "--data", folder]
+            tuning = ["--holdout", sites.holdout, "--steps", steps]
+            threads = ["--threads", max(1, usable_cores() // devices)]
+            processes.start(name, "edge_runtime", ["run", *shared, *own, *tuning, *threads])
+        processes.wait()
+    return sent.total()
+
+
+def _compare(
+    bundle: Bundle, prompts: Prompts, sites: Sites, picture: Path, *, synthetic: bool
+) -> tuple[dict[str, dict[str, float]], dict[str, dict[str, float]]]:
+    embedder = Embedder(bundle)
+    before = {name: EmbeddedCrops(embedder, data) for name, data in sites.scored.items()}
+    embedder.load_prompts(prompts)
+    after = {name: EmbeddedCrops(embedder, data) for name, data in sites.scored.items()}
+    each = _PICTURED_QUERIES // len(sites.scored)
+    searches = {
+        name: sample_searches(data.trials[0], [before[name], after[name]], each)
+        for name, data in sites.scored.items()
+    }
+    title = f"Top matches among held-out {'synthetic pedestrians' if synthetic else 'people'}"
+    columns = ["Before: the bare backbone", f"After {prompts.header.round} rounds, same engine"]
+    with atomic_file(picture) as stream:
+        draw_matches(title, columns, searches).save(stream, "PNG")
+    return (
+        {name: crops.scores() for name, crops in before.items()},
+        {name: crops.scores() for name, crops in after.items()},
+    )

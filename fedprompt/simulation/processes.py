@@ -1,0 +1,75 @@
+"""The real programs as child processes, with their logs shown as they come."""
+
+import logging
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedprompt.core.errors import FedPromptError
+
+log = logging.getLogger(__name__)
+
+_MODULES = {"fedprompt": "fedprompt.cli.main", "edge_runtime": "fedprompt.cli.edge"}
+_PATIENCE_S = 15
+
+
+class Processes:
+    """However its `with` block ends, no child is left."""
+
+    def __init__(self, logs: Path) -> None:
+        self._logs = logs
+        self._children: dict[str, subprocess.Popen[str]] = {}
+        self._readers: list[threading.Thread] = []
+
+    def __enter__(self) -> "Processes":
+        self._logs.mkdir(parents=True, exist_ok=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for child in self._children.values():
+            child.terminate()
+        for child in self._children.values():
+            try:
+                child.wait(_PATIENCE_S)
+            except subprocess.TimeoutExpired:
+                child.kill()
+                child.wait()
+        for reader in self._readers:
+            reader.join()
+
+    def start(self, name: str, program: str, arguments: Sequence[object]) -> None:
+        child = subprocess.Popen(
+            [sys.executable, "-m", _MODULES[program], *map(str, arguments)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        self._children[name] = child
+        self._readers.append(threading.Thread(target=self._relay, args=(name, child)))
+        self._readers[-1].start()
+
+    def wait(self) -> None:
+        """Wait for all to finish, or for the first to fail."""
+        while True:
+            codes = {name: child.poll() for name, child in self._children.items()}
+            for name, code in codes.items():
+                if code:
+                    raise FedPromptError(
+                        f"{name} stopped with status {code}. Its log is {self._logs / name}.log."
+                    )
+            if None not in codes.values():
+                return
+            time.sleep(0.1)
+
+    def _relay(self, name: str, child: subprocess.Popen[str]) -> None:
+        assert child.stdout
+        with child.stdout as lines, (self._logs / f"{name}.log").open("w", 1) as file:
+            for line in lines:
+                file.write(line)
+                log.info("%-10s | %s", name, re.sub(r"^\d\d:\d\d:\d\d ", "", line.rstrip()))

@@ -1,0 +1,31 @@
+"""Counting what devices really send, by listening on the broker."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.link import Link, Message
+from fedprompt.core.mqtt.topics import Topics
+
+
+@contextmanager
+def bytes_sent(address: Address, topics: Topics) -> Iterator[Counter[str]]:
+    """Give payload bytes by device, which grow while the block runs."""
+    sent: Counter[str] = Counter()
+    done = threading.Event()
+
+    def count(link: Link) -> None:
+        while (event := link.next_event(0.1)) or not done.is_set():
+            if isinstance(event, Message):
+                sent[topics.sender(event.topic)] += len(event.payload)
+
+    with Link(address, [topics.from_devices]) as link:
+        counter = threading.Thread(target=count, args=(link,))
+        counter.start()
+        try:
+            yield sent
+        finally:
+            done.set()
+            counter.join()
