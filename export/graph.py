@@ -1,6 +1,5 @@
 """Tracing a network to ONNX, with prompts and mask as inputs and the batch as the one free axis."""
 
-import hashlib
 import warnings
 from pathlib import Path
 
@@ -37,23 +36,7 @@ def write_graph(
             dynamo=False,
         )
     model = onnx.load(path)
-    _share_equal_weights(model.graph)
     model.ir_version = IR_VERSION
     model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = architecture.embedding_width
     onnx.save(model, path)
     onnx.checker.check_model(path)
-
-
-def _share_equal_weights(graph: onnx.GraphProto) -> None:
-    """The exporter stores the key and value weights twice: for the tokens and for the prompts."""
-    first_named: dict[bytes, str] = {}
-    renamed: dict[str, str] = {}
-    for index in reversed(range(len(graph.initializer))):
-        tensor = graph.initializer[index]
-        form = f"{tensor.data_type}{list(tensor.dims)}".encode()
-        key = form + hashlib.sha256(onnx.numpy_helper.to_array(tensor).tobytes()).digest()
-        if first_named.setdefault(key, tensor.name) != tensor.name:
-            renamed[tensor.name] = first_named[key]
-            del graph.initializer[index]
-    for node in graph.node:
-        node.input[:] = [renamed.get(name, name) for name in node.input]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.seeding import stable_hash
 from fedprompt.data.crops import Crop, Crops, Trial
 
@@ -10,6 +11,10 @@ from fedprompt.data.crops import Crop, Crops, Trial
 class Split:
     holdout: float = 0.5  # the share of people kept out of tuning, for scoring
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.holdout <= 1:
+            raise FedPromptError(f"The holdout is {self.holdout}. Give a share from 0 to 1.")
 
     def apply(self, crops: Crops) -> tuple[list[Crop], list[Crop]]:
         """Return the training crops and the held-out ones."""

@@ -45,8 +45,9 @@ class Attention(nn.Module):
 
     def _project(self, layer: nn.Linear, tokens: Tensor, prompts: Tensor | None) -> Tensor:
         projected = layer(tokens)
-        if prompts is not None:  # projected once for the whole batch
-            shared = layer(prompts).expand(tokens.shape[0], -1, -1)  # (P, D) -> (B, P, D)
+        if prompts is not None:
+            # Once for the whole batch. With two axes, ONNX would store a second, turned weight.
+            shared = layer(prompts[None]).expand(tokens.shape[0], -1, -1)  # (P, D) -> (B, P, D)
             projected = torch.cat([projected, shared], dim=1)
         return self._split_heads(projected)
 

@@ -48,7 +48,7 @@ def real_sites(data: Path, scratch: Path) -> Sites:
         check_scorable(dataset)
         name = re.sub(r"\W+", "-", dataset.layout.lower()) if len(datasets) > 1 else "all"
         name = f"{name}-{number}" if name in scored else name
-        scored[name] = _sample(dataset, _SCORED_CROPS // len(datasets))
+        scored[name] = sample_held_out(dataset, _SCORED_CROPS // len(datasets))
         people = list(by_person(dataset.train).values())
         devices = len(range(number - 1, DEVICES, len(datasets)))
         if len(people) < 2 * devices:
@@ -70,7 +70,7 @@ def _few(crops: Crops) -> Crops:
     return ordered[:: math.ceil(len(ordered) / _CROPS_PER_PERSON)]
 
 
-def _sample(dataset: Dataset, budget: int) -> Dataset:
+def sample_held_out(dataset: Dataset, budget: int) -> Dataset:
     """The same trials, among as many held-out people as fit a budget of crops."""
     sides = [by_person(side) for trial in dataset.trials for side in (trial.query, trial.gallery)]
     kept: set[Crop] = set()

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-real lint install
+
+demo: install
+	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)")
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+# Downloads two pretrained models, and reads real crops from the folder in FEDPROMPT_DATA.
+test-real: .venv/.dev
+	$(BIN)/pytest -m real
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.all
+
+# .venv/.EXTRA records that the extra is installed.
+.venv/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --disable-pip-version-check -e '.[$*]'
+	touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("fedprompt needs Python 3.10 or later. Name one, as in: make demo PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv

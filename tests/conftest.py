@@ -1,0 +1,75 @@
+import json
+import logging
+import shutil
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from fedprompt.data.synthetic import draw_site
+from tests.support.brokers import Mosquitto
+from tests.support.programs import Programs
+from tests.support.tiny import tiny_bundle
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    return tiny_bundle(tmp_path_factory.mktemp("bundle"))
+
+
+@pytest.fixture(scope="session")
+def other_bundle(tmp_path_factory):
+    """The same shapes as `bundle`, with other weights."""
+    return tiny_bundle(tmp_path_factory.mktemp("other-bundle"), name="other", seed=1)
+
+
+@pytest.fixture
+def bundle_copy(bundle, tmp_path):
+    return shutil.copytree(bundle.folder, tmp_path / "bundle")
+
+
+@pytest.fixture(scope="session")
+def sites(tmp_path_factory):
+    """Three folders of synthetic crops, of unequal size."""
+    root = tmp_path_factory.mktemp("sites")
+    for name, people in (("a", 24), ("b", 16), ("c", 12)):
+        draw_site(root / name, people=people)
+    return {name: root / name for name in "abc"}
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        yield broker
+
+
+@pytest.fixture
+def programs(tmp_path):
+    with Programs(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def _logs_reach_pytest():
+    """A command run in this process takes the package's logger for itself."""
+    log = logging.getLogger("fedprompt")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    """A small timm model, saved as users keep one."""
+    folder = tmp_path_factory.mktemp("model")
+    arguments = {"embed_dim": 32, "depth": 2, "num_heads": 2, "img_size": [64, 32]}
+    torch.manual_seed(0)
+    model = timm.create_model("vit_tiny_patch16_224", **arguments)
+    config = {
+        "architecture": "vit_tiny_patch16_224",
+        "model_args": arguments,
+        "pretrained_cfg": model.pretrained_cfg,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
+    return folder

@@ -1,0 +1,127 @@
+import threading
+
+import numpy as np
+import onnxruntime
+import pytest
+import safetensors.numpy
+from PIL import Image
+
+from fedprompt import FedPromptError
+from fedprompt.core.prompts import Prompts, Update
+from fedprompt.edge_runtime import Embedder
+from tests.support.tiny import loud_prompts, noise
+from tests.support.waiting import wait_until
+
+
+def test_paths_pil_images_and_arrays_give_the_same_unit_vectors(bundle, tmp_path):
+    embedder, pixels = Embedder(str(bundle.folder)), noise(1, (50, 20))[0]
+    Image.fromarray(pixels).save(path := tmp_path / "crop.png")
+    vectors = embedder([path, str(path), Image.open(path), pixels])
+    assert (vectors.shape, vectors.dtype) == ((4, 32), np.float32)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-6)
+    for alone in (path, str(path), Image.open(path), pixels):
+        np.testing.assert_allclose(embedder(alone).repeat(4, axis=0), vectors, atol=1e-6)
+    assert embedder([]).shape == (0, 32)
+
+
+def test_a_row_does_not_depend_on_its_batch(bundle):
+    embedder, images = Embedder(bundle, loud_prompts(bundle)), noise(19)
+    alone = np.concatenate([embedder(image) for image in images])
+    np.testing.assert_allclose(embedder(iter(images)), alone, atol=1e-5)
+
+
+def test_a_broken_image_fails_the_call_by_name(bundle, tmp_path):
+    (tmp_path / "cut.jpg").write_bytes(b"\xff\xd8\xff")
+    with pytest.raises(FedPromptError, match=r"cut\.jpg"):
+        Embedder(bundle)([noise(1)[0], tmp_path / "cut.jpg"])
+
+
+def test_a_swap_during_a_call_waits_for_the_next_call(bundle):
+    old, new, images = loud_prompts(bundle, 1), loud_prompts(bundle, 2), noise(6)
+    embedder = Embedder(bundle, old, batch_size=2)
+    expected = embedder(images)
+
+    def swap_halfway():
+        yield from images[:3]
+        embedder.load_prompts(new)
+        yield from images[3:]
+
+    assert np.array_equal(embedder(swap_halfway()), expected)
+    assert np.array_equal(embedder(images), Embedder(bundle, new, batch_size=2)(images))
+    assert not np.allclose(embedder(images), expected, atol=1e-2)
+
+
+def test_no_thread_sees_half_of_a_swap(bundle):
+    versions = [None, loud_prompts(bundle, 1), loud_prompts(bundle, 2, mask="official")]
+    images = noise(5)
+    whole = [Embedder(bundle, prompts, batch_size=2)(images).tobytes() for prompts in versions]
+    embedder, seen, done = Embedder(bundle, batch_size=2), [], threading.Event()
+
+    def serve():
+        while not done.is_set():
+            seen.append(embedder(images).tobytes())
+
+    def swap():
+        while not done.is_set():
+            for prompts in versions:
+                embedder.load_prompts(prompts)
+
+    threads = [threading.Thread(target=work) for work in (serve, serve, swap)]
+    for thread in threads:
+        thread.start()
+    try:
+        wait_until(lambda: len(seen) >= 200 and set(whole) <= set(seen))
+        assert all(thread.is_alive() for thread in threads)
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    assert set(seen) == set(whole)
+
+
+def flipped(content):
+    return content[:-9] + bytes([content[-9] ^ 1]) + content[-8:]
+
+
+def changed(prompts, **tensors):
+    return Prompts.create(prompts.header, prompts.tensors | tensors).content
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda good, other: other.content, "made for other at 32x16.*holds tiny at 32x16"),
+        (lambda good, other: good.content[:-10], "damaged"),
+        (lambda good, other: flipped(good.content), "damaged"),
+        (lambda good, other: b"", "damaged"),
+        (lambda good, other: safetensors.numpy.save(good.tensors), "not written by fedprompt"),
+        (lambda good, other: changed(good, bias=np.zeros(3, "f")), "bundle takes"),
+        (lambda good, other: changed(good, bias=np.full(50, np.nan, "f")), "not finite"),
+        (lambda good, other: Update.create(good, {}, sender="a", samples=1).encode(), "'kind'"),
+    ],
+)
+def test_bad_prompts_are_named_and_the_old_ones_stay(bundle, other_bundle, tmp_path, make, message):
+    good, path = loud_prompts(bundle, 7), tmp_path / "bad.safetensors"
+    embedder = Embedder(bundle, good)
+    before = embedder(noise(1))
+    path.write_bytes(make(good, loud_prompts(other_bundle)))
+    with pytest.raises(FedPromptError, match=f"bad.safetensors.*{message}"):
+        embedder.load_prompts(path)
+    assert embedder.round == 7
+    assert np.array_equal(embedder(noise(1)), before)
+
+
+def test_an_engine_asked_for_by_name_does_not_fall_back(bundle, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    assert "on CPU, as it cannot use CUDA" in Embedder(bundle).engine
+    with pytest.raises(FedPromptError, match="cannot use CUDA"):
+        Embedder(bundle, engine="cuda")
+
+
+@pytest.mark.skipif(
+    "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
+    reason="needs a GPU and onnxruntime-gpu",
+)
+def test_cuda_agrees_with_the_cpu(bundle):
+    cpu, cuda = (Embedder(bundle, loud_prompts(bundle), engine=name) for name in ("cpu", "cuda"))
+    np.testing.assert_allclose(cuda(noise(9)), cpu(noise(9)), atol=1e-4)
