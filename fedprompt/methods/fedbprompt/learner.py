@@ -64,5 +64,7 @@ class PromptLearner:
     def _loss(self, features: Tensor, batch: Batch) -> Tensor:
         if self._classifier is None:
             return contrastive_loss(features, batch.people, batch.cameras, self._tuning.temperature)
+        # On raw features, both losses left a backbone that is new to people no better than before.
+        features = F.batch_norm(features, None, None, training=True)
         identity = F.cross_entropy(F.linear(features, self._classifier), batch.people)
         return identity + triplet_loss(features, batch.people, self._tuning.margin)
