@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from fedprompt.broker.averaging import average
+from fedprompt.broker.closing import next_prompts
 from fedprompt.broker.store import first_prompts
 from fedprompt.cli.options import parse_assignments
 from fedprompt.core.records import parse_settings
@@ -20,8 +20,9 @@ from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split, camera_against_camera
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.scoring import score
-from fedprompt.edge_runtime.tuner import Tuner, load_tuning_model
+from fedprompt.edge_runtime.tuner import Tuner
 from fedprompt.methods import method_of
+from fedprompt.model.towers import Towers
 
 
 def for_validation(folder: Path) -> Dataset:
@@ -46,7 +47,7 @@ def main() -> None:
 
     sites = [for_validation(folder) for folder in arguments.sites]
     embedder = Embedder(arguments.bundle)
-    bundle, model = embedder.bundle, load_tuning_model(embedder.bundle)
+    bundle, model = embedder.bundle, Towers.load(embedder.bundle)
     first = first_prompts(bundle, "0", {})
     print(f"{'validation mAP':48}", *(f"{site.layout:>6}" for site in sites), "  mean")
     if arguments.baselines:
@@ -56,12 +57,13 @@ def main() -> None:
     for trial in arguments.trials:
         values = parse_assignments(trial.split(",") if trial else None)
         settings = parse_settings(method_of(bundle).tuning_type, values)
-        tuners = [Tuner(bundle, model, site.train, settings, name=site.layout) for site in sites]
+        tuners = [Tuner(embedder, model, site.train, settings, name=site.layout) for site in sites]
         prompts, kept, began = first, [{} for _ in sites], time.monotonic()
         for _ in range(arguments.rounds):
             tuned = [tuner.tune(prompts, own) for tuner, own in zip(tuners, kept, strict=True)]
             kept = [result.local_state for result in tuned]
-            prompts = prompts.followed_by(average(result.update for result in tuned))
+            updates = {result.update.header.sender: result.update for result in tuned}
+            prompts = next_prompts(bundle, prompts, updates, updates.get)
         embedder.load_prompts(prompts)
         report(f"{trial or 'defaults'} ({time.monotonic() - began:.0f} s)", embedder, sites)
 

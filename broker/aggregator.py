@@ -2,6 +2,7 @@
 
 import logging
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -14,7 +15,7 @@ from fedprompt.core.mqtt.chunks import Assembler
 from fedprompt.core.mqtt.link import MAX_RETRY_DELAY_S, Connected, Link, Message
 from fedprompt.core.mqtt.messages import SILENCE_S, Directive, Hello, Status, decode_message
 from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Update, max_transfer_bytes
+from fedprompt.core.prompts import Prompts, Update, max_transfer_bytes
 from fedprompt.core.reminders import Reminders
 
 log = logging.getLogger(__name__)
@@ -45,27 +46,35 @@ class Aggregator:
         self._connected_at: float | None = None
         self._over_at: float | None = None
         self._stopping = False
+        # A method's server step may take minutes, during which devices must still be answered.
+        self._worker = ThreadPoolExecutor(1, "closing")
+        self._closing: tuple[Round, Future[Prompts]] | None = None
 
     def run(self) -> None:
         """Run rounds until the last one has been handed out, or until `stop`."""
         self._resume()
-        with self._link:
-            while not self._stopping:
-                event = self._link.next_event(_TICK_S)
-                invited = self._round.invited
-                if isinstance(event, Connected):
-                    self._connected_at = time.monotonic()
-                    self._link.publish(self._topics.hello, Hello().encode())
-                elif event is not None:
-                    self._receive(event)
-                if self._link.connected:
-                    self._advance(time.monotonic())
-                if self._round.invited != invited:
-                    self._store.save_invited(self._round.invited)
+        with self._link, self._worker:
+            try:
+                while not self._stopping:
+                    self._handle(self._link.next_event(_TICK_S))
+            finally:
+                self._stopping = True  # which also ends a server step
 
     def stop(self) -> None:
         self._stopping = True
         self._link.wake()
+
+    def _handle(self, event: Connected | Message | None) -> None:
+        invited = self._round.invited
+        if isinstance(event, Connected):
+            self._connected_at = time.monotonic()
+            self._link.publish(self._topics.hello, Hello().encode())
+        elif event is not None:
+            self._receive(event)
+        if self._round.invited != invited:
+            self._store.save_invited(self._round.invited)
+        if self._link.connected and not self._stopping:
+            self._advance(time.monotonic())
 
     def _resume(self) -> None:
         invited, answered = self._store.open_round()
@@ -120,7 +129,7 @@ class Aggregator:
             self._drop(device, self._round.lose(device), "lost its connection")
 
     def _on_update(self, device: str, content: bytes) -> None:
-        if device in self._round.answered:
+        if device in self._round.answered or self._closing:
             return
         try:
             header = Update.decode(content, f"The update from {device}", self._bundle).header
@@ -151,8 +160,17 @@ class Aggregator:
         for device in [d for d, peer in self._peers.items() if now - peer.heard_at > SILENCE_S]:
             self._drop(device, self._round.lose(device), "went silent")
         before = self._round
-        if self._round.can_close(now):
-            self._close_round()
+        if not self._closing and before.can_close(now):
+            result = self._worker.submit(
+                self._store.aggregate, before.answered, lambda: self._stopping
+            )
+            result.add_done_callback(lambda _: self._link.wake())
+            self._closing = before, result
+        if self._closing:
+            closed, result = self._closing
+            if not result.done() or self._stopping:
+                return
+            self._close_round(closed, result.result())
         self._round = self._round.open_if_ready(now)
         if self._round is not before:
             self._store.save_invited(self._round.invited)
@@ -163,10 +181,10 @@ class Aggregator:
         else:
             self._reminders.say("", self._round.waiting_for(now))
 
-    def _close_round(self) -> None:
-        closed = self._round
-        self._store.close_round(closed.answered)
-        self._round, self._uploads, self._refusals = closed.following(), {}, {}
+    def _close_round(self, closed: Round, prompts: Prompts) -> None:
+        self._store.close_round(prompts)
+        self._round, self._closing = self._round.following(), None
+        self._uploads, self._refusals = {}, {}
         missing = brief_list(sorted(closed.awaited))
         log.info(
             "Round %d closed with %s%s",
@@ -200,7 +218,7 @@ class Aggregator:
         action: Literal["wait", "tune", "done"] = "wait"
         if self._round.run_is_over:
             action = "done"
-        elif device in self._round.awaited:
+        elif device in self._round.awaited and not self._closing:
             action = "tune"
         directive = Directive(
             action=action,

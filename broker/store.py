@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fedprompt.broker.averaging import average
+from fedprompt.broker.closing import next_prompts
 from fedprompt.core.bundle import FIRST_PROMPTS, Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, write_atomically
+from fedprompt.core.progress import Cancelled, never
 from fedprompt.core.prompts import LATEST, Prompts, Update
 from fedprompt.core.records import Versioned, decode_record
 from fedprompt.methods import options_for
@@ -65,10 +66,15 @@ class Store:
     def save_update(self, sender: str, content: bytes) -> None:
         write_atomically(self._update_path(sender), content)
 
-    def close_round(self, senders: Iterable[str]) -> None:
-        # In sorted order, so that the order of arrival cannot change the last bits.
-        updates = (self._read_update(self._update_path(sender)) for sender in sorted(senders))
-        prompts = self.latest.followed_by(average(updates))
+    def aggregate(self, senders: Iterable[str], cancelled: Cancelled = never) -> Prompts:
+        """The next prompts. This changes nothing, so it may run on another thread."""
+
+        def update_from(sender: str) -> Update:
+            return self._read_update(self._update_path(sender))
+
+        return next_prompts(self._bundle, self.latest, senders, update_from, cancelled=cancelled)
+
+    def close_round(self, prompts: Prompts) -> None:
         write_atomically(self.latest_path, prompts.content)
         self.latest = prompts
         for path in self._folder.glob(_UPDATES):

@@ -1,11 +1,11 @@
-"""A member of a fleet: it keeps an Embedder on the newest prompts, and tunes if it has data."""
+"""A member of a fleet: it keeps a model on the newest prompts, and tunes if it has data."""
 
 from __future__ import annotations
 
 import logging
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,12 +17,15 @@ from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.core.records import parse_settings
-from fedprompt.data.checks import crops_for_tuning
-from fedprompt.data.crops import Dataset, by_person
-from fedprompt.data.layouts import read_dataset
+from fedprompt.data.classes import ClassData
+from fedprompt.data.crops import Dataset
+from fedprompt.data.labelled import Labelled
+from fedprompt.edge_runtime.classifier import Classifier
 from fedprompt.edge_runtime.contributor import Contributor
 from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.local_state import LocalState, prior_of
 from fedprompt.edge_runtime.session import Session
+from fedprompt.edge_runtime.tasks import read_data, training_items
 from fedprompt.methods import method_of
 
 if TYPE_CHECKING:
@@ -40,33 +43,35 @@ class Device:
 
     def __init__(
         self,
-        embedder: Embedder,
+        model: Embedder | Classifier,
         *,
         mqtt: str,
         id: str,
         state: str | os.PathLike[str],
-        data: str | os.PathLike[str] | Dataset | None = None,
+        data: str | os.PathLike[str] | Dataset | ClassData | None = None,
         tuning: Mapping[str, Any] | None = None,
         fleet: str = DEFAULT_FLEET,
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        self._embedder, self._bundle = embedder, embedder.bundle
+        self._model, self._bundle = model, model.bundle
         self._id, self._state = checked_name(id, "device id"), Path(state).expanduser()
         self._address, self._topics = Address.parse(mqtt), Topics(fleet)
         self._settings = parse_settings(method_of(self._bundle).tuning_type, tuning or {})
         self._seed, self._threads = seed, threads
-        self._crops = []
+        self._items: Sequence[Labelled] = []
         if data is not None:
             require_extra("tune", "Tuning")
             self._bundle.checked_path(WEIGHTS)
-            dataset = data if isinstance(data, Dataset) else read_dataset(Path(data).expanduser())
-            self._crops = crops_for_tuning(dataset)
+            if not isinstance(data, Dataset | ClassData):
+                data = read_data(self._bundle, Path(data).expanduser())
+            self._items = training_items(self._bundle, data)
             log.info(
-                "Tuning on %d crops of %d people in %s (%s); %d crops are held out",
-                *(len(self._crops), len(by_person(self._crops))),
-                *(dataset.root, dataset.layout, len(dataset.test)),
+                "Tuning on %d images with %d labels in %s (%s); %d images are held out",
+                *(len(self._items), len({item.label for item in self._items})),
+                *(data.root, data.layout, len(data.test)),
             )
+        self._contributor: Contributor | None = None
         self._ended = threading.Event()
         self._error: Exception | None = None
 
@@ -74,14 +79,16 @@ class Device:
         """Serve the prompts that this device last stored, then join the fleet."""
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(self._state))
-            held = self._restore()
+            held, local = self._restore()
             session = Session(
-                self._bundle, self._address, self._topics, self._id, tunes=bool(self._crops)
+                self._bundle, self._address, self._topics, self._id, tunes=bool(self._items)
             )
             contributor = None
-            if self._crops:
-                contributor = Contributor(self._state, self._bundle, self._tuner, session.wake)
-                stack.enter_context(closing(contributor))
+            if self._items:
+                contributor = Contributor(
+                    self._state, self._bundle, local, self._tuner, session.wake
+                )
+                self._contributor = stack.enter_context(closing(contributor))
             self._ended.clear()
             thread = threading.Thread(target=self._run, args=(session, held, contributor))
             thread.start()
@@ -98,7 +105,7 @@ class Device:
     def wait(self, timeout_s: float | None = None) -> bool:
         """Return whether the run has finished, or raise the error that stopped this device.
 
-        The embedder goes on serving either way.
+        The model goes on serving either way.
         """
         ended = self._ended.wait(timeout_s)
         if ended and (error := self._error):
@@ -115,27 +122,33 @@ class Device:
         finally:
             self._ended.set()
 
-    def _restore(self) -> Prompts | None:
-        path = self._state / LATEST
-        if not path.exists():
-            return None
+    def _restore(self) -> tuple[Prompts | None, LocalState]:
+        path, prompts = self._state / LATEST, None
         try:
-            prompts = Prompts.load(path, self._bundle)
+            prompts = Prompts.load(path, self._bundle) if path.exists() else None
         except FedPromptError as error:
             raise FedPromptError(f"{error} To start afresh, give another --state.") from error
-        self._embedder.load_prompts(prompts)
-        log.info("Serving the stored prompts of round %d", prompts.header.round)
-        return prompts
+        local = LocalState.load(self._state, self._bundle)
+        if self._items and (prior := prior_of(self._bundle, self._items)):
+            local = LocalState(local.tensors | prior, local.update)
+            local.save(self._state, self._bundle)  # so that it serves before it has ever tuned
+        if prompts:
+            self._model.load_prompts(prompts, local.tensors or None)
+            log.info("Serving the stored prompts of round %d", prompts.header.round)
+        return prompts, local
 
     def _adopt(self, prompts: Prompts) -> None:
-        self._embedder.load_prompts(prompts)
+        """Local tensors go live together with the global ones that came of the same round."""
+        own = self._contributor.local.tensors if self._contributor else None
+        self._model.load_prompts(prompts, own)
         write_atomically(self._state / LATEST, prompts.content)
         log.info("Serving the prompts of round %d", prompts.header.round)
 
     def _tuner(self) -> Tuner:
-        from fedprompt.edge_runtime.tuner import Tuner, load_tuning_model
+        from fedprompt.edge_runtime.tuner import Tuner
+        from fedprompt.model.towers import Towers
 
-        model = load_tuning_model(self._bundle, self._threads)
+        towers = Towers.load(self._bundle, self._threads)
         return Tuner(
-            self._bundle, model, self._crops, self._settings, name=self._id, seed=self._seed
+            self._model, towers, self._items, self._settings, name=self._id, seed=self._seed
         )

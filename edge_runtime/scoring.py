@@ -1,10 +1,15 @@
-"""Scoring a data set's held-out people through the engine."""
+"""Scoring held-out data through the engine."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.metrics import Embedded, match_ranks, summarise_ranks
+from fedprompt.data.classes import Example
 from fedprompt.data.crops import Crop, Crops, Dataset
-from fedprompt.edge_runtime.bulk import embed_readable
+from fedprompt.edge_runtime.bulk import run_readable
+from fedprompt.edge_runtime.classifier import Classifier
 from fedprompt.edge_runtime.embedder import Embedder
 
 
@@ -14,7 +19,7 @@ class EmbeddedCrops:
     def __init__(self, embedder: Embedder, dataset: Dataset) -> None:
         crops = dataset.test
         self._trials = dataset.trials
-        self._vectors, readable = embed_readable(embedder, crops, Crop.open)
+        self._vectors, readable = run_readable(embedder, crops, Crop.open)
         self._rows = {crop: row for row, crop in enumerate(crops) if readable[row]}
         self._people = np.unique([crop.person for crop in crops], return_inverse=True)[1]
         self._cameras = np.unique([crop.viewpoint for crop in crops], return_inverse=True)[1]
@@ -43,3 +48,17 @@ class EmbeddedCrops:
 
 def score(embedder: Embedder, dataset: Dataset) -> dict[str, float]:
     return EmbeddedCrops(embedder, dataset).scores()
+
+
+def score_classes(classifier: Classifier, examples: Sequence[Example]) -> dict[str, float]:
+    """Top-1 accuracy in percent, then how many images it rests on."""
+    probabilities, readable = run_readable(classifier.probabilities, examples, Example.open)
+    if not readable.any():
+        raise FedPromptError("None of the images to score can be read. Copy them again.")
+    predicted = np.array(classifier.classes)[probabilities[readable].argmax(1)]
+    labels = np.array([example.label for example in examples])[readable]
+    return {
+        "accuracy": 100 * float(np.mean(predicted == labels)),
+        "images": len(labels),
+        "broken_images": len(examples) - len(labels),
+    }

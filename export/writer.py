@@ -2,20 +2,19 @@
 
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 from safetensors import SafetensorError
 
-from fedprompt.core.architecture import Size
+from fedprompt.core.architecture import ModelSpec, Size
 from fedprompt.core.bundle import (
-    CONTENTS,
     FIRST_PROMPTS,
-    GRAPH,
     MANIFEST,
+    TEXT_CONTENTS,
+    TOKENIZER,
     WEIGHTS,
     Bundle,
     FileEntry,
@@ -27,10 +26,15 @@ from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.core.files import flush_to_disk, sha256_of
 from fedprompt.core.prompts import Prompts, PromptsHeader
 from fedprompt.core.records import parse_settings
+from fedprompt.core.sentences import Tokenizer
 from fedprompt.export.graph import write_graph
 from fedprompt.export.parity import check_parity
-from fedprompt.methods import get_method
+from fedprompt.export.plans import plan_graphs
+from fedprompt.methods import check_classes_given, get_method
+from fedprompt.model.text import TextTransformer
+from fedprompt.model.towers import Towers
 from fedprompt.trainer.backbones import Backbone
+from fedprompt.trainer.backbones.source import TextTower
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +47,7 @@ def export_bundle(
     out: Path,
     *,
     method: str = "fedbprompt",
+    classes: Sequence[str] = (),
     size: Size | None = None,
     stride: int | None = None,
     options: Mapping[str, Any] | None = None,
@@ -51,15 +56,19 @@ def export_bundle(
     """Write a bundle to `out`, replacing the one there. `seed` decides the first prompts."""
     check_destination(out)
     chosen = get_method(method)
+    check_classes_given(chosen, classes)
     parsed = parse_settings(chosen.options_type, options or {})
-    model = backbone.build(size or chosen.default_size(backbone.architecture), stride)
-    architecture, network = model.architecture, chosen.network(model)
-    _check_limits(backbone, architecture.tokens)
+    text = backbone.text_tower(chosen.name) if chosen.uses_text else None
+    towers = _build(
+        backbone, text, classes, size or chosen.default_size(backbone.architecture), stride
+    )
+    chosen.check(towers, parsed)
     identity = Identity(
-        weights_sha256=backbone.digest(),
-        architecture=architecture,
+        **dict(towers.spec),
+        weights_sha256=backbone.digest(text),
         method=chosen.name,
-        shapes=chosen.shapes(architecture, parsed),
+        shapes=chosen.shapes(towers.spec, parsed),
+        update_shapes=chosen.update_shapes(towers.spec, parsed),
     )
     manifest = Manifest(
         backbone=backbone.short_name,
@@ -75,19 +84,43 @@ def export_bundle(
         round=0,
         options=manifest.options,
     )
-    with _staging(out) as staging:
+    with _staging(out, identity.contents) as staging:
         log.info("Exporting %s", header.made_for)
-        bare = chosen.engine_inputs(architecture, parsed, None)
-        write_graph(network, architecture, bare, staging / GRAPH)
-        error = check_parity(staging / GRAPH, network, architecture, chosen, parsed)
-        log.info("The graph agrees with torch: relative error %.1e", error)
-        first = Prompts.create(header, chosen.first_tensors(model, parsed, seed))
+        for name, graph in plan_graphs(towers, chosen, parsed).items():
+            write_graph(graph, staging / name)
+            error = check_parity(graph, staging / name)
+            log.info("%s agrees with torch: relative error %.1e", name, error)
+        first = Prompts.create(header, chosen.first_tensors(towers, parsed, seed))
         (staging / FIRST_PROMPTS).write_bytes(first.content)
-        (staging / WEIGHTS).write_bytes(safetensors.torch.save(model.state_dict()))
-        files = {name: _describe(staging / name) for name in CONTENTS}
+        (staging / WEIGHTS).write_bytes(towers.encode_weights())
+        if text:
+            (staging / TOKENIZER).write_text(text.tokenizer_json, "utf-8")
+        files = {name: _describe(staging / name) for name in identity.contents}
         manifest = manifest.model_copy(update={"files": files})
         (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")
     return Bundle(out, manifest)
+
+
+def _build(
+    backbone: Backbone,
+    text: TextTower | None,
+    classes: Sequence[str],
+    size: Size,
+    stride: int | None,
+) -> Towers:
+    image = backbone.build(size, stride)
+    _check_limits(backbone, image.architecture.tokens)
+    if classes:  # a crop of a person is stretched, but an object must keep its shape
+        image.architecture = image.architecture.model_copy(update={"resize": "crop"})
+    spec = ModelSpec(
+        architecture=image.architecture,
+        text=text.architecture if text else None,
+        classes=tuple(classes),
+    )
+    if text is None:
+        return Towers(spec, image)
+    tower = TextTransformer.from_weights(text.architecture, text.weights)
+    return Towers(spec, image, tower, Tokenizer(text.tokenizer_json, text.architecture.context))
 
 
 def _check_limits(backbone: Backbone, tokens: int) -> None:
@@ -109,17 +142,19 @@ def _describe(path: Path) -> FileEntry:
 
 
 @contextmanager
-def _staging(out: Path) -> Iterator[Path]:
+def _staging(out: Path, contents: Sequence[str]) -> Iterator[Path]:
     """Give a scratch folder, whose files move to `out` if the block ends without an error."""
     staging, is_new = out / ".staging", not out.exists()
     try:
         staging.mkdir(parents=True, exist_ok=True)
         yield staging
-        names = (*CONTENTS, MANIFEST)  # the manifest last: its checksums expose a cut-off move
+        names = (*contents, MANIFEST)  # the manifest last: its checksums expose a cut-off move
         for name in names:
             flush_to_disk(staging / name)
         for name in names:
             (staging / name).replace(out / name)
+        for name in set(TEXT_CONTENTS) - set(contents):  # of the bundle that was replaced
+            (out / name).unlink(missing_ok=True)
         flush_to_disk(out)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or first_line(error)

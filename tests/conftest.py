@@ -1,3 +1,4 @@
+import functools
 import json
 import logging
 import shutil
@@ -8,9 +9,13 @@ import timm
 import torch
 
 from fedprompt.data.synthetic import draw_site
+from fedprompt.export import export_bundle
+from fedprompt.methods import get_method
+from fedprompt.trainer.backbones import load_backbone
 from tests.support.brokers import Mosquitto
 from tests.support.programs import Programs
-from tests.support.tiny import tiny_bundle
+from tests.support.shapes import CLASSES, draw_classes
+from tests.support.tiny import TINY_CLIP, save_open_clip, tiny_backbone, tiny_bundle
 
 
 @pytest.fixture(scope="session")
@@ -73,3 +78,33 @@ def model_folder(tmp_path_factory):
     (folder / "config.json").write_text(json.dumps(config))
     safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
     return folder
+
+
+@pytest.fixture(scope="session")
+def clip_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clip")
+    save_open_clip(folder, TINY_CLIP)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def class_bundle(tmp_path_factory, clip_folder):
+    """Gives the bundle of a method that classifies, exported on first use."""
+    clip = load_backbone(str(clip_folder))
+
+    @functools.cache
+    def of(method):
+        backbone = clip if get_method(method).uses_text else tiny_backbone(depth=6)
+        folder = tmp_path_factory.mktemp(method)
+        return export_bundle(backbone, folder, method=method, classes=CLASSES)
+
+    return of
+
+
+@pytest.fixture(scope="session")
+def class_sites(tmp_path_factory):
+    """Two domains of synthetic images. Each lacks one class."""
+    root = tmp_path_factory.mktemp("classes")
+    draw_classes(root / "a", CLASSES[:3], each=24)
+    draw_classes(root / "b", CLASSES[1:], each=12)
+    return {name: root / name for name in "ab"}

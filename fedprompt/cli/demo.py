@@ -24,8 +24,8 @@ def demo(
         Path, typer.Option(metavar="DIR", help="For the bundle, prompts, picture and logs.")
     ] = Path("demo-output"),
     backbone: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="As for export.")
-    ] = options.DEFAULT_BACKBONE,
+        str | None, typer.Option(metavar="NAME|PATH", help="As for export.")
+    ] = None,
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Rounds to run.")] = 3,
     steps: Annotated[int, typer.Option(min=1, metavar="N", help="Tuning steps a round.")] = 6,
     json: options.Json = False,

@@ -1,12 +1,14 @@
 """The `edge_runtime` program."""
 
 from fedprompt.cli.app import new_app, run_app
+from fedprompt.cli.classify import classify
 from fedprompt.cli.embed import embed
 from fedprompt.cli.run import run
 
-app = new_app("The device's side of fedprompt: serve embeddings, and tune prompts in rounds.")
+app = new_app("The device's side of fedprompt: embed, classify, and tune prompts in rounds.")
 app.command()(run)
 app.command()(embed)
+app.command()(classify)
 
 
 def main() -> None:

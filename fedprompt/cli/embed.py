@@ -7,20 +7,15 @@ import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
-from fedprompt.core.errors import FedPromptError, brief_list
+from fedprompt.core.errors import FedPromptError
 
 
 def embed(
-    images: Annotated[
-        list[Path],
-        typer.Argument(help="Files or folders. Rows follow this order; a folder's are sorted."),
-    ],
+    images: options.Images,
     out: Annotated[Path, typer.Option(metavar="FILE.npy", help="float32, one unit vector a row.")],
     bundle: options.Bundle = options.DEFAULT_BUNDLE,
     prompts: options.Prompts = None,
-    keep_going: Annotated[
-        bool, typer.Option("--keep-going", help="Give a broken image a row of NaN, and go on.")
-    ] = False,
+    keep_going: options.KeepGoing = False,
     engine: options.Engine = "auto",
     threads: options.Threads = None,
     json: Annotated[
@@ -34,28 +29,16 @@ def embed(
     import numpy as np
 
     from fedprompt.core.files import atomic_file
-    from fedprompt.core.images import expand_images, open_image
+    from fedprompt.core.images import expand_images
     from fedprompt.edge_runtime import Embedder
-    from fedprompt.edge_runtime.bulk import embed_readable, find_broken
+    from fedprompt.edge_runtime.bulk import run_files
 
     if out.suffix.lower() != ".npy" or out.is_dir():  # also stops a slip from replacing an image
         raise FedPromptError(f"--out {out} is not a .npy file. Give a name such as vectors.npy.")
     files = expand_images(images)
     embedder = Embedder(bundle, prompts, engine=engine, threads=threads)
-
-    def refuse(broken: list[Path]) -> None:
-        if broken and not keep_going:
-            raise FedPromptError(
-                f"Nothing was written, as these are broken: {brief_list(broken)}. "
-                "Mend or remove them, or pass --keep-going to give each a row of NaN."
-            )
-
-    if not keep_going:  # decoding is quick beside embedding, so the answer comes early
-        refuse(find_broken(files))
     with atomic_file(out) as stream:
-        vectors, readable = embed_readable(embedder, files, open_image)
-        broken = [path for path, is_read in zip(files, readable, strict=True) if not is_read]
-        refuse(broken)
+        vectors, broken = run_files(embedder, files, keep_going=keep_going)
         np.save(stream, vectors)
     if json:
         names = {"files": list(map(str, files)), "broken": list(map(str, broken))}

@@ -1,6 +1,7 @@
 """`fedprompt eval`"""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -8,14 +9,20 @@ import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.core.errors import FedPromptError
 
 log = logging.getLogger(__name__)
 
-_LABELS = {"mAP": "mAP", "rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "mINP": "mINP"}
+_LABELS = {
+    "accuracy": "accuracy",
+    "mAP": "mAP",
+    **{f"rank{k}": f"Rank-{k}" for k in (1, 5, 10)},
+    "mINP": "mINP",
+}
 
 
 def evaluate(
-    data: Annotated[Path, typer.Option(metavar="DIR", help="A folder of crops.")],
+    data: Annotated[Path, typer.Option(metavar="DIR", help="A folder of people or of classes.")],
     bundle: options.Bundle = options.DEFAULT_BUNDLE,
     prompts: options.Prompts = None,
     holdout: options.Holdout = 0.5,
@@ -23,35 +30,59 @@ def evaluate(
     ignore_cameras: Annotated[
         bool, typer.Option("--ignore-cameras", help="Count matches within one camera too.")
     ] = False,
+    state: options.DeviceState = None,
+    prior: options.Prior = None,
+    classes: options.Classes = None,
     engine: options.Engine = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Score held-out people through the engine, by the Market-1501 protocol.
+    """Score held-out data through the engine: by the Market-1501 protocol, or by accuracy.
 
     Example: fedprompt eval --prompts state/aggregator/latest.safetensors --data crops
     """
     from fedprompt.core.bundle import Bundle
-    from fedprompt.data.checks import check_scorable, without_cameras
-    from fedprompt.data.layouts import read_dataset
+    from fedprompt.core.prompts import LATEST
+    from fedprompt.data.checks import without_cameras
+    from fedprompt.data.crops import Dataset
     from fedprompt.data.splits import Split
-    from fedprompt.edge_runtime import Embedder
-    from fedprompt.edge_runtime.scoring import score
+    from fedprompt.edge_runtime import Classifier, Embedder
+    from fedprompt.edge_runtime.tasks import check_scorable, read_data, score_held_out
 
     opened = Bundle.open(bundle)
-    dataset = read_dataset(data, Split(holdout=holdout, seed=split_seed))
-    if ignore_cameras:
+    dataset = read_data(opened, data, Split(holdout=holdout, seed=split_seed))
+    if ignore_cameras and isinstance(dataset, Dataset):
         dataset = without_cameras(dataset)
     check_scorable(dataset)
-    embedder = Embedder(opened, prompts, engine=engine, threads=threads)
-    log.info("Scoring %d crops in %s (%s)", len(dataset.test), dataset.root, dataset.layout)
-    scores = score(embedder, dataset)
+    model: Classifier | Embedder
+    if opened.spec.classes:
+        model = Classifier(
+            opened,
+            prompts,
+            state=state,
+            prior=options.read_prior(prior) if prior else None,
+            classes=options.read_classes(classes) if classes else None,
+            engine=engine,
+            threads=threads,
+        )
+    elif prior or classes:
+        raise FedPromptError(f"{bundle} has no classes. Leave --prior and --classes out.")
+    else:
+        prompts = prompts or (state / LATEST if state else None)
+        model = Embedder(opened, prompts, engine=engine, threads=threads)
+    log.info("Scoring %d images in %s (%s)", len(dataset.test), dataset.root, dataset.layout)
+    scores = score_held_out(model, dataset)
     if json:
-        print_json({**scores, "layout": dataset.layout, "round": embedder.round})
+        print_json({**scores, "layout": dataset.layout, "round": model.round})
         return
-    print("  ".join(f"{label} {scores[key]:.1f}" for key, label in _LABELS.items()))
-    served = "the bare backbone" if embedder.round is None else f"round {embedder.round}'s prompts"
-    broken = f"; {scores['broken_images']} broken, left out" if scores["broken_images"] else ""
-    print(
-        f"In percent, with {served}: {scores['queries']} queries, {scores['images']} crops{broken}"
+    served = "the bare backbone" if model.round is None else f"round {model.round}'s prompts"
+    counts = [
+        f"{n} {key.replace('_', ' ')}" for key, n in scores.items() if key not in _LABELS and n
+    ]
+    print(f"{describe_scores(scores)}\nIn percent, with {served}: {', '.join(counts)}")
+
+
+def describe_scores(scores: Mapping[str, float]) -> str:
+    return "  ".join(
+        f"{label} {scores[key]:.1f}" for key, label in _LABELS.items() if key in scores
     )

@@ -14,18 +14,25 @@ log = logging.getLogger(__name__)
 
 def export(
     backbone: Annotated[
-        str,
+        str | None,
         typer.Option(
             metavar="NAME|PATH",
-            help="A timm or open_clip name, a Hugging Face repository, a model folder or a file.",
+            help="A timm or open_clip name, a Hugging Face repository, a model folder or a file. "
+            "Default: facebook/dinov2-small, or ViT-B-16:openai for the methods that use CLIP.",
         ),
-    ] = options.DEFAULT_BACKBONE,
-    method: Annotated[str, typer.Option(metavar="NAME", help="The method.")] = "fedbprompt",
+    ] = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="fedbprompt, pep-fedpt, gpr-niam or pfeddc.")
+    ] = "fedbprompt",
+    classes: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="To classify: one name a line, or a folder of classes."),
+    ] = None,
     size: Annotated[
         str | None,
         typer.Option(
             metavar="HxW",
-            help="Input size. Default: the backbone's own if upright, or else 12x6 patches.",
+            help="Input size. Default: one that suits the backbone and the method.",
         ),
     ] = None,
     stride: Annotated[
@@ -49,15 +56,19 @@ def export(
 
     Example: fedprompt export --backbone google/vit-base-patch16-224 --size 256x128 --out bundle
     """
+    from fedprompt.core.architecture import parse_size
     from fedprompt.core.bundle import GRAPH, check_destination
     from fedprompt.core.errors import require_extra
     from fedprompt.core.prompts import tensor_bytes
     from fedprompt.core.records import parse_settings
-    from fedprompt.methods import get_method
+    from fedprompt.methods import check_classes_given, get_method
 
     values = options.parse_assignments(settings)
-    pixels = options.parse_size(size) if size is not None else None
-    parse_settings(get_method(method).options_type, values)  # before the download, not after
+    pixels = parse_size(size) if size is not None else None
+    chosen, names = get_method(method), options.read_classes(classes) if classes else []
+    check_classes_given(chosen, names)
+    parse_settings(chosen.options_type, values)  # before the download, not after
+    backbone = backbone or chosen.default_backbone
     check_destination(out)
     require_extra("train", "Exporting")
     require_extra("cpu", "The export's parity check")
@@ -70,9 +81,16 @@ def export(
 
     source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
     bundle = export_bundle(
-        source, out, method=method, size=pixels, stride=stride, options=values, seed=seed
+        source,
+        out,
+        method=method,
+        classes=names,
+        size=pixels,
+        stride=stride,
+        options=values,
+        seed=seed,
     )
-    model_bytes, prompt_bytes = bundle.manifest.files[GRAPH].size, tensor_bytes(bundle)
+    model_bytes, prompt_bytes = bundle.manifest.files[GRAPH].size, tensor_bytes(bundle.spec.shapes)
     if json:
         print_json(
             {

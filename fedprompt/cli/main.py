@@ -6,12 +6,14 @@ from fedprompt.cli.demo import demo
 from fedprompt.cli.evaluate import evaluate
 from fedprompt.cli.export import export
 from fedprompt.cli.serve import ServeCommand, serve
+from fedprompt.cli.simulate import simulate
 
 app = new_app("Federated prompt tuning for person re-identification. Start with: fedprompt demo")
 app.command()(demo)
 app.command()(export)
 app.command(cls=ServeCommand)(serve)
 app.command("eval")(evaluate)
+app.command()(simulate)
 app.command()(bench)
 
 

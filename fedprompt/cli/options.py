@@ -1,6 +1,6 @@
 """Options that several commands take."""
 
-import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +8,6 @@ import typer
 
 from fedprompt.core.errors import FedPromptError
 
-DEFAULT_BACKBONE = "facebook/dinov2-small"
 DEFAULT_BUNDLE = Path("bundle")
 
 Bundle = Annotated[Path, typer.Option(metavar="DIR", help="The folder that export wrote.")]
@@ -27,10 +26,29 @@ Holdout = Annotated[
         min=0,
         max=1,
         metavar="SHARE",
-        help="The share of people kept for scoring, in data without a split of its own.",
+        help="The share of people, or of each class, kept for scoring if data has no split.",
     ),
 ]
-SplitSeed = Annotated[int, typer.Option(metavar="N", help="Decides which people are held out.")]
+SplitSeed = Annotated[int, typer.Option(metavar="N", help="Decides what is held out.")]
+KeepGoing = Annotated[
+    bool, typer.Option("--keep-going", help="Give a broken image an empty row, and go on.")
+]
+Images = Annotated[
+    list[Path],
+    typer.Argument(help="Files or folders. Rows follow this order; a folder's are sorted."),
+]
+DeviceState = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="A device's state: its prompts, prior and local tensors."),
+]
+Prior = Annotated[
+    Path | None,
+    typer.Option(metavar="PATH", help="Lines of CLASS,COUNT, or a folder of classes to count."),
+]
+Classes = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="For a CLIP bundle: any class names to choose among."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -45,11 +63,20 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
     return values
 
 
-def parse_size(text: str) -> tuple[int, int]:
-    side = r"([1-9]\d{0,4})"
-    match = re.fullmatch(
-        rf"{side}(?:\s*[x\N{{MULTIPLICATION SIGN}},*]\s*{side})?", text.strip().lower()
-    )
-    if not match:
-        raise FedPromptError(f"--size {text!r} is not a size. Write HEIGHTxWIDTH, such as 256x128.")
-    return int(match[1]), int(match[2] or match[1])
+def read_classes(path: Path) -> list[str]:
+    from fedprompt.data.class_names import checked_classes, read_class_names
+    from fedprompt.data.classes import read_class_data
+
+    if path.is_dir():
+        return checked_classes(read_class_data(path).classes, path)
+    return read_class_names(path)
+
+
+def read_prior(path: Path) -> dict[str, float]:
+    from fedprompt.data.class_names import read_class_counts
+    from fedprompt.data.classes import read_class_data
+    from fedprompt.data.splits import Split
+
+    if path.is_dir():  # from its training images, so that a test folder gives nothing away
+        return dict(Counter(e.label for e in read_class_data(path, Split(holdout=0)).train))
+    return read_class_counts(path)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import typer
 
 from fedprompt.cli import options
+from fedprompt.cli.evaluate import describe_scores
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name
@@ -34,18 +35,19 @@ def run(
     data: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="Crops to tune on. Without them, only follow the prompts."
+            metavar="DIR", help="Images to tune on. Without them, only follow the prompts."
         ),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Tuning steps a round. Default: 15.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Tuning steps a round. Default: the method's."),
     ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="For tuning, such as loss=ce_triplet."),
     ] = None,
     show_score: Annotated[
-        bool, typer.Option("--score", help="Score the held-out people whenever prompts go live.")
+        bool, typer.Option("--score", help="Score the held-out data whenever prompts go live.")
     ] = False,
     holdout: options.Holdout = 0.5,
     split_seed: options.SplitSeed = 0,
@@ -54,30 +56,28 @@ def run(
     engine: options.Engine = "auto",
     threads: options.Threads = None,
 ) -> None:
-    """Join a fleet: tune prompts on local crops, and put each round's result live.
+    """Join a fleet: tune prompts on local images, and put each round's result live.
 
     Example: edge_runtime run --bundle bundle --mqtt mqtt://127.0.0.1 --id door --data crops
     """
     from fedprompt.core.bundle import Bundle
-    from fedprompt.data.checks import check_scorable
-    from fedprompt.data.layouts import read_dataset
     from fedprompt.data.splits import Split
-    from fedprompt.edge_runtime import Device, Embedder
-    from fedprompt.edge_runtime.scoring import score
+    from fedprompt.edge_runtime import Device
+    from fedprompt.edge_runtime.tasks import check_scorable, open_runner, read_data, score_held_out
 
     # torch's idle threads spin by default, which starves serving and any other device here.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     tuning = options.parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
     if data is None and (tuning or show_score):
-        raise FedPromptError("--steps, --set and --score need crops. Give them with --data.")
+        raise FedPromptError("--steps, --set and --score need images. Give them with --data.")
     name = checked_name(socket.gethostname() if device_id is None else device_id, "device id")
     opened = Bundle.open(bundle)
-    dataset = read_dataset(data, Split(holdout=holdout, seed=split_seed)) if data else None
+    dataset = read_data(opened, data, Split(holdout=holdout, seed=split_seed)) if data else None
     if dataset and show_score:
         check_scorable(dataset)
-    embedder = Embedder(opened, engine=engine, threads=threads)
+    model = open_runner(opened, engine=engine, threads=threads)
     device = Device(
-        embedder,
+        model,
         mqtt=mqtt,
         id=name,
         state=state or Path("state", f"device-{quote(name, safe='')}"),
@@ -91,6 +91,6 @@ def run(
         finished, scored = False, None
         while not finished:
             finished = device.wait(_POLL_S)
-            if dataset and show_score and scored != (live := embedder.round):
-                scores, scored = score(embedder, dataset), live
-                log.info("Round %s: mAP %.1f, Rank-1 %.1f", live, scores["mAP"], scores["rank1"])
+            if dataset and show_score and scored != (live := model.round):
+                log.info("Round %s: %s", live, describe_scores(score_held_out(model, dataset)))
+                scored = live

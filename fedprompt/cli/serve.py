@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from fedprompt.cli import options
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.mqtt.address import DEFAULT_PORT, Address
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics
 
@@ -39,7 +39,10 @@ def serve(
         Path, typer.Option(metavar="DIR", help="Holds latest.safetensors. A run resumes from it.")
     ] = Path("state/aggregator"),
     rounds: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Stop after round N. Default: never.")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Stop after round N. Default: never, or 1 for gpr-niam."
+        ),
     ] = None,
     min_clients: Annotated[
         int, typer.Option(min=1, metavar="K", help="Devices needed to open and close a round.")
@@ -67,22 +70,27 @@ def serve(
     from fedprompt.broker.embedded import embedded_broker
     from fedprompt.broker.rounds import Rules
     from fedprompt.broker.store import Store
-    from fedprompt.core.bundle import Bundle
+    from fedprompt.core.bundle import WEIGHTS, Bundle
     from fedprompt.core.files import exclusive_folder
     from fedprompt.core.records import parse_settings
+    from fedprompt.methods import method_of, options_of
 
     if mqtt is not None and port is not None:
         raise FedPromptError("--port is for the embedded broker. Put the port in the URL instead.")
-    rules = parse_settings(
-        Rules, {"min_clients": min_clients, "deadline_s": deadline, "rounds": rounds}
-    )
     topics, values = Topics(fleet), options.parse_assignments(settings)
     broker = (
         embedded_broker(port or DEFAULT_PORT) if mqtt is None else nullcontext(Address.parse(mqtt))
     )
     opened = Bundle.open(bundle)
+    method = method_of(opened)
+    limits = {"min_clients": min_clients, "deadline_s": deadline}
+    rules = parse_settings(Rules, {**limits, "rounds": rounds or method.default_rounds})
     opened.check_present_files()
     with exclusive_folder(state):
         store = Store(state, opened, values)
+        if method.aggregates_with_torch(options_of(opened, store.latest)):
+            for extra in ("tune", "clip") if method.uses_text else ("tune",):
+                require_extra(extra, f"The aggregator of {method.name}")
+            opened.checked_path(WEIGHTS)
         with broker as address:
             Aggregator(opened, store, rules, address, topics).run()

@@ -5,10 +5,11 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from pydantic import JsonValue, NonNegativeInt, PositiveInt
 
-from fedprompt.core.architecture import Architecture
+from fedprompt.core.architecture import Architecture, ModelSpec
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, sha256_of
 from fedprompt.core.records import Record, Versioned, decode_record
@@ -18,17 +19,26 @@ GRAPH = "model.onnx"
 WEIGHTS = "weights.safetensors"
 FIRST_PROMPTS = "first-prompts.safetensors"
 CONTENTS = (GRAPH, WEIGHTS, FIRST_PROMPTS)
+TEXT_GRAPH = "text.onnx"
+TOKENIZER = "tokenizer.json"
+TEXT_CONTENTS = (TEXT_GRAPH, TOKENIZER)
+
+Shapes: TypeAlias = dict[str, tuple[PositiveInt, ...]]
 
 _REMEDY = "Copy the bundle again, or write a new one with `fedprompt export`."
 
 
-class Identity(Record):
+class Identity(ModelSpec):
     """What prompts must agree on with a bundle. Precision and the mask are not part of it."""
 
     weights_sha256: str  # of the backbone as published
-    architecture: Architecture
     method: str
-    shapes: dict[str, tuple[PositiveInt, ...]]  # of the tensors that are trained and sent
+    shapes: Shapes  # of the global prompts
+    update_shapes: Shapes  # of the largest update
+
+    @property
+    def contents(self) -> tuple[str, ...]:
+        return CONTENTS + TEXT_CONTENTS if self.text else CONTENTS
 
     def fingerprint(self) -> str:
         # Without defaults, so that a field added later leaves existing fingerprints as they are.
@@ -66,10 +76,14 @@ class Bundle:
                 f"The bundle {folder} {problem}. Give the folder that `fedprompt export` wrote."
             )
         manifest = decode_record(Manifest, read_bytes(path), path, _REMEDY)
-        listed = set(CONTENTS) <= set(manifest.files)
+        listed = set(manifest.files) == set(manifest.identity.contents)
         if manifest.fingerprint != manifest.identity.fingerprint() or not listed:
             raise FedPromptError(f"{path} was changed after export. {_REMEDY}")
         return cls(folder, manifest)
+
+    @property
+    def spec(self) -> Identity:
+        return self.manifest.identity
 
     @property
     def architecture(self) -> Architecture:
@@ -95,7 +109,7 @@ class Bundle:
         return path
 
     def check_present_files(self) -> None:
-        for name in CONTENTS:
+        for name in self.manifest.files:
             if (self.folder / name).exists():
                 self.checked_path(name)
 
@@ -104,7 +118,7 @@ def check_destination(folder: Path) -> None:
     """A bundle may replace another, but never a user's own files."""
     if folder.exists() and not folder.is_dir():
         raise FedPromptError(f"{folder} is a file, and a bundle is a folder. Choose another --out.")
-    taken = [name for name in (MANIFEST, *CONTENTS) if (folder / name).exists()]
+    taken = [name for name in (MANIFEST, *CONTENTS, *TEXT_CONTENTS) if (folder / name).exists()]
     if taken and FIRST_PROMPTS not in taken:
         raise FedPromptError(
             f"{folder} is not a bundle, and its {taken[0]} would be overwritten. "

@@ -6,6 +6,8 @@ from importlib.util import find_spec
 _EXTRA_MODULES = {
     "cpu": ("onnxruntime",),
     "serve": ("amqtt",),
+    "clip": ("tokenizers",),
+    "simulate": ("matplotlib",),
     "tune": ("torch",),
     "train": ("torch", "timm", "open_clip", "onnx", "huggingface_hub"),
 }
@@ -17,6 +19,10 @@ class FedPromptError(Exception):
 
 class BrokenImageError(FedPromptError):
     """One image cannot be read, which a caller may choose to survive."""
+
+
+class CancelledError(Exception):
+    """Long work was asked to stop."""
 
 
 def require_extra(extra: str, purpose: str) -> None:

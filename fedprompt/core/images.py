@@ -98,7 +98,8 @@ def open_image(source: ImageLike) -> Image.Image:
 def to_pixels(image: Image.Image, architecture: Architecture) -> np.ndarray:
     """Resize to uint8 (H, W, 3). Normalisation is part of the model."""
     height, width = architecture.size
-    return np.asarray(image.resize((width, height), _RESAMPLING[architecture.interpolation]))
+    resize = ImageOps.fit if architecture.resize == "crop" else Image.Image.resize
+    return np.asarray(resize(image, (width, height), _RESAMPLING[architecture.interpolation]))
 
 
 def _visible_entries(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Global prompts and devices' updates. A file and a message hold the same bytes."""
 
 import hashlib
+import math
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +11,14 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from fedprompt.core.bundle import Bundle
+from fedprompt.core.bundle import Bundle, Shapes
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
 from fedprompt.core.records import Versioned
 from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
 
 LATEST = "latest.safetensors"  # the newest global prompts, in any state folder
+PROTOTYPES, PROTOTYPE_CLASSES = "prototypes", "prototype_classes"  # aligned rows of an update
 MAX_SAMPLES = 100_000_000
 _MAX_HEADER_BYTES = 64 * 1024
 
@@ -56,7 +58,7 @@ class Prompts:
         header, tensors = decode_tensors(PromptsHeader, content, source, remedy)
         if header.fingerprint != bundle.manifest.fingerprint:
             raise mismatch_error(source, header.made_for, header.fingerprint, bundle)
-        check_tensors(tensors, source, bundle)
+        _check_tensors(tensors, bundle.spec.shapes, source)
         return cls(header, tensors, content)
 
     @classmethod
@@ -94,31 +96,44 @@ class Update:
         header, tensors = decode_tensors(UpdateHeader, content, source)
         if header.fingerprint != bundle.manifest.fingerprint:
             raise mismatch_error(source, "another bundle", header.fingerprint, bundle)
-        check_tensors(tensors, source, bundle)
+        check_update(tensors, source, bundle)
         return cls(header, tensors)
 
     def encode(self) -> bytes:
         return encode_tensors(self.header, self.tensors)
 
 
-def tensor_bytes(bundle: Bundle) -> int:
-    return 4 * sum(int(np.prod(shape)) for shape in bundle.manifest.identity.shapes.values())
+def tensor_bytes(shapes: Shapes) -> int:
+    return 4 * sum(math.prod(shape) for shape in shapes.values())
 
 
 def max_transfer_bytes(bundle: Bundle) -> int:
     """Nothing larger than this can be prompts or an update for the bundle."""
-    return tensor_bytes(bundle) + _MAX_HEADER_BYTES
+    spec = bundle.spec
+    return max(tensor_bytes(spec.shapes), tensor_bytes(spec.update_shapes)) + _MAX_HEADER_BYTES
 
 
-def check_tensors(tensors: Tensors, source: object, bundle: Bundle) -> None:
+def check_update(tensors: Tensors, source: object, bundle: Bundle) -> None:
+    """An update may hold fewer prototypes than the most that fit. All else has a fixed shape."""
+    expected, classes = dict(bundle.spec.update_shapes), tensors.get(PROTOTYPE_CLASSES)
+    if PROTOTYPES in expected and classes is not None:
+        rows = min(classes.size, expected[PROTOTYPES][0])
+        expected |= {PROTOTYPES: (rows, *expected[PROTOTYPES][1:]), PROTOTYPE_CLASSES: (rows,)}
+        if classes.dtype != np.int32 or not np.isin(classes, range(len(bundle.spec.classes))).all():
+            raise FedPromptError(f"{source} has prototypes of classes that the bundle lacks.")
+    _check_tensors(tensors, expected, source)
+
+
+def _check_tensors(tensors: Tensors, expected: Shapes, source: object) -> None:
     shapes = {name: tensor.shape for name, tensor in sorted(tensors.items())}
-    if shapes != bundle.manifest.identity.shapes:
+    if shapes != expected:
         raise FedPromptError(
-            f"{source} holds tensors {str(shapes)[:200]}, but the bundle takes "
-            f"{bundle.manifest.identity.shapes}. Use prompts that were tuned for this bundle."
+            f"{source} holds tensors {str(shapes)[:200]}, but the bundle takes {expected}. "
+            "Use prompts that were tuned for this bundle."
         )
     for name, tensor in tensors.items():
-        if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
+        is_valid = tensor.dtype == np.float32 and np.isfinite(tensor).all()
+        if not is_valid and name != PROTOTYPE_CLASSES:
             raise FedPromptError(
                 f"{source} has values in {name!r} that are not finite float32. "
                 "Tune again with a lower learning_rate."

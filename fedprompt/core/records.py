@@ -64,7 +64,7 @@ def suggest(typed: str, valid: Iterable[str]) -> str:
     choices = list(valid)
     nearest = difflib.get_close_matches(typed, choices, n=1)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
-    return f"{hint}Choose from: {', '.join(choices)}."
+    return f"{hint}Choose from: {', '.join(choices) or 'none'}."
 
 
 def _explain(error: ValidationError) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,3 +13,9 @@ def stable_hash(*parts: int | str) -> int:
 
 def seeded_rng(*parts: int | str) -> np.random.Generator:
     return np.random.default_rng(stable_hash(*parts))
+
+
+def shuffled_batches(count: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Endless passes over `count` rows, each in near-equal batches of at most `size`."""
+    while True:
+        yield from np.array_split(rng.permutation(count), -(-count // size))

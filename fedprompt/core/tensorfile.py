@@ -49,3 +49,12 @@ def _checksum(fields: dict[str, Any], tensors: Tensors) -> str:
     for name in sorted(tensors):
         digest.update(tensors[name].tobytes())
     return digest.hexdigest()
+
+
+def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    """For keeping several sets of tensors in one file."""
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}

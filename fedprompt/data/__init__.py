@@ -1,1 +1,1 @@
-"""Data sets of person crops: reading, splitting, sampling and augmenting. No torch."""
+"""Data sets of people or of classes: reading, splitting, sampling and augmenting. No torch."""

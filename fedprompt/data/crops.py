@@ -1,6 +1,5 @@
 """Labelled crops, and data sets of them."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,9 +10,6 @@ from PIL import Image
 
 from fedprompt.core.errors import BrokenImageError
 from fedprompt.core.images import open_image
-from fedprompt.core.progress import with_progress
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,6 +18,10 @@ class Crop:
     person: str
     camera: str | None  # None when the data does not say
     box: tuple[int, int, int, int] | None = None  # left, top, right, bottom, if `path` is a frame
+
+    @property
+    def label(self) -> str:
+        return self.person
 
     @property
     def viewpoint(self) -> str:
@@ -74,15 +74,3 @@ def by_person(crops: Iterable[Crop]) -> dict[str, list[Crop]]:
 def crosses_cameras(crops: Crops) -> bool:
     """Whether anyone was seen from two viewpoints."""
     return any(len({crop.viewpoint for crop in own}) > 1 for own in by_person(crops).values())
-
-
-def readable(crops: Crops) -> list[Crop]:
-    """Decode every crop once; name the broken ones and leave them out."""
-    kept = []
-    for crop in with_progress(crops, "Checking images"):
-        try:
-            crop.open()
-            kept.append(crop)
-        except BrokenImageError as error:
-            log.warning("%s. Skipped.", error)
-    return kept

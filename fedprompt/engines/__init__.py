@@ -15,8 +15,8 @@ ENGINES = ("auto", "cpu", "cuda")
 class Engine(Protocol):
     description: str  # what runs the graph, and why if there was a choice
 
-    def run(self, images: np.ndarray, inputs: Tensors) -> np.ndarray:
-        """From uint8 (B, H, W, 3) to features (B, D). Any number of threads may call at once."""
+    def run(self, inputs: Tensors) -> np.ndarray:
+        """From the graph's inputs to its features. Any number of threads may call at once."""
 
 
 def open_engine(graph: Path, name: str = "auto", threads: int | None = None) -> Engine:

@@ -41,5 +41,5 @@ class OnnxRuntimeEngine:
         self._session.disable_fallback()
         self.description = f"ONNX Runtime {onnxruntime.__version__} on {processor.upper()}"
 
-    def run(self, images: np.ndarray, inputs: Tensors) -> np.ndarray:
-        return self._session.run(None, {"images": images, **inputs})[0]
+    def run(self, inputs: Tensors) -> np.ndarray:
+        return self._session.run(None, inputs)[0]

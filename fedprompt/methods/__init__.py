@@ -1,17 +1,30 @@
 """The methods. Each is one subpackage and one line here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.records import Record, parse_settings, suggest
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.methods import fedbprompt, fedotp, gpr_niam, pep_fedpt, pfeddc, promptfl, vpt
 from fedprompt.methods.base import Method
-from fedprompt.methods.fedbprompt import FedBPrompt
+from fedprompt.methods.classifying.base import ClassifyingMethod
 
-METHODS: dict[str, Method] = {method.name: method for method in (FedBPrompt(),)}
+_ALL: tuple[Method, ...] = (
+    fedbprompt.FedBPrompt(),
+    pep_fedpt.PepFedPt(),
+    gpr_niam.GprNiam(),
+    pfeddc.PFedDc(),
+    # Their baselines.
+    vpt.HeadOnly(),
+    vpt.FedVpt(),
+    vpt.FedVptDeep(),
+    promptfl.PromptFl(),
+    promptfl.PromptProx(),
+    fedotp.FedOtp(),
+)
+METHODS = {method.name: method for method in _ALL}
 
 
 def get_method(name: str) -> Method:
@@ -21,25 +34,34 @@ def get_method(name: str) -> Method:
     return METHODS[key]
 
 
+def check_classes_given(method: Method, classes: Sequence[str]) -> None:
+    if isinstance(method, ClassifyingMethod) and not classes:
+        raise FedPromptError(
+            f"{method.name} classifies. Give --classes FILE, with one name a line."
+        )
+    if classes and not isinstance(method, ClassifyingMethod):
+        raise FedPromptError(f"{method.name} has no classes. Leave --classes out, or set --method.")
+
+
 def method_of(bundle: Bundle) -> Method:
-    return get_method(bundle.manifest.identity.method)
+    return get_method(bundle.spec.method)
 
 
 def options_for(bundle: Bundle, values: Mapping[str, Any]) -> Record:
     """Parse a method's options, which may be any that keep the bundle's tensor shapes."""
-    method, expected = method_of(bundle), bundle.manifest.identity.shapes
+    method, spec = method_of(bundle), bundle.spec
     options = parse_settings(method.options_type, values)
-    if (shapes := method.shapes(bundle.architecture, options)) != expected:
-        raise FedPromptError(
-            f"These options need tensors {shapes}, but {bundle.folder} takes {expected}. "
-            "Export a bundle with them instead."
-        )
+    for shapes, expected in (
+        (method.shapes(spec, options), spec.shapes),
+        (method.update_shapes(spec, options), spec.update_shapes),
+    ):
+        if shapes != expected:
+            raise FedPromptError(
+                f"These options need tensors {shapes}, but {bundle.folder} takes {expected}. "
+                "Export a bundle with them instead."
+            )
     return options
 
 
-def engine_inputs(bundle: Bundle, prompts: Prompts | None) -> Tensors:
-    """What the graph takes beside images. Without prompts, it gives the bare backbone's output."""
-    values = prompts.header.options if prompts else bundle.manifest.options
-    tensors = prompts.tensors if prompts else None
-    options = options_for(bundle, values)
-    return method_of(bundle).engine_inputs(bundle.architecture, options, tensors)
+def options_of(bundle: Bundle, prompts: Prompts | None) -> Record:
+    return options_for(bundle, prompts.header.options if prompts else bundle.manifest.options)

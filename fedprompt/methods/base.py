@@ -2,50 +2,111 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
+import numpy as np
 from pydantic import Field
 
-from fedprompt.core.architecture import Architecture, Size
+from fedprompt.core.architecture import Architecture, ModelSpec, Size
+from fedprompt.core.bundle import Shapes
+from fedprompt.core.progress import Cancelled
+from fedprompt.core.prompts import Update
 from fedprompt.core.records import Record
 from fedprompt.core.tensorfile import Tensors
+from fedprompt.methods.averaging import average
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from fedprompt.model.vit import VisionTransformer
+    from fedprompt.model.towers import Towers
+
+_MAX_STEPS = 100_000
 
 
 class TuningSettings(Record):
-    """How one device tunes. A method extends this with its own settings."""
+    """How one device tunes. A method extends one of the two kinds below."""
 
-    steps: int = Field(default=15, ge=1, le=100_000)
+    erase_probability: float = Field(default=0.0, ge=0, le=1)
+
+    def step_count(self, samples: int) -> int:
+        raise NotImplementedError
+
+
+class ReidTuning(TuningSettings):
+    steps: int = Field(default=15, ge=1, le=_MAX_STEPS)
     people_per_batch: int = Field(default=16, ge=2, le=1024)
     crops_per_person: int = Field(default=2, ge=2, le=64)
-    erase_probability: float = Field(default=0.0, ge=0, le=1)
+
+    def step_count(self, samples: int) -> int:
+        return self.steps
+
+
+class ClassTuning(TuningSettings):
+    epochs: int = Field(default=1, ge=1, le=1000)
+    steps: int | None = Field(default=None, ge=1, le=_MAX_STEPS)  # in place of epochs
+    batch_size: int = Field(default=32, ge=1, le=4096)
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    learning_rate: float = Field(default=1e-3, gt=0, le=10)
+    momentum: float = Field(default=0.9, ge=0, lt=1)  # of SGD
+    weight_decay: float = Field(default=0.0, ge=0)
+
+    def step_count(self, samples: int) -> int:
+        return self.steps or self.epochs * math.ceil(samples / self.batch_size)
+
+    def rate_of(self, tensor: str) -> float:
+        return self.learning_rate
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    images: Tensor  # (B, H, W, 3), uint8
-    people: Tensor  # (B,), indices into the device's sorted people
-    cameras: Tensor  # (B,)
+    inputs: Tensor  # uint8 (B, H, W, 3), or the engine's features for a method that caches them
+    labels: Tensor  # (B,), indices into Start.names
+    cameras: Tensor | None = None  # (B,), for crops of people
 
 
-class Learner(Protocol):
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    """What a device begins a round with."""
+
+    tensors: Tensors  # the global ones
+    local_state: Tensors  # what it kept from its last round, and its class prior
+    names: Sequence[str]  # its own people, or all of the bundle's classes
+    rng: np.random.Generator
+
+
+class Learner(ABC):
     """One device's tuning during one round."""
 
+    def survey(self, batches: Iterable[Batch]) -> None:  # noqa: B027 (optional)
+        """Look at each example once, without augmentation, before the first step."""
+
+    @abstractmethod
     def step(self, batch: Batch) -> float:
         """Take one optimiser step, and return the loss."""
 
+    @abstractmethod
     def upload(self) -> Tensors:
         """The tensors to send."""
 
+    @abstractmethod
     def local_state(self) -> Tensors:
-        """The tensors to keep on the device for the next round."""
+        """The tensors to keep on the device."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Closing:
+    """What the aggregator closes a round with."""
+
+    spec: ModelSpec
+    previous: Tensors
+    updates: Callable[[], Iterable[Update]]  # each call reads them anew, one at a time
+    towers: Callable[[], Towers]  # imports torch
+    rng: np.random.Generator
+    cancelled: Cancelled
 
 
 Options = TypeVar("Options", bound=Record)
@@ -53,43 +114,55 @@ Tuning = TypeVar("Tuning", bound=TuningSettings)
 
 
 class Method(ABC, Generic[Options, Tuning]):
-    """`options` say how prompts are read, and travel with them. `tuning` is a device's own."""
+    """`options` are the fleet's, and travel with the prompts. `tuning` is a device's own.
+
+    Modules that need torch are imported inside `network`, `learner` and the like.
+    """
 
     name: str
     options_type: type[Options]
     tuning_type: type[Tuning]
+    default_backbone = "facebook/dinov2-small"
+    default_rounds: int | None = None
+    uses_text = False
+    caches_features = False  # its prompts leave the image tower alone, so one pass is enough
 
     @abstractmethod
     def default_size(self, native: Architecture) -> Size:
         """The input size when the user gives none."""
 
     @abstractmethod
-    def shapes(self, architecture: Architecture, options: Options) -> dict[str, tuple[int, ...]]:
-        """The name and shape of every tensor that is trained and sent."""
+    def shapes(self, spec: ModelSpec, options: Options) -> Shapes:
+        """The name and shape of every global tensor."""
+
+    def update_shapes(self, spec: ModelSpec, options: Options) -> Shapes:
+        """Those of the largest update."""
+        return self.shapes(spec, options)
+
+    def check(self, towers: Towers, options: Options) -> None:
+        """Refuse, before the export, a model or options that the method cannot work with."""
 
     @abstractmethod
-    def engine_inputs(
-        self, architecture: Architecture, options: Options, tensors: Tensors | None
-    ) -> Tensors:
-        """The graph's inputs other than images. Without tensors, those of the bare backbone."""
-
-    @abstractmethod
-    def network(self, backbone: VisionTransformer) -> nn.Module:
-        """The module to export. It takes images, then the engine inputs in their order."""
-
-    @abstractmethod
-    def first_tensors(self, backbone: VisionTransformer, options: Options, seed: int) -> Tensors:
+    def first_tensors(self, towers: Towers, options: Options, seed: int) -> Tensors:
         """What a run starts from."""
 
     @abstractmethod
-    def learner(
-        self,
-        backbone: VisionTransformer,
-        options: Options,
-        tuning: Tuning,
-        *,
-        tensors: Tensors,
-        local_state: Tensors,
-        people: Sequence[str],
-    ) -> Learner:
-        """Start a round from the global tensors and what the device kept from its last one."""
+    def network(self, towers: Towers) -> nn.Module:
+        """The image graph to export. It takes images, then the engine inputs in their order."""
+
+    @abstractmethod
+    def engine_inputs(
+        self, spec: ModelSpec, options: Options, tensors: Tensors | None, local_state: Tensors
+    ) -> Tensors:
+        """The image graph's other inputs. Without tensors, those that give the bare backbone."""
+
+    @abstractmethod
+    def learner(self, towers: Towers, options: Options, tuning: Tuning, start: Start) -> Learner:
+        """Begin a device's round."""
+
+    def aggregate(self, options: Options, closing: Closing) -> Tensors:
+        """The next global tensors."""
+        return average(closing.updates())
+
+    def aggregates_with_torch(self, options: Options) -> bool:
+        return False

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedprompt.core.architecture import Activation, Architecture
+from fedprompt.core.architecture import Activation, Transformer
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -52,11 +52,11 @@ class Attention(nn.Module):
         return self._split_heads(projected)
 
     def _split_heads(self, x: Tensor) -> Tensor:
-        return x.reshape(-1, int(x.shape[1]), self.heads, self.head_width).transpose(1, 2)
+        return x.reshape(-1, x.shape[1], self.heads, self.head_width).transpose(1, 2)
 
 
 class Block(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Transformer) -> None:
         super().__init__()
         width = architecture.width
         self.attention_norm = nn.LayerNorm(width, architecture.norm_eps)

@@ -43,12 +43,25 @@ class VisionTransformer(nn.Module):
         mask: Tensor | None = None,  # (1 or B, T, T+P): tokens read tokens, then prompts
     ) -> Tensor:
         tokens = self.tokenise(images)
-        mask = None if mask is None else mask[:, None]
-        class_token_suffices = self.architecture.pooling == "class_token"
-        for index, block in enumerate(self.blocks):
-            first_only = class_token_suffices and index == len(self.blocks) - 1
-            tokens = block(tokens, None if prompts is None else prompts[index], mask, first_only)
+        for index in range(len(self.blocks)):
+            tokens = self.run_block(
+                index, tokens, mask, None if prompts is None else prompts[index]
+            )
         return self.pool(tokens)
+
+    def run_block(
+        self, index: int, tokens: Tensor, mask: Tensor | None, prompts: Tensor | None = None
+    ) -> Tensor:
+        """The last block is run for the class token alone, where the feature needs no other."""
+        first_only = self.architecture.pooling == "class_token" and index == len(self.blocks) - 1
+        return self.blocks[index](
+            tokens, prompts, None if mask is None else mask[:, None], first_only
+        )
+
+    def tokenise_with(self, images: Tensor, prompts: Tensor) -> Tensor:
+        """Append (P, D) prompts as ordinary tokens without positions, whose outputs flow on."""
+        tokens = self.tokenise(images)
+        return torch.cat([tokens, self.input_norm(prompts).expand(tokens.shape[0], -1, -1)], dim=1)
 
     def normalise(self, images: Tensor) -> Tensor:
         pixels = images.to(self.positions.dtype)  # first, as TensorRT can only cast uint8
@@ -63,7 +76,7 @@ class VisionTransformer(nn.Module):
         return self.input_norm(tokens)  # (B, T, D)
 
     def pool(self, tokens: Tensor) -> Tensor:
-        patches = tokens[:, self.architecture.prefix_tokens :]
+        patches = tokens[:, self.architecture.prefix_tokens : self.architecture.tokens]
         match self.architecture.pooling:
             case "class_token":
                 feature = self.norm(tokens[:, 0])

@@ -1,1 +1,1 @@
-"""Whole fleets on one machine, wired from the real parts: the demo and the benchmark."""
+"""Whole fleets on one machine, wired from the real parts: the demo, experiments, the benchmark."""

@@ -18,12 +18,13 @@ from fedprompt.core.progress import with_progress
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.tuner import load_tuning_model
 from fedprompt.export import export_bundle
-from fedprompt.methods.base import Batch
+from fedprompt.methods.base import Batch, Start
+from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.methods.fedbprompt.learner import PromptLearner
 from fedprompt.methods.fedbprompt.literal import LiteralTransformer
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
+from fedprompt.model.towers import Towers
 from fedprompt.trainer.backbones import Backbone
 
 log = logging.getLogger(__name__)
@@ -62,28 +63,32 @@ def standard_bundle(folder: Path) -> Bundle:
 
 def run_bench(bundle: Bundle, *, batch: int, repeats: int, threads: int | None) -> BenchResult:
     """Both sides run on the CPU in float32, from the same pixels and prompts."""
+    if bundle.spec.method != FedBPrompt.name:
+        raise FedPromptError(
+            f"The benchmark times {FedBPrompt.name}. Give a bundle of that method."
+        )
     threads = threads or usable_cores()
     first = Prompts.load(bundle.checked_path(FIRST_PROMPTS), bundle)
     options = PromptOptions.model_validate(first.header.options)
     embedder = Embedder(bundle, first, engine="cpu", threads=threads, batch_size=batch)
-    model = load_tuning_model(bundle, threads, "cpu")
+    model = Towers.load(bundle, threads, "cpu").image
     literal = LiteralTransformer.like(model, options, first.tensors["bias"])
 
     shape = (batch, *bundle.architecture.size, 3)
     pixels = seeded_rng("bench").integers(256, size=shape, dtype=np.uint8)
     rows, prompts = torch.arange(batch), torch.tensor(first.tensors["prompts"])
-    crops = Batch(images=torch.tensor(pixels), people=rows // 2, cameras=rows % 2)
+    crops = Batch(inputs=torch.tensor(pixels), labels=rows // 2, cameras=rows % 2)
 
     @torch.inference_mode()
     def serve_literally() -> np.ndarray:
-        return torch.nn.functional.normalize(literal(crops.images, prompts)).numpy()
+        return torch.nn.functional.normalize(literal(crops.inputs, prompts)).numpy()
 
     if not np.allclose(embedder(pixels), serve_literally(), atol=1e-3):
         raise FedPromptError("The engine and the literal form disagree. Export the bundle again.")
     people = [str(number) for number in range(batch)]
+    start = Start(tensors=first.tensors, local_state={}, names=people, rng=seeded_rng(0))
     ours, theirs = (
-        PromptLearner(network, options, Tuning(), first.tensors, {}, people)
-        for network in (model, literal)
+        PromptLearner(network, options, Tuning(), start) for network in (model, literal)
     )
     return BenchResult(
         model=bundle.description,

@@ -37,7 +37,9 @@ class DemoResult:
     picture: str
 
 
-def run_demo(*, data: Path | None, out: Path, backbone: str, rounds: int, steps: int) -> DemoResult:
+def run_demo(
+    *, data: Path | None, out: Path, backbone: str | None, rounds: int, steps: int
+) -> DemoResult:
     with exclusive_folder(out), tempfile.TemporaryDirectory(prefix="fedprompt-demo-") as scratch:
         if data is None:
             log.info("No --data, so the people are SYNTHETIC: drawn figures, not photographs")
@@ -45,7 +47,12 @@ def run_demo(*, data: Path | None, out: Path, backbone: str, rounds: int, steps:
         sites = real_sites(data, crops) if data else synthetic_sites(crops)
         log.info("Step 1 of 3: export the backbone, once")
         with Processes(out / "logs") as processes:
-            arguments = ["export", "--backbone", backbone, "--out", out / "bundle"]
+            arguments = [
+                "export",
+                "--out",
+                out / "bundle",
+                *(["--backbone", backbone] if backbone else []),
+            ]
             processes.start("export", "fedprompt", arguments)
             processes.wait()
         bundle = Bundle.open(out / "bundle")

@@ -10,7 +10,8 @@ from pathlib import Path
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.seeding import stable_hash
 from fedprompt.data.checks import check_scorable
-from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person, readable
+from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person
+from fedprompt.data.labelled import readable
 from fedprompt.data.layouts import read_dataset, read_datasets
 from fedprompt.data.synthetic import draw_site
 

@@ -34,7 +34,7 @@ def serve(bundle, tmp_path, mosquitto):
 
 def test_serving_goes_on_while_rounds_go_live(bundle, embedder, device, serve, monkeypatch):
     image, adopted, load = noise(1), [None], embedder.load_prompts
-    monkeypatch.setattr(embedder, "load_prompts", lambda new: (adopted.append(new), load(new)))
+    monkeypatch.setattr(embedder, "load_prompts", lambda new, _: (adopted.append(new), load(new)))
     served = {embedder(image).tobytes()}
     with serve(rounds=3) as store, device() as running:
         while not running.wait(0.001):

@@ -7,7 +7,7 @@ from fedprompt.core.mqtt.chunks import Assembler
 from fedprompt.core.prompts import Update, max_transfer_bytes
 
 
-def updates_in(capture, bundle):
+def updates_in(capture, bundle, tensors=("prompts", "bias")):
     """Return the updates, after checking that devices sent nothing but those and their status."""
     assemblers, updates = defaultdict(lambda: Assembler(max_transfer_bytes(bundle))), []
     for message in capture.messages:
@@ -28,7 +28,7 @@ def updates_in(capture, bundle):
         assert kind == "update"
         if content := assemblers[message.topic].add(message.payload):
             update = Update.decode(content, message.topic, bundle)
-            assert set(update.tensors) == {"prompts", "bias"}
+            assert set(update.tensors) == set(tensors)
             assert set(update.header.model_dump()) == {
                 *("format_version", "kind", "fingerprint", "run", "round"),
                 *("tuned_from", "sender", "samples"),

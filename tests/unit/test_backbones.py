@@ -15,6 +15,7 @@ from fedprompt.trainer.backbones import load_backbone
 from fedprompt.trainer.backbones.from_open_clip import convert_open_clip
 from fedprompt.trainer.backbones.from_timm import convert_timm
 from tests.support.parity import assert_same_as_open_clip, assert_same_as_timm, assert_same_output
+from tests.support.tiny import save_open_clip, shaken
 
 SMALL_TIMM = {"embed_dim": 32, "depth": 2, "num_heads": 2}
 SMALL_HF = {
@@ -31,26 +32,10 @@ SMALL_CLIP = {
 }
 
 
-def shaken(model):
-    """Fresh models have zero biases and unit scales, which would hide a tensor left behind."""
-    generator = torch.Generator().manual_seed(0)
-    for parameter in model.parameters():
-        parameter.data += 0.1 * torch.randn(parameter.shape, generator=generator)
-    return model.eval()
-
-
 def small_timm(name="vit_tiny_patch16_224", **changes):
     return shaken(
         timm.create_model(name, num_classes=0, **({"img_size": 64} | SMALL_TIMM | changes))
     )
-
-
-def save_open_clip(folder, config):
-    folder.mkdir(exist_ok=True)
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    model = shaken(open_clip.create_model(f"local-dir:{folder}", load_weights=False))
-    safetensors.torch.save_file(model.state_dict(), folder / "open_clip_model.safetensors")
-    return model
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ from fedprompt.core.bundle import CONTENTS, GRAPH, MANIFEST, WEIGHTS, Bundle
 from fedprompt.core.files import sha256_of
 from fedprompt.edge_runtime import Embedder
 from fedprompt.export import export_bundle, writer
-from fedprompt.methods import engine_inputs
+from fedprompt.methods import method_of, options_of
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone, tiny_bundle
 
 
@@ -38,7 +39,9 @@ def test_the_graph_stores_each_weight_once(bundle):
 @pytest.mark.parametrize("mask", ["symmetric", "official", "none"])
 def test_one_export_serves_every_mask(bundle, mask):
     prompts, images = loud_prompts(bundle, mask=mask), noise(5)
-    inputs = map(torch.tensor, engine_inputs(bundle, prompts).values())
+    options = options_of(bundle, prompts)
+    inputs = method_of(bundle).engine_inputs(bundle.spec, options, prompts.tensors, {})
+    inputs = map(torch.tensor, inputs.values())
     expected = torch.nn.functional.normalize(tiny_backbone().build()(torch.tensor(images), *inputs))
     np.testing.assert_allclose(Embedder(bundle, prompts)(images), expected, atol=1e-5)
 
@@ -70,7 +73,11 @@ def test_a_graph_that_ignores_an_input_is_refused(tmp_path, bundle_copy, monkeyp
             return self.network(images, prompts, mask * 0)
 
     write = writer.write_graph
-    monkeypatch.setattr(writer, "write_graph", lambda network, *rest: write(Deaf(network), *rest))
+    monkeypatch.setattr(
+        writer,
+        "write_graph",
+        lambda graph, path: write(replace(graph, network=Deaf(graph.network)), path),
+    )
     before = {path.name: sha256_of(path) for path in bundle_copy.iterdir()}
     for out in (tmp_path / "new", bundle_copy):
         with pytest.raises(FedPromptError, match="disagrees with torch"):

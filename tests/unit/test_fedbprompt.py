@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from fedprompt.core.architecture import BLOCKED
 from fedprompt.methods.fedbprompt.literal import LiteralTransformer, square_mask
 from fedprompt.methods.fedbprompt.losses import contrastive_loss, triplet_loss
-from fedprompt.methods.fedbprompt.masks import BLOCKED, attention_mask, band_membership
+from fedprompt.methods.fedbprompt.masks import attention_mask, band_membership
 from fedprompt.methods.fedbprompt.settings import PromptOptions
 from fedprompt.methods.fedbprompt.start import gentle_start
 from tests.support.tiny import TINY, noise, tiny_backbone

@@ -22,7 +22,7 @@ def test_a_round_is_averaged_by_sample_count_and_survives_restarts(bundle, tmp_p
 
     store = Store(tmp_path, bundle, {})
     assert store.open_round() == ({"a", "../A", "c"}, {"a", "../A"})
-    store.close_round({"a", "../A"})
+    store.close_round(store.aggregate({"a", "../A"}))
 
     store = Store(tmp_path, bundle, {})
     assert (store.latest.header.run, store.latest.header.round) == (run, 1)
@@ -36,7 +36,7 @@ def test_an_update_left_by_a_crash_while_closing_is_not_counted_again(bundle, tm
     send(store, "a", 1.0, samples=1)
     (path,) = tmp_path.glob("update-*")
     content = path.read_bytes()
-    store.close_round({"a"})
+    store.close_round(store.aggregate({"a"}))
     path.write_bytes(content)
     assert Store(tmp_path, bundle, {}).open_round() == (set(), set())
 

@@ -8,13 +8,16 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.broker.store import first_prompts
+from fedprompt.core.errors import CancelledError
 from fedprompt.data.checks import crops_for_tuning
 from fedprompt.data.crops import Crop, by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.sampler import balanced_batches
 from fedprompt.data.splits import Split
-from fedprompt.edge_runtime.tuner import Tuner, load_tuning_model
+from fedprompt.edge_runtime import Embedder
+from fedprompt.edge_runtime.tuner import Tuner
 from fedprompt.methods.fedbprompt.settings import Tuning
+from fedprompt.model.towers import Towers
 
 
 @pytest.fixture
@@ -25,9 +28,14 @@ def first(bundle):
 @pytest.fixture
 def make_tuner(bundle, sites):
     def make(folder=sites["a"], name="a", seed=0, model=None, **settings):
-        crops, model = read_dataset(folder).train, model or load_tuning_model(bundle)
+        crops, model = read_dataset(folder).train, model or Towers.load(bundle)
         return Tuner(
-            bundle, model, crops, Tuning(**({"steps": 3} | settings)), name=name, seed=seed
+            Embedder(bundle),
+            model,
+            crops,
+            Tuning(**({"steps": 3} | settings)),
+            name=name,
+            seed=seed,
         )
 
     return make
@@ -35,15 +43,15 @@ def make_tuner(bundle, sites):
 
 @pytest.mark.parametrize("loss", ["contrastive", "ce_triplet"])
 def test_tuning_lowers_the_loss_and_leaves_the_backbone_alone(bundle, first, make_tuner, loss):
-    model = load_tuning_model(bundle)
-    weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    model = Towers.load(bundle)
+    weights = {name: tensor.clone() for name, tensor in model.image.state_dict().items()}
     tuner, prompts, losses = make_tuner(model=model, loss=loss, steps=25), first, []
     for _ in range(4):
         tuned = tuner.tune(prompts, {})  # without the classifier, so only prompts carry over
         prompts = prompts.followed_by(tuned.update.tensors)
         losses.append(tuned.mean_loss)
     assert losses[-1] < losses[0] - 0.05
-    assert all(tensor.equal(weights[name]) for name, tensor in model.state_dict().items())
+    assert all(tensor.equal(weights[name]) for name, tensor in model.image.state_dict().items())
 
 
 def test_an_update_depends_on_seed_name_and_round_but_not_on_the_run(bundle, first, make_tuner):
@@ -69,7 +77,8 @@ def test_the_classifier_is_kept_but_never_sent(first, make_tuner, sites):
 
 
 def test_tuning_can_be_cancelled(first, make_tuner):
-    assert make_tuner(steps=100_000).tune(first, {}, iter([False, False, True]).__next__) is None
+    with pytest.raises(CancelledError):
+        make_tuner(steps=100_000).tune(first, {}, iter([False, False, True]).__next__)
 
 
 def test_broken_images_are_named_and_skipped(first, make_tuner, sites, tmp_path, caplog):

@@ -1,6 +1,7 @@
-"""Importing the image tower of open_clip's models."""
+"""Importing open_clip's models."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import open_clip
@@ -10,6 +11,7 @@ from torch import nn
 from fedprompt.core.architecture import Architecture, Pooling
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import suggest
+from fedprompt.trainer.backbones.open_clip_text import convert_text, rename_blocks
 from fedprompt.trainer.backbones.source import (
     Backbone,
     Renamer,
@@ -44,7 +46,8 @@ def load_open_clip(name: str, spec: str, weights: Weights | None) -> Backbone:
             k.removeprefix("visual."): v for k, v in weights.items() if k.startswith("visual.")
         }
         load_exactly(name, spec, model.visual, tower or weights)
-    return convert_open_clip(name, model.visual)
+    backbone = convert_open_clip(name, model.visual)
+    return replace(backbone, load_text=lambda: convert_text(name, spec, model, weights))
 
 
 def convert_open_clip(name: str, tower: VisionTransformer) -> Backbone:
@@ -59,14 +62,7 @@ def convert_open_clip(name: str, tower: VisionTransformer) -> Backbone:
     )
     if architecture.input_norm:
         renamer.layer("input_norm", "ln_pre")
-    for index in range(architecture.depth):
-        ours, theirs = f"blocks.{index}", f"transformer.resblocks.{index}"
-        renamer.layer(f"{ours}.attention_norm", f"{theirs}.ln_1")
-        renamer.fused_qkv(f"{ours}.attention", f"{theirs}.attn.in_proj_")
-        renamer.layer(f"{ours}.attention.out", f"{theirs}.attn.out_proj", f"{theirs}.ls_1.gamma")
-        renamer.layer(f"{ours}.mlp_norm", f"{theirs}.ln_2")
-        renamer.layer(f"{ours}.mlp_in", f"{theirs}.mlp.c_fc")
-        renamer.layer(f"{ours}.mlp_out", f"{theirs}.mlp.c_proj", f"{theirs}.ls_2.gamma")
+    rename_blocks(renamer, architecture.depth)
     renamer.layer("norm", "ln_post")
     renamer.put("projection", renamer.take("proj").T)
     return check_against_library(renamer.finish(architecture, antialias_positions=True), tower)

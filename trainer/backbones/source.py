@@ -10,7 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedprompt.core.architecture import Activation, Architecture, Interpolation, Size
+from fedprompt.core.architecture import (
+    Activation,
+    Architecture,
+    Interpolation,
+    Size,
+    TextArchitecture,
+)
 from fedprompt.core.errors import FedPromptError, brief_list, first_line
 from fedprompt.model.blocks import ACTIVATIONS
 from fedprompt.model.vit import VisionTransformer
@@ -21,6 +27,13 @@ _MAX_RELATIVE_ERROR = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
+class TextTower:
+    architecture: TextArchitecture
+    weights: Weights
+    tokenizer_json: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Backbone:
     """Weights under the compact model's names, at the input size they were trained for."""
 
@@ -28,6 +41,7 @@ class Backbone:
     architecture: Architecture
     weights: Weights
     antialias_positions: bool  # how its own library resizes the position grid
+    load_text: Callable[[], TextTower] | None = None  # converted only for methods that use text
 
     @classmethod
     def random(cls, name: str, architecture: Architecture, seed: int = 0) -> "Backbone":
@@ -62,10 +76,21 @@ class Backbone:
             positions = plane.flatten(2)[0].T.contiguous()
         return VisionTransformer.from_weights(target, {**self.weights, "positions": positions})
 
-    def digest(self) -> str:
+    def text_tower(self, method: str) -> TextTower:
+        if self.load_text is None:
+            raise FedPromptError(
+                f"{method} needs both towers of a CLIP model in open_clip's format, which "
+                f"{self.name} is not. Choose one such as --backbone ViT-B-16:openai."
+            )
+        return self.load_text()
+
+    def digest(self, text: TextTower | None = None) -> str:
         """Taken before any resizing, whose last bits differ between machines."""
         digest = hashlib.sha256()
-        for name, tensor in sorted(self.weights.items()):
+        for name, tensor in [
+            *sorted(self.weights.items()),
+            *sorted(text.weights.items() if text else ()),
+        ]:
             digest.update(name.encode())
             digest.update(tensor.contiguous().numpy().tobytes())
         return digest.hexdigest()
@@ -120,19 +145,21 @@ class Renamer:
         self.weights["positions"] = positions[leading:].clone()
 
     def finish(self, architecture: Architecture, *, antialias_positions: bool) -> Backbone:
-        if self._source:
-            refuse(self._name, f"it has extra tensors: {brief_list(sorted(self._source), 3)}")
-        backbone = Backbone(
+        self.check_fit(lambda: VisionTransformer(architecture))
+        return Backbone(
             name=self._name,
             architecture=architecture,
             weights=self.weights,
             antialias_positions=antialias_positions,
         )
+
+    def check_fit(self, make_model: Callable[[], nn.Module]) -> None:
+        if self._source:
+            refuse(self._name, f"it has extra tensors: {brief_list(sorted(self._source), 3)}")
         with torch.device("meta"):
-            expected = VisionTransformer(architecture).state_dict()
+            expected = make_model().state_dict()
         if wrong := _misfits(expected, self.weights):
             refuse(self._name, f"its settings give other shapes for {brief_list(wrong, 3)}")
-        return backbone
 
     def _weight_and_bias(self, prefix: str) -> tuple[Tensor, Tensor]:
         weight = self.take(f"{prefix}weight")
@@ -183,13 +210,16 @@ def check_against_library(backbone: Backbone, library: Callable[[Tensor], Tensor
     shape = (1, *backbone.architecture.size, 3)
     image = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).to(torch.uint8)
     with torch.no_grad():
-        ours, theirs = model(image), library(model.normalise(image))
+        require_same_output(backbone.name, model(image), library(model.normalise(image)))
+    return backbone
+
+
+def require_same_output(name: str, ours: Tensor, theirs: Tensor) -> None:
     if ours.shape != theirs.shape:
-        refuse(backbone.name, f"its output has shape {tuple(theirs.shape)}")
+        refuse(name, f"its output has shape {tuple(theirs.shape)}")
     error = float((ours - theirs).norm() / theirs.norm())
     if not error <= _MAX_RELATIVE_ERROR:
-        refuse(backbone.name, f"the imported model's output is {error:.1%} off the library's")
-    return backbone
+        refuse(name, f"the imported model's output is {error:.1%} off the library's")
 
 
 def _misfits(expected: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> list[str]:

@@ -8,7 +8,7 @@ from fedprompt.data.crops import Dataset
 from fedprompt.data.layouts.mot import MOT
 from fedprompt.data.layouts.own import read_own_crops
 from fedprompt.data.layouts.published import FLAT, PUBLISHED
-from fedprompt.data.layouts.reading import Layout
+from fedprompt.data.layouts.reading import Layout, require_folder
 from fedprompt.data.splits import Split
 
 _SEARCH_DEPTH = 3  # archives unpack into a folder or two of their own
@@ -25,9 +25,7 @@ def read_dataset(folder: Path, split: Split | None = None) -> Dataset:
 
 def read_datasets(folder: Path, split: Split | None = None) -> list[Dataset]:
     """Read every published data set in `folder`, or else the folder as a user's own crops."""
-    if not folder.is_dir():
-        problem = "is a file" if folder.exists() else "does not exist"
-        raise FedPromptError(f"{folder} {problem}. Give a folder of crops; unpack archives first.")
+    require_folder(folder)
     split = split or Split()
     found = _search(folder, _SEARCH_DEPTH) or [
         (flat, folder) for flat in FLAT if flat.matches(folder)

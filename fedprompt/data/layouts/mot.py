@@ -6,8 +6,9 @@ from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import images_in, subfolders
+from fedprompt.core.textfiles import numbered_lines
 from fedprompt.data.crops import Crop, Dataset, by_person
-from fedprompt.data.layouts.reading import Layout, numbered_lines
+from fedprompt.data.layouts.reading import Layout
 from fedprompt.data.splits import Split, all_against_all
 
 _CROPS_PER_TRACK = 16  # neighbouring frames are near copies

@@ -2,13 +2,12 @@
 
 import logging
 import re
-import unicodedata
 from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.images import images_in, images_under, no_images_error, subfolders
 from fedprompt.data.crops import Crop, Dataset, Trial
-from fedprompt.data.layouts.reading import child
+from fedprompt.data.layouts.reading import child, plain_parts
 from fedprompt.data.splits import Split, all_against_all
 
 log = logging.getLogger(__name__)
@@ -57,7 +56,7 @@ def _read_people(root: Path) -> list[Crop]:
             "Skipped in %s, as in no person's folder: %s", root, brief_list([p.name for p in loose])
         )
 
-    places = [_plain_parts(path.relative_to(root)) for path in paths]
+    places = [plain_parts(path.relative_to(root)) for path in paths]
     tops = {place[0] for place in places}
     cameras_first = all(_CAMERA_FOLDER.fullmatch(top) for top in tops)
     if len(tops) == 1 and not cameras_first and min(map(len, places)) > 2:
@@ -74,11 +73,6 @@ def _read_people(root: Path) -> list[Crop]:
         else:
             crops.append(Crop(path, first, inner[0].casefold() if inner else _camera_in(name)))
     return crops
-
-
-def _plain_parts(path: Path) -> list[str]:
-    """macOS stores accents apart from their letters; the split must not depend on that."""
-    return [unicodedata.normalize("NFC", part).strip() for part in path.parts]
 
 
 def _camera_in(file_name: str) -> str | None:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import subfolders
+from fedprompt.core.textfiles import numbered_lines
 from fedprompt.data.crops import Crop, Crops, Dataset, Trial
 from fedprompt.data.layouts.reading import (
     Layout,
     Naming,
     child,
     has_children,
-    numbered_lines,
     required_child,
 )
 from fedprompt.data.splits import Split, all_against_all, camera_against_camera

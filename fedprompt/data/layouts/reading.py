@@ -1,14 +1,13 @@
 """What the readers of all layouts share."""
 
-import codecs
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError, brief_list
-from fedprompt.core.files import read_bytes
 from fedprompt.core.images import images_in, no_images_error, subfolders
 from fedprompt.data.crops import Crop, Dataset
 from fedprompt.data.splits import Split
@@ -68,9 +67,12 @@ def has_children(folder: Path, names: Sequence[str], naming: Naming) -> bool:
     return all((found := child(folder, name)) and naming.fits(found) for name in names)
 
 
-def numbered_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines of a text file that are not blank, however an editor saved it."""
-    content = read_bytes(path)
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").splitlines()
-    return [(n, line.strip()) for n, line in enumerate(lines, 1) if line.strip(' \t,;"\x1a')]
+def plain_parts(path: Path) -> list[str]:
+    """macOS stores accents apart from their letters; a split must not depend on that."""
+    return [unicodedata.normalize("NFC", part).strip() for part in path.parts]
+
+
+def require_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        problem = "is a file" if folder.exists() else "does not exist"
+        raise FedPromptError(f"{folder} {problem}. Give a folder of images; unpack archives first.")

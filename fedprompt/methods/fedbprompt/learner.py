@@ -1,14 +1,12 @@
 """One device's FedBPrompt tuning during one round."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import Batch
+from fedprompt.methods.base import Batch, Learner, Start
 from fedprompt.methods.fedbprompt.losses import contrastive_loss, triplet_loss
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
@@ -17,16 +15,15 @@ from fedprompt.model.vit import VisionTransformer
 _CLASSIFIER_RATE_FACTOR = 2  # as in the paper
 
 
-class PromptLearner:
+class PromptLearner(Learner):
     def __init__(
         self,
         backbone: VisionTransformer,
         options: PromptOptions,
         tuning: Tuning,
-        tensors: Tensors,
-        local_state: Tensors,
-        people: Sequence[str],
+        start: Start,
     ) -> None:
+        tensors, people = start.tensors, start.names
         architecture, device = backbone.architecture, backbone.positions.device
         self._backbone, self._tuning = backbone, tuning
         self._bias = tensors["bias"]  # not tuned: that scored no better, and slows a step
@@ -38,16 +35,16 @@ class PromptLearner:
         self._classifier_name = f"classifier.{stable_hash(*people):016x}"
         self._classifier: Tensor | None = None
         if tuning.loss == "ce_triplet":
-            kept = local_state.get(self._classifier_name)
+            kept = start.local_state.get(self._classifier_name)
             shape = (len(people), architecture.embedding_width)
-            start = torch.zeros(shape) if kept is None else torch.tensor(kept)
-            self._classifier = start.to(device).requires_grad_()
+            weights = torch.zeros(shape) if kept is None else torch.tensor(kept)
+            self._classifier = weights.to(device).requires_grad_()
             rate = _CLASSIFIER_RATE_FACTOR * tuning.learning_rate
             groups.append({"params": [self._classifier], "lr": rate})
         self._optimiser = torch.optim.Adam(groups)
 
     def step(self, batch: Batch) -> float:
-        loss = self._loss(self._backbone(batch.images, self._prompts, self._mask), batch)
+        loss = self._loss(self._backbone(batch.inputs, self._prompts, self._mask), batch)
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
@@ -63,8 +60,9 @@ class PromptLearner:
 
     def _loss(self, features: Tensor, batch: Batch) -> Tensor:
         if self._classifier is None:
-            return contrastive_loss(features, batch.people, batch.cameras, self._tuning.temperature)
+            assert batch.cameras is not None
+            return contrastive_loss(features, batch.labels, batch.cameras, self._tuning.temperature)
         # On raw features, both losses left a backbone that is new to people no better than before.
         features = F.batch_norm(features, None, None, training=True)
-        identity = F.cross_entropy(F.linear(features, self._classifier), batch.people)
-        return identity + triplet_loss(features, batch.people, self._tuning.margin)
+        identity = F.cross_entropy(F.linear(features, self._classifier), batch.labels)
+        return identity + triplet_loss(features, batch.labels, self._tuning.margin)

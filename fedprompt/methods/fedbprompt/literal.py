@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedprompt.core.architecture import Architecture
-from fedprompt.methods.fedbprompt.masks import BLOCKED, attention_mask, band_membership
+from fedprompt.core.architecture import BLOCKED, Architecture
+from fedprompt.methods.fedbprompt.masks import attention_mask, band_membership
 from fedprompt.methods.fedbprompt.settings import PromptOptions
 from fedprompt.model.vit import VisionTransformer
 

@@ -6,10 +6,8 @@ no rows for prompts. The bands count only because a patch outside one cannot rea
 
 import numpy as np
 
-from fedprompt.core.architecture import Architecture
+from fedprompt.core.architecture import BLOCKED, Architecture
 from fedprompt.methods.fedbprompt.settings import PromptOptions
-
-BLOCKED = -1e4  # enough for a weight of exactly 0, and finite in float16
 
 
 def band_membership(architecture: Architecture, options: PromptOptions) -> np.ndarray:

@@ -1,22 +1,22 @@
-"""FedBPrompt as a method. Its torch modules load on first use, so that serving needs none."""
+"""FedBPrompt as a method."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedprompt.core.architecture import Architecture, Size
+from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
+from fedprompt.core.bundle import Shapes
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import Learner, Method
-from fedprompt.methods.fedbprompt.masks import BLOCKED, attention_mask
+from fedprompt.methods.base import Learner, Method, Start
+from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from fedprompt.model.vit import VisionTransformer
+    from fedprompt.model.towers import Towers
 
 _DEFAULT_GRID = (12, 6)
 
@@ -31,46 +31,34 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
             return native.size
         return _DEFAULT_GRID[0] * native.patch, _DEFAULT_GRID[1] * native.patch
 
-    def shapes(
-        self, architecture: Architecture, options: PromptOptions
-    ) -> dict[str, tuple[int, ...]]:
+    def shapes(self, spec: ModelSpec, options: PromptOptions) -> Shapes:
         return {
-            "prompts": (architecture.depth, options.count, architecture.width),
+            "prompts": (spec.architecture.depth, options.count, spec.architecture.width),
             "bias": (options.count,),
         }
 
-    def engine_inputs(
-        self, architecture: Architecture, options: PromptOptions, tensors: Tensors | None
-    ) -> Tensors:
-        if tensors is None:
-            zeros = np.zeros(self.shapes(architecture, options)["prompts"], np.float32)
-            return {
-                "prompts": zeros,
-                "attention_mask": attention_mask(architecture, options, BLOCKED),
-            }
-        mask = attention_mask(architecture, options, tensors["bias"])
-        return {"prompts": tensors["prompts"], "attention_mask": mask}
-
-    def network(self, backbone: VisionTransformer) -> nn.Module:
-        return backbone
-
-    def first_tensors(
-        self, backbone: VisionTransformer, options: PromptOptions, seed: int
-    ) -> Tensors:
+    def first_tensors(self, towers: Towers, options: PromptOptions, seed: int) -> Tensors:
         from fedprompt.methods.fedbprompt.start import gentle_start
 
-        return gentle_start(backbone, options, seed)
+        return gentle_start(towers.image, options, seed)
+
+    def network(self, towers: Towers) -> nn.Module:
+        return towers.image
+
+    def engine_inputs(
+        self, spec: ModelSpec, options: PromptOptions, tensors: Tensors | None, local_state: Tensors
+    ) -> Tensors:
+        if tensors is None:
+            return {
+                "prompts": np.zeros(self.shapes(spec, options)["prompts"], np.float32),
+                "attention_mask": attention_mask(spec.architecture, options, BLOCKED),
+            }
+        mask = attention_mask(spec.architecture, options, tensors["bias"])
+        return {"prompts": tensors["prompts"], "attention_mask": mask}
 
     def learner(
-        self,
-        backbone: VisionTransformer,
-        options: PromptOptions,
-        tuning: Tuning,
-        *,
-        tensors: Tensors,
-        local_state: Tensors,
-        people: Sequence[str],
+        self, towers: Towers, options: PromptOptions, tuning: Tuning, start: Start
     ) -> Learner:
         from fedprompt.methods.fedbprompt.learner import PromptLearner
 
-        return PromptLearner(backbone, options, tuning, tensors, local_state, people)
+        return PromptLearner(towers.image, options, tuning, start)

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from fedprompt.core.records import Record
-from fedprompt.methods.base import TuningSettings
+from fedprompt.methods.base import ReidTuning
 
 _MAX_PROMPTS = 512
 
@@ -30,7 +30,7 @@ class PromptOptions(Record):
         return self
 
 
-class Tuning(TuningSettings):
+class Tuning(ReidTuning):
     loss: Literal["contrastive", "ce_triplet"] = "contrastive"
     learning_rate: float = Field(default=4e-3, gt=0, le=1)
     temperature: float = Field(default=0.1, gt=0)  # of the contrastive loss

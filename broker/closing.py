@@ -1,0 +1,43 @@
+"""From a round's updates to the next prompts, for the aggregator and for simulations alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.progress import Cancelled, never
+from fedprompt.core.prompts import Prompts, Update
+from fedprompt.core.seeding import seeded_rng
+from fedprompt.methods import method_of, options_of
+from fedprompt.methods.base import Closing
+
+if TYPE_CHECKING:
+    from fedprompt.model.towers import Towers
+
+
+def next_prompts(
+    bundle: Bundle,
+    latest: Prompts,
+    senders: Iterable[str],
+    update_from: Callable[[str], Update],
+    *,
+    towers: Towers | None = None,
+    cancelled: Cancelled = never,
+) -> Prompts:
+    def load_towers() -> Towers:
+        from fedprompt.model.towers import Towers
+
+        return towers or Towers.load(bundle)
+
+    ordered = sorted(senders)  # so that the order of arrival cannot change the result
+    closing = Closing(
+        spec=bundle.spec,
+        previous=latest.tensors,
+        updates=lambda: map(update_from, ordered),
+        towers=load_towers,
+        rng=seeded_rng("closing", latest.header.round),
+        cancelled=cancelled,
+    )
+    result = latest.followed_by(method_of(bundle).aggregate(options_of(bundle, latest), closing))
+    return Prompts.decode(result.content, f"The result of round {result.header.round}", bundle)

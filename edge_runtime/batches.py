@@ -1,0 +1,95 @@
+"""A device's images as batches for a learner."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+import numpy as np
+
+from fedprompt.core.errors import BrokenImageError, FedPromptError
+from fedprompt.core.images import to_pixels
+from fedprompt.core.progress import Cancelled, with_progress
+from fedprompt.core.seeding import shuffled_batches
+from fedprompt.data.augment import augment
+from fedprompt.data.crops import Crops
+from fedprompt.data.labelled import Labelled, readable
+from fedprompt.data.sampler import balanced_batches
+from fedprompt.methods.base import Batch, ClassTuning, ReidTuning, TuningSettings
+from fedprompt.model.towers import Towers
+
+_SURVEY_BATCH = 32
+
+
+class Batches:
+    """With `encode`, batches hold the engine's features, each computed once, in place of pixels."""
+
+    def __init__(
+        self,
+        towers: Towers,
+        items: Sequence[Labelled],
+        settings: TuningSettings,
+        encode: Callable[[np.ndarray], np.ndarray] | None,
+    ) -> None:
+        self.items = list(items)
+        self.names = towers.spec.classes or sorted({item.label for item in items})
+        self._towers, self._settings, self._encode = towers, settings, encode
+        self._positions = {name: index for index, name in enumerate(self.names)}
+        self._features: dict[Labelled, np.ndarray] = {}
+
+    def shuffled(self, rng: np.random.Generator) -> Iterator[Batch]:
+        """Endless, and augmented."""
+        while True:
+            try:
+                for items in self._sample(rng):
+                    yield self._load(items, rng)
+            except BrokenImageError:
+                self._drop_broken()
+
+    def in_order(self, label: str, cancelled: Cancelled) -> Iterator[Batch]:
+        items = self.items
+        for start in with_progress(range(0, len(items), _SURVEY_BATCH), label, cancelled):
+            block = items[start : start + _SURVEY_BATCH]
+            try:
+                yield self._load(block, None)
+            except BrokenImageError:
+                self._drop_broken()
+                if block := [item for item in block if item in self.items]:
+                    yield self._load(block, None)
+
+    def _sample(self, rng: np.random.Generator) -> Iterator[Sequence[Labelled]]:
+        settings, items = self._settings, self.items
+        if isinstance(settings, ReidTuning):
+            crops = cast(Crops, items)
+            return balanced_batches(
+                crops, settings.people_per_batch, settings.crops_per_person, rng
+            )
+        assert isinstance(settings, ClassTuning)
+        batches = shuffled_batches(len(items), settings.batch_size, rng)
+        return ([items[row] for row in rows] for rows in batches)
+
+    def _drop_broken(self) -> None:
+        """For files that changed since the start."""
+        self.items = readable(self.items)
+        if len({item.label for item in self.items}) < (1 if self._towers.spec.classes else 2):
+            raise FedPromptError(
+                "Too few images can still be read. Restore the data folder and start again."
+            )
+
+    def _load(self, items: Sequence[Labelled], rng: np.random.Generator | None) -> Batch:
+        if self._encode:
+            if new := [item for item in items if item not in self._features]:
+                self._features |= zip(new, self._encode(self._pixels(new, None)), strict=True)
+            inputs = np.stack([self._features[item] for item in items])
+        else:
+            inputs = self._pixels(items, rng)
+        cameras = np.unique([item.viewpoint for item in items], return_inverse=True)[1]
+        return Batch(
+            inputs=self._towers.tensor(inputs),
+            labels=self._towers.tensor(np.array([self._positions[item.label] for item in items])),
+            cameras=self._towers.tensor(cameras),
+        )
+
+    def _pixels(self, items: Sequence[Labelled], rng: np.random.Generator | None) -> np.ndarray:
+        images = [to_pixels(item.open(), self._towers.spec.architecture) for item in items]
+        if rng:
+            images = [augment(image, self._settings.erase_probability, rng) for image in images]
+        return np.stack(images)

@@ -1,0 +1,59 @@
+"""What a device keeps for itself: its prior, its local tensors, and its last update."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import read_bytes, write_atomically
+from fedprompt.core.prompts import Update, UpdateHeader
+from fedprompt.core.records import Versioned
+from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
+from fedprompt.data.class_names import as_prior
+from fedprompt.data.labelled import Labelled
+from fedprompt.methods.classifying.base import PRIOR
+
+_FILE = "local.safetensors"
+_SENT, _KEPT = "sent/", "kept/"
+
+
+class _Header(Versioned):
+    fingerprint: str
+    update: UpdateHeader | None
+
+
+@dataclass(frozen=True)
+class LocalState:
+    """An update and the tensors that were tuned with it share one file, so they never part."""
+
+    tensors: Tensors = field(default_factory=dict)
+    update: Update | None = None
+
+    @classmethod
+    def load(cls, folder: Path, bundle: Bundle) -> "LocalState":
+        path = folder / _FILE
+        if not path.exists():
+            return cls()
+        remedy = "Delete it to tune afresh, or give another --state."
+        header, tensors = decode_tensors(_Header, read_bytes(path), path, remedy)
+        if header.fingerprint != bundle.manifest.fingerprint:
+            raise FedPromptError(f"{path} was made for another bundle. {remedy}")
+        update = Update(header.update, under(_SENT, tensors)) if header.update else None
+        return cls(under(_KEPT, tensors), update)
+
+    def save(self, folder: Path, bundle: Bundle) -> None:
+        update = self.update
+        header = _Header(
+            fingerprint=bundle.manifest.fingerprint, update=update.header if update else None
+        )
+        tensors = prefixed(_KEPT, self.tensors) | prefixed(_SENT, update.tensors if update else {})
+        write_atomically(folder / _FILE, encode_tensors(header, tensors))
+
+
+def prior_of(bundle: Bundle, items: Sequence[Labelled]) -> Tensors:
+    """The class prior that these images give, if the bundle has classes."""
+    if not bundle.spec.classes:
+        return {}
+    return {PRIOR: as_prior(bundle.spec.classes, Counter(item.label for item in items), "The data")}

@@ -1,0 +1,110 @@
+"""What embedding and classifying share: an engine, and prompts that change between calls."""
+
+import itertools
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from fedprompt.core.bundle import GRAPH, Bundle
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.images import ImageLike, open_image, to_pixels
+from fedprompt.core.prompts import Prompts
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.engines import open_engine
+from fedprompt.methods import method_of, options_of
+from fedprompt.methods.classifying.base import Head
+
+log = logging.getLogger(__name__)
+
+BundleLike: TypeAlias = str | os.PathLike[str] | Bundle
+PromptsLike: TypeAlias = str | os.PathLike[str] | Prompts | None
+Images: TypeAlias = ImageLike | Iterable[ImageLike]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Live:
+    """All that a call needs. A swap replaces the whole, so no call can see half of one."""
+
+    prompts: Prompts | None = None
+    local_state: Tensors = field(default_factory=dict)
+    classes: tuple[str, ...] = ()
+    # These follow from those above.
+    inputs: Tensors = field(default_factory=dict)
+    head: Head | None = None
+
+
+class Runner:
+    def __init__(
+        self, bundle: Bundle, first: Live, engine: str, threads: int | None, batch_size: int
+    ) -> None:
+        if batch_size < 1:
+            raise FedPromptError(f"batch_size is {batch_size}. Use 1 or more.")
+        self.bundle, self._batch_size = bundle, batch_size
+        self._swapping = threading.Lock()  # between swaps only; calls never wait
+        self._live = self._prepare(first)
+        self._engine = open_engine(bundle.checked_path(GRAPH), engine, threads)
+        log.info("Serving %s with %s", bundle.description, self.engine)
+
+    @property
+    def engine(self) -> str:
+        """Which engine runs the graph."""
+        return self._engine.description
+
+    @property
+    def round(self) -> int | None:
+        """The round of the live prompts, or None for the bare backbone."""
+        prompts = self._live.prompts
+        return prompts.header.round if prompts else None
+
+    def load_prompts(self, prompts: PromptsLike, local_state: Tensors | None = None) -> None:
+        """Serve these prompts from the next call on; None returns to the bare backbone.
+
+        After an error, the old prompts are still live. `local_state` is a device's own tensors.
+        """
+        own = {} if local_state is None else {"local_state": local_state}
+        self._swap(prompts=read_prompts(prompts, self.bundle), **own)
+
+    def features(self, images: Images) -> np.ndarray:
+        """The graph's raw output, for one image or more."""
+        return np.concatenate(list(self._run(images, self._live)))
+
+    def _swap(self, **changes: Any) -> None:
+        with self._swapping:
+            self._live = self._prepare(replace(self._live, **changes))
+
+    def _prepare(self, live: Live) -> Live:
+        options = options_of(self.bundle, live.prompts)
+        tensors = live.prompts.tensors if live.prompts else None
+        method = method_of(self.bundle)
+        inputs = method.engine_inputs(self.bundle.spec, options, tensors, live.local_state)
+        return replace(live, inputs=inputs)
+
+    def _run(self, images: Images, live: Live) -> Iterator[np.ndarray]:
+        architecture = self.bundle.architecture
+        pixels = (to_pixels(open_image(image), architecture) for image in _each(images))
+        while batch := list(itertools.islice(pixels, self._batch_size)):
+            yield self._engine.run({"images": np.stack(batch), **live.inputs})
+
+
+def open_bundle(bundle: BundleLike) -> Bundle:
+    return bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+
+
+def read_prompts(prompts: PromptsLike, bundle: Bundle) -> Prompts | None:
+    if isinstance(prompts, Prompts):  # decoded again, to own a copy that is known to fit
+        return Prompts.decode(prompts.content, "The set of prompts", bundle)
+    return None if prompts is None else Prompts.load(prompts, bundle)
+
+
+def _each(images: Images) -> Iterable[ImageLike]:
+    if isinstance(images, np.ndarray):
+        return images if images.ndim == 4 else [images]
+    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        return [images]
+    return images if isinstance(images, Iterable) else [images]

@@ -1,0 +1,17 @@
+"""Tables for spreadsheets."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+
+def as_csv(rows: Iterable[Sequence[object]]) -> bytes:
+    """UTF-8 with the mark that Excel needs. Text that would run as a formula stays text."""
+    stream = io.StringIO()
+    csv.writer(stream).writerows([_as_text(cell) for cell in row] for row in rows)
+    return stream.getvalue().encode("utf-8-sig", "backslashreplace")
+
+
+def _as_text(cell: object) -> object:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell

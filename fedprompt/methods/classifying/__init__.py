@@ -1,0 +1,1 @@
+"""What the methods that classify share. This is not a method itself."""

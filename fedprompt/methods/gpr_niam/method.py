@@ -1,0 +1,62 @@
+"""GPR-NIAM as a method."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedprompt.core.architecture import ModelSpec
+from fedprompt.core.bundle import Shapes
+from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
+from fedprompt.core.sentences import Tokenizer
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.methods.averaging import average
+from fedprompt.methods.base import Closing, Learner, Start
+from fedprompt.methods.classifying.clip import PHOTO_TEMPLATE, TEXT_PROMPTS, ClipMethod
+from fedprompt.methods.gpr_niam.masks import isolating_mask
+from fedprompt.methods.gpr_niam.settings import GprOptions, GprTuning
+
+if TYPE_CHECKING:
+    from fedprompt.model.towers import Towers
+
+
+class GprNiam(ClipMethod[GprOptions, GprTuning]):
+    name = "gpr-niam"
+    options_type = GprOptions
+    tuning_type = GprTuning
+    default_rounds = 1
+    template = PHOTO_TEMPLATE
+
+    def shapes(self, spec: ModelSpec, options: GprOptions) -> Shapes:
+        return {TEXT_PROMPTS: (options.prompts, spec.text_tower.width)}
+
+    def update_shapes(self, spec: ModelSpec, options: GprOptions) -> Shapes:
+        rows = len(spec.classes) * options.prototypes_per_class
+        prototypes = {PROTOTYPES: (rows, spec.text_tower.projection), PROTOTYPE_CLASSES: (rows,)}
+        return {**self.shapes(spec, options), **prototypes}
+
+    def sentences(
+        self, spec: ModelSpec, options: GprOptions, tokenizer: Tokenizer, classes: Sequence[str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        ids, _ = super().sentences(spec, options, tokenizer, classes)
+        return ids, isolating_mask(ids, options)
+
+    def learner(
+        self, towers: Towers, options: GprOptions, tuning: GprTuning, start: Start
+    ) -> Learner:
+        from fedprompt.methods.gpr_niam.learner import GprLearner
+
+        return GprLearner(self, towers, options, tuning, start)
+
+    def aggregate(self, options: GprOptions, closing: Closing) -> Tensors:
+        averaged = average(closing.updates())
+        if not options.refinement_epochs:
+            return averaged
+        from fedprompt.methods.gpr_niam.learner import refine
+
+        return refine(self, options, closing, averaged)
+
+    def aggregates_with_torch(self, options: GprOptions) -> bool:
+        return options.refinement_epochs > 0

@@ -1,0 +1,88 @@
+"""PEP-FedPT as a method."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedprompt.core.architecture import ModelSpec
+from fedprompt.core.bundle import Shapes
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.methods.averaging import average
+from fedprompt.methods.base import Closing, Learner, Start
+from fedprompt.methods.classifying.base import key_mask, log_prior
+from fedprompt.methods.classifying.linear import LinearHeadMethod, head_shapes
+from fedprompt.methods.pep_fedpt.settings import CLASS_MEANS, PepOptions, PepTuning, mixing_blocks
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from fedprompt.model.towers import Towers
+
+
+class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
+    name = "pep-fedpt"
+    options_type = PepOptions
+    tuning_type = PepTuning
+
+    def shapes(self, spec: ModelSpec, options: PepOptions) -> Shapes:
+        width, classes = spec.architecture.width, len(spec.classes)
+        return {
+            "prompts": (options.prompts, width),
+            "class_prompts": (classes, width),
+            CLASS_MEANS: (classes, len(mixing_blocks(spec.architecture.depth)), width),
+            **head_shapes(spec),
+        }
+
+    def update_shapes(self, spec: ModelSpec, options: PepOptions) -> Shapes:
+        shapes = self.shapes(spec, options)
+        prototypes = shapes.pop(CLASS_MEANS)
+        return {**shapes, PROTOTYPES: prototypes, PROTOTYPE_CLASSES: prototypes[:1]}
+
+    def check(self, towers: Towers, options: PepOptions) -> None:
+        if not towers.spec.architecture.prefix_tokens:
+            raise FedPromptError(
+                f"{self.name} needs a class token. Choose a backbone that has one."
+            )
+
+    def network(self, towers: Towers) -> nn.Module:
+        from fedprompt.methods.pep_fedpt.network import MixingNetwork
+
+        return MixingNetwork(towers.image)
+
+    def engine_inputs(
+        self, spec: ModelSpec, options: PepOptions, tensors: Tensors | None, local_state: Tensors
+    ) -> Tensors:
+        is_bare = tensors is None
+        if tensors is None:
+            tensors = {k: np.zeros(s, np.float32) for k, s in self.shapes(spec, options).items()}
+        hidden = [is_bare] * options.prompts + [is_bare or not options.mixing]
+        return {
+            **{name: tensors[name] for name in ("prompts", "class_prompts", CLASS_MEANS)},
+            "log_prior": log_prior(spec, local_state if options.prior else {}),
+            "temperature": np.array([options.temperature], np.float32),
+            "attention_mask": key_mask(spec.architecture, hidden),
+        }
+
+    def learner(
+        self, towers: Towers, options: PepOptions, tuning: PepTuning, start: Start
+    ) -> Learner:
+        from fedprompt.methods.pep_fedpt.learner import PepLearner
+
+        inputs = self.engine_inputs(towers.spec, options, start.tensors, start.local_state)
+        return PepLearner(towers, options, tuning, start.tensors, inputs)
+
+    def aggregate(self, options: PepOptions, closing: Closing) -> Tensors:
+        """Prototypes move towards the plain mean of their reports, so no class count is sent."""
+        old = closing.previous[CLASS_MEANS]
+        sums, reports = np.zeros(old.shape), np.zeros((len(old), 1, 1))
+        for update in closing.updates():
+            np.add.at(sums, update.tensors[PROTOTYPE_CLASSES], update.tensors[PROTOTYPES])
+            np.add.at(reports, update.tensors[PROTOTYPE_CLASSES], 1)
+        momentum = options.prototype_momentum * old.any(axis=2, keepdims=True)  # none at first
+        moved = momentum * old + (1 - momentum) * sums / np.maximum(reports, 1)
+        means = np.where(reports > 0, moved, old).astype(np.float32)
+        return average(closing.updates()) | {CLASS_MEANS: means}

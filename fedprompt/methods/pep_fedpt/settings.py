@@ -1,0 +1,25 @@
+"""PEP-FedPT's settings."""
+
+from pydantic import Field
+
+from fedprompt.core.records import Record
+from fedprompt.methods.classifying.linear import LinearTuning
+
+CLASS_MEANS = "class_means"  # the global prototypes: (classes, mixing blocks, D), zero if unseen
+
+
+class PepOptions(Record):
+    prompts: int = Field(default=1, ge=1, le=512)  # shared ones
+    mixing: bool = True
+    prior: bool = True
+    temperature: float = Field(default=0.05, ge=0.001, le=100)
+    prototype_momentum: float = Field(default=0.5, ge=0, lt=1)
+
+
+class PepTuning(LinearTuning):
+    min_class_size: int = Field(default=5, ge=1)  # a smaller class sends no prototype
+
+
+def mixing_blocks(depth: int) -> list[int]:
+    """Indices of the paper's blocks 5, 6 and 7 of 12, scaled to the depth."""
+    return sorted({max(round(block * depth / 12), 1) - 1 for block in (5, 6, 7)})

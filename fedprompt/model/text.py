@@ -1,0 +1,45 @@
+"""CLIP's text tower, with prompts as tokens and no mask of its own."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fedprompt.core.architecture import TextArchitecture
+from fedprompt.model.blocks import Block
+
+
+class TextTransformer(nn.Module):
+    def __init__(self, architecture: TextArchitecture) -> None:
+        super().__init__()
+        width = architecture.width
+        self.words = nn.Parameter(torch.empty(architecture.vocabulary, width))
+        self.positions = nn.Parameter(torch.empty(architecture.context, width))
+        self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.depth))
+        self.norm = nn.LayerNorm(width, architecture.norm_eps)
+        self.projection = nn.Linear(width, architecture.projection)
+
+    @classmethod
+    def from_weights(
+        cls, architecture: TextArchitecture, weights: Mapping[str, Tensor]
+    ) -> "TextTransformer":
+        with torch.device("meta"):
+            model = cls(architecture)
+        model.load_state_dict(weights, assign=True)
+        return model.requires_grad_(False).eval()
+
+    def forward(
+        self,
+        ids: Tensor,  # (C, S), as in core/sentences.py
+        prompts: Tensor,  # (P, D)
+        mask: Tensor,  # (C, S, S)
+    ) -> Tensor:
+        is_word = (ids >= 0)[..., None]
+        words = F.embedding(ids.clamp(min=0), self.words)
+        tokens = torch.where(is_word, words, F.embedding((-1 - ids).clamp(min=0), prompts))
+        tokens = tokens + self.positions[: ids.shape[1]]  # (C, S, D)
+        for block in self.blocks:
+            tokens = block(tokens, mask=mask[:, None])
+        end = ids.argmax(1)[:, None, None].expand(-1, 1, tokens.shape[2])
+        return self.projection(self.norm(tokens.gather(1, end)[:, 0]))  # (C, embedding width)

@@ -1,0 +1,165 @@
+"""The experiment file."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from fedprompt.core.architecture import Size, parse_size
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.records import R, Record, parse_settings, suggest
+from fedprompt.core.textfiles import read_text
+from fedprompt.methods import METHODS, get_method
+from fedprompt.methods.base import Method, TuningSettings
+from fedprompt.methods.classifying.base import ClassifyingMethod
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+# Baselines that tune nothing, and the method whose bundle serves each without prompts.
+UNTUNED = {"zero-shot": "promptfl", "no-prompts": "fedbprompt"}
+_DEFAULT_ROUNDS = 10
+
+
+class SplitConfig(Record):
+    kind: Literal["domain", "camera", "pathological", "dirichlet"] = "domain"
+    devices: int | None = Field(default=None, ge=1, le=10_000)  # 10 in all, or 1 for each domain
+    classes_per_device: int = Field(default=2, ge=1)
+    alpha: float | None = Field(default=None, ge=0.001)
+    held_out_devices: int = Field(default=0, ge=0)  # more devices, which never tune
+    novel_share: float = Field(default=0.0, ge=0, lt=1)  # of the classes, never tuned on
+    leave_out: str | None = None  # a domain, or "each" in turn
+
+
+class Run(Record):
+    method: str
+    name: str = ""
+    rounds: int | None = Field(default=None, ge=1)
+    options: dict[str, Any] = Field(default_factory=dict)
+    tuning: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("method")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        key, known = name.strip().lower(), [*METHODS, *UNTUNED]
+        if key not in known:
+            raise ValueError(f"there is no method {name!r}. {suggest(key, known)[:-1]}")
+        return key
+
+    @property
+    def label(self) -> str:
+        return self.name or self.method
+
+    @property
+    def implementation(self) -> Method:
+        return get_method(UNTUNED.get(self.method, self.method))
+
+
+class Experiment(Record):
+    title: str = ""
+    data: list[Path] = Field(min_length=1)
+    backbone: str | None = None
+    size: Size | None = None
+    stride: int | None = Field(default=None, ge=1)
+    holdout: float = Field(default=0.5, ge=0, le=1)
+    validation: bool = False  # score on a fifth of the training data, and leave the rest unread
+    split: SplitConfig = SplitConfig()
+    rounds: int | None = Field(default=None, ge=1)
+    participation: float = Field(default=1.0, gt=0, le=1)
+    score_every: int = Field(default=1, ge=1)
+    seeds: list[int] = Field(default=[0], min_length=1)
+    tuning: dict[str, Any] = Field(default_factory=dict)  # for each run whose method has the key
+    runs: list[Run] = Field(min_length=1)
+
+    @property
+    def classifies(self) -> bool:
+        return isinstance(self.runs[0].implementation, ClassifyingMethod)
+
+    def rounds_of(self, run: Run) -> int:
+        if run.method in UNTUNED:
+            return 0
+        return run.rounds or self.rounds or run.implementation.default_rounds or _DEFAULT_ROUNDS
+
+    def tuning_of(self, run: Run) -> TuningSettings:
+        kind = run.implementation.tuning_type
+        shared = {key: value for key, value in self.tuning.items() if key in kind.model_fields}
+        return parse_settings(kind, shared | run.tuning)
+
+
+def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
+    """Check all of the file before any work starts. Its paths are relative to its own folder."""
+    try:
+        fields = _tidy(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise FedPromptError(
+            f"{path} is not valid TOML: {error}. Put text in straight quotes, and use / in paths."
+        ) from error
+    with _inside(path):
+        if isinstance(data := fields.get("data"), str | list):
+            folders = [data] if isinstance(data, str) else data
+            fields["data"] = [path.parent / Path(str(folder)).expanduser() for folder in folders]
+        if isinstance(name := fields.get("backbone"), str) and (path.parent / name).exists():
+            fields["backbone"] = str(path.parent / name)
+        if isinstance(size := fields.get("size"), str | int):
+            fields["size"] = parse_size(str(size))
+    fields["split"] = _table(SplitConfig, fields.get("split", {}), f"{path}, [split]")
+    if isinstance(runs := fields.get("runs"), list):
+        fields["runs"] = [_table(Run, run, f"{path}, run {n}") for n, run in enumerate(runs, 1)]
+    experiment = _table(Experiment, fields | dict(overrides), path)
+    _check_together(experiment, path)
+    return experiment
+
+
+def _check_together(experiment: Experiment, path: Path) -> None:
+    runs = experiment.runs
+    for run in runs:
+        with _inside(f"{path}, run {run.label!r}"):
+            parse_settings(run.implementation.options_type, run.options)
+            experiment.tuning_of(run)
+            if isinstance(run.implementation, ClassifyingMethod) != experiment.classifies:
+                raise FedPromptError("One experiment cannot both classify and re-identify.")
+            if experiment.split.novel_share and not run.implementation.uses_text:
+                raise FedPromptError("Only the methods that use CLIP can name novel classes.")
+            if sum(other.label == run.label for other in runs) > 1:
+                raise FedPromptError("Another run has this name. Give each a name of its own.")
+    known = sorted({key for run in runs for key in run.implementation.tuning_type.model_fields})
+    for key in experiment.tuning.keys() - set(known):
+        raise FedPromptError(f"{path}, [tuning]: Unknown setting {key!r}. {suggest(key, known)}")
+    if len(set(experiment.seeds)) < len(experiment.seeds):
+        raise FedPromptError(
+            f"{path}: A seed is repeated, which would shrink the spread. Keep one."
+        )
+
+
+def _table(kind: type[R], values: object, place: object) -> R:
+    with _inside(place):
+        if not isinstance(values, dict):
+            raise FedPromptError("This must be a table of KEY = VALUE lines.")
+        return parse_settings(kind, values)
+
+
+@contextmanager
+def _inside(place: object) -> Iterator[None]:
+    try:
+        yield
+    except FedPromptError as error:
+        raise FedPromptError(f"{place}: {error}") from error
+
+
+def _tidy(value: Any, key: str = "") -> Any:
+    """Letter case and stray spaces matter only in names and paths."""
+    if isinstance(value, dict):
+        keys = {name: name.strip().lower().replace("-", "_") for name in value}
+        return {keys[name]: _tidy(item, keys[name]) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_tidy(item, key) for item in value]
+    if isinstance(value, str):
+        return (
+            value.strip() if key in ("title", "name", "data", "backbone") else value.strip().lower()
+        )
+    return value

@@ -1,0 +1,80 @@
+"""Devices that re-identify. Each data set is a domain."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.prompts import Prompts
+from fedprompt.core.seeding import seeded_rng
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.data.checks import check_scorable, crops_for_tuning
+from fedprompt.data.crops import Crop, Dataset, by_person
+from fedprompt.data.layouts import read_dataset
+from fedprompt.data.splits import Split, all_against_all
+from fedprompt.edge_runtime import Embedder
+from fedprompt.edge_runtime.scoring import score
+from fedprompt.simulation.experiments.config import Experiment
+from fedprompt.simulation.experiments.fleet import VALIDATION, left_out_domains
+
+_REPORTED = ("mAP", "rank1")
+
+
+@dataclass(frozen=True)
+class ReidFleet:
+    training: dict[str, list[Crop]]
+    seen: list[Dataset]
+    unseen: Dataset | None
+
+    def score(
+        self, model: Embedder, prompts: Prompts | None, local_states: Mapping[str, Tensors]
+    ) -> dict[str, float]:
+        model.load_prompts(prompts)
+        seen = [score(model, site) for site in self.seen]
+        scores = {key: fmean(site[key] for site in seen) for key in _REPORTED}
+        if self.unseen is None:
+            return scores
+        unseen = score(model, self.unseen)
+        return {f"unseen_{key}": unseen[key] for key in _REPORTED} | scores
+
+
+class ReidSource:
+    classes: list[str]
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._split = split = experiment.split
+        if split.kind not in ("domain", "camera") or split.held_out_devices:
+            raise FedPromptError(
+                "To re-identify, split by domain or by camera, without held_out_devices."
+            )
+        self.classes, self._sites = [], dict[str, Dataset]()
+        for folder in experiment.data:
+            site = read_dataset(folder, Split(holdout=experiment.holdout))
+            if experiment.validation:
+                train, validation = VALIDATION.apply(site.train)
+                site = replace(site, train=train, trials=all_against_all(validation))
+            check_scorable(site)
+            if (name := folder.resolve().name) in self._sites:
+                raise FedPromptError(f"Two data folders are called {name!r}. Rename one.")
+            self._sites[name] = replace(site, train=crops_for_tuning(site))
+        self.items = [crop for site in self._sites.values() for crop in (*site.train, *site.test)]
+        self.folds = left_out_domains(split.leave_out, list(self._sites))
+
+    def fleet(self, left_out: str | None, seed: int) -> ReidFleet:
+        seen = {name: site for name, site in self._sites.items() if name != left_out}
+        training, rng = defaultdict(list), seeded_rng(seed, "partition")
+        for number, site in enumerate(seen.values()):
+            people = list(by_person(site.train).values())
+            hands = rng.permutation(len(people)) % (self._split.devices or 1)
+            for hand, crops in zip(hands, people, strict=True):
+                for crop in crops:
+                    share = crop.camera if self._split.kind == "camera" else hand
+                    if share is None:
+                        raise FedPromptError(
+                            f"{crop.path} has no camera. Name cameras, or split by domain."
+                        )
+                    training[f"{number}-{share}"].append(crop)
+        if any(len(by_person(crops)) < 2 for crops in training.values()):
+            raise FedPromptError("A device would have one person to tune on. Use fewer devices.")
+        return ReidFleet(dict(training), list(seen.values()), self._sites.get(left_out or ""))
