@@ -65,22 +65,23 @@ class ClassSource:
         sources = [domain for domain in self.domains if domain != left_out]
         groups = [[domain] for domain in sources] if split.kind == "domain" else [sources]
         devices = split.devices or (1 if split.kind == "domain" else _DEFAULT_DEVICES)
-        members = []
-        for number, domains in enumerate(groups):
+        members: list[_Member] = []
+        for domains in groups:
             if split.kind == "pathological":
                 spare = split.held_out_devices
                 weights = pathological(devices, spare, classes, split.classes_per_device, rng)
             else:
                 alpha = split.alpha or (_DEFAULT_ALPHA if split.kind == "dirichlet" else None)
                 weights = dirichlet(devices + split.held_out_devices, classes, alpha, rng)
-            train, test = (
-                deal([e for e in side if e.viewpoint in domains], self.classes, weights, rng)
-                for side in (self.train, self.test)
-            )
-            members += [
-                _Member(f"{number}-{index}", train[index], test[index], tunes=index < devices)
-                for index in range(len(weights))
-            ]
+            # Held-out devices are dealt from a second copy. They use it for their prior alone, and
+            # taking images from the others would leave their own classes less trained.
+            for tunes, shares in ((True, weights[:devices]), (False, weights[devices:])):
+                train, test = (
+                    deal([e for e in side if e.viewpoint in domains], self.classes, shares, rng)
+                    for side in (self.train, self.test)
+                )
+                for own in zip(train, test, strict=True):
+                    members.append(_Member(str(len(members)), *own, tunes=tunes))
         kept = [member for member in members if member.train]
         if not any(member.tunes and member.test for member in kept):
             raise FedPromptError(

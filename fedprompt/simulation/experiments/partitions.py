@@ -45,6 +45,8 @@ def deal(
         by_class[example.label].append(example)
     hands: list[list[Example]] = [[] for _ in weights]
     for name, shares in zip(classes, weights.T, strict=True):
+        if not shares.any():
+            continue
         own = by_class[name]
         cuts = np.round(np.cumsum(shares) / shares.sum() * len(own)).astype(int)[:-1]
         for hand, rows in zip(hands, np.split(rng.permutation(len(own)), cuts), strict=True):
