@@ -22,9 +22,9 @@ _PROMPT_RANGE = 0.0625  # VPT's, for 16-pixel patches
 
 
 class LinearTuning(ClassTuning):
-    optimiser: Literal["sgd", "adam"] = "sgd"
+    optimiser: Literal["sgd", "adam"] = "adam"
     learning_rate: float = Field(default=0.01, gt=0, le=10)
-    head_learning_rate: float = Field(default=0.01, gt=0, le=10)
+    head_learning_rate: float = Field(default=0.003, gt=0, le=10)
 
     def rate_of(self, tensor: str) -> float:
         return self.head_learning_rate if tensor.startswith("head") else self.learning_rate

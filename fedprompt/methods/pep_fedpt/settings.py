@@ -18,7 +18,7 @@ class PepOptions(Record):
 
 class PepTuning(LinearTuning):
     # Only the few devices that hold a class move its prompt, and averaging thins that out.
-    class_learning_rate: float = Field(default=0.01, gt=0, le=1000)
+    class_learning_rate: float = Field(default=0.1, gt=0, le=1000)
     min_class_size: int = Field(default=5, ge=1)  # a smaller class sends no prototype
 
     def rate_of(self, tensor: str) -> float:
