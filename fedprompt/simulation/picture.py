@@ -44,7 +44,7 @@ def draw_matches(
     picture = Image.new("RGB", (lefts[-1] - _GAP, height), "white")
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
     draw.text((_MARGIN, 10), title, _INK, ImageFont.load_default(18))
-    legend = "Green frame: the same person. Orange frame with a cross: someone else."
+    legend = "Green: the same person, of whom there may be few crops. Orange cross: someone else."
     draw.text((_MARGIN, 35), legend, _INK, font)
     for left, label in zip([_MARGIN, *lefts], ["Query", *columns], strict=False):
         draw.text((left, _HEADER - 22), label, _INK, font)
