@@ -42,6 +42,7 @@ class Aggregator:
         self._peers: dict[str, _Peer] = {}
         self._uploads: dict[str, Assembler] = {}
         self._refusals: dict[str, str] = {}
+        self._owed: set[str] = set()  # answered the last round, and have not said goodbye
         self._reminders = Reminders(log)
         self._connected_at: float | None = None
         self._over_at: float | None = None
@@ -124,6 +125,7 @@ class Aggregator:
                 self._link.publish_in_chunks(topic, self._store.latest.content)
             self._direct(device)
         elif status.presence == "left":
+            self._owed.discard(device)
             self._drop(device, self._round.leave(device), "left")
         else:
             self._drop(device, self._round.lose(device), "lost its connection")
@@ -172,7 +174,7 @@ class Aggregator:
                 return
             self._close_round(closed, result.result())
         self._round = self._round.open_if_ready(now)
-        if self._round is not before:
+        if (self._round.number, self._round.is_open) != (before.number, before.is_open):
             self._store.save_invited(self._round.invited)
             for device in self._peers:
                 self._direct(device)
@@ -185,6 +187,7 @@ class Aggregator:
         self._store.close_round(prompts)
         self._round, self._closing = self._round.following(), None
         self._uploads, self._refusals = {}, {}
+        self._owed = set(closed.answered & closed.invited)
         missing = brief_list(sorted(closed.awaited))
         log.info(
             "Round %d closed with %s%s",
@@ -195,16 +198,17 @@ class Aggregator:
         self._link.publish_in_chunks(self._topics.prompts, self._store.latest.content)
 
     def _finish(self, now: float) -> None:
-        """Stay until every device that is here has the result, but not for ever."""
+        """Stay until every device that is here, or just was, has the result, but not for ever."""
         latest = self._store.latest
         if self._over_at is None:
             self._over_at = now
             log.info("Finished after round %d: %s", latest.header.round, self._store.latest_path)
-        behind = [
+        waiting = {
             device
             for device, peer in self._peers.items()
             if peer.status.tunes or peer.status.holds != latest.digest  # those that tune will leave
-        ]
+        }
+        behind = sorted(waiting | self._owed)
         if behind and now - self._over_at > _MAX_FAREWELL_S:
             log.warning("Stopping, though %s did not confirm the result", brief_list(behind))
             self.stop()

@@ -62,6 +62,8 @@ class Round:
         return replace(self, refused=self.refused | {device})
 
     def open_if_ready(self, now: float) -> "Round":
+        if self.is_open and not self.present and not self.answered:
+            return replace(self, opened_at=now)  # or the first to return would close it alone
         if self.is_open or self.run_is_over or len(self.present) < self.rules.min_clients:
             return self
         return replace(self, opened_at=now, invited=self.present)

@@ -137,10 +137,15 @@ class Device:
             log.info("Serving the stored prompts of round %d", prompts.header.round)
         return prompts, local
 
-    def _adopt(self, prompts: Prompts) -> None:
+    def _adopt(self, prompts: Prompts, previous: Prompts | None) -> None:
         """Local tensors go live together with the global ones that came of the same round."""
         own = self._contributor.local.tensors if self._contributor else None
         self._model.load_prompts(prompts, own)
+        if previous and previous.header.round and previous.header.run != prompts.header.run:
+            # If the aggregator lost its state, this may be the last copy of all that was learnt.
+            kept = self._state / f"replaced-{previous.digest[:8]}.safetensors"
+            write_atomically(kept, previous.content)
+            log.warning("The aggregator began a new run. The last run's prompts are in %s", kept)
         write_atomically(self._state / LATEST, prompts.content)
         log.info("Serving the prompts of round %d", prompts.header.round)
 

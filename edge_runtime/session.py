@@ -24,6 +24,8 @@ from fedprompt.edge_runtime.contributor import Contributor
 
 log = logging.getLogger(__name__)
 
+_Adopt = Callable[[Prompts, Prompts | None], None]  # the new prompts, and those they replace
+
 _TICK_S = 0.2
 _NEVER = float("-inf")
 _ANSWER_PATIENCE_S = 2.0
@@ -57,7 +59,7 @@ class Session:
     def run(
         self,
         held: Prompts | None,
-        adopt: Callable[[Prompts], None],
+        adopt: _Adopt,
         contributor: Contributor | None,
     ) -> None:
         """Return when stopped or, with a contributor, when the aggregator's last round is done."""
@@ -107,7 +109,7 @@ class Session:
         if directive.refusal:
             self._reminders.warn("refusal", f"The aggregator says: {directive.refusal!r}")
 
-    def _follow(self, adopt: Callable[[Prompts], None]) -> None:
+    def _follow(self, adopt: _Adopt) -> None:
         directive = self._directive
         if directive is None:
             return
@@ -117,7 +119,7 @@ class Session:
         if self._is_current():
             return
         if self._received and self._received.digest == directive.prompts:
-            adopt(self._received)
+            adopt(self._received, self._held)
             self._held, self._received, self._status_at = self._received, None, _NEVER
         elif time.monotonic() - self._download_at >= _RESEND_S and self._can_send():
             self._download_at = time.monotonic()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.errors import BrokenImageError, FedPromptError, first_line
@@ -31,6 +31,15 @@ MAX_PIXELS = 64_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _DECODE_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
 _SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _RESAMPLING = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 
 
@@ -120,7 +129,10 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         raise ValueError(f"it is {image.height}x{image.width}; 1 to {MAX_PIXELS:,} pixels fit")
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range")
-    upright = ImageOps.exif_transpose(image) or image
+    image.load()  # first, since TIFF turns itself upright as it loads
+    # Not exif_transpose, which rewrites the other tags and fails on any that is malformed.
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    upright = image if turn is None else image.transpose(turn)
     if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey to white instead of scaling
         upright = Image.fromarray(_to_8_bits(np.asarray(upright)))
     if upright.mode == "P":  # a palette with transparency warns when converted directly

@@ -83,7 +83,13 @@ def read_class_counts(path: Path) -> dict[str, float]:
     for position, (number, line) in enumerate(numbered_lines(path)):
         line = line.strip(",;\t ")
         separator = next((mark for mark in ";\t" if mark in line), ",")
-        name, *rest = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        cells = csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True)
+        name, *rest = next(cells)
+        if rest and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", rest[0].strip()):
+            raise FedPromptError(
+                f"{path}, line {number}: {rest[0].strip()} could be a fraction or thousands. "
+                "Write the count without a separator."
+            )
         try:
             (amount,) = rest or ["1"]
             counts[name.strip()] = counts.get(name.strip(), 0) + float(amount.replace(",", "."))

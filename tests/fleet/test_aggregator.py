@@ -103,3 +103,17 @@ def test_stray_messages_are_reported_and_do_no_harm(serve, join, capture, caplog
         a.send(store.latest)
         a.await_directive(round=1)
     assert caplog.text.count("Ignored a message") == 3
+
+
+def test_the_result_waits_for_a_device_that_dropped_off(serve, join, caplog, monkeypatch):
+    monkeypatch.setattr(aggregator_module, "_MIN_LIFETIME_S", 0)
+    with serve(rounds=1, min_clients=2) as store:
+        a, b = join("a", "b")
+        b.send(store.latest)
+        b.say("lost")
+        a.send(store.latest)
+        a.await_directive(action="done")
+        a.say("left")
+        wait_until(lambda: "Waiting for b to take the result" in caplog.text)
+        b.say()
+        b.await_directive(action="done")

@@ -121,3 +121,14 @@ def test_a_refused_connection_is_reported(embedder, tmp_path, caplog):
         Device(embedder, mqtt=broker.url, id="a", state=tmp_path),
     ):
         wait_until(lambda: "refused the connection (Not authorized)" in caplog.text)
+
+
+def test_a_new_run_does_not_destroy_the_last_ones_prompts(
+    bundle, embedder, device, serve, mosquitto, tmp_path
+):
+    with serve(rounds=1) as store, device() as running:
+        assert running.wait(60)
+    with aggregator(bundle, tmp_path / "elsewhere", mosquitto.address), device(data=None):
+        wait_until(lambda: embedder.round == 0)
+    (kept,) = (tmp_path / "device").glob("replaced-*")
+    assert kept.read_bytes() == store.latest.content

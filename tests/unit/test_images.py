@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fedprompt.core import images
 from fedprompt.core.errors import BrokenImageError
@@ -74,3 +76,20 @@ def test_the_pixel_limit_is_enforced(tmp_path, monkeypatch):
 def test_an_array_that_is_not_pixels_is_refused(array):
     with pytest.raises(BrokenImageError, match=r"uint8 RGB with shape \(height, width, 3\)"):
         open_image(array)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_matches_pillows(tmp_path, orientation, suffix):
+    exif, path = Image.Exif(), tmp_path / f"a{suffix}"
+    exif[0x0112] = orientation
+    Image.fromarray(COLOUR).save(path, exif=exif)
+    assert np.array_equal(open_image(path), ImageOps.exif_transpose(Image.open(path)))
+
+
+def test_another_malformed_tag_does_not_stop_the_rotation(tmp_path):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
+    Image.fromarray(np.rot90(COLOUR)).save(tmp_path / "a.jpg", exif=exif, dpi=(72, 72))
+    assert open_image(tmp_path / "a.jpg").size == (24, 48)

@@ -177,6 +177,7 @@ def test_several_sets_in_one_folder_are_not_merged(tmp_path):
         ([], "holds no images"),
         (["ana/Thumbs.db", "ana/._1.jpg"], "holds no images"),
         (["one.jpg", "two.jpg"], "do not say who"),
+        (["ana/one.jpg", "ana/two.jpg"], "do not say who"),
         (["cam1/one.jpg", "cam2/two.jpg"], "in no person's"),
     ],
 )
@@ -188,3 +189,29 @@ def test_folders_that_cannot_be_read_are_explained(tmp_path, names, message):
 def test_a_holdout_is_a_share():
     with pytest.raises(FedPromptError, match="from 0 to 1"):
         Split(holdout=50)
+
+
+@pytest.mark.parametrize("test", ["", "test/"])
+def test_an_own_split_inside_a_wrapper(tmp_path, test, caplog):
+    names = [
+        "train/ana/c1.jpg",
+        f"{test}query/bo/c1.jpg",
+        f"{test}gallery/cy/c2.jpg",
+        "old/x/1.jpg",
+    ]
+    dataset = read_dataset(make(tmp_path / "export", names).parent)
+    (trial,) = dataset.trials
+    found = [people(crops) for crops in (dataset.train, trial.query, trial.gallery)]
+    assert found == [{"ana"}, {"bo"}, {"cy"}]
+    assert "not part of its split: old" in caplog.text
+
+
+def test_a_flat_folder_inside_a_wrapper(tmp_path):
+    make(tmp_path, [f"flat/{person:04}_c1s1_0.jpg" for person in PEOPLE])
+    assert len(people(read_dataset(tmp_path).train)) == 4
+
+
+def test_a_stray_folder_does_not_turn_cameras_into_people(tmp_path):
+    make(tmp_path, ["cam1/ana/1.jpg", "cam2/ana/1.jpg", "unsorted/1.jpg"])
+    with pytest.raises(FedPromptError, match="like cameras, but not unsorted"):
+        read_dataset(tmp_path)

@@ -43,6 +43,11 @@ def test_too_few_updates_keep_it_open_past_the_deadline():
     assert state.answer("c").can_close(999)
 
 
+def test_the_clock_stands_still_while_a_round_is_deserted():
+    state = opened("a").leave("a").open_if_ready(now=900).arrive("b").arrive("c").answer("b")
+    assert (state.can_close(959), state.can_close(960)) == (False, True)
+
+
 def test_no_round_opens_after_the_last():
     state = opened("a", rounds=1).answer("a").following().open_if_ready(1)
     assert state.run_is_over

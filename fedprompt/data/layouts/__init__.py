@@ -6,7 +6,7 @@ from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.images import subfolders
 from fedprompt.data.crops import Dataset
 from fedprompt.data.layouts.mot import MOT
-from fedprompt.data.layouts.own import read_own_crops
+from fedprompt.data.layouts.own import read_own_crops, unwrapped
 from fedprompt.data.layouts.published import FLAT, PUBLISHED
 from fedprompt.data.layouts.reading import Layout, require_folder
 from fedprompt.data.splits import Split
@@ -27,10 +27,9 @@ def read_datasets(folder: Path, split: Split | None = None) -> list[Dataset]:
     """Read every published data set in `folder`, or else the folder as a user's own crops."""
     require_folder(folder)
     split = split or Split()
-    found = _search(folder, _SEARCH_DEPTH) or [
-        (flat, folder) for flat in FLAT if flat.matches(folder)
-    ]
-    return [layout.read(root, split) for layout, root in found] or [read_own_crops(folder, split)]
+    found, inner = _search(folder, _SEARCH_DEPTH), unwrapped(folder)
+    found = found or [(flat, inner) for flat in FLAT if flat.matches(inner)]
+    return [layout.read(root, split) for layout, root in found] or [read_own_crops(inner, split)]
 
 
 def _search(folder: Path, depth: int) -> list[tuple[Layout, Path]]:

@@ -13,19 +13,34 @@ from fedprompt.data.splits import Split, all_against_all
 log = logging.getLogger(__name__)
 
 _LAYOUT = "one folder per person"
+_TEST_PARTS = ("gallery", "test", "val", "valid")
 _CAMERA_FOLDER = re.compile(r"cam(era)?([ _-].+|\d+|[a-z])", re.I)
 _CAMERA_IN_NAME = re.compile(
     r"(?<![a-z0-9])(?:c(\d{1,3})(?:s\d+)?|cam(?:era)?[ _-]?(\d+|[a-z]))(?![a-z0-9])", re.I
 )
 
 
+def unwrapped(root: Path) -> Path:
+    """Step into folders that only wrap another, as from a zip."""
+    children = subfolders(root)
+    if len(children) != 1 or images_in(root) or children[0].is_symlink():
+        return root
+    name = children[0].name.lower()
+    has_meaning = name in ("train", "query", *_TEST_PARTS) or _CAMERA_FOLDER.fullmatch(name)
+    return root if has_meaning else unwrapped(children[0])
+
+
 def read_own_crops(root: Path, split: Split) -> Dataset:
-    train, query = child(root, "train"), child(root, "query")
-    test = child(root, "gallery", "test", "val")
+    train, test = child(root, "train"), child(root, *_TEST_PARTS)
+    holder = test if test and child(test, "query") else root  # test/query and test/gallery
+    query, test = child(holder, "query"), child(holder, *_TEST_PARTS)
     if not (train or (query and test)):
         crops, held_out = split.apply(_read_people(root))
         return Dataset(root=root, layout=_LAYOUT, train=crops, trials=all_against_all(held_out))
 
+    used = (train, holder, test, query if test else None)
+    if unused := [f.name for f in subfolders(root) if f not in used and images_under(f)]:
+        log.warning("Skipped in %s, as not part of its split: %s", root, brief_list(unused))
     crops, gallery = (_read_people(folder) if folder else [] for folder in (train, test))
     if not gallery:
         crops, gallery = split.apply(crops)
@@ -58,9 +73,13 @@ def _read_people(root: Path) -> list[Crop]:
 
     places = [plain_parts(path.relative_to(root)) for path in paths]
     tops = {place[0] for place in places}
-    cameras_first = all(_CAMERA_FOLDER.fullmatch(top) for top in tops)
-    if len(tops) == 1 and not cameras_first and min(map(len, places)) > 2:
-        return _read_people(root / paths[0].relative_to(root).parts[0])  # a wrapper, as from a zip
+    others = sorted(top for top in tops if not _CAMERA_FOLDER.fullmatch(top))
+    cameras_first = not others
+    if 0 < len(others) < len(tops) - len(others):
+        raise FedPromptError(
+            f"Most folders in {root} are named like cameras, but not {brief_list(others)}. "
+            "Move those out, or name them like cam1."
+        )
     crops = []
     for path, (first, *inner, name) in zip(paths, places, strict=True):
         if cameras_first and not inner:
