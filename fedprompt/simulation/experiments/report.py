@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from fedprompt.core.files import atomic_file, write_atomically
 from fedprompt.core.records import Record, Versioned
@@ -119,6 +119,9 @@ def _curves(results: Results, key: str) -> Figure:
     by_round.set(xlabel="round", ylabel=f"{key.replace('_', ' ')}, %")
     by_round.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     by_bytes.set(xlabel="MB sent by all devices", xscale="log")
+    by_bytes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    by_bytes.xaxis.set_major_formatter("{x:g}")
+    by_bytes.tick_params(axis="x", which="minor", labelbottom=False)
     for axes in (by_round, by_bytes):
         axes.grid(alpha=0.3)
     legend = figure.legend(handles, list(results.summary), loc="outside right center")
