@@ -83,14 +83,13 @@ class Device:
             session = Session(
                 self._bundle, self._address, self._topics, self._id, tunes=bool(self._items)
             )
-            contributor = None
             if self._items:
                 contributor = Contributor(
                     self._state, self._bundle, local, self._tuner, session.wake
                 )
                 self._contributor = stack.enter_context(closing(contributor))
             self._ended.clear()
-            thread = threading.Thread(target=self._run, args=(session, held, contributor))
+            thread = threading.Thread(target=self._run, args=(session, held))
             thread.start()
             stack.callback(thread.join)
             stack.callback(session.stop)
@@ -113,9 +112,9 @@ class Device:
             raise error
         return ended
 
-    def _run(self, session: Session, held: Prompts | None, contributor: Contributor | None) -> None:
+    def _run(self, session: Session, held: Prompts | None) -> None:
         try:
-            session.run(held, self._adopt, contributor)
+            session.run(held, self._adopt, self._contributor)
         except Exception as error:
             log.warning("%s left the fleet after an error", self._id)
             self._error = error

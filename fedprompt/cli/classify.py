@@ -1,13 +1,17 @@
 """`edge_runtime classify`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.core.errors import FedPromptError
+
+if TYPE_CHECKING:
+    from fedprompt.edge_runtime import Classifier
+    from fedprompt.edge_runtime.runner import BundleLike
 
 
 def classify(
@@ -32,21 +36,12 @@ def classify(
     from fedprompt.core.files import write_atomically
     from fedprompt.core.images import expand_images
     from fedprompt.core.tables import as_csv
-    from fedprompt.edge_runtime import Classifier
     from fedprompt.edge_runtime.bulk import run_files
 
     if out and (out.suffix.lower() != ".csv" or out.is_dir()):
         raise FedPromptError(f"--out {out} is not a .csv file. Give a name such as classes.csv.")
     files = expand_images(images)
-    classifier = Classifier(
-        bundle,
-        prompts,
-        state=state,
-        prior=options.read_prior(prior) if prior else None,
-        classes=options.read_classes(classes) if classes else None,
-        engine=engine,
-        threads=threads,
-    )
+    classifier = open_classifier(bundle, prompts, state, prior, classes, engine, threads)
     probabilities, broken = run_files(classifier.probabilities, files, keep_going=keep_going)
     columns, unread = ("file", "class", "probability"), set(broken)
     rows = [
@@ -64,3 +59,26 @@ def classify(
         print(f"Wrote {out}: {len(rows)} rows")
     else:
         print("\n".join("\t".join("" if c is None else str(c) for c in row) for row in rows))
+
+
+def open_classifier(
+    bundle: "BundleLike",
+    prompts: Path | None,
+    state: Path | None,
+    prior: Path | None,
+    classes: Path | None,
+    engine: str,
+    threads: int | None,
+) -> "Classifier":
+    """From the flags that `classify` and `eval` share."""
+    from fedprompt.edge_runtime import Classifier
+
+    return Classifier(
+        bundle,
+        prompts,
+        state=state,
+        prior=options.read_prior(prior) if prior else None,
+        classes=options.read_classes(classes) if classes else None,
+        engine=engine,
+        threads=threads,
+    )

@@ -9,6 +9,7 @@ import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.classify import open_classifier
 from fedprompt.core.errors import FedPromptError
 
 log = logging.getLogger(__name__)
@@ -56,15 +57,7 @@ def evaluate(
     check_scorable(dataset)
     model: Classifier | Embedder
     if opened.spec.classes:
-        model = Classifier(
-            opened,
-            prompts,
-            state=state,
-            prior=options.read_prior(prior) if prior else None,
-            classes=options.read_classes(classes) if classes else None,
-            engine=engine,
-            threads=threads,
-        )
+        model = open_classifier(opened, prompts, state, prior, classes, engine, threads)
     elif prior or classes:
         raise FedPromptError(f"{bundle} has no classes. Leave --prior and --classes out.")
     else:

@@ -3,8 +3,9 @@
 Shapes: B batch, T tokens, Q the tokens whose outputs are wanted, P prompts, D width, H heads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,20 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
 }
+
+
+T = TypeVar("T", bound="Tower")
+
+
+class Tower(nn.Module):
+    """A frozen stack of blocks, built from its architecture alone."""
+
+    @classmethod
+    def from_weights(cls: type[T], architecture: Transformer, weights: Mapping[str, Tensor]) -> T:
+        with torch.device("meta"):  # skips a random start that would only be overwritten
+            model = cls(architecture)
+        model.load_state_dict(weights, assign=True)
+        return model.requires_grad_(False).eval()
 
 
 class Attention(nn.Module):

@@ -1,16 +1,14 @@
 """CLIP's text tower, with prompts as tokens and no mask of its own."""
 
-from collections.abc import Mapping
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedprompt.core.architecture import TextArchitecture
-from fedprompt.model.blocks import Block
+from fedprompt.model.blocks import Block, Tower
 
 
-class TextTransformer(nn.Module):
+class TextTransformer(Tower):
     def __init__(self, architecture: TextArchitecture) -> None:
         super().__init__()
         width = architecture.width
@@ -19,15 +17,6 @@ class TextTransformer(nn.Module):
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.depth))
         self.norm = nn.LayerNorm(width, architecture.norm_eps)
         self.projection = nn.Linear(width, architecture.projection)
-
-    @classmethod
-    def from_weights(
-        cls, architecture: TextArchitecture, weights: Mapping[str, Tensor]
-    ) -> "TextTransformer":
-        with torch.device("meta"):
-            model = cls(architecture)
-        model.load_state_dict(weights, assign=True)
-        return model.requires_grad_(False).eval()
 
     def forward(
         self,

@@ -1,15 +1,13 @@
 """A plain vision transformer, from raw pixels to a feature, with optional deep prompts."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor, nn
 
 from fedprompt.core.architecture import Architecture
-from fedprompt.model.blocks import Block
+from fedprompt.model.blocks import Block, Tower
 
 
-class VisionTransformer(nn.Module):
+class VisionTransformer(Tower):
     """LayerScale and the prefix tokens' positions are folded into the weights on import."""
 
     def __init__(self, architecture: Architecture) -> None:
@@ -26,15 +24,6 @@ class VisionTransformer(nn.Module):
         projection = architecture.projection
         self.projection = nn.Linear(width, projection) if projection else nn.Identity()
         self.requires_grad_(False).eval()
-
-    @classmethod
-    def from_weights(
-        cls, architecture: Architecture, weights: Mapping[str, Tensor]
-    ) -> "VisionTransformer":
-        with torch.device("meta"):  # skips a random start that would only be overwritten
-            model = cls(architecture)
-        model.load_state_dict(weights, assign=True)
-        return model.requires_grad_(False)
 
     def forward(
         self,
