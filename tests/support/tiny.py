@@ -34,7 +34,7 @@ def loud_prompts(bundle, seed=0, **options):
     first, rng = first_prompts(bundle, "0", options), np.random.default_rng(seed)
     tensors = {
         name: rng.standard_normal(tensor.shape, dtype=np.float32)
-        for name, tensor in first.tensors.items()
+        for name, tensor in sorted(first.tensors.items())
     }
     return Prompts.create(first.header.model_copy(update={"round": seed}), tensors)
 

@@ -8,7 +8,7 @@ from fedprompt.core.prompts import Prompts, Update
 from fedprompt.edge_runtime import Classifier
 from fedprompt.methods.base import Batch
 from fedprompt.methods.classifying.base import PRIOR, log_prior
-from fedprompt.methods.pep_fedpt.network import mixing_weights
+from fedprompt.methods.pep_fedpt.network import centred, mixing_weights
 from fedprompt.methods.pep_fedpt.settings import mixing_blocks
 from tests.support.tiny import loud_prompts, noise
 from tests.support.torch_path import learner_for
@@ -38,6 +38,26 @@ def test_the_nearest_class_gets_weight_0_if_its_prior_is_0(bundle):
     (weights,) = mixing_weights(torch.tensor([[5.0, 0]]), means, torch.tensor(prior), 0.05)
     assert weights[:2].tolist() == pytest.approx([0.7112, 0.2888], abs=1e-4)
     assert weights[2:].tolist() == [0, 0]
+
+
+def test_centring_tells_apart_prototypes_that_share_most_of_their_length():
+    means, token = torch.tensor([[100.0, 1], [100, -1], [0, 0]]), torch.tensor([[100.0, 0.5]])
+
+    def weights(centring):
+        compared = centred(token, means, torch.tensor([centring]))
+        return mixing_weights(*compared, torch.zeros(3), 0.2)[0].tolist()
+
+    # The third class has no prototype, and scores a cosine of 0 either way.
+    assert weights(1.0) == pytest.approx(torch.tensor([5.0, -5, 0]).softmax(0).tolist())
+    assert weights(0.0)[:2] == pytest.approx([0.5, 0.5], abs=0.01)
+
+
+def test_without_mixing_it_is_fedvpt(bundle, class_bundle):
+    prompts, plain = loud_prompts(bundle, mixing=False), class_bundle("fedvpt")
+    first = first_prompts(plain, "0", {})
+    same = first.followed_by({name: prompts.tensors[name] for name in first.tensors})
+    ours, theirs = Classifier(bundle, prompts), Classifier(plain, same)
+    np.testing.assert_allclose(ours.features(noise(2)), theirs.features(noise(2)), atol=1e-5)
 
 
 @pytest.mark.parametrize(

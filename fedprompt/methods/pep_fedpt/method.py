@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from fedprompt.model.towers import Towers
 
+_CLASS_PROMPT_SCALE = 16
+
 
 class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
     name = "pep-fedpt"
@@ -48,6 +50,11 @@ class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
                 f"{self.name} needs a class token. Choose a backbone that has one."
             )
 
+    def first_tensors(self, towers: Towers, options: PepOptions, seed: int) -> Tensors:
+        """Class prompts start large, or the blocks' own outputs would soon drown the mix."""
+        tensors = super().first_tensors(towers, options, seed)
+        return tensors | {"class_prompts": _CLASS_PROMPT_SCALE * tensors["class_prompts"]}
+
     def network(self, towers: Towers) -> nn.Module:
         from fedprompt.methods.pep_fedpt.network import MixingNetwork
 
@@ -64,6 +71,7 @@ class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
             **{name: tensors[name] for name in ("prompts", "class_prompts", CLASS_MEANS)},
             "log_prior": log_prior(spec, local_state if options.prior else {}),
             "temperature": np.array([options.temperature], np.float32),
+            "centring": np.array([options.centring], np.float32),
             "attention_mask": key_mask(spec.architecture, hidden),
         }
 

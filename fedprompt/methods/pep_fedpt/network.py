@@ -8,6 +8,17 @@ from fedprompt.methods.pep_fedpt.settings import mixing_blocks
 from fedprompt.model.vit import VisionTransformer
 
 
+def centred(class_token: Tensor, means: Tensor, centring: Tensor) -> tuple[Tensor, Tensor]:
+    """Both, less `centring` times the mean prototype. A class without one stays at zero.
+
+    Halfway through DINOv2, any two class tokens have a cosine near 0.997. Without their common
+    part taken out, the weights would be the prior alone.
+    """
+    known = means.abs().sum(1, keepdim=True).sign()  # (C, 1)
+    centre = centring * means.sum(0) / known.sum().clamp(min=1)
+    return class_token - centre, (means - centre) * known
+
+
 def mixing_weights(
     class_token: Tensor,  # (B, D)
     means: Tensor,  # (C, D)
@@ -42,6 +53,7 @@ class MixingNetwork(nn.Module):
         class_means: Tensor,  # (C, mixing blocks, D)
         log_prior: Tensor,  # (C,)
         temperature: Tensor,  # (1,)
+        centring: Tensor,  # (1,): 1 or 0
         mask: Tensor,  # (1, 1, T+P+1); the mixed prompt comes last
     ) -> tuple[Tensor, list[Tensor]]:
         tokens = self.backbone.tokenise_with(images, prompts)
@@ -49,9 +61,9 @@ class MixingNetwork(nn.Module):
         entering: list[Tensor] = []
         for index in range(blocks):
             if index in self.mixing:
-                means = class_means[:, len(entering)]
+                compared = centred(tokens[:, 0], class_means[:, len(entering)], centring)
                 entering.append(tokens[:, 0])
-                mixed = mixing_weights(tokens[:, 0], means, log_prior, temperature) @ class_prompts
+                mixed = mixing_weights(*compared, log_prior, temperature) @ class_prompts
                 tokens = torch.cat([tokens[:, :unmixed], mixed[:, None]], dim=1)
             tokens = self.backbone.run_block(index, tokens, mask if entering else mask[..., :-1])
         return tokens, entering

@@ -12,7 +12,8 @@ class PepOptions(Record):
     prompts: int = Field(default=1, ge=1, le=512)  # shared ones
     mixing: bool = True
     prior: bool = True
-    temperature: float = Field(default=0.05, ge=0.001, le=100)
+    centring: bool = True
+    temperature: float = Field(default=0.1, ge=0.001, le=100)
     prototype_momentum: float = Field(default=0.5, ge=0, lt=1)
 
 
