@@ -33,6 +33,8 @@ def run_readable(
                 readable[row] = False
 
     found = rows_of(images())
+    if readable.all():
+        return found, readable
     rows = np.full((len(items), found.shape[1]), np.nan, np.float32)
     rows[readable] = found
     return rows, readable

@@ -1,13 +1,13 @@
 """Serving classes."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fedprompt.core.bundle import TEXT_GRAPH, Bundle
+from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import LATEST
 from fedprompt.core.sentences import Tokenizer
@@ -20,10 +20,11 @@ from fedprompt.edge_runtime.runner import (
     Live,
     PromptsLike,
     Runner,
+    gather_rows,
     open_bundle,
     read_prompts,
 )
-from fedprompt.engines import open_engine
+from fedprompt.engines import open_text_engine
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.classifying.base import PRIOR, ClassifyingMethod, Serving
 
@@ -70,7 +71,7 @@ class Classifier(Runner):
             local_state=local_state,
             classes=opened.spec.classes if classes is None else self._checked(classes),
         )
-        self._text = _TextEngine(opened, engine, threads) if method.uses_text else None
+        self._text = _TextEngine(opened, threads) if method.uses_text else None
         super().__init__(opened, first, engine, threads, batch_size)
 
     @property
@@ -80,11 +81,13 @@ class Classifier(Runner):
     def __call__(self, images: Images) -> list[str]:
         """The likeliest class of each path, PIL image or RGB array, in order."""
         live = self._live
-        return [live.classes[index] for index in self._logits(images, live).argmax(1)]
+        batches = self._logits(images, live)
+        return [live.classes[index] for logits in batches for index in logits.argmax(1)]
 
     def probabilities(self, images: Images) -> np.ndarray:
         """float32 (n, classes), in the order of `classes`."""
-        return softmax(self._logits(images, self._live))
+        live = self._live
+        return gather_rows(map(softmax, self._logits(images, live)), len(live.classes))
 
     def set_classes(self, names: Iterable[str]) -> None:
         """Choose among these names from the next call on. A CLIP bundle takes any."""
@@ -117,16 +120,15 @@ class Classifier(Runner):
         head = self._method.head(options_of(self.bundle, live.prompts), serving)
         return replace(super()._prepare(live), head=head)
 
-    def _logits(self, images: Images, live: Live) -> np.ndarray:
+    def _logits(self, images: Images, live: Live) -> Iterator[np.ndarray]:
         assert live.head
-        rows = map(live.head, self._run(images, live))
-        return np.concatenate([np.empty((0, len(live.classes)), np.float32), *rows])
+        return map(live.head, self._run(images, live))
 
 
 class _TextEngine:
-    def __init__(self, bundle: Bundle, engine: str, threads: int | None) -> None:
+    def __init__(self, bundle: Bundle, threads: int | None) -> None:
         self.tokenizer = Tokenizer.of(bundle)
-        self._engine = open_engine(bundle.checked_path(TEXT_GRAPH), engine, threads)
+        self._engine = open_text_engine(bundle, threads)
 
     def encode(self, ids: np.ndarray, prompts: np.ndarray, mask: np.ndarray) -> np.ndarray:
         blocks = (

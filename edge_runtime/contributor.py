@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import CancelledError
+from fedprompt.core.machine import run_in_background
 from fedprompt.core.prompts import Prompts, Update
 from fedprompt.edge_runtime.local_state import LocalState
 
@@ -32,7 +33,7 @@ class Contributor:
     ) -> None:
         self._state, self._bundle, self._on_done = state, bundle, on_done
         self.local = local
-        self._worker = ThreadPoolExecutor(1, "tuning")
+        self._worker = ThreadPoolExecutor(1, "tuning", run_in_background)  # serving comes first
         self._tuner = self._worker.submit(make_tuner)  # torch loads while the device connects
         self._job: tuple[str, threading.Event, Future[None]] | None = None
 

@@ -152,7 +152,7 @@ class Device:
         from fedprompt.edge_runtime.tuner import Tuner
         from fedprompt.model.towers import Towers
 
-        towers = Towers.load(self._bundle, self._threads)
+        towers = Towers.load(self._bundle, self._threads, resources=self._settings)
         return Tuner(
             self._model, towers, self._items, self._settings, name=self._id, seed=self._seed
         )

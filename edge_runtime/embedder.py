@@ -9,6 +9,7 @@ from fedprompt.edge_runtime.runner import (
     Live,
     PromptsLike,
     Runner,
+    gather_rows,
     open_bundle,
     read_prompts,
 )
@@ -41,4 +42,4 @@ class Embedder(Runner):
         """Embed paths, PIL images or RGB arrays as float32 (n, width), one row each, in order."""
         # A graph that gives a feature for every patch gives the image's own first.
         rows = (f[:, 0] if f.ndim == 3 else f for f in self._run(images, self._live))
-        return unit(np.concatenate([np.empty((0, self.width), np.float32), *rows]))
+        return gather_rows(map(unit, rows), self.width)

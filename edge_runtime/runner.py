@@ -11,12 +11,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image
 
-from fedprompt.core.bundle import GRAPH, Bundle
+from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import ImageLike, open_image, to_pixels
 from fedprompt.core.prompts import Prompts
+from fedprompt.core.reference import IMAGES
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines import open_engine
+from fedprompt.engines.base import MAX_BATCH
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.classifying.base import Head
 
@@ -45,11 +47,12 @@ class Runner:
     ) -> None:
         if batch_size < 1:
             raise FedPromptError(f"batch_size is {batch_size}. Use 1 or more.")
-        self.bundle, self._batch_size = bundle, batch_size
+        self.bundle, self._batch_size = bundle, min(batch_size, MAX_BATCH)
         self._swapping = threading.Lock()  # between swaps only; calls never wait
         self._live = self._prepare(first)
-        self._engine = open_engine(bundle.checked_path(GRAPH), engine, threads)
-        log.info("Serving %s with %s", bundle.description, self.engine)
+        self._engine = open_engine(bundle, engine, threads)
+        precision = bundle.manifest.precision
+        log.info("Serving %s, in %s, with %s", bundle.description, precision, self.engine)
 
     @property
     def engine(self) -> str:
@@ -89,7 +92,12 @@ class Runner:
         architecture = self.bundle.architecture
         pixels = (to_pixels(open_image(image), architecture) for image in _each(images))
         while batch := list(itertools.islice(pixels, self._batch_size)):
-            yield self._engine.run({"images": np.stack(batch), **live.inputs})
+            yield self._engine.run({IMAGES: np.stack(batch), **live.inputs})
+
+
+def gather_rows(batches: Iterable[np.ndarray], width: int) -> np.ndarray:
+    """(n, width), grown in place: joining the batches would take twice the memory."""
+    return np.fromiter(itertools.chain.from_iterable(batches), np.dtype((np.float32, (width,))))
 
 
 def open_bundle(bundle: BundleLike) -> Bundle:
@@ -97,8 +105,10 @@ def open_bundle(bundle: BundleLike) -> Bundle:
 
 
 def read_prompts(prompts: PromptsLike, bundle: Bundle) -> Prompts | None:
-    if isinstance(prompts, Prompts):  # decoded again, to own a copy that is known to fit
-        return Prompts.decode(prompts.content, "The set of prompts", bundle)
+    if isinstance(prompts, Prompts):
+        own = replace(prompts, tensors={name: t.copy() for name, t in prompts.tensors.items()})
+        own.check_fit("The set of prompts", bundle)
+        return own
     return None if prompts is None else Prompts.load(prompts, bundle)
 
 

@@ -1,9 +1,12 @@
 """The graphs of a bundle, each with inputs to trace it and others to check it."""
 
 import numpy as np
+from PIL import Image
 
+from fedprompt.core.architecture import Size
 from fedprompt.core.bundle import GRAPH, TEXT_GRAPH
 from fedprompt.core.records import Record
+from fedprompt.core.reference import IMAGES
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.sentences import causal_mask
 from fedprompt.core.tensorfile import Tensors
@@ -22,19 +25,27 @@ def _image_graph(towers: Towers, method: Method, options: Record) -> Graph:
     spec, rng = towers.spec, seeded_rng("parity")
 
     def inputs(batch: int, *, bare: bool = False) -> Tensors:
-        images = rng.integers(256, size=(batch, *spec.architecture.size, 3), dtype=np.uint8)
+        images = np.stack([_scene(spec.architecture.size, rng) for _ in range(batch)])
         shapes = method.shapes(spec, options)
         tensors = {name: rng.standard_normal(shapes[name], np.float32) for name in shapes}
         local_state = {PRIOR: rng.random(len(spec.classes), np.float32)}
         others = method.engine_inputs(spec, options, None if bare else tensors, local_state)
-        return {"images": images, **others}
+        return {IMAGES: images, **others}
 
     return Graph(
         network=method.network(towers),
         traced=inputs(2, bare=True),
-        free_axes={"images": {0: "batch"}},
-        probes=[inputs(1), inputs(3)],
+        free_axes={IMAGES: {0: "batch"}},
+        # Random prompts drown out the image, so the bare backbone shows that the image counts.
+        probes=[inputs(3), inputs(4, bare=True)],
     )
+
+
+def _scene(size: Size, rng: np.random.Generator) -> np.ndarray:
+    """Soft patches of colour with some grain, which a backbone takes as it would a photo."""
+    cells = Image.fromarray(rng.integers(256, size=(3, 2, 3), dtype=np.uint8))
+    smooth = np.asarray(cells.resize(size[::-1], Image.Resampling.BICUBIC))
+    return rng.normal(smooth, 8).clip(0, 255).astype(np.uint8)
 
 
 def _text_graph(towers: Towers) -> Graph:

@@ -12,7 +12,9 @@ from safetensors import SafetensorError
 from fedprompt.core.architecture import ModelSpec, Size
 from fedprompt.core.bundle import (
     FIRST_PROMPTS,
+    GRAPH,
     MANIFEST,
+    REFERENCES,
     TEXT_CONTENTS,
     TOKENIZER,
     WEIGHTS,
@@ -20,12 +22,14 @@ from fedprompt.core.bundle import (
     FileEntry,
     Identity,
     Manifest,
+    Precision,
     check_destination,
 )
 from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.core.files import flush_to_disk, sha256_of
 from fedprompt.core.prompts import Prompts, PromptsHeader
 from fedprompt.core.records import parse_settings
+from fedprompt.core.reference import encode_references
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.export.graph import write_graph
 from fedprompt.export.parity import check_parity
@@ -51,6 +55,7 @@ def export_bundle(
     size: Size | None = None,
     stride: int | None = None,
     options: Mapping[str, Any] | None = None,
+    precision: Precision = "fp32",
     seed: int = 0,
 ) -> Bundle:
     """Write a bundle to `out`, replacing the one there. `seed` decides the first prompts."""
@@ -74,6 +79,7 @@ def export_bundle(
         backbone=backbone.short_name,
         identity=identity,
         fingerprint=identity.fingerprint(),
+        precision=precision,
         options=parsed.model_dump(mode="json"),
         files={},
     )
@@ -85,10 +91,12 @@ def export_bundle(
         options=manifest.options,
     )
     with _staging(out, identity.contents) as staging:
-        log.info("Exporting %s", header.made_for)
+        log.info("Exporting %s, in %s", header.made_for, precision)
         for name, graph in plan_graphs(towers, chosen, parsed).items():
-            write_graph(graph, staging / name)
-            error = check_parity(graph, staging / name)
+            own: Precision = precision if name == GRAPH else "fp32"
+            write_graph(graph, staging / name, own)
+            error, references = check_parity(graph, staging / name, own)
+            (staging / REFERENCES[name]).write_bytes(encode_references(references))
             log.info("%s agrees with torch: relative error %.1e", name, error)
         first = Prompts.create(header, chosen.first_tensors(towers, parsed, seed))
         (staging / FIRST_PROMPTS).write_bytes(first.content)

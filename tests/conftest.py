@@ -2,12 +2,15 @@ import functools
 import json
 import logging
 import shutil
+import signal
+import sys
 
 import pytest
 import safetensors.torch
 import timm
 import torch
 
+from fedprompt.cli import edge, main
 from fedprompt.data.synthetic import draw_site
 from fedprompt.export import export_bundle
 from fedprompt.methods import get_method
@@ -108,3 +111,37 @@ def class_sites(tmp_path_factory):
     draw_classes(root / "a", CLASSES[:3], each=24)
     draw_classes(root / "b", CLASSES[1:], each=12)
     return {name: root / name for name in "ab"}
+
+
+@pytest.fixture
+def command(bundle_copy, tmp_path, monkeypatch, capsys):
+    """Runs beside ./bundle. Returns stdout after success, and stderr after the expected failure."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(line, *more, status=0):
+        words = [*line.split(), *map(str, more)]
+        monkeypatch.setattr(sys, "argv", words)
+        with pytest.raises(SystemExit) as stopped:
+            {"fedprompt": main, "edge_runtime": edge}[words[0]].main()
+        output = capsys.readouterr()
+        assert stopped.value.code == status, output.err
+        return output.err if status else output.out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def bundle_in(tmp_path_factory, bundle):
+    """Gives `bundle` in any precision, exported on first use."""
+
+    @functools.cache
+    def of(precision):
+        return tiny_bundle(tmp_path_factory.mktemp(precision), precision=precision)
+
+    return lambda precision: bundle if precision == "fp32" else of(precision)
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDPROMPT_CACHE", str(tmp_path / "cache"))

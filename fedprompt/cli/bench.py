@@ -1,6 +1,7 @@
 """`fedprompt bench`"""
 
 import tempfile
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,42 +10,82 @@ import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
-from fedprompt.core.errors import require_extra
+from fedprompt.core.errors import FedPromptError, require_extra
+
+_PARTS = "serving, tuning, memory, swaps, priority, folders, start or accuracy"
 
 
 def bench(
-    bundle: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Default: ViT-B/16 at 256x128 with 50 prompts."),
+    model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="base or small. Default: both, or only --bundle."),
     ] = None,
-    batch: Annotated[int, typer.Option(min=2, max=256, metavar="N", help="Images a call.")] = 8,
-    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Timings of each side.")] = 9,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A FedBPrompt bundle of your own.")
+    ] = None,
+    prompts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Tuned prompts for --bundle.")
+    ] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Crops to score --bundle on.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PART", help=f"{_PARTS}. Default: all.")
+    ] = None,
+    batch: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=256, metavar="N", help="Images a call. Default: 1, 8 and 32."),
+    ] = None,
+    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Timings of each side.")] = 5,
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Time serving and tuning against the paper's literal form in eager torch, on the CPU.
+    """Measure speed and memory against baselines in the same run. All of it takes a while.
 
-    Example: fedprompt bench --batch 32
+    Example: fedprompt bench --model small --only serving --batch 8
     """
     from fedprompt.core.bundle import Bundle
+    from fedprompt.core.machine import cpu_name, notable_cpu_flags, usable_cores
+    from fedprompt.data.checks import check_scorable
+    from fedprompt.data.layouts import read_dataset
 
+    if not bundle and (prompts or data):
+        raise FedPromptError("--prompts and --data need trained weights. Give them with --bundle.")
     opened = Bundle.open(bundle) if bundle else None
+    for folder in data or ():
+        check_scorable(read_dataset(folder))
     for extra in ("cpu", "train"):
         require_extra(extra, "The benchmark")
-    from fedprompt.simulation.bench import run_bench, standard_bundle
+    from fedprompt.simulation.bench.figures import Plan
+    from fedprompt.simulation.bench.parts import PARTS, run_parts
+    from fedprompt.simulation.bench.subject import STANDARD, Subject
 
+    parts = _chosen(only, PARTS, "part") or list(PARTS)
+    models = _chosen(model, STANDARD, "model") or ([] if opened else list(STANDARD))
+    if only and "accuracy" in parts and not data:
+        raise FedPromptError("The part 'accuracy' needs crops. Give --bundle and --data.")
+    plan = Plan(batches=batch or (1, 8, 32), repeats=repeats, data=data or ())
+    threads, sections = threads or usable_cores(), []
+    machine = f"{cpu_name()} ({', '.join(notable_cpu_flags())}), {threads} threads"
     with tempfile.TemporaryDirectory(prefix="fedprompt-bench-") as scratch:
-        opened = opened or standard_bundle(Path(scratch))
-        result = run_bench(opened, batch=batch, repeats=repeats, threads=threads)
+        subjects = [Subject.like(opened, prompts, Path(scratch), threads)] if opened else []
+        subjects += [Subject.standard(key, Path(scratch), threads) for key in models]
+        if not json:
+            print(f"{machine}. Medians of {repeats} turns, with their range.")
+        for subject in subjects:
+            for section in run_parts(subject, parts, plan):
+                sections.append(asdict(section))
+                if not json:  # at once, so that a run that is cut short leaves its parts
+                    print(f"\n{section}", flush=True)
     if json:
-        print_json(asdict(result))
-        return
-    print(
-        f"{result.model}, {result.prompts} prompts, fp32, batch {batch}, {result.threads} threads\n"
-        f"{'images/s':12}{'fedprompt':>10}{'literal':>10}   ratio (range of {repeats})"
-    )
-    for name, row in (("serving", result.serving), ("tuning step", result.tuning)):
-        print(
-            f"{name:12}{row.images_per_s:10.1f}{row.literal_images_per_s:10.1f}   "
-            f"{row.ratio:.2f}x ({row.lowest_ratio:.2f} to {row.highest_ratio:.2f})"
-        )
+        print_json({"machine": machine, "repeats": repeats, "sections": sections})
+
+
+def _chosen(typed: list[str] | None, known: Collection[str], kind: str) -> list[str]:
+    from fedprompt.core.records import suggest
+
+    names = [name.strip().lower() for text in typed or () for name in text.split(",")]
+    for name in names:
+        if name not in known:
+            raise FedPromptError(f"Unknown {kind} {name!r}. {suggest(name, known)}")
+    return list(dict.fromkeys(names))

@@ -38,6 +38,12 @@ def export(
     stride: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Patch stride. Default: the patch size.")
     ] = None,
+    precision: Annotated[
+        str, typer.Option(metavar="NAME", help="fp32, fp16 for GPUs, or int8 for CPUs.")
+    ] = "fp32",
+    tensorrt: Annotated[
+        bool, typer.Option("--tensorrt", help="Also build, check and cache this GPU's engine.")
+    ] = False,
     architecture: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The model that a bare checkpoint was trained from."),
@@ -57,14 +63,16 @@ def export(
     Example: fedprompt export --backbone google/vit-base-patch16-224 --size 256x128 --out bundle
     """
     from fedprompt.core.architecture import parse_size
-    from fedprompt.core.bundle import GRAPH, check_destination
+    from fedprompt.core.bundle import GRAPH, check_destination, parse_precision
     from fedprompt.core.errors import require_extra
     from fedprompt.core.prompts import tensor_bytes
     from fedprompt.core.records import parse_settings
+    from fedprompt.engines import check_tensorrt, open_engine
     from fedprompt.methods import check_classes_given, get_method
 
     values = options.parse_assignments(settings)
     pixels = parse_size(size) if size is not None else None
+    number_format = parse_precision(precision)
     chosen, names = get_method(method), options.read_classes(classes) if classes else []
     check_classes_given(chosen, names)
     parse_settings(chosen.options_type, values)  # before the download, not after
@@ -72,6 +80,8 @@ def export(
     check_destination(out)
     require_extra("train", "Exporting")
     require_extra("cpu", "The export's parity check")
+    if tensorrt:
+        check_tensorrt(number_format)
     if pixels and pixels[0] < pixels[1]:
         log.warning("--size is HEIGHTxWIDTH, and %s is wider than it is high", size)
     log.info("Loading %s", backbone)
@@ -88,14 +98,19 @@ def export(
         size=pixels,
         stride=stride,
         options=values,
+        precision=number_format,
         seed=seed,
     )
+    if tensorrt:
+        log.info("Wrote %s, which other engines can serve whatever TensorRT makes of it", out)
+        log.info("%s agrees with torch", open_engine(bundle, "tensorrt").description)
     model_bytes, prompt_bytes = bundle.manifest.files[GRAPH].size, tensor_bytes(bundle.spec.shapes)
     if json:
         print_json(
             {
                 "bundle": str(out),
                 "fingerprint": bundle.manifest.fingerprint,
+                "precision": number_format,
                 "model_bytes": model_bytes,
                 "prompt_bytes": prompt_bytes,
             }

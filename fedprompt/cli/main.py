@@ -3,6 +3,7 @@
 from fedprompt.cli.app import new_app, run_app
 from fedprompt.cli.bench import bench
 from fedprompt.cli.demo import demo
+from fedprompt.cli.doctor import doctor
 from fedprompt.cli.evaluate import evaluate
 from fedprompt.cli.export import export
 from fedprompt.cli.serve import ServeCommand, serve
@@ -15,6 +16,7 @@ app.command(cls=ServeCommand)(serve)
 app.command("eval")(evaluate)
 app.command()(simulate)
 app.command()(bench)
+app.command()(doctor)
 
 
 def main() -> None:

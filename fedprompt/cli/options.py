@@ -15,7 +15,7 @@ Prompts = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A prompt file. Without one, the bare backbone runs."),
 ]
-Engine = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu or cuda.")]
+Engine = Annotated[str, typer.Option(metavar="NAME", help="auto, tensorrt, cuda, openvino or cpu.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads. Default: every core.")
 ]

@@ -5,24 +5,26 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias, cast, get_args
 
 from pydantic import JsonValue, NonNegativeInt, PositiveInt
 
 from fedprompt.core.architecture import Architecture, ModelSpec
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, sha256_of
-from fedprompt.core.records import Record, Versioned, decode_record
+from fedprompt.core.records import Record, Versioned, decode_record, suggest
 
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
 WEIGHTS = "weights.safetensors"
 FIRST_PROMPTS = "first-prompts.safetensors"
-CONTENTS = (GRAPH, WEIGHTS, FIRST_PROMPTS)
 TEXT_GRAPH = "text.onnx"
 TOKENIZER = "tokenizer.json"
-TEXT_CONTENTS = (TEXT_GRAPH, TOKENIZER)
+REFERENCES = {GRAPH: "model-reference.safetensors", TEXT_GRAPH: "text-reference.safetensors"}
+CONTENTS = (GRAPH, REFERENCES[GRAPH], WEIGHTS, FIRST_PROMPTS)
+TEXT_CONTENTS = (TEXT_GRAPH, REFERENCES[TEXT_GRAPH], TOKENIZER)
 
+Precision: TypeAlias = Literal["fp32", "fp16", "int8"]  # of the image graph
 Shapes: TypeAlias = dict[str, tuple[PositiveInt, ...]]
 
 _REMEDY = "Copy the bundle again, or write a new one with `fedprompt export`."
@@ -55,6 +57,7 @@ class Manifest(Versioned):
     backbone: str  # a name for people; the identity decides what fits
     identity: Identity
     fingerprint: str
+    precision: Precision
     options: dict[str, JsonValue]  # the method's, as a run starts
     files: dict[str, FileEntry]
 
@@ -112,6 +115,13 @@ class Bundle:
         for name in self.manifest.files:
             if (self.folder / name).exists():
                 self.checked_path(name)
+
+
+def parse_precision(text: str) -> Precision:
+    name, known = text.strip().lower(), get_args(Precision)
+    if name not in known:
+        raise FedPromptError(f"Unknown precision {text!r}. {suggest(name, known)}")
+    return cast(Precision, name)
 
 
 def check_destination(folder: Path) -> None:

@@ -25,9 +25,16 @@ class CancelledError(Exception):
     """Long work was asked to stop."""
 
 
+def is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # of the package that would hold it
+        return False
+
+
 def require_extra(extra: str, purpose: str) -> None:
     """Stop before any work when an optional dependency is missing."""
-    missing = [module for module in _EXTRA_MODULES[extra] if find_spec(module) is None]
+    missing = [module for module in _EXTRA_MODULES[extra] if not is_installed(module)]
     if missing:
         raise FedPromptError(
             f"{purpose} needs the '{extra}' extra ({', '.join(missing)} not found). "

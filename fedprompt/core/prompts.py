@@ -56,14 +56,18 @@ class Prompts:
     def decode(cls, content: bytes, source: object, bundle: Bundle) -> "Prompts":
         remedy = f"Use a prompt file from `fedprompt serve`, such as {LATEST}."
         header, tensors = decode_tensors(PromptsHeader, content, source, remedy)
-        if header.fingerprint != bundle.manifest.fingerprint:
-            raise mismatch_error(source, header.made_for, header.fingerprint, bundle)
-        _check_tensors(tensors, bundle.spec.shapes, source)
-        return cls(header, tensors, content)
+        prompts = cls(header, tensors, content)
+        prompts.check_fit(source, bundle)
+        return prompts
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], bundle: Bundle) -> "Prompts":
         return cls.decode(read_bytes(Path(path).expanduser()), path, bundle)
+
+    def check_fit(self, source: object, bundle: Bundle) -> None:
+        if self.header.fingerprint != bundle.manifest.fingerprint:
+            raise mismatch_error(source, self.header.made_for, self.header.fingerprint, bundle)
+        _check_tensors(self.tensors, bundle.spec.shapes, source)
 
     @cached_property
     def digest(self) -> str:

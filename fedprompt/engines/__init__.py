@@ -1,36 +1,127 @@
-"""Running a bundle's graph. No torch."""
+"""Running a bundle's graphs. No torch."""
 
+import logging
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
 
-import numpy as np
-
+from fedprompt.core.bundle import GRAPH, TEXT_GRAPH, Bundle, Precision
 from fedprompt.core.errors import FedPromptError, require_extra
+from fedprompt.core.machine import usable_cores
 from fedprompt.core.records import suggest
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.core.reference import Reference, load_references
+from fedprompt.engines.base import MAX_BATCH, Engine, Graph, NotHereError, require_modules
 
-ENGINES = ("auto", "cpu", "cuda")
-
-
-class Engine(Protocol):
-    description: str  # what runs the graph, and why if there was a choice
-
-    def run(self, inputs: Tensors) -> np.ndarray:
-        """From the graph's inputs to its features. Any number of threads may call at once."""
+log = logging.getLogger(__name__)
 
 
-def open_engine(graph: Path, name: str = "auto", threads: int | None = None) -> Engine:
-    """`auto` takes the best engine that works. One asked for by name works, or is an error."""
-    if name not in ENGINES:
-        raise FedPromptError(f"Unknown engine {name!r}. {suggest(name, ENGINES)}")
-    require_extra("cpu", "Serving")
-    from fedprompt.engines.onnx_runtime import OnnxRuntimeEngine
+def _tensorrt(graph: Graph, threads: int) -> Engine:
+    from fedprompt.engines.tensorrt.engine import TensorRtEngine
 
+    return TensorRtEngine(graph)
+
+
+def _cuda(graph: Graph, threads: int) -> Engine:
+    require_modules("cuda", "gpu", "onnxruntime")
+    from fedprompt.engines.onnx_runtime import CudaEngine
+
+    return CudaEngine(graph.path, threads)
+
+
+def _openvino(graph: Graph, threads: int) -> Engine:
+    require_modules("openvino", "openvino", "openvino")
+    from fedprompt.engines.openvino import OpenVinoEngine
+
+    return OpenVinoEngine(graph.path, threads)
+
+
+def _cpu(graph: Graph, threads: int) -> Engine:
+    return open_on_cpu(graph.path, threads)
+
+
+# Fastest first, which is the order that `auto` tries.
+ENGINES: dict[str, Callable[[Graph, int], Engine]] = {
+    "tensorrt": _tensorrt,
+    "cuda": _cuda,
+    "openvino": _openvino,
+    "cpu": _cpu,
+}
+GPU_ENGINES = ("tensorrt", "cuda")
+
+
+def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) -> Engine:
+    """`auto` takes the first engine that proves right. One asked for by name never falls back."""
+    name = name.strip().lower()
+    if name != "auto" and name not in ENGINES:
+        raise FedPromptError(f"Unknown engine {name!r}. {suggest(name, ['auto', *ENGINES])}")
+    manifest, threads = bundle.manifest, threads or usable_cores()
+    graph = Graph(
+        path=bundle.checked_path(GRAPH),
+        sha256=manifest.files[GRAPH].sha256,
+        precision=manifest.precision,
+        references=load_references(bundle, GRAPH),
+    )
     if name != "auto":
-        return OnnxRuntimeEngine(graph, name, threads)
-    try:
-        return OnnxRuntimeEngine(graph, "cuda", threads)
-    except FedPromptError:
-        engine = OnnxRuntimeEngine(graph, "cpu", threads)
-        engine.description += ", as it cannot use CUDA here"
-        return engine
+        return _open_checked(name, graph, threads)
+    passed_over = []
+    for candidate in list(ENGINES)[:-1]:
+        try:
+            engine = _open_checked(candidate, graph, threads)
+            break
+        except NotHereError as error:
+            passed_over.append(f"{candidate}: {error.cause}")
+        except FedPromptError as error:
+            log.warning("%s Trying the next engine.", error)
+            passed_over.append(f"{candidate}: it failed")
+    else:
+        engine = _open_checked("cpu", graph, threads)
+    if passed_over:
+        engine.description += f" ({'; '.join(passed_over)})"
+    return engine
+
+
+def check_tensorrt(precision: Precision) -> None:
+    """Stop before a long export if TensorRT could not take its result."""
+    from fedprompt.engines.tensorrt.engine import find_tensorrt
+
+    _check_precision("tensorrt", precision)
+    find_tensorrt()
+
+
+def open_text_engine(bundle: Bundle, threads: int | None = None) -> Engine:
+    """The text graph runs only when prompts or classes change, so the CPU does for it."""
+    engine = open_on_cpu(bundle.checked_path(TEXT_GRAPH), threads)
+    _check(engine, load_references(bundle, TEXT_GRAPH))
+    return engine
+
+
+def open_on_cpu(graph: Path, threads: int | None = None) -> Engine:
+    """Unchecked, for a graph that is not yet in a bundle."""
+    require_extra("cpu", "Serving on the CPU")
+    from fedprompt.engines.onnx_runtime import CpuEngine
+
+    return CpuEngine(graph, threads or usable_cores())
+
+
+def _open_checked(name: str, graph: Graph, threads: int) -> Engine:
+    _check_precision(name, graph.precision)
+    engine = ENGINES[name](graph, threads)
+    # A GPU engine picks its kernels by batch size, and can be wrong at one end of the range only.
+    sizes = [(1, MAX_BATCH)] * 2 if name in GPU_ENGINES else [(1,), (2,)]
+    cases = zip(graph.references, sizes, strict=True)
+    _check(engine, [reference.at_batch(size) for reference, own in cases for size in own])
+    return engine
+
+
+def _check_precision(name: str, precision: Precision) -> None:
+    if name in GPU_ENGINES and precision == "int8":
+        raise NotHereError(name, "int8 is for CPUs", "Export with --precision fp16 for a GPU")
+
+
+def _check(engine: Engine, references: list[Reference]) -> None:
+    for reference in references:
+        if (error := reference.error_of(engine.run)) > reference.tolerance:
+            raise FedPromptError(
+                f"{engine.description} is refused, as it misses the bundle's reference outputs: "
+                f"relative error {error:.1e}, where {reference.tolerance:.1e} is allowed. "
+                "Use another --engine or another release of it, or export with --precision fp32."
+            )

@@ -1,4 +1,4 @@
-"""The ONNX Runtime engine, on the CPU or on CUDA."""
+"""ONNX Runtime, on the CPU or on CUDA."""
 
 from pathlib import Path
 
@@ -6,40 +6,80 @@ import numpy as np
 import onnxruntime
 
 from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.core.machine import usable_cores
+from fedprompt.core.reference import FEATURES, IMAGES
 from fedprompt.core.tensorfile import Tensors
+from fedprompt.engines.base import NotHereError
 
-_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+CUDA_PROVIDER = "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
 
 
-class OnnxRuntimeEngine:
-    def __init__(self, graph: Path, processor: str, threads: int | None) -> None:
-        provider = _PROVIDERS[processor]
-        unavailable = FedPromptError(
-            f"ONNX Runtime cannot use {processor.upper()} here. Install the 'gpu' extra in place "
-            "of the 'cpu' one and check the driver, or choose the engine 'cpu'."
-        )
-        if provider not in onnxruntime.get_available_providers():
-            raise unavailable
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or usable_cores()
-        options.log_severity_level = _ERRORS_ONLY
-        # Threads that spin between calls would take the cores from tuning.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        # TF32 would move embeddings by more than the export's parity check allows.
-        settings = {"use_tf32": "0"} if processor == "cuda" else {}
-        try:
-            self._session = onnxruntime.InferenceSession(graph, options, [(provider, settings)])
-        except Exception as error:  # its errors share no base class
-            raise FedPromptError(
-                f"ONNX Runtime cannot load {graph}: {first_line(error)}. "
-                "Upgrade onnxruntime, or export the bundle again."
-            ) from error
-        if provider not in self._session.get_providers():  # it only warns, then uses the CPU
-            raise unavailable
-        self._session.disable_fallback()
-        self.description = f"ONNX Runtime {onnxruntime.__version__} on {processor.upper()}"
+class CpuEngine:
+    def __init__(self, graph: Path, threads: int) -> None:
+        self._session = _open_session(graph, threads, "CPUExecutionProvider")
+        self.description = f"ONNX Runtime {onnxruntime.__version__} on CPU"
 
     def run(self, inputs: Tensors) -> np.ndarray:
         return self._session.run(None, inputs)[0]
+
+
+class CudaEngine:
+    """Only the images cross to the GPU on every call."""
+
+    def __init__(self, graph: Path, threads: int) -> None:
+        if CUDA_PROVIDER not in onnxruntime.get_available_providers():
+            raise NotHereError(
+                "cuda", "onnxruntime is the CPU build", "Install the 'gpu' extra in its place"
+            )
+        if hasattr(onnxruntime, "preload_dlls"):  # finds CUDA libraries that pip installed
+            onnxruntime.preload_dlls()
+        # TF32 would move embeddings by more than the reference check allows.
+        self._session = _open_session(graph, threads, CUDA_PROVIDER, use_tf32="0")
+        if CUDA_PROVIDER not in self._session.get_providers():  # it only warns, then uses the CPU
+            raise FedPromptError(
+                "ONNX Runtime cannot start CUDA. Run `fedprompt doctor`, and check the driver."
+            )
+        self._resident: dict[str, tuple[np.ndarray, onnxruntime.OrtValue]] = {}
+        self.description = f"ONNX Runtime {onnxruntime.__version__} on CUDA"
+
+    def run(self, inputs: Tensors) -> np.ndarray:
+        try:
+            # New prompts get new buffers, so a call on another thread keeps the ones it bound.
+            held = {name: self._on_gpu(name, a) for name, a in inputs.items() if name != IMAGES}
+            binding = self._session.io_binding()
+            for name, value in held.items():
+                binding.bind_ortvalue_input(name, value)
+            binding.bind_cpu_input(IMAGES, inputs[IMAGES])
+            binding.bind_output(FEATURES)
+            self._session.run_with_iobinding(binding)
+            return binding.copy_outputs_to_cpu()[0]
+        except Exception as error:  # its errors share no base class
+            raise FedPromptError(
+                f"{self.description} failed: {first_line(error)}. Run `fedprompt doctor`."
+            ) from error
+
+    def _on_gpu(self, name: str, array: np.ndarray) -> onnxruntime.OrtValue:
+        entry = self._resident.get(name)
+        if entry is None or entry[0] is not array:
+            value = onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array), "cuda", 0)
+            self._resident[name] = entry = array, value
+        return entry[1]
+
+
+def _open_session(
+    graph: Path, threads: int, provider: str, **settings: str
+) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _ERRORS_ONLY
+    # Threads that spin between calls would take the cores from tuning.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        session = onnxruntime.InferenceSession(graph, options, [(provider, settings)])
+    except Exception as error:
+        raise FedPromptError(
+            f"ONNX Runtime cannot load {graph}: {first_line(error)}. "
+            "Upgrade onnxruntime, or export the bundle again."
+        ) from error
+    session.disable_fallback()
+    return session

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from fedprompt.core.architecture import Architecture, ModelSpec, Size
 from fedprompt.core.bundle import Shapes
+from fedprompt.core.machine import Resources
 from fedprompt.core.progress import Cancelled
 from fedprompt.core.prompts import Update
 from fedprompt.core.records import Record
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _MAX_STEPS = 100_000
 
 
-class TuningSettings(Record):
+class TuningSettings(Resources):
     """How one device tunes. A method extends one of the two kinds below."""
 
     erase_probability: float = Field(default=0.0, ge=0, le=1)

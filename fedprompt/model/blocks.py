@@ -53,8 +53,11 @@ class Attention(nn.Module):
         if torch.onnx.is_in_onnx_export():
             # Spelt out, because some TensorRT releases build the fused form wrongly.
             scores = (query * self.head_width**-0.5) @ key.transpose(2, 3)
-            mixed = (scores if mask is None else scores + mask).softmax(-1) @ value
+            scores = _as(scores, torch.float32)
+            weights = (scores if mask is None else scores + mask).softmax(-1)
+            mixed = _as(weights, value.dtype) @ value
         else:
+            mask = None if mask is None else _as(mask, query.dtype)
             mixed = F.scaled_dot_product_attention(query, key, value, mask)
         return self.out(mixed.transpose(1, 2).flatten(2))  # (B, Q, D)
 
@@ -88,11 +91,28 @@ class Block(nn.Module):
         mask: Tensor | None = None,  # (1 or B, 1, T, T+P), added to the attention logits
         first_only: bool = False,
     ) -> Tensor:
-        readers = normed = self.attention_norm(tokens)
+        inner, outer = self.mlp_in.weight.dtype, tokens.dtype  # they differ after `narrow`
+        readers = normed = _as(self.attention_norm(tokens), inner)
         if prompts is not None:
-            prompts = self.attention_norm(prompts)
+            prompts = _as(self.attention_norm(prompts), inner)
         if first_only:
             tokens, readers = tokens[:, :1], normed[:, :1]
             mask = None if mask is None else mask[:, :, :1]
-        tokens = tokens + self.attention(readers, normed, prompts, mask)
-        return tokens + self.mlp_out(self.activation(self.mlp_in(self.mlp_norm(tokens))))
+        tokens = tokens + _as(self.attention(readers, normed, prompts, mask), outer)
+        hidden = self.activation(self.mlp_in(_as(self.mlp_norm(tokens), inner)))
+        return tokens + _as(self.mlp_out(hidden), outer)
+
+
+def narrow(model: nn.Module, dtype: torch.dtype) -> None:
+    """Mixed precision: the blocks' matrix products go to 16 bits, in place.
+
+    The norms and the sum that runs through the blocks, where large values live, stay in float32.
+    """
+    for block in model.modules():
+        if isinstance(block, Block):
+            for layer in (block.attention, block.mlp_in, block.mlp_out):
+                layer.to(dtype)
+
+
+def _as(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype == dtype else x.to(dtype)  # a plain .to() would leave a Cast in every graph

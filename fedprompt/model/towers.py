@@ -1,22 +1,31 @@
 """A bundle's frozen towers in torch."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor
+from safetensors import safe_open
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.bundle import WEIGHTS, Bundle
+from fedprompt.core.machine import Resources, cpu_flags
 from fedprompt.core.sentences import Tokenizer
+from fedprompt.model.blocks import narrow
 from fedprompt.model.text import TextTransformer
 from fedprompt.model.vit import VisionTransformer
 
 log = logging.getLogger(__name__)
 
 _TEXT = "text."
+_EXACT = Resources(precision="fp32")
+_IMAGES_AT_ONCE = 2
+_FIRST_GPU_WITH_BF16 = (8, 0)  # Ampere, which includes Orin
+_BF16_FLAGS = {"avx512_bf16", "amx_bf16"}
 
 
 @dataclass(frozen=True)
@@ -25,24 +34,47 @@ class Towers:
     image: VisionTransformer
     text: TextTransformer | None = None
     tokenizer: Tokenizer | None = None
+    low_memory: bool = False
 
     @classmethod
     def load(
-        cls, bundle: Bundle, threads: int | None = None, processor: str | None = None
+        cls,
+        bundle: Bundle,
+        threads: int | None = None,
+        processor: str | None = None,
+        resources: Resources = _EXACT,
     ) -> "Towers":
         """By default on the GPU, if there is one."""
         if threads:
             torch.set_num_threads(threads)
         processor = processor or ("cuda" if torch.cuda.is_available() else "cpu")
-        log.info("Tuning with torch %s on %s", torch.__version__, processor.upper())
-        # Not memory-mapped: a bundle copied over this one must not change the weights under us.
-        weights = safetensors.torch.load(bundle.checked_path(WEIGHTS).read_bytes())
+        precision = resources.precision
+        if precision == "auto":
+            precision = "bf16" if has_bf16(processor) else "fp32"
+        log.info(
+            "Tuning with torch %s on %s, in %s", torch.__version__, processor.upper(), precision
+        )
+        weights = _read_weights(bundle.checked_path(WEIGHTS), processor)
         text = {k.removeprefix(_TEXT): weights.pop(k) for k in list(weights) if k.startswith(_TEXT)}
-        image = VisionTransformer.from_weights(bundle.architecture, weights).to(processor)
+        image = VisionTransformer.from_weights(bundle.architecture, weights)
+        if precision == "bf16":
+            narrow(image, torch.bfloat16)
+        towers = cls(bundle.spec, image, low_memory=resources.low_memory)
         if bundle.spec.text is None:
-            return cls(bundle.spec, image)
-        tower = TextTransformer.from_weights(bundle.spec.text, text).to(processor)
-        return cls(bundle.spec, image, tower, Tokenizer.of(bundle))
+            return towers
+        tower = TextTransformer.from_weights(bundle.spec.text, text)
+        return replace(towers, text=tower, tokenizer=Tokenizer.of(bundle))
+
+    def features(self, network: nn.Module, images: Tensor, *inputs: Tensor) -> Tensor:
+        """Run an image network that a loss will be taken through.
+
+        With `low_memory`, nothing is saved for the backward pass, which runs the images again a
+        few at a time. The loss still sees the whole batch, so the gradient is the same.
+        """
+        if not self.low_memory:
+            return network(images, *inputs)
+        pieces = images.split(_IMAGES_AT_ONCE)
+        return torch.cat([checkpoint(network, p, *inputs, use_reentrant=False) for p in pieces])
 
     def encode_weights(self) -> bytes:
         text = self.text.state_dict(prefix=_TEXT) if self.text else {}
@@ -51,3 +83,24 @@ class Towers:
     def tensor(self, array: np.ndarray, *, trained: bool = False) -> Tensor:
         """A copy, where the towers are."""
         return torch.tensor(array, device=self.image.positions.device, requires_grad=trained)
+
+
+def has_bf16(processor: str) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
+    if processor == "cuda":
+        return torch.cuda.get_device_capability() >= _FIRST_GPU_WITH_BF16
+    return bool(cpu_flags() & _BF16_FLAGS)
+
+
+def _read_weights(path: Path, processor: str) -> dict[str, Tensor]:
+    """Copies, so that a bundle written over this one changes nothing under us.
+
+    The file is mapped for one tensor at a time, or it would all be in memory twice.
+    """
+
+    def read(name: str) -> Tensor:
+        with safe_open(path, "pt") as file:
+            return file.get_tensor(name).to(processor, copy=True)
+
+    with safe_open(path, "pt") as file:
+        return {name: read(name) for name in file.keys()}  # noqa: SIM118 (not a dict)

@@ -54,9 +54,9 @@ class VisionTransformer(Tower):
 
     def normalise(self, images: Tensor) -> Tensor:
         pixels = images.to(self.positions.dtype)  # first, as TensorRT can only cast uint8
-        mean = 255 * pixels.new_tensor(self.architecture.mean)
-        std = 255 * pixels.new_tensor(self.architecture.std)
-        return ((pixels - mean) / std).permute(0, 3, 1, 2)  # (B, 3, H, W)
+        mean = 255 * pixels.new_tensor(self.architecture.mean)[:, None, None]
+        std = 255 * pixels.new_tensor(self.architecture.std)[:, None, None]
+        return (pixels.permute(0, 3, 1, 2) - mean) / std  # (B, 3, H, W)
 
     def tokenise(self, images: Tensor) -> Tensor:
         tokens = self.patches(self.normalise(images)).flatten(2).transpose(1, 2) + self.positions

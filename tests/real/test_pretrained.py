@@ -1,10 +1,17 @@
+import numpy as np
 import pytest
 import timm
+import torch
 import transformers
 
 from fedprompt.core.bundle import FIRST_PROMPTS, GRAPH, Bundle
+from fedprompt.core.images import to_pixels
 from fedprompt.core.mqtt.chunks import split
 from fedprompt.core.prompts import Prompts, Update
+from fedprompt.core.reference import load_references
+from fedprompt.data.layouts import read_dataset
+from fedprompt.edge_runtime import Embedder
+from fedprompt.export import export_bundle
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.parity import assert_same_as_timm, assert_same_output
 
@@ -27,6 +34,20 @@ def test_a_trained_timm_folder_matches_timm(real_data):
     folder = real_data("reid-base")
     library = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
     assert_same_as_timm(load_backbone(str(folder)).build(), library)
+
+
+def test_int8_keeps_real_embeddings_and_its_check_can_still_fail(real_data, tmp_path):
+    backbone = load_backbone(str(real_data("reid-base")))
+    bundle = export_bundle(backbone, tmp_path, precision="int8")
+    crops = [crop.open() for crop in read_dataset(real_data("viper")).train[:16]]
+    pixels = np.stack([to_pixels(crop, bundle.architecture) for crop in crops])
+    exact = torch.nn.functional.normalize(backbone.build()(torch.tensor(pixels))).numpy()
+    for engine in ("cpu", "auto"):
+        assert (Embedder(bundle, engine=engine)(crops) * exact).sum(1).min() > 0.995
+    prompted, bare = (r.at_batch(2) for r in load_references(bundle, GRAPH))
+    blind, deaf = bare.features.mean(0, keepdims=True).repeat(2, 0), bare.features
+    assert bare.error_of(lambda _: blind) > 2 * bare.tolerance
+    assert prompted.error_of(lambda _: deaf) > 2 * prompted.tolerance
 
 
 def test_an_update_is_at_most_six_thousandths_of_vit_base(programs, tmp_path):

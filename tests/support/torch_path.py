@@ -16,8 +16,8 @@ def learner_for(bundle, prompts, local_state, **tuning):
     start = Start(
         tensors=prompts.tensors, local_state=own, names=classes, rng=np.random.default_rng(0)
     )
-    options = options_of(bundle, prompts)
-    return method.learner(Towers.load(bundle), options, method.tuning_type(**tuning), start)
+    options, settings = options_of(bundle, prompts), method.tuning_type(precision="fp32", **tuning)
+    return method.learner(Towers.load(bundle, resources=settings), options, settings, start)
 
 
 def torch_probabilities(bundle, prompts, local_state, images):

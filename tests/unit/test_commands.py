@@ -2,36 +2,15 @@
 
 import json
 import shutil
-import signal
-import sys
 
 import numpy as np
 import pytest
 
-from fedprompt.cli import edge, main
 from fedprompt.core import errors
 from fedprompt.core.bundle import GRAPH, Bundle
 from fedprompt.core.images import images_under
 from fedprompt.edge_runtime import Embedder
 from tests.support.tiny import loud_prompts
-
-
-@pytest.fixture
-def command(bundle_copy, tmp_path, monkeypatch, capsys):
-    """Runs beside ./bundle. Returns stdout after success, and stderr after the expected failure."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-
-    def run(line, *more, status=0):
-        words = [*line.split(), *map(str, more)]
-        monkeypatch.setattr(sys, "argv", words)
-        with pytest.raises(SystemExit) as stopped:
-            {"fedprompt": main, "edge_runtime": edge}[words[0]].main()
-        output = capsys.readouterr()
-        assert stopped.value.code == status, output.err
-        return output.err if status else output.out
-
-    return run
 
 
 @pytest.fixture
@@ -143,9 +122,3 @@ def test_every_command_notices_a_damaged_bundle(command, crops, bundle_copy, lin
 def test_a_missing_extra_is_named(command, monkeypatch):
     monkeypatch.setattr(errors, "find_spec", lambda module: None)
     assert "pip install '.[train]'" in command("fedprompt export", status=1)
-
-
-def test_bench_reports_both_comparisons(command):
-    result = json.loads(command("fedprompt bench --bundle bundle --repeats 1 --json"))
-    for row in (result["serving"], result["tuning"]):
-        assert row["ratio"] == pytest.approx(row["images_per_s"] / row["literal_images_per_s"])

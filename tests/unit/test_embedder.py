@@ -1,7 +1,6 @@
 import threading
 
 import numpy as np
-import onnxruntime
 import pytest
 import safetensors.numpy
 from PIL import Image
@@ -109,19 +108,3 @@ def test_bad_prompts_are_named_and_the_old_ones_stay(bundle, other_bundle, tmp_p
         embedder.load_prompts(path)
     assert embedder.round == 7
     assert np.array_equal(embedder(noise(1)), before)
-
-
-def test_an_engine_asked_for_by_name_does_not_fall_back(bundle, monkeypatch):
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    assert "on CPU, as it cannot use CUDA" in Embedder(bundle).engine
-    with pytest.raises(FedPromptError, match="cannot use CUDA"):
-        Embedder(bundle, engine="cuda")
-
-
-@pytest.mark.skipif(
-    "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
-    reason="needs a GPU and onnxruntime-gpu",
-)
-def test_cuda_agrees_with_the_cpu(bundle):
-    cpu, cuda = (Embedder(bundle, loud_prompts(bundle), engine=name) for name in ("cpu", "cuda"))
-    np.testing.assert_allclose(cuda(noise(9)), cpu(noise(9)), atol=1e-4)

@@ -76,7 +76,7 @@ def test_a_graph_that_ignores_an_input_is_refused(tmp_path, bundle_copy, monkeyp
     monkeypatch.setattr(
         writer,
         "write_graph",
-        lambda graph, path: write(replace(graph, network=Deaf(graph.network)), path),
+        lambda graph, *rest: write(replace(graph, network=Deaf(graph.network)), *rest),
     )
     before = {path.name: sha256_of(path) for path in bundle_copy.iterdir()}
     for out in (tmp_path / "new", bundle_copy):

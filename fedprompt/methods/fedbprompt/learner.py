@@ -10,7 +10,7 @@ from fedprompt.methods.base import Batch, Learner, Start
 from fedprompt.methods.fedbprompt.losses import contrastive_loss, triplet_loss
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
-from fedprompt.model.vit import VisionTransformer
+from fedprompt.model.towers import Towers
 
 _CLASSIFIER_RATE_FACTOR = 2  # as in the paper
 
@@ -18,14 +18,14 @@ _CLASSIFIER_RATE_FACTOR = 2  # as in the paper
 class PromptLearner(Learner):
     def __init__(
         self,
-        backbone: VisionTransformer,
+        towers: Towers,
         options: PromptOptions,
         tuning: Tuning,
         start: Start,
     ) -> None:
         tensors, people = start.tensors, start.names
-        architecture, device = backbone.architecture, backbone.positions.device
-        self._backbone, self._tuning = backbone, tuning
+        architecture, device = towers.spec.architecture, towers.image.positions.device
+        self._towers, self._tuning = towers, tuning
         self._bias = tensors["bias"]  # not tuned: that scored no better, and slows a step
         self._mask = torch.from_numpy(attention_mask(architecture, options, self._bias)).to(device)
         self._prompts = torch.tensor(tensors["prompts"], device=device, requires_grad=True)
@@ -44,7 +44,9 @@ class PromptLearner(Learner):
         self._optimiser = torch.optim.Adam(groups)
 
     def step(self, batch: Batch) -> float:
-        loss = self._loss(self._backbone(batch.inputs, self._prompts, self._mask), batch)
+        towers = self._towers
+        features = towers.features(towers.image, batch.inputs, self._prompts, self._mask)
+        loss = self._loss(features, batch)
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()

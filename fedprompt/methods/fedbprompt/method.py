@@ -61,4 +61,4 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
     ) -> Learner:
         from fedprompt.methods.fedbprompt.learner import PromptLearner
 
-        return PromptLearner(towers.image, options, tuning, start)
+        return PromptLearner(towers, options, tuning, start)

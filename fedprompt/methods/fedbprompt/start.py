@@ -26,7 +26,7 @@ def gentle_start(backbone: VisionTransformer, options: PromptOptions, seed: int)
     architecture, rng = backbone.architecture, seeded_rng(seed, "first prompts")
     cells = torch.from_numpy(rng.uniform(0, 255, (_FIELDS, 3, *_FIELD_CELLS)))
     fields = F.interpolate(cells, architecture.size, mode="bilinear").permute(0, 2, 3, 1)
-    tokens = backbone.tokenise(fields.to(torch.uint8))
+    tokens = backbone.tokenise(fields.to(backbone.positions.device, torch.uint8))
     bands = band_membership(architecture, options).T  # (P, patches)
     prompts = []
     for block in backbone.blocks:
@@ -36,6 +36,6 @@ def gentle_start(backbone: VisionTransformer, options: PromptOptions, seed: int)
         prompts.append(_PROMPT_STD * F.layer_norm(sampled, (architecture.width,)))
         tokens = block(tokens)
     return {
-        "prompts": torch.stack(prompts).numpy(),
+        "prompts": torch.stack(prompts).numpy(force=True),
         "bias": np.full(options.count, _BIAS, np.float32),
     }

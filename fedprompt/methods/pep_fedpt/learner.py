@@ -58,7 +58,7 @@ class PepLearner(ClassLearner):
         }
 
     def logits(self, inputs: Tensor) -> Tensor:
-        features = self._network(inputs, *self._inputs.values())
+        features = self.towers.features(self._network, inputs, *self._inputs.values())
         return F.linear(features, self.sent["head"], self.sent["head_bias"])
 
     def upload(self) -> Tensors:

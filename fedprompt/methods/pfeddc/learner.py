@@ -32,4 +32,4 @@ class DualLearner(TextPromptLearner):
             fused(name, self._options, self.sent, self.kept, partial(torch.softmax, dim=-1))
             for name in (VISION_PROMPTS, TEXT_PROMPTS)
         )
-        return self.cosine_logits(self._network(inputs, vision), text)
+        return self.cosine_logits(self.towers.features(self._network, inputs, vision), text)

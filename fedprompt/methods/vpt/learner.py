@@ -23,5 +23,7 @@ class VptLearner(ClassLearner):
         self._network, self._offset = network, towers.tensor(logit_offset)
 
     def logits(self, inputs: Tensor) -> Tensor:
-        features = self._network(inputs, self.sent["prompts"]) if self._network else inputs
+        features = inputs
+        if self._network:
+            features = self.towers.features(self._network, inputs, self.sent["prompts"])
         return F.linear(features, self.sent["head"], self.sent["head_bias"]) + self._offset

@@ -35,17 +35,18 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
     data = stable_hash(*(f"{i.label}/{i.path.name}/{i.path.stat().st_size}" for i in source.items))
 
     @cache
-    def load(name: str) -> tuple[Backbone, str]:
+    def load(name: str) -> Backbone:
         log.info("Loading %s", name)
-        backbone = load_backbone(name, size=experiment.size)
-        return backbone, backbone.digest()
+        return load_backbone(name, size=experiment.size)
 
     found = []
     with exclusive_folder(out):
         for run in experiment.runs:
-            backbone, digest = load(experiment.backbone or run.implementation.default_backbone)
+            method = run.implementation
+            backbone = load(experiment.backbone or method.default_backbone)
+            digest = backbone.digest(backbone.text_tower(method.name) if method.uses_text else None)
             tuning, rounds = experiment.tuning_of(run), experiment.rounds_of(run)
-            options = parse_settings(run.implementation.options_type, run.options)
+            options = parse_settings(method.options_type, run.options)
             settings = run.method, options.model_dump_json(), tuning.model_dump_json(), rounds
             key = stable_hash(__version__, digest, data, shared, *settings)
             trials = [
@@ -96,7 +97,7 @@ def _curves(
             options=run.options,
         )
         model = open_runner(bundle, threads=threads, batch_size=_SERVING_BATCH)
-        towers = Towers.load(bundle, threads)
+        towers = Towers.load(bundle, threads, resources=experiment.tuning_of(run))
         return [
             curve or trial.run(model, towers) for trial, curve in zip(trials, finished, strict=True)
         ]

@@ -1,0 +1,84 @@
+"""Running a TensorRT engine, with the prompts resident on the GPU."""
+
+import threading
+
+import numpy as np
+
+from fedprompt.core.errors import FedPromptError, first_line
+from fedprompt.core.reference import FEATURES, IMAGES
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.engines.base import MAX_BATCH, Graph, NotHereError, require_modules
+
+OLDEST_RELEASE = 10
+
+
+def find_tensorrt() -> tuple[str, str]:
+    """TensorRT's release and the GPU's name, or an error that says which is missing."""
+    require_modules("tensorrt", "tensorrt", "tensorrt", "cuda.bindings")
+    try:
+        import tensorrt as trt
+
+        from fedprompt.engines.tensorrt.gpu import describe_gpu
+    except (ImportError, OSError) as error:
+        raise FedPromptError(
+            f"TensorRT cannot be imported: {first_line(error)}. Run `fedprompt doctor`."
+        ) from error
+    if int(trt.__version__.partition(".")[0]) < OLDEST_RELEASE:
+        remedy = f"Install TensorRT {OLDEST_RELEASE} or later (JetPack 6.1)"
+        raise NotHereError("tensorrt", f"release {trt.__version__} is too old", remedy)
+    gpu = describe_gpu()
+    from fedprompt.engines.tensorrt.plans import runtime
+
+    runtime()
+    return trt.__version__, gpu
+
+
+class TensorRtEngine:
+    def __init__(self, graph: Graph) -> None:
+        release, name = find_tensorrt()
+        from fedprompt.engines.tensorrt import gpu, plans
+
+        path = plans.plan_path(graph, name)
+        self.description = f"TensorRT {release} on {name}, from {path}"
+        self._engine = plans.load_or_build(graph, path)
+        self._context = self._engine.create_execution_context()
+        self._ensure(self._context is not None, "make an execution context")
+
+        largest = graph.references[0].at_batch(MAX_BATCH)
+        self._feature_shape = largest.features.shape[1:]
+        arrays = largest.inputs | {FEATURES: largest.features}
+        self._buffers = {name: gpu.Buffer(array.nbytes) for name, array in arrays.items()}
+        for name, buffer in self._buffers.items():
+            self._ensure(self._context.set_tensor_address(name, buffer.address), f"bind {name}")
+        self._stream, self._lock = gpu.Stream(), threading.Lock()
+        self._resident: Tensors = {}
+
+    def run(self, inputs: Tensors) -> np.ndarray:
+        images = inputs[IMAGES]
+        features = np.empty((len(images), *self._feature_shape), np.float32)
+        # The stream is idle whenever the lock is free, so a swap never touches a buffer in use.
+        with self._lock:
+            self._ensure(self._context.set_input_shape(IMAGES, images.shape), "take the batch")
+            resident, self._resident = self._resident, {}  # unknown, should this call fail
+            changed = {
+                name: np.ascontiguousarray(array)
+                for name, array in inputs.items()
+                if resident.get(name) is not array
+            }
+            try:
+                for name, array in changed.items():
+                    self._stream.upload(array, self._buffers[name])
+                self._ensure(self._context.execute_async_v3(self._stream.handle), "run")
+                self._stream.download(self._buffers[FEATURES], features)
+            finally:
+                self._stream.wait()
+            self._resident = {name: array for name, array in inputs.items() if name != IMAGES}
+        return features
+
+    def _ensure(self, succeeded: bool, action: str) -> None:
+        """TensorRT reports failure by what it returns."""
+        if not succeeded:
+            raise FedPromptError(
+                f"{self.description} cannot {action}. Its own messages are above. "
+                "Free some GPU memory, or choose another --engine."
+            )

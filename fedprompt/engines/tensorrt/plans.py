@@ -1,0 +1,109 @@
+"""Building a TensorRT plan on the machine that will run it, and keeping it for the next start."""
+
+import hashlib
+import logging
+import os
+import platform
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tensorrt as trt
+from filelock import FileLock
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import write_atomically
+from fedprompt.core.reference import IMAGES
+from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH, Graph
+
+log = logging.getLogger(__name__)
+
+_LOGGER = trt.Logger(trt.Logger.ERROR)  # TensorRT takes one for the whole process
+_PROFILE = (1, USUAL_BATCH, MAX_BATCH)
+_MARK = b"fedprompt plan 1\n"  # then the plan's SHA-256, then the plan
+_HEADER_BYTES = len(_MARK) + hashlib.sha256().digest_size
+
+
+def load_or_build(graph: Graph, path: Path) -> Any:
+    """The engine from the cached plan, which is built first if it is absent or unusable."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # a read-only cache still serves
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path.with_suffix(".lock")))  # one build, not two at once
+        cached = _read(path)
+        if cached and (engine := runtime().deserialize_cuda_engine(cached)) is not None:
+            return engine
+        log.info("Building a TensorRT engine. This is done once, and takes minutes")
+        plan = _build(graph)
+        try:
+            write_atomically(path, _header(plan) + plan)
+        except FedPromptError as error:
+            log.warning("%s Or set FEDPROMPT_CACHE. Until then, each start builds anew.", error)
+    if (engine := runtime().deserialize_cuda_engine(plan)) is None:
+        raise _failure("load the engine that it has just built")
+    return engine
+
+
+@cache
+def runtime() -> Any:
+    """Kept for good, since it must outlive every engine."""
+    return _start(trt.Runtime)
+
+
+def plan_path(graph: Graph, gpu: str) -> Path:
+    """Named after all that a plan depends on. The graph's hash covers its precision."""
+    key = (graph.sha256, trt.__version__, gpu, platform.system(), platform.machine(), _PROFILE)
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fedprompt")
+    folder = Path(os.environ.get("FEDPROMPT_CACHE") or usual).expanduser()
+    return folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.plan"
+
+
+def _start(kind: Any) -> Any:
+    try:
+        return kind(_LOGGER)
+    except TypeError as error:  # how its bindings report that CUDA would not start
+        raise FedPromptError(
+            f"TensorRT {trt.__version__} cannot start CUDA. Its own messages are above. "
+            "Install the TensorRT that is built for this driver's CUDA release."
+        ) from error
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    plan = content[_HEADER_BYTES:]
+    return plan if content.startswith(_header(plan)) else None
+
+
+def _header(plan: bytes) -> bytes:
+    return _MARK + hashlib.sha256(plan).digest()
+
+
+def _build(graph: Graph) -> bytes:
+    builder = _start(trt.Builder)
+    # The graph's own types decide the precision. TensorRT 11 knows no other way.
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, _LOGGER)
+    if not parser.parse_from_file(str(graph.path)):
+        cause = parser.get_error(0).desc() if parser.num_errors else "no reason given"
+        raise _failure(f"parse {graph.path} ({cause})")
+    profile, config = builder.create_optimization_profile(), builder.create_builder_config()
+    image = graph.references[0].inputs[IMAGES].shape[1:]
+    profile.set_shape(IMAGES, *((batch, *image) for batch in _PROFILE))
+    if config.add_optimization_profile(profile) < 0:
+        raise _failure("take the optimisation profile")
+    config.clear_flag(trt.BuilderFlag.TF32)  # what is float32 in the graph stays so
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise _failure(f"build an engine from {graph.path}")
+    return bytes(plan)
+
+
+def _failure(action: str) -> FedPromptError:
+    return FedPromptError(
+        f"TensorRT {trt.__version__} cannot {action}. Its own messages are above. "
+        "Free some GPU memory, or choose another --engine."
+    )

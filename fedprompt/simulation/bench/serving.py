@@ -1,0 +1,115 @@
+"""Serving speed against the two baselines, and what a faster precision costs in mAP."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+import torch
+from timm.models.vision_transformer import VisionTransformer as TimmTransformer
+
+from fedprompt.core.architecture import Architecture
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.reference import IMAGES
+from fedprompt.data.layouts import read_dataset
+from fedprompt.edge_runtime.scoring import score
+from fedprompt.engines import GPU_ENGINES, open_on_cpu
+from fedprompt.export.graph import Graph, write_graph
+from fedprompt.simulation.bench.figures import Figure, Plan, Row, rate, ratio, take_turns
+from fedprompt.simulation.bench.steps import literal_towers
+from fedprompt.simulation.bench.subject import Subject
+
+_LITERAL, _PLAIN, _PEAK = "A: literal form, torch", "B: no prompts, timm on cpu", "peak"
+_PEAK_SIDE = 2048
+
+Embed = Callable[[np.ndarray], np.ndarray]
+
+
+def measure_serving(subject: Subject, plan: Plan) -> Iterator[Row]:
+    ours = dict(subject.embedders())
+    contenders: dict[str, Embed] = {_LITERAL: _literal(subject), _PLAIN: _plain(subject), **ours}
+    probe = subject.pixels(1)
+    if not np.allclose(ours["fp32, cpu"](probe), contenders[_LITERAL](probe), atol=1e-3):
+        raise FedPromptError("The engine and the literal form disagree. Export the bundle again.")
+    matrix = torch.randn(_PEAK_SIDE, _PEAK_SIDE)
+    peak = partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix))
+    prompts = len(subject.prompts().tensors["bias"])
+    for batch in plan.batches:
+        pixels = subject.pixels(batch)
+        work = {name: partial(embed, pixels) for name, embed in contenders.items()}
+        times = take_turns(f"Serving batch {batch}", {**work, _PEAK: peak}, plan.repeats)
+        peak_rate = _PEAK_SIDE**3 / min(times[_PEAK])
+        share = 100 * multiplications(subject.architecture, prompts, batch) / peak_rate
+        for name in contenders:
+            figures = {
+                "images/s": rate(batch, times[name]),
+                "x A": ratio(times[_LITERAL], times[name]),
+                "x B": ratio(times[_PLAIN], times[name]),
+            }
+            if name in ours and not name.endswith(GPU_ENGINES):  # the peak is the CPU's
+                figures["% of peak"] = Figure.of(*(share / timing for timing in times[name]))
+            yield Row(f"batch {batch}, {name}", figures)
+        yield Row(f"batch {batch}, float32 peak", {"GFLOP/s": Figure.of(2e-9 * peak_rate)})
+
+
+def measure_accuracy(subject: Subject, plan: Plan) -> Iterator[Row]:
+    datasets, exact = [read_dataset(folder) for folder in plan.data], None
+    for name, embedder in subject.embedders():
+        if exact is None or embedder.bundle.manifest.precision != "fp32":
+            scores = [score(embedder, dataset)["mAP"] for dataset in datasets]
+            exact = exact or scores
+            changes = np.subtract(scores, exact).tolist()
+            yield Row(name, {"mAP": _mean_of(scores), "mAP against fp32": _mean_of(changes)})
+
+
+def multiplications(architecture: Architecture, prompts: int, batch: int) -> int:
+    """In the matrix products of one call to the engine."""
+    width, tokens, depth = architecture.width, architecture.tokens, architecture.depth
+    last = 1 if architecture.pooling == "class_token" else tokens
+    per_reader = 2 * width * (width + architecture.mlp_width + tokens + prompts)
+    patches = math.prod(architecture.grid) * 3 * architecture.patch**2 * width
+    keys_and_values = depth * 2 * width**2 * (batch * tokens + prompts)
+    return batch * (patches + ((depth - 1) * tokens + last) * per_reader) + keys_and_values
+
+
+def _mean_of(values: list[float]) -> Figure:
+    return Figure(fmean(values), min(values), max(values))
+
+
+def _literal(subject: Subject) -> Embed:
+    first = subject.prompts()
+    model = literal_towers(subject.bundle(), first, subject.threads).image
+    prompts = torch.tensor(first.tensors["prompts"])
+
+    @torch.inference_mode()
+    def embed(pixels: np.ndarray) -> np.ndarray:
+        return torch.nn.functional.normalize(model(torch.from_numpy(pixels), prompts)).numpy()
+
+    return embed
+
+
+def _plain(subject: Subject) -> Embed:
+    """timm's model of the same shape. It is spared the normalisation of its input."""
+    shape, path = subject.architecture, subject.folder / "timm.onnx"
+    model = TimmTransformer(
+        img_size=tuple(shape.patch * cells for cells in shape.grid),
+        patch_size=shape.patch,
+        num_classes=0,
+        embed_dim=shape.width,
+        depth=shape.depth,
+        num_heads=shape.heads,
+        mlp_ratio=shape.mlp_width / shape.width,
+        reg_tokens=max(shape.prefix_tokens - 1, 0),
+    ).requires_grad_(False)
+    ready: dict[int, np.ndarray] = {}
+
+    def inputs(batch: int) -> dict[str, np.ndarray]:
+        if batch not in ready:
+            ready[batch] = torch.randn(batch, 3, *model.patch_embed.img_size).numpy()
+        return {IMAGES: ready[batch]}
+
+    graph = Graph(network=model, traced=inputs(2), free_axes={IMAGES: {0: "batch"}}, probes=[])
+    write_graph(graph, path, "fp32")
+    engine = open_on_cpu(path, subject.threads)
+    return lambda pixels: engine.run(inputs(len(pixels)))

@@ -1,0 +1,49 @@
+"""Putting the stand-ins where the product will import them."""
+
+import sys
+import types
+from importlib.machinery import ModuleSpec
+
+import onnxruntime
+
+import fedprompt.engines.tensorrt
+from tests.support.fake_gpu import cudart, tensorrt
+
+
+def install_tensorrt(monkeypatch):
+    cudart.reset()
+    tensorrt.reset()
+    bindings = types.SimpleNamespace(runtime=cudart, __spec__=ModuleSpec("cuda.bindings", None))
+    cuda = types.SimpleNamespace(bindings=bindings, __path__=[])
+    for name, module in {"tensorrt": tensorrt, "cuda": cuda, "cuda.bindings": bindings}.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    for name in ("gpu", "plans"):  # imported anew, and forgotten afterwards
+        for holder, key in (
+            (sys.modules, f"fedprompt.engines.tensorrt.{name}"),
+            (vars(fedprompt.engines.tensorrt), name),
+        ):
+            monkeypatch.setitem(holder, key, None)
+            del holder[key]
+
+
+def install_cuda_provider(monkeypatch, *, starts=True):
+    """The real ONNX Runtime and its real I/O binding, on a CPU called CUDA. Gives the uploads."""
+    uploads, to_value = [], onnxruntime.OrtValue.ortvalue_from_numpy
+    cuda, cpu = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+    class Session(onnxruntime.InferenceSession):
+        def __init__(self, graph, options, providers):
+            super().__init__(graph, options, [cpu])
+
+        def get_providers(self):
+            return [cuda, cpu] if starts else [cpu]
+
+    def upload(array, device_type, device_id):
+        uploads.append(array.nbytes)
+        return to_value(array.copy())
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [cuda, cpu])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None, raising=False)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    monkeypatch.setattr(onnxruntime.OrtValue, "ortvalue_from_numpy", upload)
+    return uploads

@@ -1,0 +1,62 @@
+"""That the benchmark runs and adds up. Its timings are not judged."""
+
+import json
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from fedprompt.core.bundle import FIRST_PROMPTS
+from fedprompt.data.layouts import read_dataset
+from fedprompt.edge_runtime import Embedder
+from fedprompt.edge_runtime.scoring import score
+from fedprompt.simulation.bench.parts import PARTS
+from fedprompt.simulation.bench.serving import multiplications
+from tests.support.tiny import TINY, noise, tiny_backbone
+
+
+def test_every_part_reports(command, sites):
+    line = "fedprompt bench --bundle bundle --repeats 1 --batch 2 --json --data"
+    sections = json.loads(command(line, sites["c"]))["sections"]
+    assert [section["part"] for section in sections] == list(PARTS)
+    found = {
+        (section["part"], row["name"], unit): figure["value"]
+        for section in sections
+        for row in section["rows"]
+        for unit, figure in row["figures"].items()
+    }
+    ours, literal = (
+        found["serving", f"batch 2, {name}", "images/s"]
+        for name in ("int8, cpu", "A: literal form, torch")
+    )
+    assert found["serving", "batch 2, int8, cpu", "x A"] == pytest.approx(ours / literal)
+    assert found["swaps", "prompts as received", "mixed calls"] == 0
+    assert found["accuracy", "fp32, cpu", "mAP"] == pytest.approx(
+        score(Embedder("bundle", f"bundle/{FIRST_PROMPTS}"), read_dataset(sites["c"]))["mAP"]
+    )
+
+
+def test_the_table_has_a_row_for_each_side(command):
+    table = command("fedprompt bench --bundle bundle --repeats 2 --only", " Tuning")
+    assert "tiny at 32x16: tuning" in table
+    assert "batch 8, fp32, low memory" in table
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--only servng", "Did you mean 'serving'"),
+        ("--model large", "Choose from: base, small"),
+        ("--only accuracy", "needs crops"),
+        ("--data crops", "Give them with --bundle"),
+    ],
+)
+def test_bad_choices_are_explained(command, flags, message):
+    assert message in command(f"fedprompt bench {flags}", status=1)
+
+
+def test_the_share_of_peak_counts_the_products_that_torch_counts(monkeypatch):
+    monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)  # spells attention out
+    with FlopCounterMode(display=False) as counter:
+        tiny_backbone().build()(torch.tensor(noise(3)), torch.zeros(3, 5, 32))
+    assert counter.get_total_flops() == 2 * multiplications(TINY, prompts=5, batch=3)

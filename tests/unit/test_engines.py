@@ -1,0 +1,144 @@
+"""What every engine must do. The GPU's run on stand-ins, and again for real where there is one."""
+
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from fedprompt import FedPromptError
+from fedprompt.core.errors import is_installed
+from fedprompt.edge_runtime import Embedder
+from fedprompt.engines import onnx_runtime
+from fedprompt.engines.base import MAX_BATCH, NotHereError
+from tests.support.fake_gpu import cudart
+from tests.support.fake_gpu.install import install_cuda_provider, install_tensorrt
+from tests.support.tiny import loud_prompts, noise
+
+TOLERANCES = {"fp32": 1e-4, "fp16": 5e-3, "int8": 2e-2}
+
+
+@pytest.fixture(params=["cpu", "openvino", "fake cuda", "fake tensorrt", "cuda", "tensorrt"])
+def engine(request, monkeypatch, bundle):
+    name = request.param
+    if name.startswith("fake"):
+        (install_cuda_provider if "cuda" in name else install_tensorrt)(monkeypatch)
+        return name.removeprefix("fake ")
+    try:
+        Embedder(bundle, engine=name)
+    except NotHereError as error:
+        pytest.skip(f"needs {name}: {error.cause}")
+    return name
+
+
+@pytest.fixture
+def only_the_cpu(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    for module in ("tensorrt", "openvino"):
+        monkeypatch.setitem(sys.modules, module, None)
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_batches_of_none_one_the_most_and_one_more(bundle, bundle_in, engine, precision):
+    prompts, images = loud_prompts(bundle), noise(MAX_BATCH + 1)
+    if precision == "int8" and engine in ("cuda", "tensorrt"):
+        with pytest.raises(FedPromptError, match=r"int8 is for CPUs.*--precision fp16"):
+            Embedder(bundle_in(precision), engine=engine)
+        return
+    embedder = Embedder(bundle_in(precision), prompts, engine=engine, batch_size=1000)
+    expected = Embedder(bundle, prompts, engine="cpu")(images)
+    for count in (0, 1, MAX_BATCH, MAX_BATCH + 1):
+        found = embedder(images[:count])
+        assert (found.shape, found.dtype) == ((count, 32), np.float32)
+        np.testing.assert_allclose(found, expected[:count], atol=TOLERANCES[precision])
+
+
+def test_calls_on_other_prompts_can_overlap(bundle, engine):
+    versions, images = [None, loud_prompts(bundle, 1), loud_prompts(bundle, 2)], noise(3)
+    whole = [Embedder(bundle, prompts, engine="cpu")(images) for prompts in versions]
+    embedder, seen = Embedder(bundle, engine=engine, batch_size=1), []
+
+    def serve():
+        for prompts in 10 * versions:
+            embedder.load_prompts(prompts)
+            found = embedder(images)
+            seen.append([np.allclose(found, expected, atol=1e-4) for expected in whole])
+
+    threads = [threading.Thread(target=serve) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert np.sum(seen, axis=1).tolist() == 90 * [1]
+    assert np.any(seen, axis=0).all()
+
+
+@pytest.mark.parametrize("name", ["cuda", "tensorrt"])
+def test_prompts_cross_to_the_gpu_once_for_each_swap(bundle, monkeypatch, name):
+    uploads = (install_cuda_provider if name == "cuda" else install_tensorrt)(monkeypatch)
+    embedder, prompts = Embedder(bundle, engine=name), loud_prompts(bundle)
+    uploads = uploads if name == "cuda" else cudart.state.uploads
+    uploads.clear()
+    for _ in range(2):
+        embedder.load_prompts(prompts)
+        embedder(noise(20))
+    assert uploads.count(prompts.tensors["prompts"].nbytes) == 2
+
+
+def test_auto_says_what_it_chose_and_why(bundle, only_the_cpu):
+    assert Embedder(bundle).engine.endswith(
+        "on CPU (tensorrt: not installed; cuda: onnxruntime is the CPU build; "
+        "openvino: not installed)"
+    )
+
+
+@pytest.mark.parametrize("name", ["tensorrt", "cuda", "openvino"])
+def test_an_engine_asked_for_by_name_does_not_fall_back(bundle, only_the_cpu, name):
+    with pytest.raises(FedPromptError, match=f"Cannot use the engine '{name}'.*extra"):
+        Embedder(bundle, engine=name)
+
+
+def test_cuda_that_fails_to_start_is_not_taken_for_cuda(bundle, monkeypatch):
+    install_cuda_provider(monkeypatch, starts=False)
+    with pytest.raises(FedPromptError, match="cannot start CUDA"):
+        Embedder(bundle, engine="cuda")
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda run, inputs: run(inputs) * np.nan,
+        lambda run, inputs: run(inputs)[::-1],
+        lambda run, inputs: run(inputs)[:1],
+        lambda run, inputs: run(inputs | {"images": 0 * inputs["images"] + 128}),
+        lambda run, inputs: run(inputs | {"attention_mask": 0 * inputs["attention_mask"]}),
+        lambda run, inputs: run(inputs | {"prompts": 0 * inputs["prompts"]}),
+    ],
+)
+def test_a_wrong_engine_is_refused(bundle_in, monkeypatch, precision, fault):
+    bundle, run = bundle_in(precision), onnx_runtime.CpuEngine.run
+    monkeypatch.setattr(
+        onnx_runtime.CpuEngine, "run", lambda self, inputs: fault(lambda i: run(self, i), inputs)
+    )
+    with pytest.raises(FedPromptError, match=r"on CPU is refused.*reference outputs"):
+        Embedder(bundle, engine="cpu")
+
+
+def test_a_long_list_takes_little_more_memory_than_its_output(bundle):
+    embedder, image = Embedder(bundle, engine="cpu"), noise(1)[0]
+    tracemalloc.start()
+    vectors = embedder(image for _ in range(6000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.7 * vectors.nbytes  # numpy reserves half as much again, and does not touch it
+
+
+@pytest.mark.skipif(not is_installed("openvino"), reason="needs openvino")
+def test_openvino_is_imported_without_its_telemetry(bundle, tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
+    program = "import sys, fedprompt.edge_runtime as e; e.Embedder(sys.argv[1], engine='openvino')"
+    subprocess.run([sys.executable, "-c", program, bundle.folder], cwd=tmp_path, check=True)
