@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)")
 
 test: .venv/.dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 # Downloads two pretrained models, and reads real crops from the folder in FEDPROMPT_DATA.
 test-real: .venv/.dev

@@ -28,26 +28,15 @@ def export(
         Path | None,
         typer.Option(metavar="FILE", help="To classify: one name a line, or a folder of classes."),
     ] = None,
-    size: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HxW",
-            help="Input size. Default: one that suits the backbone and the method.",
-        ),
-    ] = None,
-    stride: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Patch stride. Default: the patch size.")
-    ] = None,
+    size: options.Size = None,
+    stride: options.Stride = None,
     precision: Annotated[
         str, typer.Option(metavar="NAME", help="fp32, fp16 for GPUs, or int8 for CPUs.")
     ] = "fp32",
     tensorrt: Annotated[
         bool, typer.Option("--tensorrt", help="Also build, check and cache this GPU's engine.")
     ] = False,
-    architecture: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The model that a bare checkpoint was trained from."),
-    ] = None,
+    architecture: options.ArchitectureName = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A method option, such as mask=none."),

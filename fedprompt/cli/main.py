@@ -5,16 +5,20 @@ from fedprompt.cli.bench import bench
 from fedprompt.cli.demo import demo
 from fedprompt.cli.doctor import doctor
 from fedprompt.cli.evaluate import evaluate
+from fedprompt.cli.explain import explain
 from fedprompt.cli.export import export
+from fedprompt.cli.pretrain import pretrain
 from fedprompt.cli.serve import ServeCommand, serve
 from fedprompt.cli.simulate import simulate
 
 app = new_app("Federated prompt tuning for person re-identification. Start with: fedprompt demo")
 app.command()(demo)
+app.command()(pretrain)
 app.command()(export)
 app.command(cls=ServeCommand)(serve)
 app.command("eval")(evaluate)
 app.command()(simulate)
+app.command()(explain)
 app.command()(bench)
 app.command()(doctor)
 

@@ -15,6 +15,19 @@ Prompts = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A prompt file. Without one, the bare backbone runs."),
 ]
+Size = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HxW", help="Input size. Default: one that suits the backbone and the task."
+    ),
+]
+Stride = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Patch stride. Default: the backbone's own.")
+]
+ArchitectureName = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The model that a bare checkpoint was trained from."),
+]
 Engine = Annotated[str, typer.Option(metavar="NAME", help="auto, tensorrt, cuda, openvino or cpu.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads. Default: every core.")

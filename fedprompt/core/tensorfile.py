@@ -13,14 +13,14 @@ from fedprompt.core.records import V, Versioned, decode_record
 
 Tensors: TypeAlias = dict[str, np.ndarray]
 
-_HEADER_KEY = "fedprompt"
+HEADER_KEY = "fedprompt"
 
 
 def encode_tensors(header: Versioned, tensors: Tensors) -> bytes:
     contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     fields = header.model_dump(mode="json")
     fields["checksum"] = _checksum(fields, contiguous)
-    return safetensors.numpy.save(contiguous, {_HEADER_KEY: json.dumps(fields)})
+    return safetensors.numpy.save(contiguous, {HEADER_KEY: json.dumps(fields)})
 
 
 def decode_tensors(
@@ -33,7 +33,7 @@ def decode_tensors(
         tensors = safetensors.numpy.load(content)
         # safetensors offers metadata for files only; its layout is a length, then that much JSON.
         index = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        fields = dict(json.loads((index.get("__metadata__") or {})[_HEADER_KEY]))
+        fields = dict(json.loads((index.get("__metadata__") or {})[HEADER_KEY]))
     except (SafetensorError, KeyError, ValueError, TypeError, RecursionError) as error:
         raise damaged from error
     checksum = fields.pop("checksum", None)

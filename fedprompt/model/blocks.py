@@ -47,19 +47,26 @@ class Attention(nn.Module):
     def forward(
         self, readers: Tensor, tokens: Tensor, prompts: Tensor | None, mask: Tensor | None
     ) -> Tensor:
-        query = self._split_heads(self.query(readers))  # (B, H, Q, D/H)
-        key = self._project(self.key, tokens, prompts)  # (B, H, T+P, D/H)
-        value = self._project(self.value, tokens, prompts)
+        value = self._project(self.value, tokens, prompts)  # (B, H, T+P, D/H)
         if torch.onnx.is_in_onnx_export():
             # Spelt out, because some TensorRT releases build the fused form wrongly.
-            scores = (query * self.head_width**-0.5) @ key.transpose(2, 3)
-            scores = _as(scores, torch.float32)
-            weights = (scores if mask is None else scores + mask).softmax(-1)
-            mixed = _as(weights, value.dtype) @ value
+            mixed = _as(self.weights(readers, tokens, prompts, mask), value.dtype) @ value
         else:
+            query = self._split_heads(self.query(readers))  # (B, H, Q, D/H)
+            key = self._project(self.key, tokens, prompts)
             mask = None if mask is None else _as(mask, query.dtype)
             mixed = F.scaled_dot_product_attention(query, key, value, mask)
         return self.out(mixed.transpose(1, 2).flatten(2))  # (B, Q, D)
+
+    def weights(
+        self, readers: Tensor, tokens: Tensor, prompts: Tensor | None, mask: Tensor | None
+    ) -> Tensor:
+        """(B, H, Q, T+P), in float32."""
+        query = self._split_heads(self.query(readers)) * self.head_width**-0.5
+        scores = _as(
+            query @ self._project(self.key, tokens, prompts).transpose(2, 3), torch.float32
+        )
+        return (scores if mask is None else scores + mask).softmax(-1)
 
     def _project(self, layer: nn.Linear, tokens: Tensor, prompts: Tensor | None) -> Tensor:
         projected = layer(tokens)

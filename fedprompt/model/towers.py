@@ -47,13 +47,7 @@ class Towers:
         """By default on the GPU, if there is one."""
         if threads:
             torch.set_num_threads(threads)
-        processor = processor or ("cuda" if torch.cuda.is_available() else "cpu")
-        precision = resources.precision
-        if precision == "auto":
-            precision = "bf16" if has_bf16(processor) else "fp32"
-        log.info(
-            "Tuning with torch %s on %s, in %s", torch.__version__, processor.upper(), precision
-        )
+        processor, precision = choose_processor(processor, resources)
         weights = _read_weights(bundle.checked_path(WEIGHTS), processor)
         text = {k.removeprefix(_TEXT): weights.pop(k) for k in list(weights) if k.startswith(_TEXT)}
         image = VisionTransformer.from_weights(bundle.architecture, weights)
@@ -83,6 +77,16 @@ class Towers:
     def tensor(self, array: np.ndarray, *, trained: bool = False) -> Tensor:
         """A copy, where the towers are."""
         return torch.tensor(array, device=self.image.positions.device, requires_grad=trained)
+
+
+def choose_processor(processor: str | None, resources: Resources) -> tuple[str, str]:
+    """Where torch is to run, and in which precision."""
+    processor = processor or ("cuda" if torch.cuda.is_available() else "cpu")
+    precision = resources.precision
+    if precision == "auto":
+        precision = "bf16" if has_bf16(processor) else "fp32"
+    log.info("Using torch %s on %s, in %s", torch.__version__, processor.upper(), precision)
+    return processor, precision
 
 
 def has_bf16(processor: str) -> bool:

@@ -13,6 +13,7 @@ from fedprompt.trainer.backbones.source import Weights
 
 CHECKPOINT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 _WRAPPER_KEYS = ("state_dict", "model", "model_state_dict")
+_NUMPY_NUMBER = ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype")
 
 
 def read_checkpoint(path: Path) -> Weights:
@@ -62,4 +63,15 @@ def _read_torch_file(path: Path) -> object:
             f"{path} can be read safely only by torch 2.6 or later. "
             "Upgrade torch, or use a .safetensors file."
         )
-    return torch.load(path, map_location="cpu", weights_only=True)
+    with torch.serialization.safe_globals([(_Skipped, name) for name in _NUMPY_NUMBER]):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+class _Skipped:
+    """Takes the place of a numpy number, such as the score that FastReID saves with its weights."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass

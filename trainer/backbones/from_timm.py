@@ -59,7 +59,16 @@ def convert_timm(name: str, model: nn.Module) -> Backbone:
     )
     if architecture.input_norm:
         renamer.layer("input_norm", "norm_pre")
-    for index in range(architecture.depth):
+    rename_timm_blocks(renamer, architecture.depth)
+    renamer.layer("norm", "fc_norm" if renamer.has("fc_norm.weight") else "norm")
+    return check_against_library(
+        renamer.finish(architecture, antialias_positions=True),
+        lambda images: vit.forward_head(vit.forward_features(images), pre_logits=True),
+    )
+
+
+def rename_timm_blocks(renamer: Renamer, depth: int) -> None:
+    for index in range(depth):
         block = f"blocks.{index}"
         renamer.layer(f"{block}.attention_norm", f"{block}.norm1")
         renamer.fused_qkv(f"{block}.attention", f"{block}.attn.qkv.")
@@ -67,11 +76,6 @@ def convert_timm(name: str, model: nn.Module) -> Backbone:
         renamer.layer(f"{block}.mlp_norm", f"{block}.norm2")
         renamer.layer(f"{block}.mlp_in", f"{block}.mlp.fc1")
         renamer.layer(f"{block}.mlp_out", f"{block}.mlp.fc2", f"{block}.ls2.gamma")
-    renamer.layer("norm", "fc_norm" if renamer.has("fc_norm.weight") else "norm")
-    return check_against_library(
-        renamer.finish(architecture, antialias_positions=True),
-        lambda images: vit.forward_head(vit.forward_features(images), pre_logits=True),
-    )
 
 
 def _require_plain(name: str, model: VisionTransformer) -> None:

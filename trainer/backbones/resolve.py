@@ -20,8 +20,10 @@ from fedprompt.trainer.backbones.checkpoints import (
     read_model_folder,
 )
 from fedprompt.trainer.backbones.from_open_clip import is_open_clip_name, load_open_clip
+from fedprompt.trainer.backbones.from_reid import convert_reid, is_reid_checkpoint
 from fedprompt.trainer.backbones.from_timm import load_timm
 from fedprompt.trainer.backbones.from_transformers import convert_transformers, require_plain
+from fedprompt.trainer.backbones.own import is_own_file, load_own
 from fedprompt.trainer.backbones.source import Backbone, Weights, load_error
 
 _CONFIG, _OPEN_CLIP_CONFIG = "config.json", "open_clip_config.json"
@@ -35,6 +37,7 @@ def load_backbone(
     """Load a timm or open_clip name, a Hugging Face repository, a model folder or a checkpoint.
 
     A checkpoint with no config beside it needs `architecture`: any of the others, to describe it.
+    Those of `pretrain`, TransReID, CLIP-ReID and FastReID are recognised without.
     `size` only helps to lay out such a checkpoint's positions.
     """
     source = source.removeprefix("local-dir:").removeprefix("hf-hub:")
@@ -46,7 +49,11 @@ def load_backbone(
                 "Check the path, or leave --architecture out."
             )
         return _load(source, source, None, size)
+    if is_own_file(path):
+        return load_own(source, path)
     weights = read_checkpoint(path)
+    if is_reid_checkpoint(weights):
+        return convert_reid(source, weights, size)
     if not architecture and not _is_model_folder(path.parent):
         raise FedPromptError(
             f"{source} holds weights alone, which do not tell the number of heads, the activation "

@@ -59,7 +59,7 @@ class Backbone:
 
     def build(self, size: Size | None = None, stride: int | None = None) -> VisionTransformer:
         native = self.architecture
-        size, stride = size or native.size, stride or native.patch
+        size, stride = size or native.size, stride or native.stride
         if min(size) < native.patch or not 1 <= stride <= native.patch:
             raise FedPromptError(
                 f"{self.name} has {native.patch}-pixel patches, which size {size[0]}x{size[1]} "

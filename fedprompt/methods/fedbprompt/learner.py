@@ -1,13 +1,12 @@
 """One device's FedBPrompt tuning during one round."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods.base import Batch, Learner, Start
-from fedprompt.methods.fedbprompt.losses import contrastive_loss, triplet_loss
+from fedprompt.methods.fedbprompt.losses import reid_loss
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 from fedprompt.model.towers import Towers
@@ -46,7 +45,7 @@ class PromptLearner(Learner):
     def step(self, batch: Batch) -> float:
         towers = self._towers
         features = towers.features(towers.image, batch.inputs, self._prompts, self._mask)
-        loss = self._loss(features, batch)
+        loss = reid_loss(features, batch, self._classifier, self._tuning)
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
@@ -59,12 +58,3 @@ class PromptLearner(Learner):
         if self._classifier is None:
             return {}
         return {self._classifier_name: self._classifier.numpy(force=True)}
-
-    def _loss(self, features: Tensor, batch: Batch) -> Tensor:
-        if self._classifier is None:
-            assert batch.cameras is not None
-            return contrastive_loss(features, batch.labels, batch.cameras, self._tuning.temperature)
-        # On raw features, both losses left a backbone that is new to people no better than before.
-        features = F.batch_norm(features, None, None, training=True)
-        identity = F.cross_entropy(F.linear(features, self._classifier), batch.labels)
-        return identity + triplet_loss(features, batch.labels, self._tuning.margin)

@@ -4,6 +4,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedprompt.methods.base import Batch
+from fedprompt.methods.fedbprompt.settings import Tuning
+
+
+def reid_loss(features: Tensor, batch: Batch, classifier: Tensor | None, tuning: Tuning) -> Tensor:
+    """Contrastive, or with a classifier of people, cross-entropy plus triplet."""
+    if classifier is None:
+        assert batch.cameras is not None
+        return contrastive_loss(features, batch.labels, batch.cameras, tuning.temperature)
+    # On raw features, both losses left a backbone that is new to people no better than before.
+    features = F.batch_norm(features, None, None, training=True)
+    identity = F.cross_entropy(F.linear(features, classifier), batch.labels)
+    return identity + triplet_loss(features, batch.labels, tuning.margin)
+
 
 def contrastive_loss(
     features: Tensor, people: Tensor, cameras: Tensor, temperature: float

@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from fedprompt import FedPromptError
+from fedprompt.core.bundle import FIRST_PROMPTS
+from fedprompt.data.layouts import read_dataset
+from fedprompt.trainer import pretraining
+from fedprompt.trainer.backbones import load_backbone
+from fedprompt.trainer.pretraining import Pretraining, pretrain, progress_path
+from tests.support.tiny import tiny_backbone
+
+
+@pytest.fixture
+def train(sites):
+    crops, backbone = [read_dataset(sites[name]).train for name in "ab"], tiny_backbone()
+
+    def run(out, **settings):
+        recipe = Pretraining(**{"steps": 6, "people_per_batch": 4, "loss": "ce_triplet"} | settings)
+        pretrain(backbone, crops, out, recipe)
+        return load_backbone(str(out)).digest()
+
+    return run
+
+
+@pytest.fixture
+def interrupt(train, monkeypatch):
+    def run(out):
+        step = pretraining._Training.step
+
+        def until_step_4(self, number, *rest):
+            if number == 4:
+                raise KeyboardInterrupt
+            return step(self, number, *rest)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(pretraining, "SAVE_EVERY_S", 0)
+            patch.setattr(pretraining._Training, "step", until_step_4)
+            train(out)
+
+    return run
+
+
+def test_its_output_goes_into_export_and_scores_better(command, model_folder, sites):
+    def mean_map(backbone):
+        command("fedprompt export --backbone", backbone)
+        return json.loads(command("fedprompt eval --json --data", sites["a"]))["mAP"]
+
+    line = "fedprompt pretrain --steps 60 --set learning_rate=1e-3 --holdout 0 --backbone"
+    command(line, model_folder, "--data", sites["a"])
+    assert mean_map("pretrained.safetensors") > mean_map(model_folder) + 20
+    assert "exists already" in command(line, model_folder, "--data", sites["a"], status=1)
+
+
+def test_a_resumed_run_ends_on_the_same_weights(train, interrupt, tmp_path, caplog):
+    out = tmp_path / "resumed.safetensors"
+    interrupt(out)
+    assert not out.exists()
+    assert train(out) == train(tmp_path / "whole.safetensors") != tiny_backbone().digest()
+    assert "Going on after step 3" in caplog.text
+    assert not progress_path(out).exists()
+
+
+def test_progress_with_other_settings_is_kept_and_named(train, interrupt, tmp_path):
+    interrupt(out := tmp_path / "out.safetensors")
+    kept = progress_path(out).read_bytes()
+    with pytest.raises(FedPromptError, match=r"progress holds 3 steps with another.*Delete"):
+        train(out, learning_rate=0.01)
+    assert progress_path(out).read_bytes() == kept
+    train(out, precision="bf16", low_memory=True)  # which say only how to use the machine
+
+
+def test_a_prompt_file_is_not_taken_for_a_backbone(bundle):
+    with pytest.raises(FedPromptError, match="`fedprompt pretrain` wrote"):
+        load_backbone(str(bundle.folder / FIRST_PROMPTS))

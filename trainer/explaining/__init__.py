@@ -1,0 +1,1 @@
+"""What a prompted backbone looks at."""
