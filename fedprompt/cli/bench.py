@@ -36,7 +36,9 @@ def bench(
         list[int] | None,
         typer.Option(min=1, max=256, metavar="N", help="Images a call. Default: 1, 8 and 32."),
     ] = None,
-    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Timings of each side.")] = 5,
+    repeats: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Turns; thrice that to serve 8 images or fewer.")
+    ] = 5,
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -71,7 +73,7 @@ def bench(
         subjects = [Subject.like(opened, prompts, Path(scratch), threads)] if opened else []
         subjects += [Subject.standard(key, Path(scratch), threads) for key in models]
         if not json:
-            print(f"{machine}. Medians of {repeats} turns, with their range.")
+            print(f"{machine}. Medians, with their range.")
         for subject in subjects:
             for section in run_parts(subject, parts, plan):
                 sections.append(asdict(section))

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -67,8 +68,10 @@ class Towers:
         """
         if not self.low_memory:
             return network(images, *inputs)
-        pieces = images.split(_IMAGES_AT_ONCE)
-        return torch.cat([checkpoint(network, p, *inputs, use_reentrant=False) for p in pieces])
+        # The reentrant kind builds no graph at first, which leaves the heap less fragmented.
+        # But it gives no gradient unless an input needs one.
+        run = partial(checkpoint, use_reentrant=any(tensor.requires_grad for tensor in inputs))
+        return torch.cat([run(network, piece, *inputs) for piece in images.split(_IMAGES_AT_ONCE)])
 
     def encode_weights(self) -> bytes:
         text = self.text.state_dict(prefix=_TEXT) if self.text else {}

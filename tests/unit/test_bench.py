@@ -16,7 +16,7 @@ from tests.support.tiny import TINY, noise, tiny_backbone
 
 
 def test_every_part_reports(command, sites):
-    line = "fedprompt bench --bundle bundle --repeats 1 --batch 2 --json --data"
+    line = "fedprompt bench --bundle bundle --repeats 1 --batch 9 --json --data"
     sections = json.loads(command(line, sites["c"]))["sections"]
     assert [section["part"] for section in sections] == list(PARTS)
     found = {
@@ -26,10 +26,10 @@ def test_every_part_reports(command, sites):
         for unit, figure in row["figures"].items()
     }
     ours, literal = (
-        found["serving", f"batch 2, {name}", "images/s"]
+        found["serving", f"batch 9, {name}", "images/s"]
         for name in ("int8, cpu", "A: literal form, torch")
     )
-    assert found["serving", "batch 2, int8, cpu", "x A"] == pytest.approx(ours / literal)
+    assert found["serving", "batch 9, int8, cpu", "x A"] == pytest.approx(ours / literal)
     assert found["swaps", "prompts as received", "mixed calls"] == 0
     assert found["accuracy", "fp32, cpu", "mAP"] == pytest.approx(
         score(Embedder("bundle", f"bundle/{FIRST_PROMPTS}"), read_dataset(sites["c"]))["mAP"]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -98,23 +99,28 @@ def test_the_methods_that_classify_export_in_it(
 
 
 def step_once(bundle, processor="cpu", **resources):
-    """The gradient of all that is trained, and the bytes that were saved to compute it."""
+    """The gradient of all that is trained, and the most bytes saved at once to compute it."""
     method, first = method_of(bundle), first_prompts(bundle, "0", {})
     model = Towers.load(bundle, None, processor, Resources(**resources))
     names, rng = bundle.spec.classes or "abcd", np.random.default_rng(0)
     start = Start(tensors=loud_prompts(bundle).tensors, local_state={}, names=names, rng=rng)
     learner = method.learner(model, options_of(bundle, first), method.tuning_type(), start)
-    rows, saved = model.tensor(np.arange(7)), []
-    images = model.tensor(noise(7, bundle.architecture.size))
+    rows, held, most = model.tensor(np.arange(15)), weakref.WeakSet(), [0]
+    images = model.tensor(noise(15, bundle.architecture.size))
 
-    def note(tensor):
-        saved.append(tensor.nbytes)
-        return tensor
+    weights = {weight.data_ptr() for weight in model.image.parameters()}
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        learner.step(Batch(inputs=images, labels=rows // 2, cameras=rows % 2))
+    class Saved:
+        def __init__(self, tensor):
+            self.tensor = tensor.detach()
+            if tensor.data_ptr() not in weights:
+                held.add(self)
+                most[0] = max(most[0], sum(saved.tensor.nbytes for saved in held))
+
+    with torch.autograd.graph.saved_tensors_hooks(Saved, lambda saved: saved.tensor):
+        learner.step(Batch(inputs=images, labels=rows // 4, cameras=rows % 2))
     trained = [p for group in learner._optimiser.param_groups for p in group["params"]]
-    return torch.cat([p.grad.flatten() for p in trained]).cpu(), sum(saved)
+    return torch.cat([p.grad.flatten() for p in trained]).cpu(), most[0]
 
 
 @pytest.mark.parametrize("method", ["fedbprompt", "pep-fedpt", "fedvpt-deep", "pfeddc"])

@@ -67,7 +67,18 @@ def test_progress_with_other_settings_is_kept_and_named(train, interrupt, tmp_pa
     with pytest.raises(FedPromptError, match=r"progress holds 3 steps with another.*Delete"):
         train(out, learning_rate=0.01)
     assert progress_path(out).read_bytes() == kept
-    train(out, precision="bf16", low_memory=True)  # which say only how to use the machine
+    train(out, precision="bf16")  # which says only how to use the machine
+
+
+def test_low_memory_trains_the_same_weights(train, tmp_path):
+    for lean in (False, True):
+        train(tmp_path / f"{lean}.safetensors", precision="fp32", low_memory=lean)
+    start = tiny_backbone().weights["patches.weight"]
+    usual, lean = (
+        load_backbone(str(tmp_path / f"{lean}.safetensors")).weights["patches.weight"] - start
+        for lean in (False, True)
+    )
+    assert (lean - usual).norm() < 0.01 * usual.norm()
 
 
 def test_a_prompt_file_is_not_taken_for_a_backbone(bundle):

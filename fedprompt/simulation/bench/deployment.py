@@ -21,10 +21,11 @@ from fedprompt.simulation.bench.subject import Subject
 _PEOPLE = 8  # of 4 crops each
 _LONGER = 10
 _FIRST_EMBEDDING = """
-import sys
+import os, sys
 sys.modules["torch"] = None
 from fedprompt.edge_runtime import Embedder
 Embedder(sys.argv[1], engine="cpu")(sys.argv[2])
+os._exit(0)
 """
 
 
@@ -48,7 +49,7 @@ def measure_folders(subject: Subject, plan: Plan) -> Iterator[Row]:
 
 
 def measure_start(subject: Subject, plan: Plan) -> Iterator[Row]:
-    """From starting Python to its exit, with torch out of reach."""
+    """From starting Python to the vector, with torch out of reach."""
     program, image = [sys.executable, "-c", _FIRST_EMBEDDING], _jpegs(subject)[0]
     starts = {
         precision: partial(subprocess.run, [*program, bundle.folder, image], check=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedprompt.core.progress import with_progress
+from fedprompt.core.seeding import seeded_rng
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +46,10 @@ def take_turns(
     label: str, contenders: Mapping[str, Callable[[], object]], repeats: int
 ) -> dict[str, list[float]]:
     """Each one's seconds. Turns make a change in the machine's speed reach all of them."""
+    names, rng = list(contenders), seeded_rng("turns")
     turns = [
-        {name: seconds(work) for name, work in contenders.items()}
+        # In a new order each time, so that none always follows the same other.
+        {names[index]: seconds(contenders[names[index]]) for index in rng.permutation(len(names))}
         for _ in with_progress(range(1 + repeats), f"{label}, turns done")
     ]
     return {name: [turn[name] for turn in turns[1:]] for name in contenders}  # the first warms up

@@ -15,6 +15,7 @@ from fedprompt.core.reference import IMAGES
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime.scoring import score
 from fedprompt.engines import GPU_ENGINES, open_on_cpu
+from fedprompt.engines.base import USUAL_BATCH
 from fedprompt.export.graph import Graph, write_graph
 from fedprompt.simulation.bench.figures import Figure, Plan, Row, rate, ratio, take_turns
 from fedprompt.simulation.bench.steps import literal_towers
@@ -22,6 +23,7 @@ from fedprompt.simulation.bench.subject import Subject
 
 _LITERAL, _PLAIN, _PEAK = "A: literal form, torch", "B: no prompts, timm on cpu", "peak"
 _PEAK_SIDE = 2048
+_MORE_TURNS = 3  # for short calls, which vary more
 
 Embed = Callable[[np.ndarray], np.ndarray]
 
@@ -38,7 +40,8 @@ def measure_serving(subject: Subject, plan: Plan) -> Iterator[Row]:
     for batch in plan.batches:
         pixels = subject.pixels(batch)
         work = {name: partial(embed, pixels) for name, embed in contenders.items()}
-        times = take_turns(f"Serving batch {batch}", {**work, _PEAK: peak}, plan.repeats)
+        turns = plan.repeats * (_MORE_TURNS if batch <= USUAL_BATCH else 1)
+        times = take_turns(f"Serving batch {batch}", {**work, _PEAK: peak}, turns)
         peak_rate = _PEAK_SIDE**3 / min(times[_PEAK])
         share = 100 * multiplications(subject.architecture, prompts, batch) / peak_rate
         for name in contenders:
