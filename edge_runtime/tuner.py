@@ -15,7 +15,7 @@ from fedprompt.edge_runtime.local_state import prior_of
 from fedprompt.edge_runtime.runner import Runner
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import Start, TuningSettings
-from fedprompt.model.towers import Towers
+from fedprompt.model.towers import Towers, gpu_memory_explained
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,7 @@ class Tuner:
         encode = runner.features if self._method.caches_features else None
         self._batches = Batches(towers, items, settings, encode)
 
+    @gpu_memory_explained()
     def tune(self, start: Prompts, local_state: Tensors, cancelled: Cancelled = never) -> Tuned:
         """Tune for the round after `start`."""
         number, data = start.header.round + 1, self._batches

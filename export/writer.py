@@ -64,9 +64,8 @@ def export_bundle(
     check_classes_given(chosen, classes)
     parsed = parse_settings(chosen.options_type, options or {})
     text = backbone.text_tower(chosen.name) if chosen.uses_text else None
-    towers = _build(
-        backbone, text, classes, size or chosen.default_size(backbone.architecture), stride
-    )
+    size = size or backbone.reid_size or chosen.default_size(backbone.architecture)
+    towers = _build(backbone, text, classes, size, stride)
     chosen.check(towers, parsed)
     identity = Identity(
         **dict(towers.spec),

@@ -27,7 +27,7 @@ from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.methods.fedbprompt.losses import reid_loss
 from fedprompt.methods.fedbprompt.settings import Tuning
-from fedprompt.model.towers import Towers, choose_processor
+from fedprompt.model.towers import Towers, choose_processor, gpu_memory_explained
 from fedprompt.trainer.backbones import Backbone
 from fedprompt.trainer.backbones.own import save_backbone
 
@@ -55,6 +55,7 @@ def progress_path(out: Path) -> Path:
     return out.with_name(f"{out.name}.progress")
 
 
+@gpu_memory_explained()
 def pretrain(
     backbone: Backbone,
     sites: Sequence[Crops],
@@ -71,7 +72,7 @@ def pretrain(
         for index, site in enumerate(sites)
         for crop in site
     ]
-    size = size or FedBPrompt().default_size(backbone.architecture)
+    size = size or backbone.reid_size or FedBPrompt().default_size(backbone.architecture)
     training = _Training(backbone, size, stride, crops, settings)
     recipe = settings.model_dump_json(exclude={"precision", "low_memory"})
     files = (f"{crop.person}/{crop.path.name}" for crop in crops)
@@ -79,8 +80,6 @@ def pretrain(
     run = f"{stable_hash(backbone.digest(), shape, recipe, seed, *files):016x}"
     saved = progress_path(out)
     done = training.restore(saved, run) if saved.exists() else 0
-    if not done:
-        training.save(saved, run, 0)  # so that a folder that cannot be written shows now
 
     per_batch = settings.people_per_batch, settings.crops_per_person
     batches = balanced_batches(crops, *per_batch, seeded_rng(seed, "pretraining"))
@@ -100,7 +99,7 @@ def pretrain(
     save_backbone(
         replace(backbone, architecture=model.architecture, weights=model.state_dict()), out
     )
-    saved.unlink()
+    saved.unlink(missing_ok=True)
 
 
 class _Training:
@@ -162,8 +161,6 @@ class _Training:
     def restore(self, path: Path, run: str) -> int:
         remedy = "Delete it to start again, or choose another --out."
         progress, tensors = decode_tensors(_Progress, read_bytes(path), path, remedy)
-        if not progress.step:
-            return 0
         if progress.run != run:
             raise FedPromptError(
                 f"{path} holds {progress.step} steps with another backbone, data or settings. "
@@ -171,9 +168,11 @@ class _Training:
             )
         for name, tensor in self._trained.items():
             parts = under(f"{name}/", tensors)
-            tensor.data, steps = self.towers.tensor(parts.pop("value")), parts.pop("step")
-            moments = {key: self.towers.tensor(value) for key, value in parts.items()}
-            self._optimiser.state[tensor] = {"step": torch.tensor(steps.item()), **moments}
+            tensor.data = self.towers.tensor(parts.pop("value"))
+            if parts:  # a tensor that is never used has no moments
+                steps = torch.tensor(parts.pop("step").item())
+                moments = {key: self.towers.tensor(value) for key, value in parts.items()}
+                self._optimiser.state[tensor] = {"step": steps, **moments}
         log.info("Going on after step %d", progress.step)
         return progress.step
 

@@ -36,6 +36,7 @@ def explain(
     Example: fedprompt explain --prompts state/aggregator/latest.safetensors a.jpg b.jpg
     """
     from fedprompt.core.bundle import Bundle
+    from fedprompt.core.files import reserved
     from fedprompt.core.images import expand_images, open_image, to_pixels
     from fedprompt.core.seeding import seeded_rng
     from fedprompt.edge_runtime import Embedder
@@ -62,29 +63,36 @@ def explain(
 
     embed = Embedder(opened, loaded, engine=engine, threads=threads)
     towers = Towers.load(opened, threads)
-    rows, scores = [], []
-    for number, pixels in enumerate(crops, 1):
-        log.info("Image %d of %d", number, len(crops))
-        maps = attention_maps(towers, layout, inputs, pixels)
-        heat = {"class_token": enlarge(maps.class_token, opened.architecture.size)}
-        if masks:
-            heat["rise"] = rise(embed, pixels, masks, seeded_rng("rise"))
-        scores.append({name: insertion_auc(embed, pixels, own) for name, own in heat.items()})
-        panels = [
-            Panel(title=f"{_TITLES[name]}\nAUC {scores[-1][name]:.3f}", heat=own)
-            for name, own in heat.items()
-        ] + [
-            Panel(title=f"{name} prompts\nup to {own.max():.0%}", heat=own, floor=0)
-            for name, own in maps.groups.items()
-            if loaded
-        ]
-        if number <= _MAX_DRAWN:
-            rows.append((pixels, panels))
-    draw(rows, out)
+    with reserved(out):
+        rows, scores = [], []
+        for number, pixels in enumerate(crops, 1):
+            maps = attention_maps(towers, layout, inputs, pixels)
+            heat = {"class_token": enlarge(maps.class_token, opened.architecture.size)}
+            if masks:
+                heat["rise"] = rise(embed, pixels, masks, seeded_rng("rise"))
+            scores.append({name: insertion_auc(embed, pixels, own) for name, own in heat.items()})
+            log.info(
+                "%d of %d, %s: %s", number, len(crops), files[number - 1], _describe(scores[-1])
+            )
+            panels = [
+                Panel(title=f"{_TITLES[name]}\nAUC {scores[-1][name]:.3f}", heat=own)
+                for name, own in heat.items()
+            ] + [
+                Panel(title=f"{name} prompts\nup to {own.max():.0%}", heat=own, floor=0)
+                for name, own in maps.groups.items()
+                if loaded
+            ]
+            if number <= _MAX_DRAWN:
+                rows.append((pixels, panels))
+            if number == min(_MAX_DRAWN, len(crops)):
+                draw(rows, out)
     means = {name: fmean(own[name] for own in scores) for name in scores[0]}
     if json:
         each = [{"file": str(path), **own} for path, own in zip(files, scores, strict=True)]
         print_json({"out": str(out), "insertion_auc": means, "images": each})
     else:
-        shown = ", ".join(f"{value:.3f} from {_TITLES[name]}" for name, value in means.items())
-        print(f"Wrote {out}. Mean insertion AUC of {len(files)} images: {shown}")
+        print(f"Wrote {out}. Mean insertion AUC of {len(files)} images: {_describe(means)}")
+
+
+def _describe(scores: dict[str, float]) -> str:
+    return ", ".join(f"{value:.3f} from {_TITLES[name]}" for name, value in scores.items())

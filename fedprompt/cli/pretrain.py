@@ -40,6 +40,7 @@ def pretrain(
     Example: fedprompt pretrain --data Market-1501 --out base.safetensors
     """
     from fedprompt.core.architecture import parse_size
+    from fedprompt.core.files import reserved
     from fedprompt.core.records import parse_settings
     from fedprompt.data.checks import crops_for_tuning
     from fedprompt.data.layouts import read_dataset
@@ -47,8 +48,6 @@ def pretrain(
 
     if out.suffix.lower() != ".safetensors":
         raise FedPromptError(f"--out {out} is not a .safetensors file. Give such a name.")
-    if out.exists():
-        raise FedPromptError(f"{out} exists already. Remove it, or choose another --out.")
     values = options.parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
     pixels, split = parse_size(size) if size else None, Split(holdout=holdout, seed=split_seed)
     require_extra("train", "Pretraining")
@@ -62,7 +61,10 @@ def pretrain(
     recipe = parse_settings(pretraining.Pretraining, values)
     if threads:
         torch.set_num_threads(threads)
-    log.info("Training %s on %d crops", backbone, sum(map(len, sites)))
-    source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
-    pretraining.pretrain(source, sites, out, recipe, size=pixels, stride=stride, seed=seed)
+    with reserved(out):
+        if out.exists():
+            raise FedPromptError(f"{out} exists already. Remove it, or choose another --out.")
+        log.info("Training %s on %d crops", backbone, sum(map(len, sites)))
+        source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
+        pretraining.pretrain(source, sites, out, recipe, size=pixels, stride=stride, seed=seed)
     print(f"Wrote {out}. Next: fedprompt export --backbone {out}")

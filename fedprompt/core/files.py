@@ -66,6 +66,28 @@ def sha256_of(path: Path) -> str:
 
 
 @contextmanager
+def reserved(path: Path) -> Iterator[None]:
+    """Keep other processes from making the same file, and fail now if it is out of reach."""
+    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout as error:
+        raise FedPromptError(
+            f"Another process is working on {path}. Stop it, or choose another --out."
+        ) from error
+    except OSError as error:
+        raise FedPromptError(
+            f"Cannot write {path}: {error.strerror}. Choose another --out."
+        ) from error
+    try:
+        yield
+    finally:
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()
+
+
+@contextmanager
 def exclusive_folder(folder: Path) -> Iterator[None]:
     """Hold a state folder for this process alone, and clear what a killed one left half written."""
     lock = FileLock(folder / ".lock", timeout=0)

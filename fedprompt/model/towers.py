@@ -1,6 +1,8 @@
 """A bundle's frozen towers in torch."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.bundle import WEIGHTS, Bundle
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.machine import Resources, cpu_flags
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.model.blocks import narrow
@@ -90,6 +93,16 @@ def choose_processor(processor: str | None, resources: Resources) -> tuple[str, 
         precision = "bf16" if has_bf16(processor) else "fp32"
     log.info("Using torch %s on %s, in %s", torch.__version__, processor.upper(), precision)
     return processor, precision
+
+
+@contextmanager
+def gpu_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError as error:
+        raise FedPromptError(
+            "The GPU ran out of memory. Add --set low_memory=true, or use smaller batches."
+        ) from error
 
 
 def has_bf16(processor: str) -> bool:

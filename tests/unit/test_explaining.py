@@ -2,12 +2,16 @@ import json
 
 import numpy as np
 import pytest
+import timm
+import torch
 from PIL import Image
 
 from fedprompt.core.images import images_under
 from fedprompt.core.vectors import unit
+from fedprompt.export import export_bundle
 from fedprompt.methods import method_of, options_of
 from fedprompt.model.towers import Towers
+from fedprompt.trainer.backbones import load_backbone
 from fedprompt.trainer.explaining.attention import attention_maps
 from fedprompt.trainer.explaining.saliency import insertion_auc, rise
 from tests.support.tiny import loud_prompts, noise
@@ -16,7 +20,9 @@ from tests.support.tiny import loud_prompts, noise
 def maps_of(bundle, prompts):
     options = options_of(bundle, prompts)
     inputs = method_of(bundle).engine_inputs(bundle.spec, options, prompts and prompts.tensors, {})
-    return attention_maps(Towers.load(bundle), options, inputs, noise(1)[0])
+    return attention_maps(
+        Towers.load(bundle), options, inputs, noise(1, bundle.architecture.size)[0]
+    )
 
 
 def test_a_band_is_read_by_its_own_rows_of_patches_alone(bundle):
@@ -26,10 +32,16 @@ def test_a_band_is_read_by_its_own_rows_of_patches_alone(bundle):
     assert not maps_of(bundle, loud_prompts(bundle, mask="official")).groups["upper"].any()
 
 
-def test_without_prompts_the_class_token_reads_the_image(bundle):
+def test_without_prompts_the_class_token_reads_as_in_timm(model_folder, tmp_path):
+    bundle, seen = export_bundle(load_backbone(str(model_folder)), tmp_path), []
+    library = timm.create_model(f"local-dir:{model_folder}", pretrained=True).eval()
+    last = library.blocks[-1].attn
+    last.fused_attn = False
+    last.attn_drop.register_forward_hook(lambda module, inputs, output: seen.append(output))
+    with torch.no_grad():
+        library(Towers.load(bundle).image.normalise(torch.tensor(noise(1, (64, 32)))))
     maps = maps_of(bundle, None)
-    assert maps.class_token.shape == (4, 2)
-    assert 0.7 < maps.class_token.sum() < 1  # it reads itself too
+    np.testing.assert_allclose(maps.class_token, seen[0][0, :, 0, 1:].mean(0).view(4, 2), rtol=1e-5)
     assert not any(share.any() for share in maps.groups.values())
 
 

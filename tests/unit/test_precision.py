@@ -115,7 +115,8 @@ def step_once(bundle, processor="cpu", **resources):
             self.tensor = tensor.detach()
             if tensor.data_ptr() not in weights:
                 held.add(self)
-                most[0] = max(most[0], sum(saved.tensor.nbytes for saved in held))
+                distinct = {saved.tensor.data_ptr(): saved.tensor.nbytes for saved in held}
+                most[0] = max(most[0], sum(distinct.values()))
 
     with torch.autograd.graph.saved_tensors_hooks(Saved, lambda saved: saved.tensor):
         learner.step(Batch(inputs=images, labels=rows // 4, cameras=rows % 2))

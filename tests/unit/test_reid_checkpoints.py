@@ -33,13 +33,14 @@ def named(prefix, module):
 @pytest.fixture
 def imported(tmp_path):
     def load(content, **options):
-        torch.save(content, tmp_path / "model.pth")
+        head = {} if "model" in content else {"classifier.weight": torch.zeros(9, 128)}
+        torch.save(content | head, tmp_path / "model.pth")
         return load_backbone(str(tmp_path / "model.pth"), **options)
 
     return load
 
 
-@pytest.mark.parametrize(("size", "stride"), [((256, 128), 16), ((256, 128), 12), ((384, 128), 12)])
+@pytest.mark.parametrize(("size", "stride"), [((256, 256), 16), ((256, 128), 12), ((384, 128), 12)])
 def test_transreid_keeps_its_size_and_stride_and_skips_its_neck(imported, tmp_path, size, stride):
     model = trunk(size, stride)
     others = named("bottleneck.", nn.BatchNorm1d(128)) | named("base.fc.", nn.Linear(128, 9))
@@ -107,3 +108,19 @@ def test_an_unusual_size_is_asked_for_and_unknown_tensors_are_named(imported):
     for extra in ("base.prompt_embeddings", "decoder.weight"):
         with pytest.raises(FedPromptError, match=extra.removeprefix("base.")):
             imported(weights | {extra: torch.zeros(1)}, size=(96, 48))
+
+
+def test_a_size_with_as_many_patches_resizes_the_grid(imported):
+    backbone = imported(named("base.", trunk((384, 128))), size=(256, 192))
+    assert backbone.architecture.grid == (24, 8)
+
+
+def test_other_models_are_not_taken_for_fastreid(imported, tmp_path):
+    weights = named("backbone.", trunk())
+    with pytest.raises(FedPromptError, match="--architecture"):
+        imported({"model": weights})
+    with pytest.raises(FedPromptError, match=r"extra tensors: 0\.bias"):
+        imported({"model": weights | named("heads.bottleneck.0.", nn.GroupNorm(4, 128))})
+    (tmp_path / "page.pth").write_text("<html>Quota exceeded</html>")
+    with pytest.raises(FedPromptError, match="failed download"):
+        load_backbone(str(tmp_path / "page.pth"))

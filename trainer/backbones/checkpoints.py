@@ -1,6 +1,7 @@
 """Reading weight files without running anything stored in them."""
 
 import pickle  # noqa: TID251 (only to recognise its error)
+import struct
 from pathlib import Path
 
 import safetensors.torch
@@ -13,6 +14,16 @@ from fedprompt.trainer.backbones.source import Weights
 
 CHECKPOINT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 _WRAPPER_KEYS = ("state_dict", "model", "model_state_dict")
+_READ_ERRORS = (
+    SafetensorError,
+    OSError,
+    RuntimeError,
+    EOFError,
+    LookupError,
+    ValueError,
+    struct.error,
+)
+_TORCH_MARKS = (b"PK", b"\x80")  # a zip, or the older bare pickle
 _NUMPY_NUMBER = ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype")
 
 
@@ -25,7 +36,7 @@ def read_checkpoint(path: Path) -> Weights:
             f"{path} is not a file of plain tensors, and loading more could run code. "
             "Save the model's state_dict as .safetensors and use that."
         ) from error
-    except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, ValueError) as error:
+    except _READ_ERRORS as error:
         raise FedPromptError(
             f"{path} is not a readable checkpoint: {first_line(error)}. Copy or save it again."
         ) from error
@@ -63,6 +74,9 @@ def _read_torch_file(path: Path) -> object:
             f"{path} can be read safely only by torch 2.6 or later. "
             "Upgrade torch, or use a .safetensors file."
         )
+    with path.open("rb") as stream:
+        if not stream.read(2).startswith(_TORCH_MARKS):
+            raise ValueError("torch did not save it; a failed download can leave a page of text")
     with torch.serialization.safe_globals([(_Skipped, name) for name in _NUMPY_NUMBER]):
         return torch.load(path, map_location="cpu", weights_only=True)
 

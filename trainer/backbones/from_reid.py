@@ -5,6 +5,7 @@ They store no settings, so those of each project's published configurations are 
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,7 +27,9 @@ _SHALLOW_DEPTH, _SHALLOW_HEADS, _SHALLOW_SCALE = 8, 8, 768**-0.5
 
 
 def is_reid_checkpoint(weights: Weights) -> bool:
-    return any(key in weights for key in _FAMILIES)
+    """Each has a classifier of people, which sets it apart from any model with a `backbone`."""
+    has_head = any(key.startswith(("classifier", "bottleneck", "heads.")) for key in weights)
+    return has_head and any(key in weights for key in _FAMILIES)
 
 
 def convert_reid(name: str, weights: Weights, size: Size | None) -> Backbone:
@@ -38,7 +41,7 @@ def convert_reid(name: str, weights: Weights, size: Size | None) -> Backbone:
         "%s is from %s: %dx%d, stride %d, %d heads, %s resizing, and pixel mean and deviation 0.5",
         *(name, family, *shape.size, shape.stride, shape.heads, shape.interpolation),
     )
-    return backbone
+    return replace(backbone, reid_size=shape.size)
 
 
 def _transreid(name: str, weights: Weights, size: Size | None) -> Backbone:
@@ -59,7 +62,7 @@ def _fastreid(name: str, weights: Weights, size: Size | None) -> Backbone:
     _require_only(name, weights, "backbone.", "heads.bottleneck.", "heads.weight")
     trunk, neck = _under("backbone.", weights), Renamer(name, _under("heads.bottleneck.", weights))
     weight, norm = torch.eye(trunk["cls_token"].shape[-1]), "0."
-    if neck.has("0.weight") and not neck.has("0.running_mean"):
+    if weights.get("heads.bottleneck.0.weight", weight).ndim == 4:
         weight, norm = neck.take("0.weight").flatten(1), "1."
     bias = torch.zeros(len(weight))
     if neck.has(f"{norm}running_mean"):
@@ -68,6 +71,8 @@ def _fastreid(name: str, weights: Weights, size: Size | None) -> Backbone:
         )
         weight = scale[:, None] * weight
         bias = neck.take(f"{norm}bias") - scale * neck.take(f"{norm}running_mean")
+    neck.drop(f"{norm}num_batches_tracked")
+    neck.check_all_taken()
     return _timm_like(name, trunk, size, (weight, bias), interpolation="bicubic")
 
 
@@ -135,7 +140,8 @@ def _finish(
 
 
 def _geometry(name: str, patches: int, patch: int, given: Size | None) -> tuple[Size, int]:
-    for size in (given, *_SIZES) if given else _SIZES:
+    # The usual ones first: --size may well be a size to resize to, with as many patches by chance.
+    for size in (*_SIZES, given) if given else _SIZES:
         for stride in _STRIDES:
             rows, columns = patch_grid(size, patch, stride)
             if rows * columns == patches and stride <= patch <= min(size):

@@ -1,5 +1,6 @@
 """The file that `fedprompt pretrain` writes: weights that describe themselves."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -40,4 +41,5 @@ def load_own(name: str, path: Path) -> Backbone:
     header, tensors = decode_tensors(_Header, read_bytes(path), path, remedy)
     renamer = Renamer(name, {})
     renamer.weights = {key: torch.tensor(value) for key, value in tensors.items()}
-    return renamer.finish(header.architecture, antialias_positions=header.antialias_positions)
+    backbone = renamer.finish(header.architecture, antialias_positions=header.antialias_positions)
+    return replace(backbone, reid_size=header.architecture.size)

@@ -49,11 +49,11 @@ def load_backbone(
                 "Check the path, or leave --architecture out."
             )
         return _load(source, source, None, size)
-    if is_own_file(path):
-        return load_own(source, path)
-    weights = read_checkpoint(path)
-    if is_reid_checkpoint(weights):
-        return convert_reid(source, weights, size)
+    weights = {} if is_own_file(path) else read_checkpoint(path)
+    if not weights or is_reid_checkpoint(weights):
+        if architecture:
+            raise FedPromptError(f"{source} is recognised by itself. Leave --architecture out.")
+        return convert_reid(source, weights, size) if weights else load_own(source, path)
     if not architecture and not _is_model_folder(path.parent):
         raise FedPromptError(
             f"{source} holds weights alone, which do not tell the number of heads, the activation "

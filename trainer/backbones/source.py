@@ -41,6 +41,7 @@ class Backbone:
     architecture: Architecture
     weights: Weights
     antialias_positions: bool  # how its own library resizes the position grid
+    reid_size: Size | None = None  # if it was trained for ReID, the size to keep by default
     load_text: Callable[[], TextTower] | None = None  # converted only for methods that use text
 
     @classmethod
@@ -153,9 +154,12 @@ class Renamer:
             antialias_positions=antialias_positions,
         )
 
-    def check_fit(self, make_model: Callable[[], nn.Module]) -> None:
+    def check_all_taken(self) -> None:
         if self._source:
             refuse(self._name, f"it has extra tensors: {brief_list(sorted(self._source), 3)}")
+
+    def check_fit(self, make_model: Callable[[], nn.Module]) -> None:
+        self.check_all_taken()
         with torch.device("meta"):
             expected = make_model().state_dict()
         if wrong := _misfits(expected, self.weights):
