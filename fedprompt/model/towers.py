@@ -91,7 +91,7 @@ def choose_processor(processor: str | None, resources: Resources) -> tuple[str, 
     precision = resources.precision
     if precision == "auto":
         precision = "bf16" if has_bf16(processor) else "fp32"
-    log.info("Using torch %s on %s, in %s", torch.__version__, processor.upper(), precision)
+    log.info("Tuning with torch %s on %s, in %s", torch.__version__, processor.upper(), precision)
     return processor, precision
 
 
