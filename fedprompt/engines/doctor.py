@@ -14,7 +14,7 @@ from typing import Any
 from fedprompt.core.errors import FedPromptError, first_line, is_installed
 from fedprompt.core.machine import cpu_name, notable_cpu_flags, usable_cores
 from fedprompt.engines.openvino import import_openvino
-from fedprompt.engines.tensorrt.engine import OLDEST_RELEASE, find_tensorrt
+from fedprompt.engines.tensorrt.engine import OLDEST_RELEASE, find_tensorrt, is_too_old
 
 _PACKAGES = ("numpy", "onnxruntime", "onnxruntime-gpu", "openvino", "cuda-bindings", "torch")
 _TEGRA_RELEASE = Path("/etc/nv_tegra_release")
@@ -68,7 +68,7 @@ def gather_facts() -> Facts:
     facts.torch_sees_gpu = ask("torch", lambda: load("torch").cuda.is_available())
     if release := ask("tensorrt", lambda: load("tensorrt").__version__):  # JetPack has its own
         facts.versions["tensorrt"] = release
-        if facts.has_gpu and "cuda-bindings" in facts.versions and not _is_old(release):
+        if facts.has_gpu and "cuda-bindings" in facts.versions and not is_too_old(release):
             facts.tensorrt_gpu = ask("tensorrt", lambda: find_tensorrt()[1])
     return facts
 
@@ -95,7 +95,7 @@ def find_problems(facts: Facts) -> Iterator[Problem]:
 def _gpu_problems(facts: Facts) -> Iterator[Problem]:
     has = facts.versions
     if "tensorrt" in has:
-        if _is_old(has["tensorrt"]):
+        if is_too_old(has["tensorrt"]):
             yield Problem(
                 f"TensorRT {has['tensorrt']} is older than {OLDEST_RELEASE}.",
                 "Upgrade to JetPack 6.1 or later." if facts.jetpack else _extra("tensorrt"),
@@ -118,10 +118,6 @@ def _gpu_problems(facts: Facts) -> Iterator[Problem]:
     if facts.torch_sees_gpu is False:
         source = "NVIDIA's build for your JetPack" if facts.jetpack else "a build for your driver"
         yield Problem("torch cannot use the GPU, so tuning uses the CPU.", f"Install {source}.")
-
-
-def _is_old(tensorrt: str) -> bool:
-    return int(tensorrt.partition(".")[0]) < OLDEST_RELEASE
 
 
 def _extra(name: str) -> str:

@@ -12,6 +12,10 @@ from fedprompt.engines.base import MAX_BATCH, Graph, NotHereError, require_modul
 OLDEST_RELEASE = 10
 
 
+def is_too_old(release: str) -> bool:
+    return int(release.partition(".")[0]) < OLDEST_RELEASE
+
+
 def find_tensorrt() -> tuple[str, str]:
     """TensorRT's release and the GPU's name, or an error that says which is missing."""
     require_modules("tensorrt", "tensorrt", "tensorrt", "cuda.bindings")
@@ -23,7 +27,7 @@ def find_tensorrt() -> tuple[str, str]:
         raise FedPromptError(
             f"TensorRT cannot be imported: {first_line(error)}. Run `fedprompt doctor`."
         ) from error
-    if int(trt.__version__.partition(".")[0]) < OLDEST_RELEASE:
+    if is_too_old(trt.__version__):
         remedy = f"Install TensorRT {OLDEST_RELEASE} or later (JetPack 6.1)"
         raise NotHereError("tensorrt", f"release {trt.__version__} is too old", remedy)
     gpu = describe_gpu()
