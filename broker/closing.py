@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.progress import Cancelled, never
-from fedprompt.core.prompts import Prompts, Update
+from fedprompt.core.prompts import Prompts, Update, backbone_shapes, check_tensors
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import Closing
@@ -40,4 +40,6 @@ def next_prompts(
         cancelled=cancelled,
     )
     result = latest.followed_by(method_of(bundle).aggregate(options_of(bundle, latest), closing))
-    return Prompts.decode(result.content, f"The result of round {result.header.round}", bundle)
+    shapes = bundle.spec.shapes | backbone_shapes(latest.tensors)
+    check_tensors(result.tensors, shapes, f"The result of round {result.header.round}")
+    return result

@@ -14,7 +14,7 @@ from fedprompt.core.files import read_bytes, write_atomically
 from fedprompt.core.progress import Cancelled, never
 from fedprompt.core.prompts import LATEST, Prompts, Update
 from fedprompt.core.records import Versioned, decode_record
-from fedprompt.methods import options_for
+from fedprompt.methods import changed_options, options_of
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Invitations(Versioned):
 def first_prompts(bundle: Bundle, run: str, options: Mapping[str, Any]) -> Prompts:
     """The bundle's first prompts, as the start of a run with these options changed."""
     first = Prompts.load(bundle.checked_path(FIRST_PROMPTS), bundle)
-    parsed = options_for(bundle, {**first.header.options, **options}).model_dump(mode="json")
+    parsed = changed_options(bundle, first, options).model_dump(mode="json")
     header = first.header.model_copy(update={"run": run, "options": parsed})
     return Prompts.create(header, first.tensors)
 
@@ -86,7 +86,7 @@ class Store:
         except FedPromptError as error:
             raise FedPromptError(f"{error} To start a new run, give another --state.") from error
         running = latest.header.options
-        if options_for(self._bundle, {**running, **options}) != options_for(self._bundle, running):
+        if changed_options(self._bundle, latest, options) != options_of(self._bundle, latest):
             raise FedPromptError(
                 f"{self._folder} holds a run with the options {running}, which cannot change. "
                 "Leave --set out, or give another --state."

@@ -1,5 +1,9 @@
 """Serving embeddings."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from fedprompt.core.vectors import unit
@@ -13,6 +17,7 @@ from fedprompt.edge_runtime.runner import (
     open_bundle,
     read_prompts,
 )
+from fedprompt.methods import method_of
 
 
 class Embedder(Runner):
@@ -40,6 +45,18 @@ class Embedder(Runner):
 
     def __call__(self, images: Images) -> np.ndarray:
         """Embed paths, PIL images or RGB arrays as float32 (n, width), one row each, in order."""
+        return self._embed(self._live, images)
+
+    def pinned(self) -> tuple[str | None, Callable[[Images], np.ndarray]]:
+        """The live prompts' digest, and a function that embeds with them even after a swap."""
+        live = self._live
+        return live.prompts.digest if live.prompts else None, partial(self._embed, live)
+
+    def _embed(self, live: Live, images: Images) -> np.ndarray:
         # A graph that gives a feature for every patch gives the image's own first.
-        rows = (f[:, 0] if f.ndim == 3 else f for f in self._run(images, self._live))
-        return gather_rows(map(unit, rows), self.width)
+        rows = (f[:, 0] if f.ndim == 3 else f for f in self._run(images, live))
+        return gather_rows(map(unit, map(live.head, rows) if live.head else rows), self.width)
+
+    def _prepare(self, live: Live) -> Live:
+        neck = method_of(self.bundle).neck(live.prompts.tensors) if live.prompts else None
+        return replace(super()._prepare(live), head=neck)

@@ -20,7 +20,7 @@ from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines import open_engine
 from fedprompt.engines.base import MAX_BATCH
 from fedprompt.methods import method_of, options_of
-from fedprompt.methods.classifying.base import Head
+from fedprompt.methods.base import Head
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class Runner:
 
     def _run(self, images: Images, live: Live) -> Iterator[np.ndarray]:
         architecture = self.bundle.architecture
-        pixels = (to_pixels(open_image(image), architecture) for image in _each(images))
+        pixels = (to_pixels(open_image(image), architecture) for image in each_image(images))
         while batch := list(itertools.islice(pixels, self._batch_size)):
             yield self._engine.run({IMAGES: np.stack(batch), **live.inputs})
 
@@ -112,7 +112,7 @@ def read_prompts(prompts: PromptsLike, bundle: Bundle) -> Prompts | None:
     return None if prompts is None else Prompts.load(prompts, bundle)
 
 
-def _each(images: Images) -> Iterable[ImageLike]:
+def each_image(images: Images) -> Iterable[ImageLike]:
     if isinstance(images, np.ndarray):
         return images if images.ndim == 4 else [images]
     if isinstance(images, str | bytes | os.PathLike | Image.Image):

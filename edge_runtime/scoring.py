@@ -6,6 +6,7 @@ import numpy as np
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.metrics import Embedded, match_ranks, summarise_ranks
+from fedprompt.core.standardising import CameraMean
 from fedprompt.data.classes import Example
 from fedprompt.data.crops import Crop, Crops, Dataset
 from fedprompt.edge_runtime.bulk import run_readable
@@ -23,6 +24,13 @@ class EmbeddedCrops:
         self._rows = {crop: row for row, crop in enumerate(crops) if readable[row]}
         self._people = np.unique([crop.person for crop in crops], return_inverse=True)[1]
         self._cameras = np.unique([crop.viewpoint for crop in crops], return_inverse=True)[1]
+
+    def standardise(self) -> None:
+        """Each camera by its own test crops, whose labels are not used."""
+        rows = np.array(list(self._rows.values()), dtype=int)
+        for camera in np.unique(self._cameras[rows]):
+            own = rows[self._cameras[rows] == camera]
+            self._vectors[own] = CameraMean.of(self._vectors[own]).standardise(self._vectors[own])
 
     def select(self, crops: Crops) -> tuple[list[Crop], Embedded]:
         """Those of the crops that could be read, and their vectors."""
@@ -46,8 +54,11 @@ class EmbeddedCrops:
         }
 
 
-def score(embedder: Embedder, dataset: Dataset) -> dict[str, float]:
-    return EmbeddedCrops(embedder, dataset).scores()
+def score(embedder: Embedder, dataset: Dataset, *, standardise: bool = False) -> dict[str, float]:
+    crops = EmbeddedCrops(embedder, dataset)
+    if standardise:
+        crops.standardise()
+    return crops.scores()
 
 
 def score_classes(classifier: Classifier, examples: Sequence[Example]) -> dict[str, float]:

@@ -48,8 +48,10 @@ def check_scorable(data: Dataset | ClassData) -> None:
         )
 
 
-def score_held_out(runner: Runner, data: Dataset | ClassData) -> dict[str, float]:
+def score_held_out(
+    runner: Runner, data: Dataset | ClassData, *, standardise: bool = False
+) -> dict[str, float]:
     if isinstance(runner, Embedder) and isinstance(data, Dataset):
-        return score(runner, data)
+        return score(runner, data, standardise=standardise)
     assert isinstance(runner, Classifier) and isinstance(data, ClassData)
     return score_classes(runner, among(runner.classes, data.test, data.root))

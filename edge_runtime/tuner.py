@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedprompt.core.progress import Cancelled, never, with_progress
-from fedprompt.core.prompts import Prompts, Update, check_update
+from fedprompt.core.prompts import Prompts, Update, backbone_shapes, check_update
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.data.labelled import Labelled
@@ -53,7 +53,11 @@ class Tuner:
             options_of(self._bundle, start),
             self._settings,
             Start(
-                tensors=start.tensors, local_state=local_state | prior, names=data.names, rng=rng
+                tensors=start.tensors,
+                local_state=local_state | prior,
+                names=data.names,
+                rng=rng,
+                round=number,
             ),
         )
         learner.survey(data.in_order(f"Round {number}, batches surveyed", cancelled))
@@ -63,7 +67,9 @@ class Tuner:
             for _ in with_progress(steps, f"Round {number}, steps done", cancelled)
         ]
         tensors = learner.upload()
-        check_update(tensors, f"The update for round {number}", self._bundle)
+        check_update(
+            tensors, f"The update for round {number}", self._bundle, backbone_shapes(start.tensors)
+        )
         return Tuned(
             update=Update.create(start, tensors, sender=self._name, samples=len(data.items)),
             local_state=learner.local_state() | prior,

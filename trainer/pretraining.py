@@ -25,8 +25,8 @@ from fedprompt.data.crops import Crops
 from fedprompt.data.sampler import balanced_batches
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt import FedBPrompt
-from fedprompt.methods.fedbprompt.losses import reid_loss
-from fedprompt.methods.fedbprompt.settings import Tuning
+from fedprompt.methods.fedbprompt.losses import normalised, reid_loss
+from fedprompt.methods.fedbprompt.settings import LossSettings
 from fedprompt.model.towers import Towers, choose_processor, gpu_memory_explained
 from fedprompt.trainer.backbones import Backbone
 from fedprompt.trainer.backbones.own import save_backbone
@@ -38,7 +38,8 @@ _WARM_UP_SHARE = 0.1
 _CLASSIFIER, _CLASSIFIER_RATE = "classifier", 1e-3
 
 
-class Pretraining(Tuning):
+class Pretraining(LossSettings):
+    features: Literal["centred", "standardised", "raw"] = "standardised"
     steps: int = Field(default=1000, ge=1, le=10_000_000)
     learning_rate: float = Field(default=5e-5, gt=0, le=1)
     weight_decay: float = Field(default=0.05, ge=0)
@@ -141,7 +142,8 @@ class _Training:
         )
         with torch.autocast(self._processor, torch.bfloat16, self._precision == "bf16"):
             features = towers.features(towers.image, batch.inputs)
-        loss = reid_loss(features.float(), batch, self._trained.get(_CLASSIFIER), settings)
+        features = normalised(features.float(), settings)
+        loss = reid_loss(features, batch, self._trained.get(_CLASSIFIER), settings)
         if not loss.isfinite():
             raise FedPromptError(f"The loss is not finite at step {number}. Lower learning_rate.")
         for group in self._optimiser.param_groups:

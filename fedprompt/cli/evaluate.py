@@ -31,6 +31,10 @@ def evaluate(
     ignore_cameras: Annotated[
         bool, typer.Option("--ignore-cameras", help="Count matches within one camera too.")
     ] = False,
+    standardise: Annotated[
+        bool,
+        typer.Option("--standardise", help="Take each camera's mean embedding off its crops."),
+    ] = False,
     state: options.DeviceState = None,
     prior: options.Prior = None,
     classes: options.Classes = None,
@@ -55,6 +59,11 @@ def evaluate(
     if ignore_cameras and isinstance(dataset, Dataset):
         dataset = without_cameras(dataset)
     check_scorable(dataset)
+    if standardise and not (isinstance(dataset, Dataset) and dataset.names_cameras):
+        raise FedPromptError(
+            f"--standardise needs crops of people with their cameras, and {data} gives none. "
+            "Keep them as PERSON/CAMERA/*.jpg, and leave --ignore-cameras out."
+        )
     model: Classifier | Embedder
     if opened.spec.classes:
         model = open_classifier(opened, prompts, state, prior, classes, engine, threads)
@@ -64,11 +73,14 @@ def evaluate(
         prompts = prompts or (state / LATEST if state else None)
         model = Embedder(opened, prompts, engine=engine, threads=threads)
     log.info("Scoring %d images in %s (%s)", len(dataset.test), dataset.root, dataset.layout)
-    scores = score_held_out(model, dataset)
+    scores = score_held_out(model, dataset, standardise=standardise)
     if json:
-        print_json({**scores, "layout": dataset.layout, "round": model.round})
+        print_json(
+            {**scores, "layout": dataset.layout, "round": model.round, "standardised": standardise}
+        )
         return
     served = "the bare backbone" if model.round is None else f"round {model.round}'s prompts"
+    served += ", standardised per camera" if standardise else ""
     counts = [
         f"{n} {key.replace('_', ' ')}" for key, n in scores.items() if key not in _LABELS and n
     ]

@@ -42,8 +42,8 @@ def simulate(
     if json:
         print(results.model_dump_json())
         return
-    seeds = len(parsed.seeds)
-    spread = f"mean ± standard deviation of {seeds} seeds" if seeds > 1 else "one seed"
+    seeds = max(len(parsed.seeds_of(run)) for run in parsed.runs)
+    spread = "± is the standard deviation over seeds" if seeds > 1 else "one seed"
     scored = "validation" if parsed.validation else "test"
     print(f"{parsed.title}\n{table(results)}".strip())
     print(f"In percent, on {scored} data; {spread}. CSV, JSON and curves are in {out}")

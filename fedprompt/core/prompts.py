@@ -19,6 +19,7 @@ from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
 
 LATEST = "latest.safetensors"  # the newest global prompts, in any state folder
 PROTOTYPES, PROTOTYPE_CLASSES = "prototypes", "prototype_classes"  # aligned rows of an update
+BACKBONE = "backbone/"  # a prefix: its weights, which only a simulation trains and sends
 MAX_SAMPLES = 100_000_000
 _MAX_HEADER_BYTES = 64 * 1024
 
@@ -67,7 +68,7 @@ class Prompts:
     def check_fit(self, source: object, bundle: Bundle) -> None:
         if self.header.fingerprint != bundle.manifest.fingerprint:
             raise mismatch_error(source, self.header.made_for, self.header.fingerprint, bundle)
-        _check_tensors(self.tensors, bundle.spec.shapes, source)
+        check_tensors(self.tensors, bundle.spec.shapes, source)
 
     @cached_property
     def digest(self) -> str:
@@ -117,18 +118,24 @@ def max_transfer_bytes(bundle: Bundle) -> int:
     return max(tensor_bytes(spec.shapes), tensor_bytes(spec.update_shapes)) + _MAX_HEADER_BYTES
 
 
-def check_update(tensors: Tensors, source: object, bundle: Bundle) -> None:
+def backbone_shapes(tensors: Tensors) -> Shapes:
+    return {name: tensor.shape for name, tensor in tensors.items() if name.startswith(BACKBONE)}
+
+
+def check_update(
+    tensors: Tensors, source: object, bundle: Bundle, backbone: Shapes | None = None
+) -> None:
     """An update may hold fewer prototypes than the most that fit. All else has a fixed shape."""
-    expected, classes = dict(bundle.spec.update_shapes), tensors.get(PROTOTYPE_CLASSES)
+    expected, classes = bundle.spec.update_shapes | (backbone or {}), tensors.get(PROTOTYPE_CLASSES)
     if PROTOTYPES in expected and classes is not None:
         rows = min(classes.size, expected[PROTOTYPES][0])
         expected |= {PROTOTYPES: (rows, *expected[PROTOTYPES][1:]), PROTOTYPE_CLASSES: (rows,)}
         if classes.dtype != np.int32 or not np.isin(classes, range(len(bundle.spec.classes))).all():
             raise FedPromptError(f"{source} has prototypes of classes that the bundle lacks.")
-    _check_tensors(tensors, expected, source)
+    check_tensors(tensors, expected, source)
 
 
-def _check_tensors(tensors: Tensors, expected: Shapes, source: object) -> None:
+def check_tensors(tensors: Tensors, expected: Shapes, source: object) -> None:
     shapes = {name: tensor.shape for name, tensor in sorted(tensors.items())}
     if shapes != expected:
         raise FedPromptError(

@@ -3,17 +3,26 @@
 import difflib
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fedprompt.core.errors import FedPromptError
 
 FORMAT_VERSION = 1
+PRESET = "preset"
+
+Presets: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    presets: ClassVar[Presets] = {}  # named sets of values, beside the defaults
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        """Those that a user may set."""
+        return [*cls.model_fields, *([PRESET] if cls.presets else [])]
 
 
 class Versioned(Record):
@@ -52,12 +61,22 @@ def decode_record(kind: type[V], content: bytes | str, source: object, remedy: s
 def parse_settings(kind: type[R], values: Mapping[str, Any]) -> R:
     """Check settings as a user typed them; a misspelt key is answered with the nearest one."""
     for key in values:
-        if key not in kind.model_fields:
-            raise FedPromptError(f"Unknown setting {key!r}. {suggest(key, kind.model_fields)}")
+        if key not in kind.setting_names():
+            raise FedPromptError(f"Unknown setting {key!r}. {suggest(key, kind.setting_names())}")
     try:
-        return kind.model_validate(values)
+        return kind.model_validate(expand_preset(kind, values))
     except ValidationError as error:
         raise FedPromptError(f"Bad setting: {_explain(error)}.") from error
+
+
+def expand_preset(kind: type[Record], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Put a preset's values in the place of its name. Those given beside it win."""
+    if PRESET not in values or not kind.presets:
+        return dict(values)
+    name, presets = str(values[PRESET]), {"default": {}, **kind.presets}
+    if name not in presets:
+        raise FedPromptError(f"Unknown preset {name!r}. {suggest(name, presets)}")
+    return {**presets[name], **{key: value for key, value in values.items() if key != PRESET}}
 
 
 def suggest(typed: str, valid: Iterable[str]) -> str:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -12,6 +13,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import V, Versioned, decode_record
 
 Tensors: TypeAlias = dict[str, np.ndarray]
+T = TypeVar("T")
 
 HEADER_KEY = "fedprompt"
 
@@ -51,10 +53,10 @@ def _checksum(fields: dict[str, Any], tensors: Tensors) -> str:
     return digest.hexdigest()
 
 
-def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+def prefixed(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     """For keeping several sets of tensors in one file."""
     return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
-def under(prefix: str, tensors: Tensors) -> Tensors:
+def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}

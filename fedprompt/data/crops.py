@@ -62,6 +62,10 @@ class Dataset:
         sides = (side for trial in self.trials for side in (trial.query, trial.gallery))
         return list(dict.fromkeys(crop for side in sides for crop in side))
 
+    @property
+    def names_cameras(self) -> bool:
+        return all(crop.camera is not None for crop in self.test)
+
 
 def by_person(crops: Iterable[Crop]) -> dict[str, list[Crop]]:
     """Group crops, with people in sorted order."""

@@ -6,7 +6,7 @@ from typing import Any
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Prompts
-from fedprompt.core.records import Record, parse_settings, suggest
+from fedprompt.core.records import Record, expand_preset, parse_settings, suggest
 from fedprompt.methods import fedbprompt, fedotp, gpr_niam, pep_fedpt, pfeddc, promptfl, vpt
 from fedprompt.methods.base import Method
 from fedprompt.methods.classifying.base import ClassifyingMethod
@@ -61,6 +61,17 @@ def options_for(bundle: Bundle, values: Mapping[str, Any]) -> Record:
                 "Export a bundle with them instead."
             )
     return options
+
+
+def changed_options(bundle: Bundle, prompts: Prompts, changes: Mapping[str, Any]) -> Record:
+    method, before = method_of(bundle), options_of(bundle, prompts)
+    after = options_for(bundle, dict(before) | expand_preset(method.options_type, changes))
+    for key in method.fixed_at_export:
+        if getattr(after, key) != getattr(before, key):
+            raise FedPromptError(
+                f"The option {key!r} decides the bundle's first prompts. Export a bundle with it."
+            )
+    return after
 
 
 def options_of(bundle: Bundle, prompts: Prompts | None) -> Record:

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
 
 _MAX_STEPS = 100_000
+
+Head: TypeAlias = Callable[[np.ndarray], np.ndarray]  # what follows the graph, on its features
 
 
 class TuningSettings(Resources):
@@ -77,6 +79,7 @@ class Start:
     local_state: Tensors  # what it kept from its last round, and its class prior
     names: Sequence[str]  # its own people, or all of the bundle's classes
     rng: np.random.Generator
+    round: int = 1
 
 
 class Learner(ABC):
@@ -125,6 +128,7 @@ class Method(ABC, Generic[Options, Tuning]):
     tuning_type: type[Tuning]
     default_backbone = "facebook/dinov2-small"
     default_rounds: int | None = None
+    fixed_at_export: tuple[str, ...] = ()  # options that only decide the first tensors
     uses_text = False
     caches_features = False  # its prompts leave the image tower alone, so one pass is enough
 
@@ -156,6 +160,10 @@ class Method(ABC, Generic[Options, Tuning]):
         self, spec: ModelSpec, options: Options, tensors: Tensors | None, local_state: Tensors
     ) -> Tensors:
         """The image graph's other inputs. Without tensors, those that give the bare backbone."""
+
+    def neck(self, tensors: Tensors) -> Head | None:
+        """What turns the graph's features into embeddings, before they get unit length."""
+        return None
 
     @abstractmethod
     def learner(self, towers: Towers, options: Options, tuning: Tuning, start: Start) -> Learner:

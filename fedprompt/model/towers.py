@@ -1,7 +1,7 @@
 """A bundle's frozen towers in torch."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from safetensors import safe_open
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from fedprompt.core.architecture import ModelSpec
@@ -63,7 +63,7 @@ class Towers:
         tower = TextTransformer.from_weights(bundle.spec.text, text)
         return replace(towers, text=tower, tokenizer=Tokenizer.of(bundle))
 
-    def features(self, network: nn.Module, images: Tensor, *inputs: Tensor) -> Tensor:
+    def features(self, network: Callable[..., Tensor], images: Tensor, *inputs: Tensor) -> Tensor:
         """Run an image network that a loss will be taken through.
 
         With `low_memory`, nothing is saved for the backward pass, which runs the images again a

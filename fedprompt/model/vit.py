@@ -31,7 +31,11 @@ class VisionTransformer(Tower):
         prompts: Tensor | None = None,  # (depth, P, D)
         mask: Tensor | None = None,  # (1 or B, T, T+P): tokens read tokens, then prompts
     ) -> Tensor:
-        tokens = self.tokenise(images)
+        return self.encode(self.tokenise(images), prompts, mask)
+
+    def encode(
+        self, tokens: Tensor, prompts: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
         for index in range(len(self.blocks)):
             tokens = self.run_block(
                 index, tokens, mask, None if prompts is None else prompts[index]

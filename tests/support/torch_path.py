@@ -12,7 +12,7 @@ from fedprompt.model.towers import Towers
 
 def learner_for(bundle, prompts, local_state, **tuning):
     method, classes = method_of(bundle), bundle.spec.classes
-    own = {PRIOR: np.full(len(classes), 1 / len(classes), np.float32)} | local_state
+    own = {PRIOR: np.ones(len(classes), np.float32) / len(classes)} | local_state
     start = Start(
         tensors=prompts.tensors, local_state=own, names=classes, rng=np.random.default_rng(0)
     )

@@ -7,7 +7,7 @@ from fedprompt.core.mqtt.chunks import Assembler
 from fedprompt.core.prompts import Update, max_transfer_bytes
 
 
-def updates_in(capture, bundle, tensors=("prompts", "bias")):
+def updates_in(capture, bundle, tensors=("prompts", "bias", "centre", "variation")):
     """Return the updates, after checking that devices sent nothing but those and their status."""
     assemblers, updates = defaultdict(lambda: Assembler(max_transfer_bytes(bundle))), []
     for message in capture.messages:

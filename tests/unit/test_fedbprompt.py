@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from fedprompt.core.architecture import BLOCKED
+from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt.literal import LiteralTransformer, square_mask
 from fedprompt.methods.fedbprompt.losses import contrastive_loss, triplet_loss
 from fedprompt.methods.fedbprompt.masks import attention_mask, band_membership
@@ -111,16 +112,21 @@ def test_triplet_loss_has_a_gradient_when_a_crop_repeats():
     assert features.grad.abs().sum() > 0
 
 
+def contrastive(features, people, cameras, temperature):
+    batch = Batch(inputs=features, labels=people, cameras=cameras)
+    return contrastive_loss(features - features.mean(0), batch, temperature)
+
+
 def test_contrastive_loss_by_hand():
     features = torch.tensor([[1.0, 0.0], [1.0, 0.0], [-1.0, 0.0], [-1.0, 0.0]])
     people, cameras = torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 0, 1])
     expected = -np.log(np.e / (np.e + 2 / np.e))
-    assert contrastive_loss(features, people, cameras, 1.0) == pytest.approx(expected, rel=1e-5)
+    assert contrastive(features, people, cameras, 1.0) == pytest.approx(expected, rel=1e-5)
 
 
 def test_contrastive_loss_is_not_satisfied_by_matches_within_one_camera():
     people, cameras = torch.tensor([0] * 4 + [1] * 4), torch.tensor([0, 0, 1, 1] * 2)
     alike_within_cameras = torch.eye(4).repeat_interleave(2, dim=0)
     alike_across_cameras = torch.eye(2).repeat_interleave(4, dim=0)
-    assert contrastive_loss(alike_within_cameras, people, cameras, 0.1) > 1.7
-    assert contrastive_loss(alike_across_cameras, people, cameras, 0.1) < 0.7
+    assert contrastive(alike_within_cameras, people, cameras, 0.1) > 1.7
+    assert contrastive(alike_across_cameras, people, cameras, 0.1) < 0.7

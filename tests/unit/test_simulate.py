@@ -158,7 +158,47 @@ runs = [{ method = "no-prompts" }, { method = "fedbprompt", tuning = { steps = 1
     places = [{(crop.path.parents[2].name, crop.camera) for crop in own} for own in training]
     assert places == [{(site, camera)} for site in "ab" for camera in ("cam1", "cam2")]
     summary = run_experiment(parsed, tmp_path).summary
-    assert list(summary["fedbprompt"][-1].scores) == ["unseen_mAP", "unseen_rank1", "mAP", "rank1"]
+    assert list(summary["fedbprompt"][-1].scores) == [
+        *("unseen_mAP", "unseen_rank1", "unseen_standardised_mAP", "unseen_mAP of c"),
+        *("mAP", "rank1", "standardised_mAP", "mAP of a", "mAP of b"),
+    ]
+
+
+def test_a_site_alone_scores_as_a_fleet_of_one(experiment, sites, model_folder, tmp_path):
+    text = 'rounds = 2\nruns = [{ method = "fedbprompt", alone = %s, tuning = { steps = 2 } }]'
+    both = experiment(text % "true", [sites["a"], sites["b"]], model_folder)
+    alone = run_experiment(both, tmp_path / "alone").summary["fedbprompt"][-1]
+    one = run_experiment(experiment(text % "false", [sites["a"]], model_folder), tmp_path / "one")
+    scores = {key: spread.mean for key, spread in alone.scores.items()}
+    assert scores["mAP of a"] == one.summary["fedbprompt"][-1].scores["mAP"].mean
+    assert scores["mAP"] == pytest.approx((scores["mAP of a"] + scores["mAP of b"]) / 2)
+    assert alone.megabytes_sent == 0
+
+
+def test_trained_weights_are_sent_scored_and_resumed(
+    experiment, sites, model_folder, tunings, tmp_path
+):
+    text = """
+rounds = 2
+score_every = 2
+split = { leave_out = "c", score_sources = false }
+tuning = { steps = 2, backbone_rate = 0.05 }
+runs = [{ method = "no-prompts" }, { method = "DACS" }]
+"""
+    parsed = experiment(text, sites.values(), model_folder)
+    steady = run_experiment(parsed, tmp_path / "steady")
+    bare, dacs = (curve[-1] for curve in steady.summary.values())
+    assert "mAP" not in dacs.scores
+    assert dacs.scores["unseen_mAP"] != bare.scores["unseen_mAP"]
+    assert dacs.megabytes_sent * 1e6 > 4 * 4 * (2 * 12 * 32**2)  # 4 updates of 2 blocks in float32
+    expected = [update.encode() for update in tunings]
+    tunings.clear()
+    tunings.limit = 2
+    with pytest.raises(KeyboardInterrupt):
+        run_experiment(parsed, tmp_path / "resumed")
+    tunings.limit = None
+    assert run_experiment(parsed, tmp_path / "resumed") == steady
+    assert [update.encode() for update in tunings] == expected
 
 
 def test_a_pathological_partition_covers_every_class_evenly():
@@ -195,6 +235,8 @@ def test_dirichlet_deals_each_image_once_with_the_skew_asked_for(alpha, low, hig
         ("[split]", "[splits]", "Did you mean 'split'"),
         ('"pfeddc"', '"pfedc"', "Did you mean 'pfeddc'"),
         ('"zero-shot"', '"no-prompts"', "both classify and re-identify"),
+        ('"pfeddc"', '"pfeddc"\nalone = true', "train and alone are for ReID"),
+        ("devices = 4", "score_sources = false", "score_sources is for ReID with leave_out"),
         ("0.5", "50", "'participation'"),
         ("0.5", "0,5", "not valid TOML.*line 4"),
         ("[0, 1]", "[1, 1]", "seed is repeated"),

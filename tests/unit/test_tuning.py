@@ -66,7 +66,7 @@ def test_an_update_depends_on_seed_name_and_round_but_not_on_the_run(bundle, fir
 def test_the_classifier_is_kept_but_never_sent(first, make_tuner, sites):
     tuner = make_tuner(loss="ce_triplet")
     tuned = tuner.tune(first, {})
-    assert set(tuned.update.tensors) == {"prompts", "bias"}
+    assert set(tuned.update.tensors) == {"prompts", "bias", "centre", "variation"}
     assert [tensor.shape for tensor in tuned.local_state.values()] == [(12, 32)]
     assert tuner.tune(first, tuned.local_state).mean_loss < tuned.mean_loss
     other_people = make_tuner(sites["b"], loss="ce_triplet")

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fedprompt.core.architecture import Architecture, Size, patch_grid
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.tensorfile import under
 from fedprompt.trainer.backbones.from_timm import rename_timm_blocks
 from fedprompt.trainer.backbones.open_clip_text import rename_blocks
 from fedprompt.trainer.backbones.source import Backbone, Renamer, Weights, refuse
@@ -46,12 +47,12 @@ def convert_reid(name: str, weights: Weights, size: Size | None) -> Backbone:
 
 def _transreid(name: str, weights: Weights, size: Size | None) -> Backbone:
     """Its feature is the class token before the neck."""
-    trunk = _under("base.", weights)
-    if last := _under("b1.0.", weights):
+    trunk = under("base.", weights)
+    if last := under("b1.0.", weights):
         # With local branches, the trunk's own last block and norm are never trained or run.
         block = f"blocks.{_depth(trunk, 'blocks.') - 1}."
         trunk |= {block + key: value for key, value in last.items()}
-        trunk |= {f"norm.{key}": value for key, value in _under("b1.1.", weights).items()}
+        trunk |= {f"norm.{key}": value for key, value in under("b1.1.", weights).items()}
         log.warning("Dropped the local branches of %s, so its published score will differ", name)
     _require_only(name, weights, "base.", "b1.", "b2.", "bottleneck", "classifier")
     return _timm_like(name, trunk, size, None, interpolation="bilinear")
@@ -60,7 +61,7 @@ def _transreid(name: str, weights: Weights, size: Size | None) -> Backbone:
 def _fastreid(name: str, weights: Weights, size: Size | None) -> Backbone:
     """Its feature comes after the neck: a linear layer, a batch norm, both or neither."""
     _require_only(name, weights, "backbone.", "heads.bottleneck.", "heads.weight")
-    trunk, neck = _under("backbone.", weights), Renamer(name, _under("heads.bottleneck.", weights))
+    trunk, neck = under("backbone.", weights), Renamer(name, under("heads.bottleneck.", weights))
     weight, norm = torch.eye(trunk["cls_token"].shape[-1]), "0."
     if weights.get("heads.bottleneck.0.weight", weight).ndim == 4:
         weight, norm = neck.take("0.weight").flatten(1), "1."
@@ -80,7 +81,7 @@ def _clip_reid(name: str, weights: Weights, size: Size | None) -> Backbone:
     """Its feature is the class token and its projection side by side, before the necks."""
     training_only = ("bottleneck", "classifier", "prompt_learner.", "text_encoder.")
     _require_only(name, weights, "image_encoder.", "cv_embed", *training_only)
-    trunk = _under("image_encoder.", weights)
+    trunk = under("image_encoder.", weights)
     renamer, depth = Renamer(name, trunk), _depth(trunk, "transformer.resblocks.")
     renamer.layer("patches", "conv1")
     renamer.layer("input_norm", "ln_pre")
@@ -169,12 +170,8 @@ def _require_only(name: str, weights: Weights, *prefixes: str) -> None:
             refuse(name, f"it has the extra tensor {key!r}")
 
 
-def _under(prefix: str, weights: Weights) -> Weights:
-    return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
-
-
 def _depth(weights: Weights, prefix: str) -> int:
-    return len({key.partition(".")[0] for key in _under(prefix, weights)})
+    return len({key.partition(".")[0] for key in under(prefix, weights)})
 
 
 _FAMILIES: dict[str, tuple[str, Callable[[str, Weights, Size | None], Backbone]]] = {

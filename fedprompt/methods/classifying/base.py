@@ -1,21 +1,19 @@
 """A method that classifies: it adds a head, which turns the engine's features into logits."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
 from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import Method, Options, Tuning
+from fedprompt.methods.base import Head, Method, Options, Tuning
 
 PRIOR = "prior"  # in a device's local state: its share of each of the bundle's classes
 _USUAL_SIDE = 224
-
-Head: TypeAlias = Callable[[np.ndarray], np.ndarray]  # features to logits, (B, classes)
 
 
 class TextEngine(Protocol):

@@ -1,60 +1,84 @@
-"""One device's FedBPrompt tuning during one round."""
+"""One device's FedBPrompt tuning during one round. The baselines change its `objective`."""
 
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedprompt.core.seeding import stable_hash
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.core.tensorfile import Tensors, prefixed, under
 from fedprompt.methods.base import Batch, Learner, Start
-from fedprompt.methods.fedbprompt.losses import reid_loss
-from fedprompt.methods.fedbprompt.masks import attention_mask
+from fedprompt.methods.fedbprompt.losses import matches, normalised, reid_loss
+from fedprompt.methods.fedbprompt.neck import NeckEstimate, neck_of
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
+from fedprompt.methods.fedbprompt.trainee import CLASSIFIER, Trainee
 from fedprompt.model.towers import Towers
 
-_CLASSIFIER_RATE_FACTOR = 2  # as in the paper
+_SGD_MOMENTUM = 0.9
 
 
 class PromptLearner(Learner):
     def __init__(
-        self,
-        towers: Towers,
-        options: PromptOptions,
-        tuning: Tuning,
-        start: Start,
+        self, towers: Towers, options: PromptOptions, tuning: Tuning, start: Start
     ) -> None:
-        tensors, people = start.tensors, start.names
-        architecture, device = towers.spec.architecture, towers.image.positions.device
-        self._towers, self._tuning = towers, tuning
-        self._bias = tensors["bias"]  # not tuned: that scored no better, and slows a step
-        self._mask = torch.from_numpy(attention_mask(architecture, options, self._bias)).to(device)
-        self._prompts = torch.tensor(tensors["prompts"], device=device, requires_grad=True)
-        groups = [{"params": [self._prompts], "lr": tuning.learning_rate}]
-
-        # Its rows mean these people, so a classifier kept for others is not picked up.
-        self._classifier_name = f"classifier.{stable_hash(*people):016x}"
-        self._classifier: Tensor | None = None
+        self.towers, self.options, self.tuning, self.start = towers, options, tuning, start
+        # A classifier's rows mean these people, so what was kept for others is not picked up.
+        self._people = f"{stable_hash(*start.names):016x}/"
+        self.kept = under(self._people, start.local_state)
+        width, own = towers.spec.architecture.embedding_width, {}
         if tuning.loss == "ce_triplet":
-            kept = start.local_state.get(self._classifier_name)
-            shape = (len(people), architecture.embedding_width)
-            weights = torch.zeros(shape) if kept is None else torch.tensor(kept)
-            self._classifier = weights.to(device).requires_grad_()
-            rate = _CLASSIFIER_RATE_FACTOR * tuning.learning_rate
-            groups.append({"params": [self._classifier], "lr": rate})
-        self._optimiser = torch.optim.Adam(groups)
+            zeros = np.zeros((len(start.names), width), np.float32)
+            own = {CLASSIFIER: self.kept.get(CLASSIFIER, zeros)}
+        self.first_tensors = start.tensors | own
+        self.model = Trainee(towers, options, self.first_tensors)
+        self._estimate, self._damping = None, None
+        if neck := neck_of(start.tensors):
+            self._estimate = NeckEstimate(options.neck, width)
+            self._damping = towers.tensor(neck.damp(np.eye(width, dtype=np.float32)))
+
+    def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss, and the shared model's features of the batch."""
+        features = self.model.features(batch.inputs)
+        return self.loss_of(self.model, features, batch), features
+
+    def loss_of(self, model: Trainee, features: Tensor, batch: Batch) -> Tensor:
+        return reid_loss(self.for_loss(features), batch, model.classifier, self.tuning)
+
+    def for_loss(self, features: Tensor) -> Tensor:
+        """Through the neck, so that the prompts learn what it cannot do."""
+        damped = features if self._damping is None else features @ self._damping
+        return normalised(damped, self.tuning)
+
+    def groups(self) -> list[dict[str, Any]]:
+        return self.model.groups(self.tuning)
+
+    def to_keep(self) -> Tensors:
+        return self.model.private_tensors()
 
     def step(self, batch: Batch) -> float:
-        towers = self._towers
-        features = towers.features(towers.image, batch.inputs, self._prompts, self._mask)
-        loss = reid_loss(features, batch, self._classifier, self._tuning)
-        self._optimiser.zero_grad()
-        loss.backward()
-        self._optimiser.step()
+        loss, features = self.objective(batch)
+        if self._estimate:
+            self._estimate.add(features.numpy(force=True), matches(batch).numpy(force=True))
+        if loss.requires_grad:  # else there is only the neck to learn
+            self._optimiser.zero_grad()
+            loss.backward()
+            self._optimiser.step()
         return loss.item()
 
     def upload(self) -> Tensors:
-        return {"prompts": self._prompts.numpy(force=True), "bias": self._bias}
+        neck = self._estimate.tensors() if self._estimate else {}
+        return self.start.tensors | self.model.shared_tensors() | neck
 
     def local_state(self) -> Tensors:
-        if self._classifier is None:
-            return {}
-        return {self._classifier_name: self._classifier.numpy(force=True)}
+        return prefixed(self._people, self.to_keep())
+
+    @cached_property
+    def _optimiser(self) -> torch.optim.Optimizer:
+        tuning = self.tuning
+        factor = 0.5 ** sum(number < self.start.round for number in tuning.halve_after)
+        groups = [group | {"lr": factor * group["lr"]} for group in self.groups()]
+        if tuning.optimiser == "sgd":
+            return torch.optim.SGD(groups, momentum=_SGD_MOMENTUM, weight_decay=tuning.weight_decay)
+        return torch.optim.Adam(groups, weight_decay=tuning.weight_decay)

@@ -5,29 +5,40 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedprompt.methods.base import Batch
-from fedprompt.methods.fedbprompt.settings import Tuning
+from fedprompt.methods.fedbprompt.settings import LossSettings
 
 
-def reid_loss(features: Tensor, batch: Batch, classifier: Tensor | None, tuning: Tuning) -> Tensor:
+def normalised(features: Tensor, settings: LossSettings) -> Tensor:
+    """On raw features, either loss left a backbone that is new to people no better than before."""
+    if settings.features == "standardised":
+        return F.batch_norm(features, None, None, training=True)
+    return features - features.mean(0) if settings.features == "centred" else features
+
+
+def reid_loss(
+    features: Tensor, batch: Batch, classifier: Tensor | None, settings: LossSettings
+) -> Tensor:
     """Contrastive, or with a classifier of people, cross-entropy plus triplet."""
     if classifier is None:
-        assert batch.cameras is not None
-        return contrastive_loss(features, batch.labels, batch.cameras, tuning.temperature)
-    # On raw features, both losses left a backbone that is new to people no better than before.
-    features = F.batch_norm(features, None, None, training=True)
+        return contrastive_loss(features, batch, settings.temperature)
     identity = F.cross_entropy(F.linear(features, classifier), batch.labels)
-    return identity + triplet_loss(features, batch.labels, tuning.margin)
+    return identity + triplet_loss(features, batch.labels, settings.margin)
 
 
-def contrastive_loss(
-    features: Tensor, people: Tensor, cameras: Tensor, temperature: float
-) -> Tensor:
-    """Pick out each crop's person among the batch, as seen by another camera where there is one."""
-    unit = F.normalize(F.batch_norm(features, None, None, training=True))
-    itself = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
+def matches(batch: Batch) -> Tensor:
+    """(B, B): each crop's person as seen by another camera, or failing that, by the same one."""
+    people, cameras = batch.labels, batch.cameras
+    assert cameras is not None
+    itself = torch.eye(len(people), dtype=torch.bool, device=people.device)
     same_person = people[:, None] == people[None]
     across = same_person & (cameras[:, None] != cameras[None])
-    positive = torch.where(across.any(1, keepdim=True), across, same_person & ~itself)
+    return torch.where(across.any(1, keepdim=True), across, same_person & ~itself)
+
+
+def contrastive_loss(features: Tensor, batch: Batch, temperature: float) -> Tensor:
+    """Pick out each crop's matches among the other people of the batch."""
+    unit, positive = F.normalize(features), matches(batch)
+    same_person = batch.labels[:, None] == batch.labels[None]
     logits = (unit @ unit.T / temperature).masked_fill(same_person & ~positive, -torch.inf)
     log_likelihood = logits.log_softmax(1).masked_fill(~positive, 0)
     return -(log_likelihood.sum(1) / positive.sum(1).clamp(min=1)).mean()

@@ -8,9 +8,13 @@ import numpy as np
 
 from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
 from fedprompt.core.bundle import Shapes
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.prompts import Update
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import Learner, Method, Start
+from fedprompt.methods.averaging import average
+from fedprompt.methods.base import Closing, Head, Learner, Method, Start
 from fedprompt.methods.fedbprompt.masks import attention_mask
+from fedprompt.methods.fedbprompt.neck import CENTRE, VARIATION, merge_variations, neck_of
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 
 if TYPE_CHECKING:
@@ -25,6 +29,7 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
     name = "fedbprompt"
     options_type = PromptOptions
     tuning_type = Tuning
+    fixed_at_export = ("start",)
 
     def default_size(self, native: Architecture) -> Size:
         if native.size[0] > native.size[1]:  # already trained on upright people
@@ -35,12 +40,23 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
         return {
             "prompts": (spec.architecture.depth, options.count, spec.architecture.width),
             "bias": (options.count,),
-        }
+        } | _neck_shapes(spec, options)
+
+    def check(self, towers: Towers, options: PromptOptions) -> None:
+        if options.neck >= (width := towers.spec.architecture.embedding_width):
+            raise FedPromptError(
+                f"neck is {options.neck}, but the embedding has {width} values. "
+                f"Use a neck of 0 to {width - 1}."
+            )
 
     def first_tensors(self, towers: Towers, options: PromptOptions, seed: int) -> Tensors:
-        from fedprompt.methods.fedbprompt.start import gentle_start
+        from fedprompt.methods.fedbprompt.start import gentle_start, random_start
 
-        return gentle_start(towers.image, options, seed)
+        shapes = _neck_shapes(towers.spec, options)
+        neck = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}  # no effect
+        if options.start == "random":
+            return random_start(towers.spec.architecture, options, seed) | neck
+        return gentle_start(towers.image, options, seed) | neck
 
     def network(self, towers: Towers) -> nn.Module:
         return towers.image
@@ -56,9 +72,27 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
         mask = attention_mask(spec.architecture, options, tensors["bias"])
         return {"prompts": tensors["prompts"], "attention_mask": mask}
 
+    def neck(self, tensors: Tensors) -> Head | None:
+        return neck_of(tensors)
+
     def learner(
         self, towers: Towers, options: PromptOptions, tuning: Tuning, start: Start
     ) -> Learner:
-        from fedprompt.methods.fedbprompt.learner import PromptLearner
+        from fedprompt.methods.fedbprompt.baselines import LEARNERS
 
-        return PromptLearner(towers, options, tuning, start)
+        return LEARNERS[tuning.objective](towers, options, tuning, start)
+
+    def aggregate(self, options: PromptOptions, closing: Closing) -> Tensors:
+        def weight(update: Update) -> int:
+            return 1 if options.weighting == "even" else update.header.samples
+
+        tensors = average(closing.updates(), weight)
+        if options.neck:
+            own = ((weight(update), update.tensors[VARIATION]) for update in closing.updates())
+            tensors[VARIATION] = merge_variations(closing.previous[VARIATION], own)
+        return tensors
+
+
+def _neck_shapes(spec: ModelSpec, options: PromptOptions) -> Shapes:
+    width = spec.architecture.embedding_width
+    return {CENTRE: (width,), VARIATION: (options.neck, width)} if options.neck else {}

@@ -1,23 +1,33 @@
 """FedBPrompt's settings."""
 
-from typing import Literal
+import re
+from typing import Any, ClassVar, Literal, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from fedprompt.core.records import Record
+from fedprompt.core.records import Presets, Record
 from fedprompt.methods.base import ReidTuning
 
 _MAX_PROMPTS = 512
 
+Objective: TypeAlias = Literal["fedpav", "fedprox", "mixstyle", "fedreid", "dacs", "sscu"]
+
 
 class PromptOptions(Record):
-    """Prompts per block, in this order, and who may read them."""
+    """Prompts per block, in this order, who may read them, and how devices' work is joined."""
 
     upper: int = Field(default=5, ge=0)
     mid: int = Field(default=5, ge=0)
     lower: int = Field(default=5, ge=0)
     holistic: int = Field(default=35, ge=0)
     mask: Literal["symmetric", "official", "none"] = "symmetric"
+    start: Literal["gentle", "random"] = "gentle"
+    neck: int = Field(default=16, ge=0)  # directions; 0 for no neck
+    weighting: Literal["samples", "even"] = "samples"
+
+    presets: ClassVar[Presets] = {
+        "paper": {"mask": "official", "start": "random", "neck": 0, "weighting": "samples"}
+    }
 
     @property
     def count(self) -> int:
@@ -30,8 +40,44 @@ class PromptOptions(Record):
         return self
 
 
-class Tuning(ReidTuning):
+class LossSettings(ReidTuning):
     loss: Literal["contrastive", "ce_triplet"] = "contrastive"
-    learning_rate: float = Field(default=4e-3, gt=0, le=1)
+    features: Literal["centred", "standardised", "raw"] = "centred"  # over the batch, for the loss
     temperature: float = Field(default=0.1, gt=0)  # of the contrastive loss
     margin: float = Field(default=0.5, ge=0)  # of the triplet loss
+
+
+class Tuning(LossSettings):
+    objective: Objective = "fedpav"
+    optimiser: Literal["adam", "sgd"] = "adam"
+    learning_rate: float = Field(default=4e-3, gt=0, le=1)
+    backbone_rate: float = Field(default=2e-5, gt=0, le=1)  # where a simulation trains the weights
+    weight_decay: float = Field(default=0.0, ge=0)
+    halve_after: tuple[PositiveInt, ...] = ()  # rounds
+
+    presets: ClassVar[Presets] = {
+        "paper": {
+            "loss": "ce_triplet",
+            "features": "raw",
+            "optimiser": "sgd",
+            "learning_rate": 1e-3,
+            "backbone_rate": 1e-3,
+            "weight_decay": 5e-4,
+            "halve_after": (20, 30),
+            "steps": 200,
+            "people_per_batch": 4,
+            "crops_per_person": 4,
+            "erase_probability": 0.5,
+        }
+    }
+
+    @field_validator("halve_after", mode="before")
+    @classmethod
+    def _as_typed(cls, rounds: Any) -> Any:
+        return re.findall(r"[^\s,;\[\]]+", str(rounds)) if isinstance(rounds, str | int) else rounds
+
+    @model_validator(mode="after")
+    def _check_loss(self) -> "Tuning":
+        if self.objective in ("fedreid", "dacs", "sscu") and self.loss != "ce_triplet":
+            raise ValueError(f"{self.objective} needs a classifier of people; set loss=ce_triplet")
+        return self

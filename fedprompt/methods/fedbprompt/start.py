@@ -1,13 +1,14 @@
-"""First prompts that leave a trained backbone's output nearly as it was.
+"""First prompts. The gentle ones leave a trained backbone's output nearly as it was.
 
 Random prompts are keys that the backbone has never met, and they draw attention from the image.
-These start as ordinary patch tokens instead, with a bias that makes them quiet.
+Gentle ones start as ordinary patch tokens instead, with a bias that makes them quiet.
 """
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from fedprompt.core.architecture import Architecture
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods.fedbprompt.masks import band_membership
@@ -18,6 +19,15 @@ _FIELDS = 16
 _FIELD_CELLS = (8, 4)
 _PROMPT_STD = 0.035  # LayerNorm hides the scale from the output; it only sets the step size
 _BIAS = -3.0
+
+
+def random_start(architecture: Architecture, options: PromptOptions, seed: int) -> Tensors:
+    """The paper's."""
+    patches = architecture.tokens - architecture.prefix_tokens
+    limit = (6 / (3 * patches**2 + architecture.width)) ** 0.5
+    shape = (architecture.depth, options.count, architecture.width)
+    prompts = seeded_rng(seed, "first prompts").uniform(-limit, limit, shape)
+    return {"prompts": prompts.astype(np.float32), "bias": np.zeros(options.count, np.float32)}
 
 
 @torch.no_grad()

@@ -4,17 +4,19 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 
 from pydantic import Field, field_validator
 
 from fedprompt.core.architecture import Size, parse_size
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.records import R, Record, parse_settings, suggest
+from fedprompt.core.records import PRESET, R, Record, parse_settings, suggest
 from fedprompt.core.textfiles import read_text
 from fedprompt.methods import METHODS, get_method
 from fedprompt.methods.base import Method, TuningSettings
 from fedprompt.methods.classifying.base import ClassifyingMethod
+from fedprompt.methods.fedbprompt import FedBPrompt
+from fedprompt.methods.fedbprompt.settings import Objective
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -23,7 +25,11 @@ else:
 
 # Baselines that tune nothing, and the method whose bundle serves each without prompts.
 UNTUNED = {"zero-shot": "promptfl", "no-prompts": "fedbprompt"}
+# FedBPrompt's objectives. Named as a method, each trains the weights by the paper's recipe.
+_REID_BASELINES = get_args(Objective)
 _DEFAULT_ROUNDS = 10
+
+Trained: TypeAlias = Literal["prompts", "weights", "both", "neck"]
 
 
 class SplitConfig(Record):
@@ -34,19 +40,23 @@ class SplitConfig(Record):
     held_out_devices: int = Field(default=0, ge=0)  # more devices, which never tune
     novel_share: float = Field(default=0.0, ge=0, lt=1)  # of the classes, never tuned on
     leave_out: str | None = None  # a domain, or "each" in turn
+    score_sources: bool = True  # for ReID: the sites that tuned, beside the one left out
 
 
 class Run(Record):
     method: str
     name: str = ""
     rounds: int | None = Field(default=None, ge=1)
+    seeds: list[int] | None = Field(default=None, min_length=1)
+    train: Trained | None = None
+    alone: bool = False  # each device keeps to itself
     options: dict[str, Any] = Field(default_factory=dict)
     tuning: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("method")
     @classmethod
     def _known(cls, name: str) -> str:
-        key, known = name.strip().lower(), [*METHODS, *UNTUNED]
+        key, known = name.strip().lower(), [*METHODS, *UNTUNED, *_REID_BASELINES]
         if key not in known:
             raise ValueError(f"there is no method {name!r}. {suggest(key, known)[:-1]}")
         return key
@@ -57,7 +67,18 @@ class Run(Record):
 
     @property
     def implementation(self) -> Method:
+        if self.method in _REID_BASELINES:
+            return get_method(FedBPrompt.name)
         return get_method(UNTUNED.get(self.method, self.method))
+
+    @property
+    def trained(self) -> Trained:
+        return self.train or ("weights" if self.method in _REID_BASELINES else "prompts")
+
+    @property
+    def parsed_options(self) -> Record:
+        recipe = {PRESET: "paper"} if self.method in _REID_BASELINES else {}
+        return parse_settings(self.implementation.options_type, recipe | self.options)
 
 
 class Experiment(Record):
@@ -87,8 +108,12 @@ class Experiment(Record):
 
     def tuning_of(self, run: Run) -> TuningSettings:
         kind = run.implementation.tuning_type
-        shared = {key: value for key, value in self.tuning.items() if key in kind.model_fields}
-        return parse_settings(kind, shared | run.tuning)
+        recipe = {PRESET: "paper", "objective": run.method} if run.method in _REID_BASELINES else {}
+        shared = {key: value for key, value in self.tuning.items() if key in kind.setting_names()}
+        return parse_settings(kind, recipe | shared | run.tuning)
+
+    def seeds_of(self, run: Run) -> list[int]:
+        return run.seeds or self.seeds
 
 
 def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
@@ -119,21 +144,26 @@ def _check_together(experiment: Experiment, path: Path) -> None:
     runs = experiment.runs
     for run in runs:
         with _inside(f"{path}, run {run.label!r}"):
-            parse_settings(run.implementation.options_type, run.options)
-            experiment.tuning_of(run)
+            _ = run.parsed_options, experiment.tuning_of(run)
             if isinstance(run.implementation, ClassifyingMethod) != experiment.classifies:
                 raise FedPromptError("One experiment cannot both classify and re-identify.")
             if experiment.split.novel_share and not run.implementation.uses_text:
                 raise FedPromptError("Only the methods that use CLIP can name novel classes.")
+            if experiment.classifies and (run.train or run.alone):
+                raise FedPromptError("train and alone are for ReID. Remove them.")
+            if run.trained == "neck" and not dict(run.parsed_options)["neck"]:
+                raise FedPromptError("There is no neck to train. Set the option neck above 0.")
+            if len(set(seeds := experiment.seeds_of(run))) < len(seeds):
+                raise FedPromptError("A seed is repeated, which would shrink the spread. Keep one.")
             if sum(other.label == run.label for other in runs) > 1:
                 raise FedPromptError("Another run has this name. Give each a name of its own.")
-    known = sorted({key for run in runs for key in run.implementation.tuning_type.model_fields})
+    known = sorted({key for run in runs for key in run.implementation.tuning_type.setting_names()})
     for key in experiment.tuning.keys() - set(known):
         raise FedPromptError(f"{path}, [tuning]: Unknown setting {key!r}. {suggest(key, known)}")
-    if len(set(experiment.seeds)) < len(experiment.seeds):
-        raise FedPromptError(
-            f"{path}: A seed is repeated, which would shrink the spread. Keep one."
-        )
+    if not experiment.split.score_sources and (
+        experiment.classifies or not experiment.split.leave_out
+    ):
+        raise FedPromptError(f"{path}, [split]: score_sources is for ReID with leave_out.")
 
 
 def _table(kind: type[R], values: object, place: object) -> R:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Prompts
@@ -14,29 +13,52 @@ from fedprompt.data.crops import Crop, Dataset, by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split, all_against_all
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.scoring import score
+from fedprompt.edge_runtime.scoring import EmbeddedCrops
 from fedprompt.simulation.experiments.config import Experiment
-from fedprompt.simulation.experiments.fleet import VALIDATION, left_out_domains
-
-_REPORTED = ("mAP", "rank1")
+from fedprompt.simulation.experiments.fleet import (
+    OF_SITE,
+    VALIDATION,
+    left_out_domains,
+    mean_scores,
+)
 
 
 @dataclass(frozen=True)
 class ReidFleet:
     training: dict[str, list[Crop]]
-    seen: list[Dataset]
-    unseen: Dataset | None
+    homes: dict[str, str]  # each device's site
+    seen: dict[str, Dataset]  # the sites to score, of those that tune
+    unseen: dict[str, Dataset]
 
     def score(
         self, model: Embedder, prompts: Prompts | None, local_states: Mapping[str, Tensors]
     ) -> dict[str, float]:
         model.load_prompts(prompts)
-        seen = [score(model, site) for site in self.seen]
-        scores = {key: fmean(site[key] for site in seen) for key in _REPORTED}
-        if self.unseen is None:
-            return scores
-        unseen = score(model, self.unseen)
-        return {f"unseen_{key}": unseen[key] for key in _REPORTED} | scores
+        return _scores(model, self.unseen, "unseen_") | _scores(model, self.seen, "")
+
+    def apart(self) -> dict[str, "ReidFleet"]:
+        """Each device as a fleet of its own, which is scored on its own site."""
+        return {
+            name: replace(
+                self,
+                training={name: crops},
+                seen={site: data for site, data in self.seen.items() if site == self.homes[name]},
+            )
+            for name, crops in self.training.items()
+        }
+
+
+def _scores(model: Embedder, sites: Mapping[str, Dataset], prefix: str) -> dict[str, float]:
+    each = []
+    for name, site in sites.items():
+        crops = EmbeddedCrops(model, site)
+        plain = crops.scores()
+        scores = {"mAP": plain["mAP"], "rank1": plain["rank1"]}
+        if site.names_cameras:
+            crops.standardise()
+            scores["standardised_mAP"] = crops.scores()["mAP"]
+        each.append(scores | {f"mAP{OF_SITE}{name}": plain["mAP"]})
+    return {prefix + key: value for key, value in mean_scores(each).items()}
 
 
 class ReidSource:
@@ -63,8 +85,9 @@ class ReidSource:
 
     def fleet(self, left_out: str | None, seed: int) -> ReidFleet:
         seen = {name: site for name, site in self._sites.items() if name != left_out}
-        training, rng = defaultdict(list), seeded_rng(seed, "partition")
-        for number, site in enumerate(seen.values()):
+        training, homes = defaultdict(list), {}
+        for name, site in seen.items():
+            rng = seeded_rng(seed, "partition", name)  # a site's devices are the same in each fold
             people = list(by_person(site.train).values())
             hands = rng.permutation(len(people)) % (self._split.devices or 1)
             for hand, crops in zip(hands, people, strict=True):
@@ -74,7 +97,9 @@ class ReidSource:
                         raise FedPromptError(
                             f"{crop.path} has no camera. Name cameras, or split by domain."
                         )
-                    training[f"{number}-{share}"].append(crop)
+                    training[f"{name}/{share}"].append(crop)
+                    homes[f"{name}/{share}"] = name
         if any(len(by_person(crops)) < 2 for crops in training.values()):
             raise FedPromptError("A device would have one person to tune on. Use fewer devices.")
-        return ReidFleet(dict(training), list(seen.values()), self._sites.get(left_out or ""))
+        unseen = {left_out: self._sites[left_out]} if left_out else {}
+        return ReidFleet(dict(training), homes, seen if self._split.score_sources else {}, unseen)

@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from fedprompt.core.files import atomic_file, write_atomically
 from fedprompt.core.records import Record, Versioned
 from fedprompt.core.tables import as_csv
+from fedprompt.simulation.experiments.fleet import OF_SITE, mean_scores
 from fedprompt.simulation.experiments.trial import Point
 
 _MARKERS = "os^Dv<>"
@@ -43,6 +44,13 @@ class Results(Versioned):
     trials: list[TrialResult]
 
 
+def mean_of_lone_devices(curves: Sequence[list[Point]]) -> list[Point]:
+    return [
+        Point(round=points[0].round, bytes_sent=0, scores=mean_scores([p.scores for p in points]))
+        for points in zip(*curves, strict=True)
+    ]
+
+
 def summarise(trials: Sequence[TrialResult]) -> dict[str, list[Summary]]:
     points: dict[tuple[str, int], dict[int, list[Point]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
@@ -51,9 +59,10 @@ def summarise(trials: Sequence[TrialResult]) -> dict[str, list[Summary]]:
     summary = defaultdict(list)
     for (run, number), by_seed in points.items():
         every = [point for folds in by_seed.values() for point in folds]
+        seeds = [mean_scores([point.scores for point in folds]) for folds in by_seed.values()]
         scores = {}
-        for key in (key for key in every[0].scores if all(key in point.scores for point in every)):
-            values = [fmean(point.scores[key] for point in folds) for folds in by_seed.values()]
+        for key in mean_scores(seeds):
+            values = [own[key] for own in seeds]
             scores[key] = Spread(mean=fmean(values), std=stdev(values) if len(values) > 1 else None)
         megabytes = fmean(point.bytes_sent for point in every) / 1e6
         summary[run].append(Summary(round=number, megabytes_sent=megabytes, scores=scores))
@@ -62,12 +71,21 @@ def summarise(trials: Sequence[TrialResult]) -> dict[str, list[Summary]]:
 
 def table(results: Results) -> str:
     """The last round of each run, never its best one."""
-    keys = _score_names(results)
-    rows = [["run", *keys, "rounds", "MB sent"]]
+    of_sites = [key for key in _score_names(results) if OF_SITE in key]
+    overall = [key for key in _score_names(results) if OF_SITE not in key]
+    rows, site_rows = [["run", *overall, "rounds", "MB sent"]], [["run", *of_sites]]
     for run, (*_, last) in results.summary.items():
-        spreads = (last.scores[key] for key in keys)
-        cells = [f"{s.mean:.1f}" + ("" if s.std is None else f" ± {s.std:.1f}") for s in spreads]
+        cells = (_cell(last.scores[key]) for key in overall)
         rows.append([run, *cells, str(last.round), f"{last.megabytes_sent:.2f}"])
+        site_rows.append([run, *(_cell(last.scores[key]) for key in of_sites)])
+    return _aligned(rows) + (f"\n\n{_aligned(site_rows)}" if len(of_sites) > 1 else "")
+
+
+def _cell(score: Spread) -> str:
+    return f"{score.mean:.1f}" + ("" if score.std is None else f" ± {score.std:.1f}")
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
@@ -118,6 +136,8 @@ def _curves(results: Results, key: str) -> Figure:
         handles.append(handle)
     by_round.set(xlabel="round", ylabel=f"{key.replace('_', ' ')}, %")
     by_round.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if not any(curve[-1].megabytes_sent for curve in results.summary.values()):
+        by_bytes.set_xlim(1, 10)  # a log axis needs some positive range
     by_bytes.set(xlabel="MB sent by all devices", xscale="log")
     by_bytes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     by_bytes.xaxis.set_major_formatter("{x:g}")

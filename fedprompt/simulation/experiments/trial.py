@@ -18,7 +18,9 @@ from fedprompt.edge_runtime.tuner import Tuner
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import TuningSettings
 from fedprompt.model.towers import Towers
+from fedprompt.simulation.experiments.config import Trained
 from fedprompt.simulation.experiments.fleet import Fleet
+from fedprompt.simulation.experiments.full_parameter import served, to_train
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,8 @@ class Trial:
     rounds: int
     participation: float
     score_every: int
+    trained: Trained
+    threads: int | None
 
     def finished_curve(self) -> list[Point] | None:
         curve = self._load()[0].curve
@@ -60,9 +64,8 @@ class Trial:
         done, stored = self._load()
         bundle, devices = model.bundle, self.fleet.training
         prompts = first_prompts(bundle, "0", {})
-        tensors = under(_GLOBAL, stored) or method_of(bundle).first_tensors(
-            towers, options_of(bundle, prompts), self.seed
-        )
+        first = method_of(bundle).first_tensors(towers, options_of(bundle, prompts), self.seed)
+        tensors = under(_GLOBAL, stored) or to_train(first, self.trained, bundle)
         prompts = Prompts.create(prompts.header.model_copy(update={"round": done.round}), tensors)
         local = {name: under(f"{index}/", stored) for index, name in enumerate(devices)}
         tuners = {
@@ -83,7 +86,8 @@ class Trial:
             sent = done.bytes_sent + sum(len(update.encode()) for update in updates.values())
             curve, scores = done.curve, {}
             if state.number % self.score_every == 0 or state.number == self.rounds:
-                scores = self.fleet.score(model, prompts, local)
+                with served(model, prompts, self.threads) as (engine, live):
+                    scores = self.fleet.score(engine, live, local)
                 curve = [*curve, Point(round=state.number, bytes_sent=sent, scores=scores)]
             shown = "".join(f", {key} {value:.1f}" for key, value in scores.items())
             log.info("%s: round %d of %d%s", self.label, state.number, self.rounds, shown)

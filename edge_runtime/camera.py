@@ -1,0 +1,103 @@
+"""Embeddings of one camera, standardised by its own unlabelled crops."""
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import read_bytes, write_atomically
+from fedprompt.core.images import open_image, to_pixels
+from fedprompt.core.records import Versioned
+from fedprompt.core.standardising import CameraMean
+from fedprompt.core.tensorfile import decode_tensors, encode_tensors
+from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.runner import Images, each_image
+
+log = logging.getLogger(__name__)
+
+_HORIZON = 2000  # crops; the mean follows the light through a day
+_KEPT_CROPS, _REFRESHED_PER_CALL = 64, 4
+_SAVE_EVERY_S = 60.0
+
+
+class _Header(Versioned):
+    kind: Literal["camera"] = "camera"
+    fingerprint: str
+    prompts: str | None  # the digest of those that made the vectors
+    count: float = Field(ge=0)
+
+
+class CameraEmbedder:
+    """Like its `embedder`, with the camera's mean embedding taken off. Calls take turns.
+
+    The mean is kept in the file `state`, if one is given. It belongs to one set of prompts, so
+    after a swap it is rebuilt from recent crops, a few with each call. Those stay in memory.
+    """
+
+    def __init__(self, embedder: Embedder, state: str | os.PathLike[str] | None = None) -> None:
+        self._embedder, self._lock = embedder, threading.Lock()
+        self._path = None if state is None else Path(state).expanduser()
+        self._empty = self._mean = CameraMean.of(np.zeros((0, embedder.width)))
+        self._prompts: str | None = None
+        self._recent: deque[np.ndarray] = deque(maxlen=_KEPT_CROPS)
+        self._to_refresh: list[np.ndarray] = []
+        self._saved_at = time.monotonic()
+        if self._path and self._path.exists():
+            self._restore(self._path)
+
+    @property
+    def crops_seen(self) -> float:
+        """How many crops the mean rests on."""
+        return self._mean.count
+
+    def __call__(self, images: Images, *, learn: bool = True) -> np.ndarray:
+        """Learn from different people: many crops of one would make that person the mean."""
+        with self._lock:
+            prompts, embed = self._embedder.pinned()
+            if prompts != self._prompts:
+                self._prompts, self._mean = prompts, self._empty
+                self._to_refresh = list(self._recent)
+            if old := self._to_refresh[-_REFRESHED_PER_CALL:]:
+                self._mean = self._mean.updated(embed(old), _HORIZON)
+                del self._to_refresh[-_REFRESHED_PER_CALL:]
+            vectors = embed(self._remembered(images) if learn else images)
+            if learn:
+                self._mean = self._mean.updated(vectors, _HORIZON)
+            if time.monotonic() - self._saved_at >= _SAVE_EVERY_S:
+                try:
+                    self._save()
+                except FedPromptError as error:  # a full disk must not stop serving
+                    log.warning("%s", error)
+            return self._mean.standardise(vectors)
+
+    def save(self) -> None:
+        """Calls do this once a minute. Do it once more before exiting."""
+        with self._lock:
+            self._save()
+
+    def _remembered(self, images: Images) -> Iterator[np.ndarray]:
+        for image in each_image(images):
+            self._recent.append(to_pixels(open_image(image), self._embedder.bundle.architecture))
+            yield self._recent[-1]
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        if self._path:
+            fingerprint = self._embedder.bundle.manifest.fingerprint
+            header = _Header(fingerprint=fingerprint, prompts=self._prompts, count=self._mean.count)
+            write_atomically(self._path, encode_tensors(header, {"total": self._mean.total}))
+
+    def _restore(self, path: Path) -> None:
+        remedy = "Name another file for this camera's mean."
+        header, tensors = decode_tensors(_Header, read_bytes(path), path, remedy)
+        if header.fingerprint != self._embedder.bundle.manifest.fingerprint:
+            raise FedPromptError(f"{path} was made with another bundle. {remedy}")
+        self._prompts, self._mean = header.prompts, CameraMean(tensors["total"], header.count)

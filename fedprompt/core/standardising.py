@@ -1,0 +1,29 @@
+"""Per-camera standardisation: taking what all of a camera's embeddings share off each of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedprompt.core.vectors import unit
+
+# The mean of a few crops is mostly those people, so it starts as if from this many zero vectors.
+_DOUBT = 8
+
+
+@dataclass(frozen=True)
+class CameraMean:
+    total: np.ndarray  # of unit vectors
+    count: float
+
+    @classmethod
+    def of(cls, vectors: np.ndarray) -> "CameraMean":
+        return cls(vectors.sum(0, dtype=np.float64), len(vectors))
+
+    def updated(self, vectors: np.ndarray, horizon: int) -> "CameraMean":
+        """Earlier vectors fade, so as to count for about `horizon` at most."""
+        kept, new = (1 - 1 / horizon) ** len(vectors), self.of(vectors)
+        return CameraMean(kept * self.total + new.total, kept * self.count + new.count)
+
+    def standardise(self, vectors: np.ndarray) -> np.ndarray:
+        """Scaling each axis as well measured no better."""
+        return unit(vectors - (self.total / (self.count + _DOUBT)).astype(np.float32))

@@ -1,0 +1,122 @@
+"""Baselines that learn a new style for a device's images, and train on both."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.methods.base import Batch
+from fedprompt.methods.fedbprompt.baselines.private import WithPrivateModel
+from fedprompt.methods.fedbprompt.losses import triplet_loss
+from fedprompt.methods.fedbprompt.trainee import Trainee
+
+_STYLE_STD, _STYLE_EPS, _AUTHENTICITY = 0.1, 1e-6, 5
+_MEMORY_TEMPERATURE, _MEMORY_STEP, _GATE_PEOPLE = 0.05, 0.1, 64
+
+
+class Dacs(WithPrivateModel):
+    """Yang et al., AAAI 2024: a style far from the device's own, yet still recognisable."""
+
+    def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        features = self.model.features(batch.inputs)
+        loss = self.original_loss(self.model, features, batch)
+        if self.is_first_round:
+            return loss, features
+        loss += self.original_loss(self.private, self.private.features(batch.inputs), batch)
+        images, novelty = self._restyle(batch.inputs)
+        restyled = self.model.features(images)
+        loss += self.loss_of(self.model, restyled, batch) - novelty
+        self.remember(restyled.detach(), batch.labels)
+        # The new style should leave the shared model less sure than the original does, and the
+        # private model less sure still. These terms train the style alone.
+        original = self._entropy(self.model, features.detach())
+        shared, private = (
+            self._entropy(model, model.frozen_features(images))
+            for model in (self.model, self.private)
+        )
+        disorder = F.softplus(original - shared) + F.softplus(shared - private)
+        return loss + _AUTHENTICITY * disorder, features
+
+    def original_loss(self, model: Trainee, features: Tensor, batch: Batch) -> Tensor:
+        return self.loss_of(model, features, batch)
+
+    def remember(self, restyled: Tensor, people: Tensor) -> None:
+        """For SSCU."""
+
+    def groups(self) -> list[dict[str, Any]]:
+        return [*super().groups(), {"params": [self._style], "lr": self.tuning.learning_rate}]
+
+    def to_keep(self) -> Tensors:
+        return super().to_keep() | {"style": self._style.numpy(force=True)}
+
+    @cached_property
+    def _style(self) -> Tensor:
+        """A scale and a shift for each pixel and channel: (2, 3, H, W)."""
+        shape = (2, 3, *self.towers.spec.architecture.size)
+        fresh = self.start.rng.normal(np.reshape([1, 0], (2, 1, 1, 1)), _STYLE_STD, shape)
+        return self.towers.tensor(self.kept.get("style", fresh.astype(np.float32)), trained=True)
+
+    def _restyle(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The images in the new style, and how far that is from their own."""
+        pixels, (scale, shift) = self.towers.image.normalise(images), self._style
+        variance, mean = torch.var_mean(pixels, dim=(2, 3), keepdim=True)
+        restyled = scale * (pixels - mean) / (variance + _STYLE_EPS).sqrt() + shift
+        novelty = (shift - mean).square().mean() + (scale.square() - variance).square().mean()
+        shape = self.towers.spec.architecture
+        restyled = restyled.permute(0, 2, 3, 1) * pixels.new_tensor(shape.std)
+        return 255 * (restyled + pixels.new_tensor(shape.mean)), novelty
+
+    def _entropy(self, model: Trainee, features: Tensor) -> Tensor:
+        logits = model.logits(self.for_loss(features), frozen=True)
+        return -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
+
+
+class Sscu(Dacs):
+    """Xu et al., 2025: DACS, with a memory of each person in the styles that proved useful."""
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        """The last round's additions to the memory stay only if Rank-1 has not fallen since."""
+        is_new = "memory" not in self.kept
+        seen = self._embed(batches, len(self.start.names) if is_new else _GATE_PEOPLE)
+        unit, people = (torch.cat(parts) for parts in zip(*seen, strict=True))
+        self._rank1 = _rank1(unit[people < _GATE_PEOPLE], people[people < _GATE_PEOPLE])
+        if is_new:
+            sums = unit.new_zeros(len(self.start.names), unit.shape[1])
+            self._accepted = F.normalize(sums.index_add(0, people, unit))
+        else:
+            has_held = self._rank1 >= self.kept["rank1"].item()
+            self._accepted = self.towers.tensor(self.kept["trial" if has_held else "memory"])
+        self._memory = self._accepted
+
+    def original_loss(self, model: Trainee, features: Tensor, batch: Batch) -> Tensor:
+        logits = F.normalize(features) @ self._memory.T / _MEMORY_TEMPERATURE
+        triplet = triplet_loss(self.for_loss(features), batch.labels, self.tuning.margin)
+        return F.cross_entropy(logits, batch.labels) + triplet
+
+    def remember(self, restyled: Tensor, people: Tensor) -> None:
+        self._memory = self._memory.clone()  # the backward pass still needs the old one
+        for unit, person in zip(F.normalize(restyled), people, strict=True):
+            self._memory[person] = F.normalize(self._memory[person].lerp(unit, _MEMORY_STEP), dim=0)
+
+    def to_keep(self) -> Tensors:
+        return super().to_keep() | {
+            "memory": self._accepted.numpy(force=True),
+            "trial": self._memory.numpy(force=True),
+            "rank1": np.array([self._rank1]),
+        }
+
+    @torch.no_grad()
+    def _embed(self, batches: Iterable[Batch], people: int) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in batches:
+            if (chosen := batch.labels < people).any():
+                yield F.normalize(self.model.features(batch.inputs[chosen])), batch.labels[chosen]
+
+
+def _rank1(unit: Tensor, people: Tensor) -> float:
+    nearest = (unit @ unit.T).fill_diagonal_(-torch.inf).argmax(1)
+    return (people[nearest] == people).double().mean().item()

@@ -1,0 +1,97 @@
+"""The neck: a centre, and the few directions in which one person differs most between cameras.
+
+Serving takes the centre off each feature and damps those directions. It is within-class
+covariance normalisation (Hatch et al., 2006), cut to a low rank so that it is small to send.
+Shapes: E embedding width, K directions.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedprompt.core.tensorfile import Tensors
+
+CENTRE, VARIATION = "centre", "variation"
+
+_CENTRE_BATCHES = 4  # the last ones only, as the mean moves with the prompts
+_KEPT_FROM_EARLIER_ROUNDS = 0.5
+
+
+@dataclass(frozen=True)
+class Neck:
+    """x -> (x - centre) (I + V'V)^(-1/2), for the variation V."""
+
+    centre: np.ndarray  # (E,)
+    variation: np.ndarray  # (K, E)
+    correction: np.ndarray  # (K, E)
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return self.damp(features - self.centre)
+
+    def damp(self, centred: np.ndarray) -> np.ndarray:
+        return centred - centred @ self.variation.T @ self.correction
+
+
+def neck_of(tensors: Tensors) -> Neck | None:
+    if VARIATION not in tensors:
+        return None
+    variation = tensors[VARIATION].astype(np.float64)
+    strengths, axes = np.linalg.eigh(variation @ variation.T)
+    root = np.sqrt(1 + strengths.clip(0))
+    correction = (axes / (root * (1 + root))) @ axes.T @ variation
+    return Neck(tensors[CENTRE], tensors[VARIATION], correction.astype(np.float32))
+
+
+class NeckEstimate:
+    """A device's neck, from the features that its tuning steps compute anyway."""
+
+    def __init__(self, rank: int, width: int) -> None:
+        self._rank, self._scatter = rank, np.zeros((width, width))
+        self._means: deque[np.ndarray] = deque(maxlen=_CENTRE_BATCHES)
+
+    def add(self, features: np.ndarray, matches: np.ndarray) -> None:
+        """`matches` (B, B) marks the pairs that show one person."""
+        first, second = np.nonzero(np.triu(matches | matches.T))
+        differences = features[first] - features[second]
+        self._scatter += differences.T @ differences
+        self._means.append(features.mean(0))
+
+    def tensors(self) -> Tensors:
+        variances, directions = _strongest(self._scatter, self._rank + 1)
+        # Measured from the first direction left out, so that damping fades to nothing there.
+        usual = np.trace(self._scatter) / len(self._scatter) + variances[-1]
+        excess = (variances[:-1] - variances[-1]) / max(usual, np.finfo(float).tiny)
+        return {
+            CENTRE: np.stack(self._means).mean(0),
+            VARIATION: _as_variation(excess, directions[:-1]),
+        }
+
+
+def merge_variations(
+    previous: np.ndarray, weighted: Iterable[tuple[int, np.ndarray]]
+) -> np.ndarray:
+    """Rows have no fixed order or sign, so it is their covariances that are averaged."""
+    covariance, total = np.zeros((previous.shape[1],) * 2), 0
+    for weight, variation in weighted:
+        covariance += weight * _covariance(variation)
+        total += weight
+    kept = _KEPT_FROM_EARLIER_ROUNDS if previous.any() else 0
+    covariance = kept * _covariance(previous) + (1 - kept) * covariance / total
+    return _as_variation(*_strongest(covariance, len(previous)))
+
+
+def _covariance(variation: np.ndarray) -> np.ndarray:
+    rows = variation.astype(np.float64)
+    return rows.T @ rows
+
+
+def _strongest(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    # A diverged run gets as far as the check of its prompts, which names the remedy.
+    variances, directions = np.linalg.eigh(np.nan_to_num(covariance, posinf=0, neginf=0))
+    return variances[::-1][:count].clip(0), directions.T[::-1][:count]
+
+
+def _as_variation(variances: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    return (np.sqrt(variances)[:, None] * directions).astype(np.float32)

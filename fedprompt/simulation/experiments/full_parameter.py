@@ -1,0 +1,52 @@
+"""Trials that train the backbone too. Its weights travel among the prompts, and only here."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from fedprompt.core.architecture import BLOCKED
+from fedprompt.core.bundle import WEIGHTS, Bundle
+from fedprompt.core.prompts import BACKBONE, Prompts
+from fedprompt.core.tensorfile import Tensors, prefixed, under
+from fedprompt.edge_runtime import Embedder
+from fedprompt.edge_runtime.runner import Runner
+from fedprompt.export import export_bundle
+from fedprompt.simulation.experiments.config import Trained
+from fedprompt.trainer.backbones import Backbone
+
+
+def to_train(first: Tensors, trained: Trained, bundle: Bundle) -> Tensors:
+    """A method's first tensors, as a trial that trains these parts starts from."""
+    if trained in ("weights", "neck"):
+        first = first | {"bias": np.full_like(first["bias"], BLOCKED)}
+    if trained in ("weights", "both"):
+        first = first | prefixed(BACKBONE, safetensors.numpy.load_file(bundle.folder / WEIGHTS))
+    return first
+
+
+@contextmanager
+def served(
+    model: Runner, prompts: Prompts, threads: int | None
+) -> Iterator[tuple[Runner, Prompts]]:
+    """An engine for these prompts. Trained weights need a new export, as they would in a fleet."""
+    if not (weights := under(BACKBONE, prompts.tensors)):
+        yield model, prompts
+        return
+    architecture = model.bundle.architecture
+    backbone = Backbone(
+        name="the trained backbone",
+        architecture=architecture,
+        weights={name: torch.tensor(weight) for name, weight in weights.items()},
+        antialias_positions=False,  # its size stays
+    )
+    with tempfile.TemporaryDirectory(prefix="fedprompt-simulate-") as scratch:
+        options = prompts.header.options
+        bundle = export_bundle(backbone, Path(scratch), size=architecture.size, options=options)
+        header = prompts.header.model_copy(update={"fingerprint": bundle.manifest.fingerprint})
+        own = {name: prompts.tensors[name] for name in bundle.spec.shapes}
+        yield Embedder(bundle, threads=threads), Prompts.create(header, own)
