@@ -1,18 +1,21 @@
 """Serving embeddings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.vectors import unit
+from fedprompt.edge_runtime.occlusion import with_hidden
 from fedprompt.edge_runtime.runner import (
     BundleLike,
     Images,
     Live,
     PromptsLike,
     Runner,
+    each_image,
     gather_rows,
     open_bundle,
     read_prompts,
@@ -43,9 +46,28 @@ class Embedder(Runner):
     def width(self) -> int:
         return self.bundle.architecture.embedding_width
 
-    def __call__(self, images: Images) -> np.ndarray:
-        """Embed paths, PIL images or RGB arrays as float32 (n, width), one row each, in order."""
-        return self._embed(self._live, images)
+    def __call__(
+        self, images: Images, *, hidden: Sequence[np.ndarray | None] | None = None
+    ) -> np.ndarray:
+        """Embed paths, PIL images or RGB arrays as float32 (n, width), one row each, in order.
+
+        `hidden` has a bool array or None for each image: True where something is in the way.
+        An array is stretched over its image, so it may have any size.
+        """
+        live = self._live
+        if hidden is None:
+            return self._embed(live, images)
+        each, shape = list(each_image(images)), self.bundle.architecture
+        if len(hidden) != len(each):
+            raise FedPromptError(
+                f"`hidden` has {len(hidden)} entries for {len(each)} images. Give one for each."
+            )
+        inputs = (
+            live.inputs if own is None else with_hidden(live.inputs, own, shape) for own in hidden
+        )
+        # One by one, as the graph takes one mask for a batch.
+        rows = map(self._embed, (replace(live, inputs=own) for own in inputs), each)
+        return gather_rows(rows, self.width)
 
     def pinned(self) -> tuple[str | None, Callable[[Images], np.ndarray]]:
         """The live prompts' digest, and a function that embeds with them even after a swap."""

@@ -40,7 +40,7 @@ class TuningSettings(Resources):
 
 
 class ReidTuning(TuningSettings):
-    steps: int = Field(default=15, ge=1, le=_MAX_STEPS)
+    steps: int = Field(default=10, ge=1, le=_MAX_STEPS)
     people_per_batch: int = Field(default=16, ge=2, le=1024)
     crops_per_person: int = Field(default=2, ge=2, le=64)
 

@@ -29,6 +29,29 @@ def test_a_row_does_not_depend_on_its_batch(bundle):
     np.testing.assert_allclose(embedder(iter(images)), alone, atol=1e-5)
 
 
+def test_what_is_hidden_cannot_change_its_own_row_and_other_rows_stay(bundle):
+    embedder, (person, other) = Embedder(bundle, loud_prompts(bundle)), noise(2)
+    blocked = np.concatenate([person[:24], other[24:]])
+    legs = np.array([[False], [False], [False], [True]])
+    vectors = embedder([person, blocked, blocked], hidden=[legs, legs.repeat(9, axis=0), None])
+    np.testing.assert_allclose(vectors[0], vectors[1], atol=1e-6)
+    np.testing.assert_allclose(vectors[2], embedder(blocked)[0], atol=1e-6)
+    assert abs(vectors[2] - embedder(person)).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("hidden", "message"),
+    [
+        ([None, None], "2 entries for 1 images"),
+        ([np.ones((4, 2), bool)], "covers a whole crop"),
+        ([np.full((4, 2), 255)], "bool array"),
+    ],
+)
+def test_mistakes_in_what_is_hidden_are_named(bundle, hidden, message):
+    with pytest.raises(FedPromptError, match=message):
+        Embedder(bundle)(noise(1), hidden=hidden)
+
+
 def test_a_broken_image_fails_the_call_by_name(bundle, tmp_path):
     (tmp_path / "cut.jpg").write_bytes(b"\xff\xd8\xff")
     with pytest.raises(FedPromptError, match=r"cut\.jpg"):

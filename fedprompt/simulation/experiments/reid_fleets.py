@@ -11,7 +11,7 @@ from fedprompt.core.tensorfile import Tensors
 from fedprompt.data.checks import check_scorable, crops_for_tuning
 from fedprompt.data.crops import Crop, Dataset, by_person
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import Split, all_against_all
+from fedprompt.data.splits import Split, all_against_all, camera_against_camera
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.scoring import EmbeddedCrops
 from fedprompt.simulation.experiments.config import Experiment
@@ -75,7 +75,8 @@ class ReidSource:
             site = read_dataset(folder, Split(holdout=experiment.holdout))
             if experiment.validation:
                 train, validation = VALIDATION.apply(site.train)
-                site = replace(site, train=train, trials=all_against_all(validation))
+                search = camera_against_camera if len(site.trials) > 1 else all_against_all
+                site = replace(site, train=train, trials=search(validation))
             check_scorable(site)
             if (name := folder.resolve().name) in self._sites:
                 raise FedPromptError(f"Two data folders are called {name!r}. Rename one.")
