@@ -14,6 +14,7 @@ from fedprompt.core.bundle import WEIGHTS
 from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.files import exclusive_folder, write_atomically
 from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.credentials import Holder
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.core.records import parse_settings
@@ -51,12 +52,15 @@ class Device:
         data: str | os.PathLike[str] | Dataset | ClassData | None = None,
         tuning: Mapping[str, Any] | None = None,
         fleet: str = DEFAULT_FLEET,
+        credentials: str | os.PathLike[str] | None = None,
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
         self._model, self._bundle = model, model.bundle
         self._id, self._state = checked_name(id, "device id"), Path(state).expanduser()
-        self._address, self._topics = Address.parse(mqtt), Topics(fleet)
+        self._topics = Topics(fleet)
+        holder = Holder(fleet=self._topics.fleet, device=self._id)
+        self._address = Address.parse(mqtt).opened_by(holder, credentials)
         self._settings = parse_settings(method_of(self._bundle).tuning_type, tuning or {})
         self._seed, self._threads = seed, threads
         self._items: Sequence[Labelled] = []

@@ -46,7 +46,7 @@ class Session:
         self._directive: Directive | None = None
         self._link = Link(
             address,
-            [topics.hello, topics.directive(device), *self._downloads],
+            topics.read_by(device),
             will=Message(topics.status(device), self._status("lost")),
         )
         self._reminders = Reminders(log)

@@ -8,6 +8,7 @@ from fedprompt.cli.evaluate import evaluate
 from fedprompt.cli.explain import explain
 from fedprompt.cli.export import export
 from fedprompt.cli.pretrain import pretrain
+from fedprompt.cli.provision import provision
 from fedprompt.cli.serve import ServeCommand, serve
 from fedprompt.cli.simulate import simulate
 
@@ -15,6 +16,7 @@ app = new_app("Federated prompt tuning for person re-identification. Start with:
 app.command()(demo)
 app.command()(pretrain)
 app.command()(export)
+app.command()(provision)
 app.command(cls=ServeCommand)(serve)
 app.command("eval")(evaluate)
 app.command()(simulate)

@@ -33,6 +33,12 @@ Threads = Annotated[
     int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads. Default: every core.")
 ]
 Fleet = Annotated[str, typer.Option(metavar="NAME", help="Keeps fleets on one broker apart.")]
+Credentials = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Holds any of ca.crt, client.crt with client.key, and password."
+    ),
+]
 Holdout = Annotated[
     float,
     typer.Option(

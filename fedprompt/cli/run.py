@@ -53,6 +53,7 @@ def run(
     split_seed: options.SplitSeed = 0,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides batches and augmentation.")] = 0,
     fleet: options.Fleet = DEFAULT_FLEET,
+    credentials: options.Credentials = None,
     engine: options.Engine = "auto",
     threads: options.Threads = None,
 ) -> None:
@@ -84,6 +85,7 @@ def run(
         data=dataset,
         tuning=tuning,
         fleet=fleet,
+        credentials=credentials,
         seed=seed,
         threads=threads,
     )

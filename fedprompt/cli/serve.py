@@ -31,7 +31,7 @@ def serve(
         str | None,
         typer.Option(
             metavar="[URL]",
-            help="The broker, as mqtt://HOST:PORT. Without a URL, one is embedded, on loopback.",
+            help="The broker, as mqtt[s]://HOST:PORT. Without a URL, one is embedded, on loopback.",
         ),
     ] = None,
     bundle: options.Bundle = options.DEFAULT_BUNDLE,
@@ -57,6 +57,7 @@ def serve(
         ),
     ] = None,
     fleet: options.Fleet = DEFAULT_FLEET,
+    credentials: options.Credentials = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="For a new run, such as mask=none."),
@@ -72,14 +73,21 @@ def serve(
     from fedprompt.broker.store import Store
     from fedprompt.core.bundle import WEIGHTS, Bundle
     from fedprompt.core.files import exclusive_folder
+    from fedprompt.core.mqtt.credentials import Holder
     from fedprompt.core.records import parse_settings
     from fedprompt.methods import method_of, options_of
 
     if mqtt is not None and port is not None:
         raise FedPromptError("--port is for the embedded broker. Put the port in the URL instead.")
     topics, values = Topics(fleet), options.parse_assignments(settings)
+    if mqtt is None and credentials:
+        raise FedPromptError("The embedded broker has no login. Give your broker as --mqtt URL.")
     broker = (
-        embedded_broker(port or DEFAULT_PORT) if mqtt is None else nullcontext(Address.parse(mqtt))
+        embedded_broker(port or DEFAULT_PORT)
+        if mqtt is None
+        else nullcontext(
+            Address.parse(mqtt).opened_by(Holder(fleet=topics.fleet, device=None), credentials)
+        )
     )
     opened = Bundle.open(bundle)
     method = method_of(opened)

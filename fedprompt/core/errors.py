@@ -6,6 +6,7 @@ from importlib.util import find_spec
 _EXTRA_MODULES = {
     "cpu": ("onnxruntime",),
     "serve": ("amqtt",),
+    "provision": ("cryptography",),
     "clip": ("tokenizers",),
     "simulate": ("matplotlib",),
     "tune": ("torch",),

@@ -1,5 +1,6 @@
 """A Mosquitto of the test's own on loopback, and a client that records what crosses it."""
 
+import getpass
 import os
 import shutil
 import socket
@@ -15,7 +16,7 @@ from tests.support.waiting import wait_until
 
 
 class Mosquitto:
-    def __init__(self, folder, anonymous=True):
+    def __init__(self, folder, anonymous=True, more=""):
         self._program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
         if self._program is None:
             pytest.skip("needs Mosquitto: apt install mosquitto")
@@ -26,7 +27,12 @@ class Mosquitto:
             f"listener {self.address.port} {self.address.host}\n"
             f"allow_anonymous {str(anonymous).lower()}\n"
             "max_packet_size 131072\n"  # the tightest limit among common brokers
+            f"user {getpass.getuser()}\n{more}\n"  # else root's files would be out of its reach
         )
+
+    def use(self, configuration):
+        """In place of the plain listener."""
+        self._config.write_text(f"user {getpass.getuser()}\n{configuration.read_text()}")
 
     def start(self):
         self._process = subprocess.Popen(

@@ -78,6 +78,7 @@ def test_unusable_ids_are_refused(device):
         ("mqtt://hub:1884", Address("hub", 1884)),
         (" MQTT://Hub/ ", Address("hub", 1883)),
         ("tcp://127.0.0.1:1884", Address("127.0.0.1", 1884)),
+        ("MQTTS://a%40b@hub", Address("hub", 8883, tls=True, user="a@b")),
         ("localhost", Address("localhost", 1883)),
         ("[::1]:1884", Address("::1", 1884)),
     ],
@@ -88,7 +89,17 @@ def test_urls_as_people_type_them(url, expected):
 
 @pytest.mark.parametrize(
     "url",
-    ["", "mqtt://", "hub:port", "hub:99999", "http://hub", "mqtts://hub", "a..b", "u:secret@hub"],
+    [
+        "",
+        "mqtt://",
+        "hub:port",
+        "hub:99999",
+        "http://hub",
+        "a..b",
+        "u:secret@hub",
+        "mqtts://u:secret/#@hub",
+        "u:secret@x://hub",
+    ],
 )
 def test_bad_urls_are_refused_without_showing_a_password(url):
     with pytest.raises(FedPromptError, match="broker URL") as raised:

@@ -1,45 +1,76 @@
-"""Where a broker is."""
+"""Where a broker is, and how to get in."""
 
-from dataclasses import dataclass
-from urllib.parse import urlsplit
+import logging
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.credentials import (
+    PASSWORD,
+    PASSWORD_VARIABLE,
+    Credentials,
+    Holder,
+    read_credentials,
+)
 
-DEFAULT_PORT = 1883
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT, DEFAULT_TLS_PORT = 1883, 8883
 LOOPBACK = "127.0.0.1"
+
+_USES_TLS = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True}
 
 
 @dataclass(frozen=True)
 class Address:
     host: str = LOOPBACK
     port: int = DEFAULT_PORT
+    tls: bool = False
+    user: str | None = None
+    credentials: Credentials = field(default=Credentials(), compare=False)
 
     @classmethod
     def parse(cls, url: str) -> "Address":
-        """Read mqtt://HOST:PORT, where the scheme and the port are optional."""
+        """Read mqtt[s]://USER@HOST:PORT, where all but the host is optional."""
         url = url.strip()
-        if "@" in url:  # not echoed, since it may hold a password
+        scheme, _, rest = url.partition("://") if "://" in url else ("mqtt", "", url)
+        user, _, place = rest.rpartition("@")
+        if ":" in user or "@" in scheme:  # not echoed
             raise FedPromptError(
-                "The broker URL has a user name, and logging in is not supported. "
-                "Use a listener without one, on a network that you trust."
+                "The broker URL holds a password, which others could read in the list of "
+                f"processes. Put it in {PASSWORD_VARIABLE}, or in the file {PASSWORD!r} of "
+                "--credentials."
             )
         malformed = FedPromptError(
             f"{url!r} is not a broker URL. Write it like mqtt://192.168.1.10:{DEFAULT_PORT}"
         )
         try:
-            parts = urlsplit(url if "://" in url else f"mqtt://{url}")
+            parts = urlsplit(f"//{place}")
             host, port = parts.hostname or "", parts.port
             host.encode("idna")
         except ValueError as error:
             raise malformed from error
-        if parts.scheme not in ("mqtt", "tcp"):
+        if (tls := _USES_TLS.get(scheme.lower())) is None:
             raise FedPromptError(
-                f"The broker URL {url!r} uses {parts.scheme}://, which is not supported. "
-                "Use mqtt://, on a network that you trust."
+                f"The broker URL {url!r} uses {scheme}://, which is not supported. "
+                "Use mqtts://, or mqtt:// on a network that you trust."
             )
         if not host or " " in host or port == 0 or parts.path.strip("/") or parts.query:
             raise malformed
-        return cls(host, port or DEFAULT_PORT)
+        usual = DEFAULT_TLS_PORT if tls else DEFAULT_PORT
+        return cls(host, port or usual, tls, unquote(user) or None)
+
+    def opened_by(self, holder: Holder, folder: str | os.PathLike[str] | None) -> "Address":
+        """With the credentials in `folder` and in the environment."""
+        path = None if folder is None else Path(folder).expanduser()
+        found = read_credentials(path, holder, tls=self.tls, logs_in=self.user is not None)
+        if found.password and not self.tls and self.host not in (LOOPBACK, "localhost", "::1"):
+            log.warning("Anyone on the way to %s can read the password. Use mqtts://", self)
+        return replace(self, credentials=found)
 
     def __str__(self) -> str:
-        return f"mqtt://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        user = f"{quote(self.user, safe='')}@" if self.user else ""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'mqtts' if self.tls else 'mqtt'}://{user}{host}:{self.port}"

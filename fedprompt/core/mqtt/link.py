@@ -3,6 +3,7 @@
 import logging
 import queue
 import secrets
+import ssl
 import sys
 import threading
 import time
@@ -26,6 +27,8 @@ MAX_RETRY_DELAY_S = 4
 _KEEPALIVE_S = 30
 _FLUSH_S = 3.0
 _AT_LEAST_ONCE = 1
+_CHECK_URL = "the URL, and that the broker runs"
+_CHECK_LOGIN = "the URL's scheme, port and user, and --credentials"
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,10 @@ class Link:
         # Random, because two clients that share an id evict each other without end.
         self._client = Client(CallbackAPIVersion.VERSION2, f"fedprompt{secrets.token_hex(7)}")
         self._client.reconnect_delay_set(1, MAX_RETRY_DELAY_S)
+        if address.tls:
+            self._client.tls_set_context(address.credentials.tls)
+        if address.user:
+            self._client.username_pw_set(address.user, address.credentials.password)
         if will:
             self._client.will_set(will.topic, will.payload, _AT_LEAST_ONCE)
         self._client.on_connect = self._on_connect
@@ -109,14 +116,18 @@ class Link:
     def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
         self._refused = reason.is_failure
         if self._refused:
-            self._complain(f"refused the connection ({reason})")
+            self._complain(f"refused the connection ({reason})", _CHECK_LOGIN)
         else:
             client.subscribe([(topic, _AT_LEAST_ONCE) for topic in self._subscriptions])
 
     def _on_connect_fail(self, *_: Any) -> None:
         error = sys.exc_info()[1]  # paho calls this from its handler, without passing the error
         cause = getattr(error, "strerror", None) or (first_line(error) if error else "no answer")
-        self._complain(f"is unreachable ({cause})")
+        if isinstance(error, ssl.SSLCertVerificationError):
+            remedy = "that ca.crt is the broker's, and that its certificate names this host"
+            self._complain(f"is not trusted ({error.verify_message.rstrip('.')})", remedy)
+        else:
+            self._complain(f"is unreachable ({cause})")
 
     def _on_subscribe(
         self, _: Any, __: Any, ___: int, reasons: list[ReasonCode], *____: Any
@@ -129,9 +140,11 @@ class Link:
         self._events.put(Connected())
 
     def _on_disconnect(self, *_: Any) -> None:
+        was_in = self.connected
         self._subscribed.clear()
         if not (self._closing or self._refused):
-            self._complain("closed the connection")
+            # This is also all that one sees of a certificate that the broker does not accept.
+            self._complain("closed the connection", _CHECK_URL if was_in else _CHECK_LOGIN)
 
     def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
         if not message.retain:  # we retain nothing, so it is a leftover or someone else's
@@ -140,9 +153,8 @@ class Link:
     def _on_publish(self, *_: Any) -> None:
         self._acknowledged += 1
 
-    def _complain(self, problem: str) -> None:
+    def _complain(self, problem: str, check: str = _CHECK_URL) -> None:
         self._reminders.warn(
             "broker",
-            f"The broker at {self._address} {problem}. "
-            "Retrying every few seconds; check the URL, and that the broker runs.",
+            f"The broker at {self._address} {problem}. Retrying every few seconds; check {check}.",
         )

@@ -22,11 +22,13 @@ def checked_name(name: str, role: str) -> str:
 
 class Topics:
     def __init__(self, fleet: str = DEFAULT_FLEET) -> None:
-        root = f"fedprompt/{_level(checked_name(fleet, 'fleet name'))}"
+        self.fleet = checked_name(fleet, "fleet name")
+        root = f"fedprompt/{_level(self.fleet)}"
         self._devices, self._aggregator = f"{root}/devices", f"{root}/aggregator"
         self.hello = f"{self._aggregator}/hello"
         self.prompts = f"{self._aggregator}/prompts"
         self.from_devices = f"{self._devices}/+/+"
+        self.from_aggregator = f"{self._aggregator}/#"
 
     def status(self, device: str) -> str:
         return f"{self._devices}/{_level(device)}/status"
@@ -39,6 +41,9 @@ class Topics:
 
     def prompts_for(self, device: str) -> str:
         return f"{self._aggregator}/to/{_level(device)}/prompts"
+
+    def read_by(self, device: str) -> list[str]:
+        return [self.hello, self.prompts, self.directive(device), self.prompts_for(device)]
 
     def sender(self, topic: str) -> str:
         """The device that a topic belongs to."""

@@ -1,0 +1,175 @@
+"""The folder that `provision` keeps: the authority, and a folder to hand to each member."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from pydantic import Field
+
+from fedprompt.broker.provisioning import certificates, mosquitto
+from fedprompt.broker.provisioning.certificates import KeyPair
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import read_bytes, reserved, write_atomically
+from fedprompt.core.mqtt.address import DEFAULT_TLS_PORT, Address
+from fedprompt.core.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY, Holder
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
+from fedprompt.core.records import Versioned, decode_record, suggest
+
+ROSTER, AGGREGATOR, BROKER = "roster.json", "aggregator", "broker"
+_AUTHORITY_FOLDER, _AUTHORITY_KEY = "authority", "ca.key"
+_BROKER_ACCOUNT = "mosquitto"
+
+
+class Roster(Versioned):
+    """A certificate names its holder at random, so that one made again is not the revoked one."""
+
+    fleet: str = DEFAULT_FLEET
+    hosts: tuple[str, ...] = ()
+    listen: str | None = None
+    port: int = DEFAULT_TLS_PORT
+    aggregator: str = Field(default_factory=lambda: _new_name())
+    devices: dict[str, str] = Field(default_factory=dict)  # id to the name in its certificate
+
+    @property
+    def url(self) -> str:
+        return str(Address(self.hosts[0], self.port, tls=True))
+
+
+def device_folder(out: Path, device: str) -> Path:
+    return out / f"device-{quote(device, safe='')}"
+
+
+def provision(
+    out: Path,
+    *,
+    hosts: Sequence[str] = (),
+    add: Sequence[str] = (),
+    revoke: Sequence[str] = (),
+    fleet: str | None = None,
+    listen: str | None = None,
+    port: int | None = None,
+) -> Roster:
+    """Make the folder, or change it. The roster goes first, so a rerun completes a cut-off one."""
+    out = out.expanduser().resolve()
+    if not str(out).isprintable():
+        raise FedPromptError(f"Mosquitto cannot read the path {str(out)!r}. Choose another --out.")
+    with reserved(out):
+        before = _read_roster(out)
+        roster = _changed(before, hosts, add, revoke, fleet, listen, port)
+        write_atomically(out / ROSTER, roster.encode())
+        authority = _authority(out)
+        _write_member(out / AGGREGATOR, authority, roster.aggregator, roster.fleet, None)
+        for device, name in roster.devices.items():
+            _write_member(device_folder(out, device), authority, name, roster.fleet, device)
+        _write_broker(out / BROKER, authority, roster)
+        for device in before.devices.keys() - roster.devices.keys():
+            shutil.rmtree(device_folder(out, device), ignore_errors=True)
+    return roster
+
+
+def _read_roster(out: Path) -> Roster:
+    if (path := out / ROSTER).exists():
+        return decode_record(Roster, read_bytes(path), path, "Restore it from a backup.")
+    if out.exists() and (
+        not out.is_dir() or any(not p.name.startswith(".") for p in out.iterdir())
+    ):
+        raise FedPromptError(f"{out} holds other files. Give a new or empty folder as --out.")
+    return Roster()
+
+
+def _changed(
+    before: Roster,
+    hosts: Sequence[str],
+    add: Sequence[str],
+    revoke: Sequence[str],
+    fleet: str | None,
+    listen: str | None,
+    port: int | None,
+) -> Roster:
+    fleet = before.fleet if fleet is None else checked_name(fleet, "fleet name")
+    if before.hosts and fleet != before.fleet:
+        raise FedPromptError(f"This folder is of the fleet {before.fleet!r}. Choose another --out.")
+    names = tuple(dict.fromkeys([*before.hosts, *map(_checked_host, hosts)]))
+    if not names:
+        raise FedPromptError("Give --host: the name or address at which devices reach the broker.")
+    devices = dict(before.devices)
+    for device in {checked_name(name, "device id") for name in revoke}:
+        if devices.pop(device, None) is None:
+            raise FedPromptError(f"No device {device!r} to revoke. {suggest(device, devices)}")
+    for name in add:
+        devices.setdefault(checked_name(name, "device id"), _new_name())
+    if len({device.casefold() for device in devices}) < len(devices):
+        raise FedPromptError("Two ids differ in letter case alone. Spell a device one way.")
+    place = {
+        "listen": _checked_host(listen) if listen else before.listen,
+        "port": port or before.port,
+    }
+    return before.model_copy(update={"fleet": fleet, "hosts": names, "devices": devices} | place)
+
+
+def _checked_host(text: str) -> str:
+    host = text.strip().lower()
+    with suppress(FedPromptError):
+        if host.isprintable() and Address.parse(f"[{host}]" if ":" in host else host) == Address(
+            host
+        ):
+            return host
+    raise FedPromptError(f"{text!r} is not a host. Give a name or an IP address, without a port.")
+
+
+def _new_name() -> str:
+    return secrets.token_hex(16)
+
+
+def _authority(out: Path) -> KeyPair:
+    folder = out / _AUTHORITY_FOLDER
+    if not (folder / AUTHORITY).exists() and not (out / AGGREGATOR).exists():
+        new = certificates.new_authority(f"fedprompt {_new_name()}")
+        _write_private(folder, {_AUTHORITY_KEY: new.key_pem, AUTHORITY: new.certificate_pem})
+    try:
+        return KeyPair.decode(read_bytes(folder / AUTHORITY), read_bytes(folder / _AUTHORITY_KEY))
+    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
+        raise FedPromptError(f"{folder} is damaged. Restore it from a backup.") from error
+
+
+def _write_member(
+    folder: Path, authority: KeyPair, name: str, fleet: str, device: str | None
+) -> None:
+    holder = Holder(fleet=fleet, device=device, certificate=name).encode()
+    if (folder / HOLDER).exists() and read_bytes(folder / HOLDER) == holder:
+        return
+    pair = certificates.for_client(authority, name)
+    files = {AUTHORITY: authority.certificate_pem, CERTIFICATE: pair.certificate_pem}
+    _write_private(folder, files | {KEY: pair.key_pem, HOLDER: holder})
+
+
+def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
+    pair, topics = certificates.for_broker(authority, roster.hosts), Topics(roster.fleet)
+    files = {
+        AUTHORITY: authority.certificate_pem,
+        mosquitto.BROKER_CERTIFICATE: pair.certificate_pem,
+        mosquitto.BROKER_KEY: pair.key_pem,
+        mosquitto.ACL: mosquitto.acl(topics, roster.aggregator, roster.devices).encode(),
+        mosquitto.CONFIGURATION: mosquitto.configuration(
+            folder, roster.listen, roster.port
+        ).encode(),
+    }
+    _write_private(folder, files)
+    if os.geteuid() == 0:  # started by root, Mosquitto reads its files under its own account
+        with suppress(LookupError):
+            for path in (folder, *(folder / name for name in files)):
+                shutil.chown(path, _BROKER_ACCOUNT)
+
+
+def _write_private(folder: Path, files: Mapping[str, bytes]) -> None:
+    """In their order: the last one marks the folder as whole."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    folder.chmod(0o700)
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+        (folder / name).chmod(0o600)

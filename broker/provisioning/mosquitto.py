@@ -1,0 +1,44 @@
+"""Mosquitto's configuration and ACL. Names reach them only percent-encoded, inside topics."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from fedprompt.core.mqtt.credentials import AUTHORITY
+from fedprompt.core.mqtt.topics import Topics
+
+CONFIGURATION, ACL = "mosquitto.conf", "acl"
+BROKER_CERTIFICATE, BROKER_KEY = "broker.crt", "broker.key"
+
+_NOTICE = "# `fedprompt provision` rewrites this file."
+_MAX_PACKET_BYTES = 128 * 1024
+
+
+def configuration(folder: Path, listen: str | None, port: int) -> str:
+    return f"""{_NOTICE}
+listener {port} {listen or ""}
+cafile {folder / AUTHORITY}
+certfile {folder / BROKER_CERTIFICATE}
+keyfile {folder / BROKER_KEY}
+require_certificate true
+use_identity_as_username true
+allow_anonymous false
+acl_file {folder / ACL}
+max_packet_size {_MAX_PACKET_BYTES}
+"""
+
+
+def acl(topics: Topics, aggregator: str, devices: Mapping[str, str]) -> str:
+    """`devices` maps ids to the names in their certificates. Anyone else has no rights."""
+    lines = [_NOTICE, *_rights(aggregator, [topics.from_devices], [topics.from_aggregator])]
+    for device, user in devices.items():
+        writes = [topics.status(device), topics.update(device)]
+        lines += _rights(user, topics.read_by(device), writes)
+    return "\n".join(lines) + "\n"
+
+
+def _rights(user: str, reads: list[str], writes: list[str]) -> list[str]:
+    return [
+        f"\nuser {user}",
+        *(f"topic read {topic}" for topic in reads),
+        *(f"topic write {topic}" for topic in writes),
+    ]

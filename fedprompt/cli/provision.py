@@ -1,0 +1,66 @@
+"""`fedprompt provision`"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedprompt.cli import options
+from fedprompt.cli.app import print_json
+from fedprompt.core.errors import brief_list, require_extra
+from fedprompt.core.mqtt.address import DEFAULT_TLS_PORT
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET
+
+
+def provision(
+    host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A name or address at which devices reach the broker."),
+    ] = None,
+    device: Annotated[list[str] | None, typer.Option(metavar="ID", help="A device to add.")] = None,
+    revoke: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A device to shut out.")
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Holds every key. Run again on it to change it.")
+    ] = Path("credentials"),
+    fleet: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"Default: {DEFAULT_FLEET}.")
+    ] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Where Mosquitto listens. Default: all.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, metavar="N", help=f"Default: {DEFAULT_TLS_PORT}."),
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Make a fleet's certificates, and a Mosquitto configuration that admits only them.
+
+    Example: fedprompt provision --host hub.local --device door --device yard
+    """
+    require_extra("provision", "Provisioning")
+    from fedprompt.broker.provisioning import folder, mosquitto
+
+    changes = {"hosts": host or (), "add": device or (), "revoke": revoke or ()}
+    roster = folder.provision(out, **changes, fleet=fleet, listen=listen, port=port)
+    configuration = out / folder.BROKER / mosquitto.CONFIGURATION
+    devices = {name: str(folder.device_folder(out, name)) for name in roster.devices}
+    if json:
+        places = {"mosquitto": str(configuration), "aggregator": str(out / folder.AGGREGATOR)}
+        print_json({"url": roster.url, "fleet": roster.fleet, **places, "devices": devices})
+        return
+    shared = ["--mqtt", roster.url, *(["--fleet", roster.fleet] * (roster.fleet != DEFAULT_FLEET))]
+    commands = [
+        ["mosquitto", "-c", str(configuration)],
+        ["fedprompt", "serve", *shared, "--credentials", str(out / folder.AGGREGATOR)],
+        *(
+            ["edge_runtime", "run", *shared, "--id", n, "--credentials", devices[n]]
+            for n in devices
+        ),
+    ]
+    print(f"Devices in {out}: {brief_list(list(devices)) or 'none'}")
+    print("Give each its own folder alone. Restart Mosquitto if it runs already.\n")
+    print(*map(shlex.join, commands[:3]), sep="\n")

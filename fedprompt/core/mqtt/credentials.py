@@ -1,0 +1,106 @@
+"""How a client trusts its broker, and proves who it is."""
+
+import os
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import read_bytes
+from fedprompt.core.records import Versioned, decode_record
+from fedprompt.core.textfiles import read_text
+
+AUTHORITY, CERTIFICATE, KEY, PASSWORD = "ca.crt", "client.crt", "client.key", "password"
+HOLDER = "holder.json"
+PASSWORD_VARIABLE = "FEDPROMPT_PASSWORD"
+
+
+class Holder(Versioned):
+    """Whom `provision` made a folder for. A broker drops anyone else's messages in silence."""
+
+    fleet: str
+    device: str | None  # None for the aggregator
+    certificate: str = ""  # the name in it
+
+    def __str__(self) -> str:
+        who = "the aggregator" if self.device is None else f"--id {self.device!r}"
+        return f"{who} of --fleet {self.fleet!r}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Credentials:
+    tls: ssl.SSLContext | None = None
+    password: str | None = field(default=None, repr=False)
+
+
+def read_credentials(
+    folder: Path | None, holder: Holder, *, tls: bool, logs_in: bool
+) -> Credentials:
+    """Every mistake that can be seen without the broker is an error now."""
+    present = _files_in(folder) if folder else {}
+    if HOLDER in present:
+        remedy = "Copy the folder again."
+        meant = decode_record(Holder, read_bytes(present[HOLDER]), present[HOLDER], remedy)
+        if (meant.fleet, meant.device) != (holder.fleet, holder.device):
+            raise FedPromptError(
+                f"{folder} is for {meant}, but this is {holder}. Use its own folder."
+            )
+    if not tls and present.keys() & {AUTHORITY, CERTIFICATE, KEY}:
+        raise FedPromptError(
+            f"{folder} holds certificates, which this URL would not use. Begin it with mqtts://"
+        )
+    if PASSWORD in present and not logs_in:
+        raise FedPromptError(
+            f"{present[PASSWORD]} needs a user name. Put one in the URL, as in mqtts://door@hub"
+        )
+    return Credentials(
+        tls=_tls_context(present) if tls else None,
+        password=_password(present.get(PASSWORD)) if logs_in else None,
+    )
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    names = (AUTHORITY, CERTIFICATE, KEY, PASSWORD, HOLDER)
+    try:
+        present = {path.name: path for path in folder.iterdir() if path.name in names}
+    except OSError as error:
+        raise FedPromptError(
+            f"Cannot read the folder {folder}: {error.strerror}. Check --credentials."
+        ) from error
+    if not present:
+        raise FedPromptError(
+            f"{folder} holds none of {', '.join(names[:-1])}. Give one client's folder."
+        )
+    if (CERTIFICATE in present) != (KEY in present):
+        raise FedPromptError(f"{folder} has only one of {CERTIFICATE} and {KEY}. Add the other.")
+    return present
+
+
+def _tls_context(present: dict[str, Path]) -> ssl.SSLContext:
+    """The broker's certificate and name are always checked, by ca.crt or the system's roots."""
+    try:
+        context = ssl.create_default_context(cafile=present.get(AUTHORITY))
+    except OSError as error:
+        raise FedPromptError(
+            f"Cannot use {present[AUTHORITY]}: {error.strerror}. Give a certificate in PEM form."
+        ) from error
+    if CERTIFICATE in present:
+        try:
+            # Without a passphrase given, OpenSSL would wait for one at the terminal.
+            context.load_cert_chain(present[CERTIFICATE], present[KEY], password="")
+        except OSError as error:
+            raise FedPromptError(
+                f"Cannot use {present[CERTIFICATE]} with {present[KEY]}: {error.strerror}. "
+                "Give a matching pair in PEM form, without a passphrase."
+            ) from error
+    return context
+
+
+def _password(path: Path | None) -> str | None:
+    """Some brokers take a user name alone, beside a certificate."""
+    if path is None:
+        return os.environ.get(PASSWORD_VARIABLE) or None
+    lines = [line for line in read_text(path).splitlines() if line.strip()]
+    if len(lines) != 1:
+        raise FedPromptError(f"{path} has {len(lines)} lines. Put the password alone on one.")
+    return lines[0]
