@@ -13,12 +13,13 @@ from statistics import fmean
 
 import torch
 import torch.nn.functional as F
-from choose_defaults import for_validation
 
 from fedprompt.core.reference import IMAGES
+from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.scoring import score
 from fedprompt.model.towers import Towers
+from fedprompt.simulation.experiments.reid_fleets import for_validation
 
 
 class ThinnedEngine:
@@ -68,7 +69,7 @@ def main() -> None:
     parser.add_argument("sites", type=Path, nargs="+")
     parser.add_argument("--try", dest="trials", nargs="+", default=["4:0.8", "4:0.6", "7:0.35"])
     arguments = parser.parse_args()
-    sites = [for_validation(folder) for folder in arguments.sites]
+    sites = [for_validation(read_dataset(folder)) for folder in arguments.sites]
     embedder = Embedder(arguments.bundle, arguments.prompts, engine="cpu")
     model = Towers.load(embedder.bundle, processor="cpu").image
     engines = {"all patches": ThinnedEngine(model, -1, 1, merge=False)}

@@ -24,7 +24,7 @@ from fedprompt.edge_runtime.runner import Images, each_image
 log = logging.getLogger(__name__)
 
 _HORIZON = 2000  # crops; the mean follows the light through a day
-_KEPT_CROPS, _REFRESHED_PER_CALL = 64, 4
+_KEPT_CROPS, _MIN_REFRESHED = 64, 4
 _SAVE_EVERY_S = 60.0
 
 
@@ -39,7 +39,8 @@ class CameraEmbedder:
     """Like its `embedder`, with the camera's mean embedding taken off. Calls take turns.
 
     The mean is kept in the file `state`, if one is given. It belongs to one set of prompts, so
-    after a swap it is rebuilt from recent crops, a few with each call. Those stay in memory.
+    after a swap it is rebuilt from recent crops, which stay in memory: each call embeds as many
+    of them again as it was given, and 4 or more.
     """
 
     def __init__(self, embedder: Embedder, state: str | os.PathLike[str] | None = None) -> None:
@@ -63,12 +64,15 @@ class CameraEmbedder:
         with self._lock:
             prompts, embed = self._embedder.pinned()
             if prompts != self._prompts:
+                if self._mean.count and not self._recent:
+                    log.warning("%s was made with other prompts, so it starts afresh", self._path)
                 self._prompts, self._mean = prompts, self._empty
                 self._to_refresh = list(self._recent)
-            if old := self._to_refresh[-_REFRESHED_PER_CALL:]:
-                self._mean = self._mean.updated(embed(old), _HORIZON)
-                del self._to_refresh[-_REFRESHED_PER_CALL:]
             vectors = embed(self._remembered(images) if learn else images)
+            refreshed = max(len(vectors), _MIN_REFRESHED)
+            if old := self._to_refresh[-refreshed:]:
+                self._mean = self._mean.updated(embed(old), _HORIZON)
+                del self._to_refresh[-refreshed:]
             if learn:
                 self._mean = self._mean.updated(vectors, _HORIZON)
             if time.monotonic() - self._saved_at >= _SAVE_EVERY_S:

@@ -73,7 +73,8 @@ def expand_preset(kind: type[Record], values: Mapping[str, Any]) -> dict[str, An
     """Put a preset's values in the place of its name. Those given beside it win."""
     if PRESET not in values or not kind.presets:
         return dict(values)
-    name, presets = str(values[PRESET]), {"default": {}, **kind.presets}
+    defaults = {key: kind.model_fields[key].default for own in kind.presets.values() for key in own}
+    name, presets = str(values[PRESET]), {"default": defaults, **kind.presets}
     if name not in presets:
         raise FedPromptError(f"Unknown preset {name!r}. {suggest(name, presets)}")
     return {**presets[name], **{key: value for key, value in values.items() if key != PRESET}}

@@ -6,17 +6,17 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedprompt.core.bundle import FIRST_PROMPTS
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.scoring import score
 from fedprompt.simulation.bench.parts import PARTS
 from fedprompt.simulation.bench.serving import multiplications
-from tests.support.tiny import TINY, noise, tiny_backbone
+from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone
 
 
-def test_every_part_reports(command, sites):
-    line = "fedprompt bench --bundle bundle --repeats 1 --batch 9 --json --data"
+def test_every_part_reports(command, bundle, sites, tmp_path):
+    (tmp_path / "tuned").write_bytes(loud_prompts(bundle).content)
+    line = "fedprompt bench --bundle bundle --prompts tuned --repeats 1 --batch 9 --json --data"
     sections = json.loads(command(line, sites["c"]))["sections"]
     assert [section["part"] for section in sections] == list(PARTS)
     found = {
@@ -32,7 +32,7 @@ def test_every_part_reports(command, sites):
     assert found["serving", "batch 9, int8, cpu", "x A"] == pytest.approx(ours / literal)
     assert found["swaps", "prompts as received", "mixed calls"] == 0
     assert found["accuracy", "fp32, cpu", "mAP"] == pytest.approx(
-        score(Embedder("bundle", f"bundle/{FIRST_PROMPTS}"), read_dataset(sites["c"]))["mAP"]
+        score(Embedder("bundle", "tuned"), read_dataset(sites["c"]))["mAP"]
     )
 
 

@@ -7,7 +7,7 @@ import torch
 from fedprompt import FedPromptError
 from fedprompt.broker.store import Store, first_prompts
 from fedprompt.core.prompts import BACKBONE, Update
-from fedprompt.core.records import parse_settings
+from fedprompt.core.records import expand_preset, parse_settings
 from fedprompt.core.tensorfile import under
 from fedprompt.methods import options_of
 from fedprompt.methods.base import Batch, Start
@@ -94,9 +94,9 @@ def test_low_memory_changes_nothing(begin, objective, train):
 
 def test_fedprox_adds_its_pull_to_the_loss(begin):
     learner = begin("fedprox", train="prompts")
-    learner.model.shared["prompts"].data += 0.1  # LayerNorm hides a shift from the features
+    learner.model.tensors["prompts"].data += 0.1  # LayerNorm hides a shift from the features
     plain = begin("fedpav", train="prompts").objective(BATCH)[0]
-    pull = 0.3 / 2 * 0.01 * learner.model.shared["prompts"].numel()
+    pull = 0.3 / 2 * 0.01 * learner.model.tensors["prompts"].numel()
     assert (learner.objective(BATCH)[0] - plain).item() == pytest.approx(pull, rel=1e-3)
 
 
@@ -111,13 +111,25 @@ def test_the_private_model_learns_from_the_plain_loss_alone(begin, objective):
     def private_prompts(learner):
         return learner.to_keep()["private/prompts"]
 
-    first = stepped(begin(objective))
+    first = stepped(begin(objective, learning_rate=0.2))  # for a classifier with something to teach
     np.testing.assert_array_equal(private_prompts(first), first.upload()["prompts"])
     averaged = {"prompts": first.upload()["prompts"][..., ::-1].copy()}
-    second, plain = (stepped(begin(name, first, averaged)) for name in (objective, "fedpav"))
-    alone = two_rounds(begin, "fedpav").upload()["prompts"]
+    second, plain = (stepped(begin(name, first, averaged), 1) for name in (objective, "fedpav"))
+    alone = stepped(begin("fedpav", first), 1).upload()["prompts"]
     np.testing.assert_allclose(private_prompts(second), alone, atol=1e-7)
     assert abs(second.upload()["prompts"] - plain.upload()["prompts"]).max() > 1e-6
+
+
+@pytest.mark.parametrize("objective", ["dacs", "sscu"])
+def test_the_private_model_has_a_say_in_the_style(begin, objective):
+    def gradient(scale):
+        learner = begin(objective, second)
+        learner.private.tensors[f"{BACKBONE}norm.weight"].data *= scale
+        learner.objective(BATCH)[0].backward()
+        return learner._style.grad
+
+    second = two_rounds(begin, objective, learning_rate=0.05)
+    assert (gradient(1) - gradient(3)).norm() > 1e-3 * gradient(1).norm()
 
 
 def test_the_style_of_dacs_is_learnt_from_the_second_round_on(begin):
@@ -148,6 +160,7 @@ def test_the_papers_rate_halves_after_rounds_20_and_30(begin):
 def test_a_preset_gives_way_to_settings_beside_it_and_typos_are_named(paper):
     tuning = parse_settings(Tuning, {"halve_after": "5, 9", "preset": "paper"})
     assert (tuning.optimiser, tuning.halve_after) == ("sgd", (5, 9))
+    assert expand_preset(Tuning, {"preset": "default"})["optimiser"] == "adam"
     assert set(paper.spec.shapes) == {"prompts", "bias"}
     with pytest.raises(FedPromptError, match="Did you mean 'paper'"):
         parse_settings(Tuning, {"preset": "papr"})

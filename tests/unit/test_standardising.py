@@ -59,6 +59,9 @@ def test_after_a_swap_the_mean_is_rebuilt_a_few_crops_at_a_time(bundle):
         counts.append(round(door.crops_seen))
     assert counts == [4, 8, 12, 12]
     np.testing.assert_allclose(found, fresh(probe, learn=False), atol=2e-3)
+    embedder.load_prompts(None)
+    door(noise(20), learn=False)  # a gallery must not get a half-made mean
+    assert round(door.crops_seen) == 12
 
 
 def test_calls_save_by_themselves_and_go_on_when_that_fails(bundle, tmp_path, monkeypatch, caplog):

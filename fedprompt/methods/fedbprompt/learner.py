@@ -13,10 +13,11 @@ from fedprompt.methods.base import Batch, Learner, Start
 from fedprompt.methods.fedbprompt.losses import matches, normalised, reid_loss
 from fedprompt.methods.fedbprompt.neck import NeckEstimate, neck_of
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
-from fedprompt.methods.fedbprompt.trainee import CLASSIFIER, Trainee
+from fedprompt.methods.fedbprompt.trainee import Trainee
 from fedprompt.model.towers import Towers
 
 _SGD_MOMENTUM = 0.9
+_CLASSIFIER, _CLASSIFIER_RATE_FACTOR = "classifier", 2  # as in the paper
 
 
 class PromptLearner(Learner):
@@ -27,12 +28,14 @@ class PromptLearner(Learner):
         # A classifier's rows mean these people, so what was kept for others is not picked up.
         self._people = f"{stable_hash(*start.names):016x}/"
         self.kept = under(self._people, start.local_state)
-        width, own = towers.spec.architecture.embedding_width, {}
+        self.model, width = (
+            Trainee(towers, options, start.tensors),
+            towers.spec.architecture.embedding_width,
+        )
+        self.classifier: Tensor | None = None
         if tuning.loss == "ce_triplet":
             zeros = np.zeros((len(start.names), width), np.float32)
-            own = {CLASSIFIER: self.kept.get(CLASSIFIER, zeros)}
-        self.first_tensors = start.tensors | own
-        self.model = Trainee(towers, options, self.first_tensors)
+            self.classifier = towers.tensor(self.kept.get(_CLASSIFIER, zeros), trained=True)
         self._estimate, self._damping = None, None
         if neck := neck_of(start.tensors):
             self._estimate = NeckEstimate(options.neck, width)
@@ -41,10 +44,13 @@ class PromptLearner(Learner):
     def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the shared model's features of the batch."""
         features = self.model.features(batch.inputs)
-        return self.loss_of(self.model, features, batch), features
+        return self.loss_of(features, batch), features
 
-    def loss_of(self, model: Trainee, features: Tensor, batch: Batch) -> Tensor:
-        return reid_loss(self.for_loss(features), batch, model.classifier, self.tuning)
+    def loss_of(self, features: Tensor, batch: Batch, *, trains_classifier: bool = True) -> Tensor:
+        classifier = self.classifier
+        if classifier is not None and not trains_classifier:
+            classifier = classifier.detach()
+        return reid_loss(self.for_loss(features), batch, classifier, self.tuning)
 
     def for_loss(self, features: Tensor) -> Tensor:
         """Through the neck, so that the prompts learn what it cannot do."""
@@ -52,10 +58,12 @@ class PromptLearner(Learner):
         return normalised(damped, self.tuning)
 
     def groups(self) -> list[dict[str, Any]]:
-        return self.model.groups(self.tuning)
+        classifier = [] if self.classifier is None else [self.classifier]
+        rate = _CLASSIFIER_RATE_FACTOR * self.tuning.learning_rate
+        return [*self.model.groups(self.tuning), {"params": classifier, "lr": rate}]
 
     def to_keep(self) -> Tensors:
-        return self.model.private_tensors()
+        return {} if self.classifier is None else {_CLASSIFIER: self.classifier.numpy(force=True)}
 
     def step(self, batch: Batch) -> float:
         loss, features = self.objective(batch)
@@ -69,7 +77,7 @@ class PromptLearner(Learner):
 
     def upload(self) -> Tensors:
         neck = self._estimate.tensors() if self._estimate else {}
-        return self.start.tensors | self.model.shared_tensors() | neck
+        return self.start.tensors | self.model.arrays() | neck
 
     def local_state(self) -> Tensors:
         return prefixed(self._people, self.to_keep())

@@ -1,10 +1,9 @@
-"""What a learner trains: prompts, a classifier of people, and in a simulation the backbone too."""
+"""What a learner trains: prompts, and in a simulation the backbone too."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fedprompt.core.architecture import BLOCKED
@@ -15,29 +14,23 @@ from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 from fedprompt.model.towers import Towers
 from fedprompt.model.vit import VisionTransformer
 
-CLASSIFIER = "classifier"
-
-_CLASSIFIER_RATE_FACTOR = 2  # as in the paper
-
 
 class Trainee:
-    """It trains those of the three that `tensors` holds. Blocked prompts count as absent."""
+    """It trains whichever of the two `tensors` holds. Blocked prompts count as absent."""
 
     def __init__(self, towers: Towers, options: PromptOptions, tensors: Tensors) -> None:
         self._towers, self._network, self._prompted = towers, towers.image, list[Tensor]()
-        self.shared: dict[str, Tensor] = {}  # by the names that they are sent under
+        self.tensors: dict[str, Tensor] = {}  # by the names that they are sent under
         if weights := under(BACKBONE, tensors):
             copies = {name: towers.tensor(weight) for name, weight in weights.items()}
             self._network = VisionTransformer.from_weights(towers.spec.architecture, copies)
-            self.shared |= prefixed(
+            self.tensors |= prefixed(
                 BACKBONE, dict(self._network.requires_grad_().named_parameters())
             )
         if (tensors["bias"] > BLOCKED).any():
-            self.shared["prompts"] = towers.tensor(tensors["prompts"], trained=True)
+            self.tensors["prompts"] = towers.tensor(tensors["prompts"], trained=True)
             mask = attention_mask(towers.spec.architecture, options, tensors["bias"])
-            self._prompted = [self.shared["prompts"], towers.tensor(mask)]
-        kept = tensors.get(CLASSIFIER)
-        self.classifier = None if kept is None else towers.tensor(kept, trained=True)
+            self._prompted = [self.tensors["prompts"], towers.tensor(mask)]
 
     def features(self, images: Tensor) -> Tensor:
         return self._towers.features(self._network, images, *self._prompted)
@@ -55,22 +48,13 @@ class Trainee:
         )
         return self._towers.features(network, images, *(t.detach() for t in self._prompted))
 
-    def logits(self, features: Tensor, *, frozen: bool = False) -> Tensor:
-        assert self.classifier is not None
-        return F.linear(features, self.classifier.detach() if frozen else self.classifier)
-
     def groups(self, tuning: Tuning) -> list[dict[str, Any]]:
         """For an optimiser."""
-        weights = list(under(BACKBONE, self.shared).values())
-        classifier = [] if self.classifier is None else [self.classifier]
+        weights = list(under(BACKBONE, self.tensors).values())
         return [
             {"params": self._prompted[:1], "lr": tuning.learning_rate},
             {"params": weights, "lr": tuning.backbone_rate},
-            {"params": classifier, "lr": _CLASSIFIER_RATE_FACTOR * tuning.learning_rate},
         ]
 
-    def shared_tensors(self) -> Tensors:
-        return {name: tensor.numpy(force=True) for name, tensor in self.shared.items()}
-
-    def private_tensors(self) -> Tensors:
-        return {} if self.classifier is None else {CLASSIFIER: self.classifier.numpy(force=True)}
+    def arrays(self) -> Tensors:
+        return {name: tensor.numpy(force=True) for name, tensor in self.tensors.items()}

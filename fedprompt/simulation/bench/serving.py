@@ -12,11 +12,13 @@ from timm.models.vision_transformer import VisionTransformer as TimmTransformer
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.reference import IMAGES
+from fedprompt.core.vectors import unit
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime.scoring import score
 from fedprompt.engines import GPU_ENGINES, open_on_cpu
 from fedprompt.engines.base import USUAL_BATCH
 from fedprompt.export.graph import Graph, write_graph
+from fedprompt.methods.fedbprompt.neck import neck_of
 from fedprompt.simulation.bench.figures import Figure, Plan, Row, rate, ratio, take_turns
 from fedprompt.simulation.bench.steps import literal_towers
 from fedprompt.simulation.bench.subject import Subject
@@ -83,11 +85,12 @@ def _mean_of(values: list[float]) -> Figure:
 def _literal(subject: Subject) -> Embed:
     first = subject.prompts()
     model = literal_towers(subject.bundle(), first, subject.threads).image
-    prompts = torch.tensor(first.tensors["prompts"])
+    prompts, neck = torch.tensor(first.tensors["prompts"]), neck_of(first.tensors)
 
     @torch.inference_mode()
     def embed(pixels: np.ndarray) -> np.ndarray:
-        return torch.nn.functional.normalize(model(torch.from_numpy(pixels), prompts)).numpy()
+        features = model(torch.from_numpy(pixels), prompts).numpy()
+        return unit(neck(features) if neck else features)
 
     return embed
 

@@ -108,9 +108,13 @@ class Experiment(Record):
 
     def tuning_of(self, run: Run) -> TuningSettings:
         kind = run.implementation.tuning_type
-        recipe = {PRESET: "paper", "objective": run.method} if run.method in _REID_BASELINES else {}
         shared = {key: value for key, value in self.tuning.items() if key in kind.setting_names()}
-        return parse_settings(kind, recipe | shared | run.tuning)
+        if run.method not in _REID_BASELINES:
+            return parse_settings(kind, shared | run.tuning)
+        values = {PRESET: "paper", "objective": run.method} | shared | run.tuning
+        if values["objective"] != run.method:
+            raise FedPromptError(f"The method {run.method} is its own objective. Remove objective.")
+        return parse_settings(kind, values)
 
     def seeds_of(self, run: Run) -> list[int]:
         return run.seeds or self.seeds

@@ -61,6 +61,13 @@ def _scores(model: Embedder, sites: Mapping[str, Dataset], prefix: str) -> dict[
     return {prefix + key: value for key, value in mean_scores(each).items()}
 
 
+def for_validation(site: Dataset) -> Dataset:
+    """A fifth of its training people take the place of those held out, and are searched alike."""
+    train, validation = VALIDATION.apply(site.train)
+    search = camera_against_camera if len(site.trials) > 1 else all_against_all
+    return replace(site, train=train, trials=search(validation))
+
+
 class ReidSource:
     classes: list[str]
 
@@ -74,15 +81,14 @@ class ReidSource:
         for folder in experiment.data:
             site = read_dataset(folder, Split(holdout=experiment.holdout))
             if experiment.validation:
-                train, validation = VALIDATION.apply(site.train)
-                search = camera_against_camera if len(site.trials) > 1 else all_against_all
-                site = replace(site, train=train, trials=search(validation))
+                site = for_validation(site)
             check_scorable(site)
             if (name := folder.resolve().name) in self._sites:
                 raise FedPromptError(f"Two data folders are called {name!r}. Rename one.")
             self._sites[name] = replace(site, train=crops_for_tuning(site))
         self.items = [crop for site in self._sites.values() for crop in (*site.train, *site.test)]
-        self.folds = left_out_domains(split.leave_out, list(self._sites))
+        self.domains = list(self._sites)
+        self.folds = left_out_domains(split.leave_out, self.domains)
 
     def fleet(self, left_out: str | None, seed: int) -> ReidFleet:
         seen = {name: site for name, site in self._sites.items() if name != left_out}

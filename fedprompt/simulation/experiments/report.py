@@ -45,10 +45,15 @@ class Results(Versioned):
 
 
 def mean_of_lone_devices(curves: Sequence[list[Point]]) -> list[Point]:
-    return [
-        Point(round=points[0].round, bytes_sent=0, scores=mean_scores([p.scores for p in points]))
-        for points in zip(*curves, strict=True)
-    ]
+    """Over each site's devices first, so that sites count as they do for a fleet."""
+    means = []
+    for points in zip(*curves, strict=True):
+        sites = defaultdict(list)
+        for point in points:
+            sites[tuple(point.scores)].append(point.scores)  # one of the names is its site's
+        scores = mean_scores([mean_scores(own) for own in sites.values()])
+        means.append(Point(round=points[0].round, bytes_sent=0, scores=scores))
+    return means
 
 
 def summarise(trials: Sequence[TrialResult]) -> dict[str, list[Summary]]:

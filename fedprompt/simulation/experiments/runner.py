@@ -37,7 +37,8 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
     shared = experiment.model_dump_json(
         include={"size", "stride", "holdout", "validation", "split", "participation", "score_every"}
     )
-    data = stable_hash(*(f"{i.label}/{i.path.name}/{i.path.stat().st_size}" for i in source.items))
+    files = (f"{i.label}/{i.path.name}/{i.path.stat().st_size}" for i in source.items)
+    data = stable_hash(*source.domains, *files)
 
     @cache
     def load(name: str) -> Backbone:

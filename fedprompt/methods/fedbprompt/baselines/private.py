@@ -26,14 +26,19 @@ class WithPrivateModel(PromptLearner):
         """In a device's first round it would only repeat the shared model, so it is that one."""
         if self.is_first_round:
             return self.model
-        return Trainee(self.towers, self.options, self.first_tensors | under(_PRIVATE, self.kept))
+        return Trainee(self.towers, self.options, self.start.tensors | under(_PRIVATE, self.kept))
 
     def groups(self) -> list[dict[str, Any]]:
         return super().groups() + ([] if self.is_first_round else self.private.groups(self.tuning))
 
     def to_keep(self) -> Tensors:
-        private = self.private.shared_tensors() | self.private.private_tensors()
-        return super().to_keep() | prefixed(_PRIVATE, private)
+        return super().to_keep() | prefixed(_PRIVATE, self.private.arrays())
+
+    def log_probabilities(self, features: Tensor, *, trains_classifier: bool = True) -> Tensor:
+        """Of each person. Both models have one classifier, which the shared one alone trains."""
+        assert self.classifier is not None
+        classifier = self.classifier if trains_classifier else self.classifier.detach()
+        return F.linear(self.for_loss(features), classifier).log_softmax(1)
 
 
 class FedReid(WithPrivateModel):
@@ -44,7 +49,7 @@ class FedReid(WithPrivateModel):
         if self.is_first_round:
             return loss, features
         expert = self.private.features(batch.inputs)
-        taught = self.private.logits(self.for_loss(expert)).detach().log_softmax(1)
-        learnt = self.model.logits(self.for_loss(features)).log_softmax(1)
+        loss += self.loss_of(expert, batch, trains_classifier=False)
+        learnt, taught = self.log_probabilities(features), self.log_probabilities(expert).detach()
         gap = F.kl_div(learnt, taught, reduction="batchmean", log_target=True)
-        return loss + self.loss_of(self.private, expert, batch) + _DISTILLATION * gap, features
+        return loss + _DISTILLATION * gap, features

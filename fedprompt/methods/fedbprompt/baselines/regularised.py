@@ -17,12 +17,12 @@ class FedProx(PromptLearner):
 
     def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
         loss, features = super().objective(batch)
-        drift = sum((self.model.shared[n] - t).square().sum() for n, t in self._global.items())
+        drift = sum((self.model.tensors[n] - t).square().sum() for n, t in self._global.items())
         return loss + _PROXIMITY / 2 * drift, features
 
     @cached_property
     def _global(self) -> dict[str, Tensor]:
-        return {name: self.towers.tensor(self.start.tensors[name]) for name in self.model.shared}
+        return {name: self.towers.tensor(self.start.tensors[name]) for name in self.model.tensors}
 
 
 class MixStyle(PromptLearner):
@@ -37,7 +37,7 @@ class MixStyle(PromptLearner):
         features = self.model.restyled_features(
             batch.inputs, lambda tokens: mix_styles(tokens, partners, shares)
         )
-        return self.loss_of(self.model, features, batch), features
+        return self.loss_of(features, batch), features
 
 
 def mix_styles(tokens: Tensor, partners: Tensor, own_shares: Tensor) -> Tensor:

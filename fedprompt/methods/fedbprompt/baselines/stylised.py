@@ -13,7 +13,6 @@ from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt.baselines.private import WithPrivateModel
 from fedprompt.methods.fedbprompt.losses import triplet_loss
-from fedprompt.methods.fedbprompt.trainee import Trainee
 
 _STYLE_STD, _STYLE_EPS, _AUTHENTICITY = 0.1, 1e-6, 5
 _MEMORY_TEMPERATURE, _MEMORY_STEP, _GATE_PEOPLE = 0.05, 0.1, 64
@@ -24,26 +23,26 @@ class Dacs(WithPrivateModel):
 
     def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
         features = self.model.features(batch.inputs)
-        loss = self.original_loss(self.model, features, batch)
+        loss = self.original_loss(features, batch, trains_classifier=True)
         if self.is_first_round:
             return loss, features
-        loss += self.original_loss(self.private, self.private.features(batch.inputs), batch)
+        expert = self.private.features(batch.inputs)
+        loss += self.original_loss(expert, batch, trains_classifier=False)
         images, novelty = self._restyle(batch.inputs)
         restyled = self.model.features(images)
-        loss += self.loss_of(self.model, restyled, batch) - novelty
+        loss += self.loss_of(restyled, batch) - novelty
         self.remember(restyled.detach(), batch.labels)
         # The new style should leave the shared model less sure than the original does, and the
         # private model less sure still. These terms train the style alone.
-        original = self._entropy(self.model, features.detach())
+        original = self._entropy(features.detach())
         shared, private = (
-            self._entropy(model, model.frozen_features(images))
-            for model in (self.model, self.private)
+            self._entropy(model.frozen_features(images)) for model in (self.model, self.private)
         )
         disorder = F.softplus(original - shared) + F.softplus(shared - private)
         return loss + _AUTHENTICITY * disorder, features
 
-    def original_loss(self, model: Trainee, features: Tensor, batch: Batch) -> Tensor:
-        return self.loss_of(model, features, batch)
+    def original_loss(self, features: Tensor, batch: Batch, *, trains_classifier: bool) -> Tensor:
+        return self.loss_of(features, batch, trains_classifier=trains_classifier)
 
     def remember(self, restyled: Tensor, people: Tensor) -> None:
         """For SSCU."""
@@ -71,13 +70,13 @@ class Dacs(WithPrivateModel):
         restyled = restyled.permute(0, 2, 3, 1) * pixels.new_tensor(shape.std)
         return 255 * (restyled + pixels.new_tensor(shape.mean)), novelty
 
-    def _entropy(self, model: Trainee, features: Tensor) -> Tensor:
-        logits = model.logits(self.for_loss(features), frozen=True)
-        return -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
+    def _entropy(self, features: Tensor) -> Tensor:
+        logarithms = self.log_probabilities(features, trains_classifier=False)
+        return -(logarithms.exp() * logarithms).sum(1).mean()
 
 
 class Sscu(Dacs):
-    """Xu et al., 2025: DACS, with a memory of each person in the styles that proved useful."""
+    """DACS, with a memory of each person in the styles that proved useful."""
 
     def survey(self, batches: Iterable[Batch]) -> None:
         """The last round's additions to the memory stay only if Rank-1 has not fallen since."""
@@ -93,7 +92,14 @@ class Sscu(Dacs):
             self._accepted = self.towers.tensor(self.kept["trial" if has_held else "memory"])
         self._memory = self._accepted
 
-    def original_loss(self, model: Trainee, features: Tensor, batch: Batch) -> Tensor:
+    def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        found = super().objective(batch)
+        if self.is_first_round:  # the new style trains nothing yet, but it is remembered
+            with torch.no_grad():
+                self.remember(self.model.features(self._restyle(batch.inputs)[0]), batch.labels)
+        return found
+
+    def original_loss(self, features: Tensor, batch: Batch, *, trains_classifier: bool) -> Tensor:
         logits = F.normalize(features) @ self._memory.T / _MEMORY_TEMPERATURE
         triplet = triplet_loss(self.for_loss(features), batch.labels, self.tuning.margin)
         return F.cross_entropy(logits, batch.labels) + triplet
