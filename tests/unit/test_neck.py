@@ -81,9 +81,9 @@ def test_the_engine_serves_the_space_that_the_learner_tunes_in(bundle):
     assert abs(expected - unit(embedder.features(images))).max() > 0.1
 
 
-@pytest.mark.parametrize(("weighting", "expected"), [("samples", 2), ("even", 3)])
-def test_sites_count_by_their_samples_or_evenly(bundle, weighting, expected):
-    first, updates = first_prompts(bundle, "0", {"weighting": weighting}), {}
+@pytest.mark.parametrize(("limit", "expected"), [(500, 2), (150, 2.6), (1, 3)])
+def test_sites_count_by_their_samples_up_to_a_limit(bundle, limit, expected):
+    first, updates = first_prompts(bundle, "0", {"max_weight": limit}), {}
     for name, value, samples in (("a", 1, 300), ("b", 5, 100)):
         tensors = {key: np.full_like(tensor, value) for key, tensor in first.tensors.items()}
         tensors["variation"] = value**0.5 * np.eye(*tensors["variation"].shape, dtype=np.float32)

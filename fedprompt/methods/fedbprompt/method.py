@@ -84,7 +84,7 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
 
     def aggregate(self, options: PromptOptions, closing: Closing) -> Tensors:
         def weight(update: Update) -> int:
-            return 1 if options.weighting == "even" else update.header.samples
+            return min(update.header.samples, options.max_weight)
 
         tensors = average(closing.updates(), weight)
         if options.neck:

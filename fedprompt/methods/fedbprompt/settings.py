@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from fedprompt.core.prompts import MAX_SAMPLES
 from fedprompt.core.records import Presets, Record
 from fedprompt.methods.base import ReidTuning
 
@@ -23,10 +24,11 @@ class PromptOptions(Record):
     mask: Literal["symmetric", "official", "none"] = "symmetric"
     start: Literal["gentle", "random"] = "gentle"
     neck: int = Field(default=16, ge=0)  # directions; 0 for no neck
-    weighting: Literal["samples", "even"] = "samples"
+    # A device counts by its samples up to this. Without a limit, the largest site drowns the rest.
+    max_weight: int = Field(default=500, ge=1, le=MAX_SAMPLES)
 
     presets: ClassVar[Presets] = {
-        "paper": {"mask": "official", "start": "random", "neck": 0, "weighting": "samples"}
+        "paper": {"mask": "official", "start": "random", "neck": 0, "max_weight": MAX_SAMPLES}
     }
 
     @property
