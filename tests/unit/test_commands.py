@@ -23,7 +23,7 @@ def test_export(command, model_folder):
     result = json.loads(command("fedprompt export --json --backbone", model_folder, *options))
     bundle = Bundle.open(result["bundle"])
     assert (bundle.architecture.grid, bundle.manifest.options["mask"]) == ((5, 3), "none")
-    assert result["prompt_bytes"] == 4 * (2 * 16 * 32 + 16)
+    assert result["prompt_bytes"] == 4 * (2 * 16 * 32 + 16 + 17 * 32)  # prompts, bias and neck
     assert str(model_folder.parent) not in bundle.manifest.model_dump_json()
 
 
@@ -91,7 +91,7 @@ def test_single_camera_data_is_explained_before_the_engine_loads(command, crops,
         ("fedprompt eval --data crops --holdout 0", "Raise --holdout"),
         ("fedprompt eval --data crops --bundle empty", "empty has no manifest.json"),
         ("fedprompt serve --mqtt --bundle nowhere", "fedprompt export"),
-        ("fedprompt serve --mqtt http://localhost", "Use mqtt://"),
+        ("fedprompt serve --mqtt http://localhost", "Use mqtts://, or mqtt://"),
         ("fedprompt serve --mqtt --deadline 0", "deadline"),
         ("fedprompt export --size big", "HEIGHTxWIDTH"),
         ("fedprompt export --set mask", "KEY=VALUE"),

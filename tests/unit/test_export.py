@@ -9,9 +9,11 @@ import torch
 from fedprompt import FedPromptError
 from fedprompt.core.bundle import CONTENTS, GRAPH, MANIFEST, WEIGHTS, Bundle
 from fedprompt.core.files import sha256_of
+from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Embedder
 from fedprompt.export import export_bundle, writer
 from fedprompt.methods import method_of, options_of
+from fedprompt.methods.fedbprompt.neck import neck_of
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone, tiny_bundle
 
 
@@ -42,7 +44,8 @@ def test_one_export_serves_every_mask(bundle, mask):
     options = options_of(bundle, prompts)
     inputs = method_of(bundle).engine_inputs(bundle.spec, options, prompts.tensors, {})
     inputs = map(torch.tensor, inputs.values())
-    expected = torch.nn.functional.normalize(tiny_backbone().build()(torch.tensor(images), *inputs))
+    features = tiny_backbone().build()(torch.tensor(images), *inputs).numpy()
+    expected = unit(neck_of(prompts.tensors)(features))
     np.testing.assert_allclose(Embedder(bundle, prompts)(images), expected, atol=1e-5)
 
 
@@ -55,7 +58,7 @@ def test_one_export_serves_every_mask(bundle, mask):
 )
 def test_without_prompts_a_bundle_gives_the_backbones_own_output(tmp_path, changes):
     backbone, images = tiny_backbone(**changes), noise(2, (40, 24))
-    bundle = export_bundle(backbone, tmp_path, size=(40, 24), stride=6)
+    bundle = export_bundle(backbone, tmp_path, size=(40, 24), stride=6, options={"neck": 4})
     expected = torch.nn.functional.normalize(backbone.build((40, 24), 6)(torch.tensor(images)))
     np.testing.assert_allclose(Embedder(bundle)(images), expected, atol=1e-5)
 
