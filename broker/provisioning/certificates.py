@@ -72,7 +72,7 @@ def _name_of(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
-        return x509.DNSName(host.encode("idna").decode())
+        return x509.DNSName(host)
 
 
 def _issue(name: str, issuer: KeyPair | None, extensions: Sequence[x509.ExtensionType]) -> KeyPair:

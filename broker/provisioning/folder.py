@@ -1,8 +1,13 @@
 """The folder that `provision` keeps: the authority, and a folder to hand to each member."""
 
+import ipaddress
+import logging
 import os
+import pwd
+import re
 import secrets
 import shutil
+import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,9 +25,12 @@ from fedprompt.core.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY,
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import Versioned, decode_record, suggest
 
+log = logging.getLogger(__name__)
+
 ROSTER, AGGREGATOR, BROKER = "roster.json", "aggregator", "broker"
 _AUTHORITY_FOLDER, _AUTHORITY_KEY = "authority", "ca.key"
 _BROKER_ACCOUNT = "mosquitto"
+_HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[^\W\d][\w-]{0,62}", re.ASCII)
 
 
 class Roster(Versioned):
@@ -53,22 +61,28 @@ def provision(
     fleet: str | None = None,
     listen: str | None = None,
     port: int | None = None,
+    renew_aggregator: bool = False,
 ) -> Roster:
-    """Make the folder, or change it. The roster goes first, so a rerun completes a cut-off one."""
+    """Make the folder, or change it. A run that fails or is cut off can be repeated as it was."""
     out = out.expanduser().resolve()
     if not str(out).isprintable():
         raise FedPromptError(f"Mosquitto cannot read the path {str(out)!r}. Choose another --out.")
     with reserved(out):
-        before = _read_roster(out)
-        roster = _changed(before, hosts, add, revoke, fleet, listen, port)
-        write_atomically(out / ROSTER, roster.encode())
+        roster = _changed(_read_roster(out), hosts, add, revoke, fleet, listen, port)
+        if renew_aggregator:
+            roster = roster.model_copy(update={"aggregator": _new_name()})
+        if not (out / ROSTER).exists():  # which marks the folder as ours
+            write_atomically(out / ROSTER, roster.encode())
+        write_atomically(out / ".gitignore", b"*\n")
         authority = _authority(out)
-        _write_member(out / AGGREGATOR, authority, roster.aggregator, roster.fleet, None)
-        for device, name in roster.devices.items():
-            _write_member(device_folder(out, device), authority, name, roster.fleet, device)
         _write_broker(out / BROKER, authority, roster)
-        for device in before.devices.keys() - roster.devices.keys():
-            shutil.rmtree(device_folder(out, device), ignore_errors=True)
+        _write_member(out / AGGREGATOR, authority, roster.aggregator, roster.fleet, None)
+        folders = {device_folder(out, device): device for device in roster.devices}
+        for folder, device in folders.items():
+            _write_member(folder, authority, roster.devices[device], roster.fleet, device)
+        for revoked in {path.parent for path in out.glob(f"device-*/{HOLDER}")} - folders.keys():
+            shutil.rmtree(revoked)
+        write_atomically(out / ROSTER, roster.encode())
     return roster
 
 
@@ -94,7 +108,7 @@ def _changed(
     fleet = before.fleet if fleet is None else checked_name(fleet, "fleet name")
     if before.hosts and fleet != before.fleet:
         raise FedPromptError(f"This folder is of the fleet {before.fleet!r}. Choose another --out.")
-    names = tuple(dict.fromkeys([*before.hosts, *map(_checked_host, hosts)]))
+    names = tuple(dict.fromkeys([*map(_checked_host, hosts), *before.hosts]))
     if not names:
         raise FedPromptError("Give --host: the name or address at which devices reach the broker.")
     devices = dict(before.devices)
@@ -106,20 +120,23 @@ def _changed(
     if len({device.casefold() for device in devices}) < len(devices):
         raise FedPromptError("Two ids differ in letter case alone. Spell a device one way.")
     place = {
-        "listen": _checked_host(listen) if listen else before.listen,
+        "listen": _checked_host(listen, to_listen=True) if listen else before.listen,
         "port": port or before.port,
     }
     return before.model_copy(update={"fleet": fleet, "hosts": names, "devices": devices} | place)
 
 
-def _checked_host(text: str) -> str:
+def _checked_host(text: str, *, to_listen: bool = False) -> str:
     host = text.strip().lower()
-    with suppress(FedPromptError):
-        if host.isprintable() and Address.parse(f"[{host}]" if ":" in host else host) == Address(
-            host
-        ):
-            return host
-    raise FedPromptError(f"{text!r} is not a host. Give a name or an IP address, without a port.")
+    try:
+        is_valid = not ipaddress.ip_address(host).is_unspecified or to_listen
+    except ValueError:
+        is_valid = bool(_HOST_NAME.fullmatch(host))
+    if is_valid:
+        return host
+    raise FedPromptError(
+        f"{text!r} is not a host. Give one name or IP address of the broker, without a port."
+    )
 
 
 def _new_name() -> str:
@@ -128,9 +145,11 @@ def _new_name() -> str:
 
 def _authority(out: Path) -> KeyPair:
     folder = out / _AUTHORITY_FOLDER
-    if not (folder / AUTHORITY).exists() and not (out / AGGREGATOR).exists():
+    if not any(out.glob(f"*/{AUTHORITY}")):
         new = certificates.new_authority(f"fedprompt {_new_name()}")
         _write_private(folder, {_AUTHORITY_KEY: new.key_pem, AUTHORITY: new.certificate_pem})
+    if not folder.exists():
+        raise FedPromptError(f"{folder} is missing. Put it back for as long as this command runs.")
     try:
         return KeyPair.decode(read_bytes(folder / AUTHORITY), read_bytes(folder / _AUTHORITY_KEY))
     except (ValueError, TypeError, UnsupportedAlgorithm) as error:
@@ -141,7 +160,8 @@ def _write_member(
     folder: Path, authority: KeyPair, name: str, fleet: str, device: str | None
 ) -> None:
     holder = Holder(fleet=fleet, device=device, certificate=name).encode()
-    if (folder / HOLDER).exists() and read_bytes(folder / HOLDER) == holder:
+    is_whole = all((folder / file).exists() for file in (AUTHORITY, CERTIFICATE, KEY, HOLDER))
+    if is_whole and read_bytes(folder / HOLDER) == holder:
         return
     pair = certificates.for_client(authority, name)
     files = {AUTHORITY: authority.certificate_pem, CERTIFICATE: pair.certificate_pem}
@@ -160,10 +180,18 @@ def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
         ).encode(),
     }
     _write_private(folder, files)
-    if os.geteuid() == 0:  # started by root, Mosquitto reads its files under its own account
-        with suppress(LookupError):
-            for path in (folder, *(folder / name for name in files)):
-                shutil.chown(path, _BROKER_ACCOUNT)
+    if os.geteuid() == 0:
+        with suppress(KeyError):
+            _hand_over(folder, pwd.getpwnam(_BROKER_ACCOUNT).pw_uid)
+
+
+def _hand_over(folder: Path, account: int) -> None:
+    """Started by root, Mosquitto reads its files under an account of its own."""
+    for path in (folder, *folder.iterdir()):
+        os.chown(path, account, -1)
+    folder.parent.chmod(folder.parent.stat().st_mode | stat.S_IXOTH)
+    if closed := [path for path in folder.parents if not path.stat().st_mode & stat.S_IXOTH]:
+        log.warning("Mosquitto's account cannot enter %s. Try --out /etc/fedprompt", closed[0])
 
 
 def _write_private(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -10,7 +10,7 @@ from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.core.errors import brief_list, require_extra
 from fedprompt.core.mqtt.address import DEFAULT_TLS_PORT
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name
 
 
 def provision(
@@ -22,6 +22,9 @@ def provision(
     revoke: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="A device to shut out.")
     ] = None,
+    renew_aggregator: Annotated[
+        bool, typer.Option("--renew-aggregator", help="Replace its key, and shut the old one out.")
+    ] = False,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Holds every key. Run again on it to change it.")
     ] = Path("credentials"),
@@ -44,8 +47,11 @@ def provision(
     require_extra("provision", "Provisioning")
     from fedprompt.broker.provisioning import folder, mosquitto
 
+    out = out.expanduser()
     changes = {"hosts": host or (), "add": device or (), "revoke": revoke or ()}
-    roster = folder.provision(out, **changes, fleet=fleet, listen=listen, port=port)
+    roster = folder.provision(
+        out, **changes, fleet=fleet, listen=listen, port=port, renew_aggregator=renew_aggregator
+    )
     configuration = out / folder.BROKER / mosquitto.CONFIGURATION
     devices = {name: str(folder.device_folder(out, name)) for name in roster.devices}
     if json:
@@ -56,11 +62,11 @@ def provision(
     commands = [
         ["mosquitto", "-c", str(configuration)],
         ["fedprompt", "serve", *shared, "--credentials", str(out / folder.AGGREGATOR)],
-        *(
-            ["edge_runtime", "run", *shared, "--id", n, "--credentials", devices[n]]
-            for n in devices
-        ),
     ]
+    for name in (checked_name(typed, "device id") for typed in device or ()):
+        commands.append(
+            ["edge_runtime", "run", *shared, "--id", name, "--credentials", devices[name]]
+        )
     print(f"Devices in {out}: {brief_list(list(devices)) or 'none'}")
     print("Give each its own folder alone. Restart Mosquitto if it runs already.\n")
-    print(*map(shlex.join, commands[:3]), sep="\n")
+    print(*map(shlex.join, commands), sep="\n")

@@ -166,6 +166,29 @@ def test_mistakes_in_credentials_are_named_before_connecting(
         opened(url, folder, device)
 
 
+def test_a_revocation_that_failed_can_be_repeated(tmp_path):
+    out = tmp_path / "out"
+    provision(out, hosts=["hub"], add=["door"])
+    (out / "authority").rename(tmp_path / "safe")
+    shutil.rmtree(out / "aggregator")
+    with pytest.raises(FedPromptError, match="authority is missing"):
+        provision(out, revoke=["door"])
+    (tmp_path / "safe").rename(out / "authority")
+    provision(out, revoke=["door"])
+    assert "door" not in (out / "broker" / "acl").read_text()
+
+
+def test_a_lost_key_is_made_again_and_the_aggregators_can_be_replaced(tmp_path):
+    out = tmp_path / "out"
+    first = provision(out, hosts=["hbu"], add=["door"])
+    (out / "device-door" / "client.key").unlink()
+    second = provision(out, hosts=["hub"], renew_aggregator=True)
+    assert opened(second.url, out / "device-door").host == "hub"
+    acl = (out / "broker" / "acl").read_text()
+    assert first.aggregator not in acl
+    assert json.loads((out / "aggregator" / "holder.json").read_text())["certificate"] in acl
+
+
 def test_provision_keeps_keys_private_and_as_they_were(command):
     assert "mqtts://hub:8883 --id door" in command("fedprompt provision --host Hub --device door")
     key = Path("credentials/device-door/client.key").read_bytes()
@@ -185,6 +208,9 @@ def test_provision_keeps_keys_private_and_as_they_were(command):
     [
         ("--out new", "Give --host"),
         ("--host hub:8883", "without a port"),
+        ("--host hub,10.0.0.2", "Give one name"),
+        ("--host 0.0.0.0", "Give one name"),
+        ("--host 10.0.0.256", "Give one name"),
         ("--out bundle --host hub", "holds other files"),
         ("--revoke dor", "Did you mean 'door'"),
         ("--device Door", "letter case"),

@@ -99,6 +99,10 @@ def test_urls_as_people_type_them(url, expected):
         "u:secret@hub",
         "mqtts://u:secret/#@hub",
         "u:secret@x://hub",
+        "mqtts://hub?password=secret",
+        "wss://hub/?token=secret",
+        "door:secret",
+        "door%3Asecret@hub",
     ],
 )
 def test_bad_urls_are_refused_without_showing_a_password(url):

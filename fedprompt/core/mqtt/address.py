@@ -37,14 +37,14 @@ class Address:
         url = url.strip()
         scheme, _, rest = url.partition("://") if "://" in url else ("mqtt", "", url)
         user, _, place = rest.rpartition("@")
-        if ":" in user or "@" in scheme:  # not echoed
+        if ":" in unquote(user):
             raise FedPromptError(
                 "The broker URL holds a password, which others could read in the list of "
                 f"processes. Put it in {PASSWORD_VARIABLE}, or in the file {PASSWORD!r} of "
                 "--credentials."
             )
-        malformed = FedPromptError(
-            f"{url!r} is not a broker URL. Write it like mqtt://192.168.1.10:{DEFAULT_PORT}"
+        malformed = FedPromptError(  # it is never echoed, as any part of it could be a secret
+            f"The broker URL is not valid. Write it like mqtt://192.168.1.10:{DEFAULT_PORT}"
         )
         try:
             parts = urlsplit(f"//{place}")
@@ -54,7 +54,7 @@ class Address:
             raise malformed from error
         if (tls := _USES_TLS.get(scheme.lower())) is None:
             raise FedPromptError(
-                f"The broker URL {url!r} uses {scheme}://, which is not supported. "
+                "The broker URL's scheme is not supported. "
                 "Use mqtts://, or mqtt:// on a network that you trust."
             )
         if not host or " " in host or port == 0 or parts.path.strip("/") or parts.query:
