@@ -53,7 +53,7 @@ class Tuning(LossSettings):
     objective: Objective = "fedpav"
     optimiser: Literal["adam", "sgd"] = "adam"
     learning_rate: float = Field(default=4e-3, gt=0, le=1)
-    backbone_rate: float = Field(default=2e-5, gt=0, le=1)  # where a simulation trains the weights
+    backbone_rate: float = Field(default=3e-6, gt=0, le=1)  # where a simulation trains the weights
     weight_decay: float = Field(default=0.0, ge=0)
     halve_after: tuple[PositiveInt, ...] = ()  # rounds
 
