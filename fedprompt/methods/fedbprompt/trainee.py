@@ -1,6 +1,7 @@
 """What a learner trains: prompts, and in a simulation the backbone too."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -43,10 +44,13 @@ class Trainee:
 
     def frozen_features(self, images: Tensor) -> Tensor:
         """With a gradient for the images alone."""
-        network = VisionTransformer.from_weights(
-            self._network.architecture, self._network.state_dict()
-        )
-        return self._towers.features(network, images, *(t.detach() for t in self._prompted))
+        return self._towers.features(self._frozen, images, *(t.detach() for t in self._prompted))
+
+    @cached_property
+    def _frozen(self) -> VisionTransformer:
+        """It shares the weights' memory, so it follows the optimiser's steps."""
+        network = self._network
+        return VisionTransformer.from_weights(network.architecture, network.state_dict())
 
     def groups(self, tuning: Tuning) -> list[dict[str, Any]]:
         """For an optimiser."""

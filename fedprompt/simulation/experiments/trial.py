@@ -64,8 +64,9 @@ class Trial:
         done, stored = self._load()
         bundle, devices = model.bundle, self.fleet.training
         prompts = first_prompts(bundle, "0", {})
-        first = method_of(bundle).first_tensors(towers, options_of(bundle, prompts), self.seed)
-        tensors = under(_GLOBAL, stored) or to_train(first, self.trained, bundle)
+        if not (tensors := under(_GLOBAL, stored)):
+            first = method_of(bundle).first_tensors(towers, options_of(bundle, prompts), self.seed)
+            tensors = to_train(first, self.trained, bundle)
         prompts = Prompts.create(prompts.header.model_copy(update={"round": done.round}), tensors)
         local = {name: under(f"{index}/", stored) for index, name in enumerate(devices)}
         tuners = {

@@ -16,7 +16,7 @@ _DISTILLATION = 9
 
 
 class WithPrivateModel(PromptLearner):
-    @property
+    @cached_property
     def is_first_round(self) -> bool:
         """Of this device, which may have joined late."""
         return not under(_PRIVATE, self.kept)
