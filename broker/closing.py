@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from fedprompt.core.bundle import Bundle
-from fedprompt.core.progress import Cancelled, never
+from fedprompt.core.progress import Cancelled, never, with_progress
 from fedprompt.core.prompts import Prompts, Update, backbone_shapes, check_tensors
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.methods import method_of, options_of
+from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import Closing
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def next_prompts(
     senders: Iterable[str],
     update_from: Callable[[str], Update],
     *,
+    rule: Averaging = Averaging(),  # noqa: B008 (frozen)
     towers: Towers | None = None,
     cancelled: Cancelled = never,
 ) -> Prompts:
@@ -31,10 +33,17 @@ def next_prompts(
         return towers or Towers.load(bundle)
 
     ordered = sorted(senders)  # so that the order of arrival cannot change the result
+
+    def updates() -> Iterator[Update]:
+        for sender in with_progress(ordered, "Updates averaged", cancelled):
+            yield update_from(sender).expanded(latest)
+
     closing = Closing(
         spec=bundle.spec,
         previous=latest.tensors,
-        updates=lambda: map(update_from, ordered),
+        updates=updates,
+        count=len(ordered),
+        rule=rule,
         towers=load_towers,
         rng=seeded_rng("closing", latest.header.round),
         cancelled=cancelled,

@@ -1,17 +1,27 @@
 """When a round opens and closes. Pure: MQTT, the clock and the disk belong to the caller."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedprompt.core.errors import brief_list
 from fedprompt.core.records import Record
+from fedprompt.core.seeding import seeded_rng
 
 
 class Rules(Record):
     min_clients: int = Field(default=1, ge=1)
     deadline_s: float = Field(default=600.0, gt=0)
     rounds: int | None = Field(default=None, ge=1)  # None: without end
+    sample: int | None = Field(default=None, ge=1)  # devices a round; None: all
+    seed: int = 0  # of the sampling
+
+    @model_validator(mode="after")
+    def _check_sample(self) -> "Rules":
+        if self.sample is not None and self.sample < self.min_clients:
+            raise ValueError("a sample below min_clients could never close a round; raise it")
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +30,7 @@ class Round:
 
     rules: Rules
     number: int = 1
+    paused: bool = False
     opened_at: float | None = None
     present: frozenset[str] = frozenset()
     invited: frozenset[str] = frozenset()
@@ -34,14 +45,12 @@ class Round:
     def is_open(self) -> bool:
         return self.opened_at is not None
 
-    @property
+    @cached_property
     def awaited(self) -> frozenset[str]:
         return self.invited - self.answered - self.refused
 
     def arrive(self, device: str) -> "Round":
-        """A device that comes during an open round takes part in it."""
-        invited = self.invited | {device} if self.is_open else self.invited
-        return replace(self, present=self.present | {device}, invited=invited)
+        return self if device in self.present else replace(self, present=self.present | {device})
 
     def lose(self, device: str) -> "Round":
         """A device that went silent may be restarting, so it has until the deadline."""
@@ -49,6 +58,8 @@ class Round:
 
     def leave(self, device: str) -> "Round":
         """A device that said goodbye is not waited for. An update that it sent still counts."""
+        if device not in self.present and device not in self.invited:
+            return self
         return replace(self, present=self.present - {device}, invited=self.invited - {device})
 
     def answer(self, device: str) -> "Round":
@@ -61,12 +72,29 @@ class Round:
             return self
         return replace(self, refused=self.refused | {device})
 
-    def open_if_ready(self, now: float) -> "Round":
+    def pardon(self, device: str) -> "Round":
+        return replace(self, refused=self.refused - {device}) if device in self.refused else self
+
+    def invite(self, now: float) -> "Round":
+        """Open once enough devices are here, and fill free places by lot while open."""
         if self.is_open and not self.present and not self.answered:
             return replace(self, opened_at=now)  # or the first to return would close it alone
-        if self.is_open or self.run_is_over or len(self.present) < self.rules.min_clients:
-            return self
-        return replace(self, opened_at=now, invited=self.present)
+        if not self.is_open:
+            if self.run_is_over or self.paused or len(self.present) < self.rules.min_clients:
+                return self
+            return replace(self, opened_at=now).invite(now)
+        others = self.present - self.invited
+        is_stuck = self.is_overdue(now) and len(self.answered) < self.rules.min_clients
+        if self.rules.sample is not None and not is_stuck:
+            others = self._draw(others, self.rules.sample - len(self.awaited | self.answered))
+        return replace(self, invited=self.invited | others) if others else self
+
+    def _draw(self, devices: frozenset[str], places: int) -> frozenset[str]:
+        if places <= 0 or not devices:
+            return frozenset()
+        names = sorted(devices)
+        lot = seeded_rng(self.rules.seed, "participants", self.number).permutation(len(names))
+        return frozenset(names[index] for index in lot[:places])
 
     def can_close(self, now: float) -> bool:
         enough = len(self.answered) >= self.rules.min_clients
@@ -81,6 +109,8 @@ class Round:
     def waiting_for(self, now: float) -> str:
         """What holds the round up, in words."""
         needed = self.rules.min_clients
+        if self.paused:
+            return "Paused by a rollback. To go on, run `fedprompt rollback --to ROUND`"
         if not self.is_open:
             here = f": {brief_list(sorted(self.present))}" if self.present else ""
             return (

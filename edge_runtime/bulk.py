@@ -10,7 +10,7 @@ from PIL import Image
 
 from fedprompt.core.errors import BrokenImageError, FedPromptError, brief_list
 from fedprompt.core.images import open_image
-from fedprompt.core.progress import with_progress
+from fedprompt.core.progress import Cancelled, never, with_progress
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -19,13 +19,16 @@ Rows = Callable[[Iterator[Image.Image]], np.ndarray]  # an Embedder, or a Classi
 
 
 def run_readable(
-    rows_of: Rows, items: Sequence[T], open_item: Callable[[T], Image.Image]
+    rows_of: Rows,
+    items: Sequence[T],
+    open_item: Callable[[T], Image.Image],
+    cancelled: Cancelled = never,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return one row per item, and which could be read. A broken one is named; its row is NaN."""
     readable = np.ones(len(items), dtype=bool)
 
     def images() -> Iterator[Image.Image]:
-        for row, item in enumerate(with_progress(items, "Images done")):
+        for row, item in enumerate(with_progress(items, "Images done", cancelled)):
             try:
                 yield open_item(item)
             except BrokenImageError as error:

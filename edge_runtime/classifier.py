@@ -9,7 +9,6 @@ import numpy as np
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import LATEST
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.core.vectors import softmax, unit
 from fedprompt.data.class_names import as_prior, checked_classes
@@ -24,6 +23,7 @@ from fedprompt.edge_runtime.runner import (
     open_bundle,
     read_prompts,
 )
+from fedprompt.edge_runtime.state_folder import served_in
 from fedprompt.engines import open_text_engine
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.classifying.base import PRIOR, ClassifyingMethod, Serving
@@ -34,7 +34,7 @@ _SENTENCES_AT_ONCE = 64
 class Classifier(Runner):
     """Names the class of each image. Every method is safe to call from any thread.
 
-    `state` is a device's state folder, for its newest prompts, its prior and its local tensors.
+    `state` is a device's state folder, for its live prompts, its prior and its local tensors.
     Without `prompts` or `state`, a CLIP bundle classifies zero-shot.
     """
 
@@ -60,7 +60,7 @@ class Classifier(Runner):
         self._method, local_state = method, {}
         if state is not None:
             folder = Path(state).expanduser()
-            prompts = folder / LATEST if prompts is None else prompts
+            prompts = served_in(folder) if prompts is None else prompts
             if not folder.is_dir():
                 raise FedPromptError(f"{folder} is not a folder. Give a device's --state.")
             local_state = LocalState.load(folder, opened).tensors

@@ -7,37 +7,48 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.errors import CancelledError
+from fedprompt.core.errors import CancelledError, StorageError
 from fedprompt.core.machine import run_in_background
-from fedprompt.core.prompts import Prompts, Update
+from fedprompt.core.mqtt.chunks import Transfer
+from fedprompt.core.prompts import Prompts
 from fedprompt.edge_runtime.local_state import LocalState
+from fedprompt.edge_runtime.privacy import Budget
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.tuner import Tuner
 
 log = logging.getLogger(__name__)
 
+_RETRY_S = 5.0
+_SPENT = "Its privacy budget is spent, so it serves on without tuning."
+
 
 class Contributor:
     def __init__(
         self,
-        state: Path,
-        bundle: Bundle,
         local: LocalState,
+        store: Callable[[LocalState], None],
         make_tuner: Callable[[], Tuner],
+        budget: Budget | None,
         on_done: Callable[[], None],
     ) -> None:
-        self._state, self._bundle, self._on_done = state, bundle, on_done
-        self.local = local
+        self.local, self._store, self.budget, self._on_done = local, store, budget, on_done
+        self._transfer = Transfer.of(local.update.encode()) if local.update else None
+        self._unrecorded: str | None = None  # why the budget cannot be written
         self._worker = ThreadPoolExecutor(1, "tuning", run_in_background)  # serving comes first
         self._tuner = self._worker.submit(make_tuner)  # torch loads while the device connects
         self._job: tuple[str, threading.Event, Future[None]] | None = None
 
-    def update_for(self, start: Prompts | None) -> Update | None:
+    @property
+    def problem(self) -> str | None:
+        return self._unrecorded or (None if self._may_tune else _SPENT)
+
+    def may_answer(self, start: Prompts | None) -> bool:
+        return self._may_tune or self._job is not None or self._has_update_from(start)
+
+    def update_for(self, start: Prompts | None) -> Transfer | None:
         """Work towards the update from `start`, and return it once ready. None stops the work."""
         if self._tuner.done():
             self._tuner.result()  # raises what the worker did
@@ -50,14 +61,13 @@ class Contributor:
                 if start is None or start.digest != digest:
                     cancelled.set()
                 return None
-        if start is None:
-            return None
-        if (update := self.local.update) and update.header.tuned_from == start.digest:
-            return update
-        cancelled = threading.Event()
-        future = self._worker.submit(self._tune, start, cancelled)
-        future.add_done_callback(lambda _: self._on_done())
-        self._job = start.digest, cancelled, future
+        if self._has_update_from(start):
+            return self._transfer
+        if start and self._may_tune:
+            cancelled = threading.Event()
+            future = self._worker.submit(self._tune, start, cancelled)
+            future.add_done_callback(lambda _: self._on_done())
+            self._job = start.digest, cancelled, future
         return None
 
     def close(self) -> None:
@@ -65,16 +75,41 @@ class Contributor:
             self._job[1].set()
         self._worker.shutdown(cancel_futures=True)
 
+    @property
+    def _may_tune(self) -> bool:
+        return self.budget is None or self.budget.allows_more
+
+    def _has_update_from(self, start: Prompts | None) -> bool:
+        update = self.local.update
+        return bool(start and update and update.header.tuned_from == start.digest)
+
     def _tune(self, start: Prompts, cancelled: threading.Event) -> None:
         number, began = start.header.round + 1, time.monotonic()
         log.info("Round %d: tuning", number)
         try:
             tuned = self._tuner.result().tune(start, self.local.tensors, cancelled.is_set)
+            if self.budget:
+                self._spend(self.budget, cancelled)
         except CancelledError:
             log.info("Round %d: tuning stopped early", number)
             return
-        local = LocalState(tuned.local_state, tuned.update)
-        local.save(self._state, self._bundle)
-        self.local = local
+        local = LocalState(tuned.local_state, tuned.update, self.local.settings)
+        self._store(local)
+        self.local, self._transfer = local, Transfer.of(tuned.update.encode())
         seconds = time.monotonic() - began
         log.info("Round %d: tuned in %.0f s, mean loss %.3f", number, seconds, tuned.mean_loss)
+
+    def _spend(self, budget: Budget, cancelled: threading.Event) -> None:
+        """Unlike all else, this may not go on from memory."""
+        while True:
+            try:
+                budget.spend()
+                break
+            except StorageError as error:
+                if not self._unrecorded:
+                    log.warning("%s The update is held back until then.", error)
+                self._unrecorded = str(error)
+            if cancelled.wait(_RETRY_S):
+                raise CancelledError
+        self._unrecorded = None
+        log.info("Epsilon spent: %.2f. %s", budget.spent, self.problem or "")

@@ -7,16 +7,18 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedprompt.core.bundle import WEIGHTS
-from fedprompt.core.errors import FedPromptError, require_extra
-from fedprompt.core.files import exclusive_folder, write_atomically
+from fedprompt.core.errors import require_extra
+from fedprompt.core.files import exclusive_folder
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import Holder
+from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.core.records import parse_settings
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
@@ -24,8 +26,13 @@ from fedprompt.data.labelled import Labelled
 from fedprompt.edge_runtime.classifier import Classifier
 from fedprompt.edge_runtime.contributor import Contributor
 from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.judging import judge_for
 from fedprompt.edge_runtime.local_state import LocalState, prior_of
+from fedprompt.edge_runtime.member import RealMember
+from fedprompt.edge_runtime.privacy import Budget, check_privacy
+from fedprompt.edge_runtime.rollout import Judge, Rollout
 from fedprompt.edge_runtime.session import Session
+from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
 from fedprompt.edge_runtime.tasks import read_data, training_items
 from fedprompt.methods import method_of
 
@@ -40,6 +47,7 @@ class Device:
 
     Without `data`, it only follows the fleet's prompts, and needs no torch.
     `tuning` overrides the method's tuning settings, such as {"steps": 30}.
+    With `check`, new prompts go live only if they are no worse on the held-out data.
     """
 
     def __init__(
@@ -51,6 +59,7 @@ class Device:
         state: str | os.PathLike[str],
         data: str | os.PathLike[str] | Dataset | ClassData | None = None,
         tuning: Mapping[str, Any] | None = None,
+        check: bool = True,
         fleet: str = DEFAULT_FLEET,
         credentials: str | os.PathLike[str] | None = None,
         seed: int = 0,
@@ -64,8 +73,12 @@ class Device:
         self._settings = parse_settings(method_of(self._bundle).tuning_type, tuning or {})
         self._seed, self._threads = seed, threads
         self._items: Sequence[Labelled] = []
+        self._judge: Judge | None = None
         if data is not None:
             require_extra("tune", "Tuning")
+            check_privacy(self._bundle, self._settings)
+            if self._settings.privacy_noise:
+                require_extra("privacy", "Differential privacy")
             self._bundle.checked_path(WEIGHTS)
             if not isinstance(data, Dataset | ClassData):
                 data = read_data(self._bundle, Path(data).expanduser())
@@ -75,7 +88,9 @@ class Device:
                 *(len(self._items), len({item.label for item in self._items})),
                 *(data.root, data.layout, len(data.test)),
             )
-        self._contributor: Contributor | None = None
+            self._judge = judge_for(self._bundle, data) if check else None
+            if check and not self._judge:
+                log.info("Too little is held out to check new prompts, so all will be served")
         self._ended = threading.Event()
         self._error: Exception | None = None
 
@@ -83,17 +98,24 @@ class Device:
         """Serve the prompts that this device last stored, then join the fleet."""
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(self._state))
-            held, local = self._restore()
-            session = Session(
-                self._bundle, self._address, self._topics, self._id, tunes=bool(self._items)
-            )
+            folder, connect = StateFolder(self._state), partial(Link, self._address)
+            session = Session(self._bundle, connect, self._topics, self._id)
+            rollout = Rollout(self._model, folder, self._judge, session.link.wake)
+            stack.enter_context(closing(rollout))
+            local, contributor = self._local_state(folder), None
+            rollout.restore(local.tensors or None)
             if self._items:
                 contributor = Contributor(
-                    self._state, self._bundle, local, self._tuner, session.wake
+                    local,
+                    lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
+                    self._tuner,
+                    Budget(self._state, self._settings) if self._settings.privacy_noise else None,
+                    session.link.wake,
                 )
-                self._contributor = stack.enter_context(closing(contributor))
+                stack.enter_context(closing(contributor))
             self._ended.clear()
-            thread = threading.Thread(target=self._run, args=(session, held))
+            member = RealMember(self._model, folder, rollout, contributor)
+            thread = threading.Thread(target=self._run, args=(session, member))
             thread.start()
             stack.callback(thread.join)
             stack.callback(session.stop)
@@ -116,41 +138,23 @@ class Device:
             raise error
         return ended
 
-    def _run(self, session: Session, held: Prompts | None) -> None:
+    def _run(self, session: Session, member: RealMember) -> None:
         try:
-            session.run(held, self._adopt, self._contributor)
+            session.run(member)
         except Exception as error:
             log.warning("%s left the fleet after an error", self._id)
             self._error = error
         finally:
             self._ended.set()
 
-    def _restore(self) -> tuple[Prompts | None, LocalState]:
-        path, prompts = self._state / LATEST, None
-        try:
-            prompts = Prompts.load(path, self._bundle) if path.exists() else None
-        except FedPromptError as error:
-            raise FedPromptError(f"{error} To start afresh, give another --state.") from error
-        local = LocalState.load(self._state, self._bundle)
-        if self._items and (prior := prior_of(self._bundle, self._items)):
-            local = LocalState(local.tensors | prior, local.update)
-            local.save(self._state, self._bundle)  # so that it serves before it has ever tuned
-        if prompts:
-            self._model.load_prompts(prompts, local.tensors or None)
-            log.info("Serving the stored prompts of round %d", prompts.header.round)
-        return prompts, local
-
-    def _adopt(self, prompts: Prompts, previous: Prompts | None) -> None:
-        """Local tensors go live together with the global ones that came of the same round."""
-        own = self._contributor.local.tensors if self._contributor else None
-        self._model.load_prompts(prompts, own)
-        if previous and previous.header.round and previous.header.run != prompts.header.run:
-            # If the aggregator lost its state, this may be the last copy of all that was learnt.
-            kept = self._state / f"replaced-{previous.digest[:8]}.safetensors"
-            write_atomically(kept, previous.content)
-            log.warning("The aggregator began a new run. The last run's prompts are in %s", kept)
-        write_atomically(self._state / LATEST, prompts.content)
-        log.info("Serving the prompts of round %d", prompts.header.round)
+    def _local_state(self, folder: StateFolder) -> LocalState:
+        stored = folder.read(LOCAL, lambda path: LocalState.load(path.parent, self._bundle))
+        local = stored or LocalState()
+        if self._items:  # the prior is stored now, so that it serves before it has ever tuned
+            local = local.under_settings(self._settings.model_dump_json())
+            local = replace(local, tensors=local.tensors | prior_of(self._bundle, self._items))
+            folder.write(LOCAL, local.encode(self._bundle))
+        return local
 
     def _tuner(self) -> Tuner:
         from fedprompt.edge_runtime.tuner import Tuner

@@ -7,21 +7,24 @@ from pathlib import Path
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.files import read_bytes, write_atomically
+from fedprompt.core.files import read_bytes
 from fedprompt.core.prompts import Update, UpdateHeader
 from fedprompt.core.records import Versioned
 from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
 from fedprompt.data.class_names import as_prior
 from fedprompt.data.labelled import Labelled
+from fedprompt.edge_runtime.state_folder import LOCAL
 from fedprompt.methods.classifying.base import PRIOR
 
-_FILE = "local.safetensors"
+CARRIED = "carried/"  # a prefix among local tensors: what compression has yet to send
+
 _SENT, _KEPT = "sent/", "kept/"
 
 
 class _Header(Versioned):
     fingerprint: str
     update: UpdateHeader | None
+    settings: str
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,11 @@ class LocalState:
 
     tensors: Tensors = field(default_factory=dict)
     update: Update | None = None
+    settings: str = ""  # the tuning settings that made them, as JSON
 
     @classmethod
     def load(cls, folder: Path, bundle: Bundle) -> "LocalState":
-        path = folder / _FILE
+        path = folder / LOCAL
         if not path.exists():
             return cls()
         remedy = "Delete it to tune afresh, or give another --state."
@@ -41,15 +45,24 @@ class LocalState:
         if header.fingerprint != bundle.manifest.fingerprint:
             raise FedPromptError(f"{path} was made for another bundle. {remedy}")
         update = Update(header.update, under(_SENT, tensors)) if header.update else None
-        return cls(under(_KEPT, tensors), update)
+        return cls(under(_KEPT, tensors), update, header.settings)
 
-    def save(self, folder: Path, bundle: Bundle) -> None:
+    def under_settings(self, settings: str) -> "LocalState":
+        """Nothing is sent that other settings made: privacy may have been switched on since."""
+        if settings == self.settings:
+            return self
+        kept = {name: t for name, t in self.tensors.items() if not name.startswith(CARRIED)}
+        return LocalState(kept, None, settings)
+
+    def encode(self, bundle: Bundle) -> bytes:
         update = self.update
         header = _Header(
-            fingerprint=bundle.manifest.fingerprint, update=update.header if update else None
+            fingerprint=bundle.manifest.fingerprint,
+            update=update.header if update else None,
+            settings=self.settings,
         )
         tensors = prefixed(_KEPT, self.tensors) | prefixed(_SENT, update.tensors if update else {})
-        write_atomically(folder / _FILE, encode_tensors(header, tensors))
+        return encode_tensors(header, tensors)
 
 
 def prior_of(bundle: Bundle, items: Sequence[Labelled]) -> Tensors:

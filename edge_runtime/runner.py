@@ -1,5 +1,6 @@
 """What embedding and classifying share: an engine, and prompts that change between calls."""
 
+import copy
 import itertools
 import logging
 import os
@@ -73,6 +74,12 @@ class Runner:
         own = {} if local_state is None else {"local_state": local_state}
         self._swap(prompts=read_prompts(prompts, self.bundle), **own)
 
+    def trying(self, prompts: PromptsLike, local_state: Tensors | None = None) -> "Runner":
+        """A twin on the same engine that serves these prompts, which leaves this one as it is."""
+        twin = copy.copy(self)
+        twin.load_prompts(prompts, local_state)
+        return twin
+
     def features(self, images: Images) -> np.ndarray:
         """The graph's raw output, for one image or more."""
         return np.concatenate(list(self._run(images, self._live)))
@@ -108,8 +115,11 @@ def read_prompts(prompts: PromptsLike, bundle: Bundle) -> Prompts | None:
     if isinstance(prompts, Prompts):
         own = replace(prompts, tensors={name: t.copy() for name, t in prompts.tensors.items()})
         own.check_fit("The set of prompts", bundle)
-        return own
-    return None if prompts is None else Prompts.load(prompts, bundle)
+    elif prompts is None:
+        return None
+    else:
+        own = Prompts.load(prompts, bundle)
+    return None if own.is_bare else own
 
 
 def each_image(images: Images) -> Iterable[ImageLike]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.metrics import Embedded, match_ranks, summarise_ranks
+from fedprompt.core.progress import Cancelled, never
 from fedprompt.core.standardising import CameraMean
 from fedprompt.data.classes import Example
 from fedprompt.data.crops import Crop, Crops, Dataset
@@ -17,10 +18,10 @@ from fedprompt.edge_runtime.embedder import Embedder
 class EmbeddedCrops:
     """The vectors of a data set's test crops, each embedded once however many trials use it."""
 
-    def __init__(self, embedder: Embedder, dataset: Dataset) -> None:
+    def __init__(self, embedder: Embedder, dataset: Dataset, cancelled: Cancelled = never) -> None:
         crops = dataset.test
         self._trials = dataset.trials
-        self._vectors, readable = run_readable(embedder, crops, Crop.open)
+        self._vectors, readable = run_readable(embedder, crops, Crop.open, cancelled)
         self._rows = {crop: row for row, crop in enumerate(crops) if readable[row]}
         self._people = np.unique([crop.person for crop in crops], return_inverse=True)[1]
         self._cameras = np.unique([crop.viewpoint for crop in crops], return_inverse=True)[1]
@@ -40,13 +41,16 @@ class EmbeddedCrops:
             vectors=self._vectors[rows], people=self._people[rows], cameras=self._cameras[rows]
         )
 
-    def scores(self) -> dict[str, float]:
-        """mAP, rank1, rank5, rank10 and mINP in percent, then how many crops they rest on."""
-        ranks = [
+    def ranks(self) -> list[np.ndarray]:
+        return [
             found
             for trial in self._trials
             for found in match_ranks(self.select(trial.query)[1], self.select(trial.gallery)[1])
         ]
+
+    def scores(self) -> dict[str, float]:
+        """mAP, rank1, rank5, rank10 and mINP in percent, then how many crops they rest on."""
+        ranks = self.ranks()
         return summarise_ranks(ranks) | {
             "queries": len(ranks),
             "images": len(self._rows),
@@ -61,15 +65,22 @@ def score(embedder: Embedder, dataset: Dataset, *, standardise: bool = False) ->
     return crops.scores()
 
 
-def score_classes(classifier: Classifier, examples: Sequence[Example]) -> dict[str, float]:
-    """Top-1 accuracy in percent, then how many images it rests on."""
-    probabilities, readable = run_readable(classifier.probabilities, examples, Example.open)
+def correctness(
+    classifier: Classifier, examples: Sequence[Example], cancelled: Cancelled = never
+) -> np.ndarray:
+    """Whether each example that can be read is classified rightly."""
+    rows, readable = run_readable(classifier.probabilities, examples, Example.open, cancelled)
     if not readable.any():
         raise FedPromptError("None of the images to score can be read. Copy them again.")
-    predicted = np.array(classifier.classes)[probabilities[readable].argmax(1)]
-    labels = np.array([example.label for example in examples])[readable]
+    predicted = np.array(classifier.classes)[rows[readable].argmax(1)]
+    return predicted == np.array([example.label for example in examples])[readable]
+
+
+def score_classes(classifier: Classifier, examples: Sequence[Example]) -> dict[str, float]:
+    """Top-1 accuracy in percent, then how many images it rests on."""
+    right = correctness(classifier, examples)
     return {
-        "accuracy": 100 * float(np.mean(predicted == labels)),
-        "images": len(labels),
-        "broken_images": len(examples) - len(labels),
+        "accuracy": 100 * float(right.mean()),
+        "images": len(right),
+        "broken_images": len(examples) - len(right),
     }

@@ -1,174 +1,219 @@
 """A device's side of the protocol: follow the global prompts, and answer when asked."""
 
 import logging
+import secrets
 import time
 from collections.abc import Callable
-from typing import Literal
+from dataclasses import dataclass
+from typing import Protocol
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.chunks import Assembler
-from fedprompt.core.mqtt.link import Connected, Link, Message
+from fedprompt.core.mqtt.chunks import Assembler, Chunk, Transfer
+from fedprompt.core.mqtt.link import Channel, Connected, Event, Message
 from fedprompt.core.mqtt.messages import (
     HEARTBEAT_S,
+    MAX_REQUESTED_CHUNKS,
+    MAX_TEXT,
     SILENCE_S,
+    Check,
     Directive,
+    Offer,
+    Presence,
+    Request,
     Status,
     decode_message,
 )
 from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Prompts, Update, max_transfer_bytes, mismatch_error
+from fedprompt.core.prompts import Prompts, max_transfer_bytes, mismatch_error
 from fedprompt.core.reminders import Reminders
-from fedprompt.edge_runtime.contributor import Contributor
 
 log = logging.getLogger(__name__)
 
-_Adopt = Callable[[Prompts, Prompts | None], None]  # the new prompts, and those they replace
-
-_TICK_S = 0.2
+_TICK_S = 1.0  # all that is urgent wakes the link
 _NEVER = float("-inf")
 _ANSWER_PATIENCE_S = 2.0
-_RESEND_S = 2 * HEARTBEAT_S
+_DOWNLOAD_PATIENCE_S = 3.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    tunes: bool
+    serves: int | None = None
+    check: Check | None = None
+    epsilon: float | None = None
+    problem: str | None = None
+    may_leave: bool = False  # once the run is over
+
+
+class Member(Protocol):
+    """The device behind a session. Its slow work is in the background, and wakes the link."""
+
+    @property
+    def held(self) -> Prompts | None:
+        """The newest global prompts, whether or not they are served."""
+
+    def take(self, prompts: Prompts) -> None: ...
+
+    def update_for(self, start: Prompts | None) -> Transfer | None:
+        """Work towards the update from `start`, and return it once ready. None stops the work."""
+
+    def report(self) -> Report: ...
 
 
 class Session:
     def __init__(
-        self, bundle: Bundle, address: Address, topics: Topics, device: str, *, tunes: bool
-    ) -> None:
-        self._bundle, self._topics, self._device, self._tunes = bundle, topics, device, tunes
-        self._downloads = {
-            topic: Assembler(max_transfer_bytes(bundle))
-            for topic in (topics.prompts, topics.prompts_for(device))
-        }
-        self._held: Prompts | None = None  # what the device serves
-        self._received: Prompts | None = None  # served once a directive names it
-        self._directive: Directive | None = None
-        self._link = Link(
-            address,
-            topics.read_by(device),
-            will=Message(topics.status(device), self._status("lost")),
-        )
-        self._reminders = Reminders(log)
-        self._status_at = self._download_at = self._upload_at = _NEVER
-        self._answer_due_at = float("inf")
-        self._in_touch = False  # whether the directive is known to hold still
-        self._uploaded: Update | None = None
-        self._stopping = False
-
-    def run(
         self,
-        held: Prompts | None,
-        adopt: _Adopt,
-        contributor: Contributor | None,
+        bundle: Bundle,
+        connect: Callable[[list[str], Message], Channel],  # given subscriptions and a will
+        topics: Topics,
+        device: str,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Return when stopped or, with a contributor, when the aggregator's last round is done."""
-        self._held = held
-        with self._link:
+        self._bundle, self._topics, self._device, self._clock = bundle, topics, device, clock
+        self._instance, self._max_size = secrets.token_hex(8), max_transfer_bytes(bundle)
+        self.link = connect(topics.read_by(device), self._farewell("lost"))
+        self._reminders = Reminders(log)
+        self._download = Assembler()
+        self._awaited_chunks: set[int] = set()
+        self._received: Prompts | None = None  # taken once a directive names it
+        self._directive: Directive | None = None
+        self._said: Status | None = None
+        self._said_at = self._download_at = _NEVER
+        self._answer_due_at = float("inf")
+        self.stopping = False
+
+    def run(self, member: Member) -> None:
+        """Return when stopped or, for a device that tunes, when the last round is done."""
+        with self.link:
             try:
-                while not self._stopping:
-                    self._handle(self._link.next_event(_TICK_S))
-                    self._follow(adopt)
-                    if contributor:
-                        self._contribute(contributor)
-                    self._report()
+                while not self.stopping:
+                    self.step(member, self.link.next_event(_TICK_S))
             finally:
-                self._link.publish(self._topics.status(self._device), self._status("left"))
+                farewell = self._farewell("left")
+                self.link.publish(farewell.topic, farewell.payload)
 
     def stop(self) -> None:
-        self._stopping = True
-        self.wake()
+        self.stopping = True
+        self.link.wake()
 
-    def wake(self) -> None:
-        self._link.wake()
+    def step(self, member: Member, event: Event | None) -> None:
+        directive = self._hear(member, event) if event else None
+        request = self._follow(member, was_answered=directive is not None)
+        ruling, held = self._directive, member.held
+        action = ruling.action if ruling and held and held.digest == ruling.prompts else "wait"
+        is_addressed = ruling is not None and ruling.instance == self._instance
+        update = member.update_for(held if action == "tune" and is_addressed else None)
+        if update and directive and directive.request:
+            self._upload(update, directive.request, directive.round + 1)
+        report = member.report()
+        self._say(self._status(report, held, update), request)
+        if action == "done" and report.may_leave:
+            log.info("The run is finished")
+            self.stop()
 
-    def _handle(self, event: Connected | Message | None) -> None:
-        if event is None:
-            return
+    def _hear(self, member: Member, event: Event) -> Directive | None:
         if isinstance(event, Connected) or event.topic == self._topics.hello:
             # Whatever was on its way may be lost, so all of it is due again.
-            self._status_at = self._download_at = _NEVER
-            self._answer_due_at = time.monotonic() + _ANSWER_PATIENCE_S
-            self._uploaded, self._in_touch = None, False
-            return
+            self._said_at = self._download_at = _NEVER
+            self._answer_due_at = self._clock() + _ANSWER_PATIENCE_S
+            return None
         try:
             if event.topic == self._topics.directive(self._device):
-                self._on_directive(decode_message(Directive, event.payload))
-            elif event.topic in self._downloads:
-                content = self._downloads[event.topic].add(event.payload)
-                self._download_at = _NEVER if content else time.monotonic()
-                if content:
-                    self._received = Prompts.decode(content, "It", self._bundle)
+                return self._on_directive(decode_message(Directive, event.payload))
+            if event.topic in (self._topics.prompts, self._topics.prompts_for(self._device)):
+                self._on_chunk(member, Chunk.read(event.payload, self._max_size))
         except FedPromptError as error:
-            self._download_at = time.monotonic()  # asking again at once would only repeat it
+            self._download_at = self._clock()  # asking again at once would only repeat it
             self._reminders.warn(event.topic, f"Ignored a message on {event.topic!r}. {error}")
+        return None
 
-    def _on_directive(self, directive: Directive) -> None:
-        self._directive, self._answer_due_at = directive, time.monotonic() + SILENCE_S
-        self._in_touch = True
+    def _on_directive(self, directive: Directive) -> Directive:
+        before, self._directive = self._directive, directive
+        self._answer_due_at = self._clock() + SILENCE_S
+        is_news = before is None or before.prompts != directive.prompts
+        if is_news:
+            self._download_at = _NEVER  # they were broadcast ahead of this, so the rest is lost
+        if directive.stored and (is_news or (before and not before.stored)):
+            log.info("Round %d: the aggregator has stored the update", directive.round + 1)
         if directive.refusal:
             self._reminders.warn("refusal", f"The aggregator says: {directive.refusal!r}")
+        return directive
 
-    def _follow(self, adopt: _Adopt) -> None:
+    def _on_chunk(self, member: Member, chunk: Chunk) -> None:
+        if chunk.transfer in (own.digest for own in (member.held, self._received) if own):
+            return
+        was_last = self._awaited_chunks == {chunk.index}
+        self._awaited_chunks.discard(chunk.index)
+        self._download_at = self._clock()
+        if content := self._download.add(chunk):
+            self._received = Prompts.decode(content, "It", self._bundle)
+        elif was_last:  # of a request for part of large prompts
+            self._said_at = self._download_at = _NEVER
+
+    def _follow(self, member: Member, *, was_answered: bool) -> Request | None:
+        """Take the prompts that the aggregator names, or return what to ask for."""
         directive = self._directive
         if directive is None:
-            return
+            return None
         if directive.fingerprint != self._bundle.manifest.fingerprint:
             source = "The aggregator's run"
             raise mismatch_error(source, directive.made_for, directive.fingerprint, self._bundle)
-        if self._is_current():
-            return
         if self._received and self._received.digest == directive.prompts:
-            adopt(self._received, self._held)
-            self._held, self._received, self._status_at = self._received, None, _NEVER
-        elif time.monotonic() - self._download_at >= _RESEND_S and self._can_send():
-            self._download_at = time.monotonic()
-            self._send_status(wants_prompts=True)
+            member.take(self._received)
+            self._received = None
+        if member.held and member.held.digest == directive.prompts:
+            return None
+        # A directive travels behind the chunks, so a slow link is not mistaken for a lossy one.
+        if not was_answered or self._clock() - self._download_at < _DOWNLOAD_PATIENCE_S:
+            return None
+        missing = self._download.missing(directive.prompts, min(directive.size, self._max_size))
+        chunks = missing[:MAX_REQUESTED_CHUNKS]
+        self._download_at, self._awaited_chunks = self._clock(), set(chunks)
+        return Request(transfer=directive.prompts, chunks=chunks) if chunks else None
 
-    def _contribute(self, contributor: Contributor) -> None:
-        action = self._directive.action if self._directive and self._is_current() else "wait"
-        if action == "done":
-            log.info("The run is finished")
-            self.stop()
-        update = contributor.update_for(self._held if action == "tune" else None)
-        if update is None or not self._can_send():
+    def _upload(self, update: Transfer, request: Request, number: int) -> None:
+        if request.transfer != update.name or self.link.backlog >= MAX_REQUESTED_CHUNKS:
             return
-        now = time.monotonic()
-        if update is self._uploaded and self._link.sending:
-            self._upload_at = now  # on a slow link, patience starts once the upload is out
-        elif update is not self._uploaded or now - self._upload_at >= _RESEND_S:
-            self._link.publish_in_chunks(self._topics.update(self._device), update.encode())
-            self._uploaded, self._upload_at = update, now
+        if 0 in request.chunks:
+            log.info("Round %d: sending the update", number)
+        for index in request.chunks:
+            if index in update.indices:
+                self.link.publish(self._topics.update(self._device), update.chunk(index))
 
-    def _report(self) -> None:
-        now = time.monotonic()
-        if not self._link.connected or self._stopping:
+    def _say(self, status: Status, request: Request | None) -> None:
+        now = self._clock()
+        if not self.link.connected:
             return
-        if now - self._status_at >= HEARTBEAT_S:
-            self._send_status()
+        if request or status != self._said or now - self._said_at >= HEARTBEAT_S:
+            self._said, self._said_at = status, now
+            sent = status.model_copy(update={"request": request})
+            self.link.publish(self._topics.status(self._device), sent.encode())
         if now > self._answer_due_at:
-            self._in_touch = False
             self._reminders.say(
                 "aggregator", "Waiting for `fedprompt serve`, on this broker and with this --fleet"
             )
 
-    def _can_send(self) -> bool:
-        return self._in_touch and self._link.connected
-
-    def _is_current(self) -> bool:
-        return bool(self._directive and self._held and self._held.digest == self._directive.prompts)
-
-    def _send_status(self, *, wants_prompts: bool = False) -> None:
-        self._status_at = time.monotonic()
-        self._link.publish(self._topics.status(self._device), self._status("online", wants_prompts))
-
-    def _status(
-        self, presence: Literal["online", "left", "lost"], wants_prompts: bool = False
-    ) -> bytes:
+    def _status(self, report: Report, held: Prompts | None, update: Transfer | None) -> Status:
+        offer = None
+        if held and update:
+            offer = Offer(tuned_from=held.digest, transfer=update.name, size=len(update.content))
         return Status(
-            presence=presence,
+            presence="online",
+            instance=self._instance,
             fingerprint=self._bundle.manifest.fingerprint,
-            tunes=self._tunes,
-            holds=self._held.digest if self._held else None,
-            wants_prompts=wants_prompts,
-        ).encode()
+            tunes=report.tunes,
+            holds=held.digest if held else None,
+            serves=report.serves,
+            check=report.check,
+            epsilon=report.epsilon,
+            problem=report.problem and report.problem[:MAX_TEXT],
+            offer=offer,
+        )
+
+    def _farewell(self, presence: Presence) -> Message:
+        fingerprint = self._bundle.manifest.fingerprint
+        status = Status(
+            presence=presence, instance=self._instance, fingerprint=fingerprint, tunes=False
+        )
+        return Message(self._topics.status(self._device), status.encode())

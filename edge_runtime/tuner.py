@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedprompt.core.compression import compress
 from fedprompt.core.progress import Cancelled, never, with_progress
 from fedprompt.core.prompts import Prompts, Update, backbone_shapes, check_update
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.core.tensorfile import Tensors, prefixed, under
 from fedprompt.data.labelled import Labelled
 from fedprompt.edge_runtime.batches import Batches
-from fedprompt.edge_runtime.local_state import prior_of
+from fedprompt.edge_runtime.local_state import CARRIED, prior_of
+from fedprompt.edge_runtime.privacy import CLAIMED_SAMPLES, check_privacy, privatised
 from fedprompt.edge_runtime.runner import Runner
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import Start, TuningSettings
@@ -26,7 +28,7 @@ class Tuned:
 
 
 class Tuner:
-    """The same seed, name, images and starting tensors give the same update."""
+    """The same seed, name, images and starting tensors give the same update, but for privacy."""
 
     def __init__(
         self,
@@ -38,6 +40,7 @@ class Tuner:
         name: str,
         seed: int = 0,
     ) -> None:
+        check_privacy(runner.bundle, settings)
         self._bundle, self._towers, self._settings = runner.bundle, towers, settings
         self._method, self._name, self._seed = method_of(runner.bundle), name, seed
         encode = runner.features if self._method.caches_features else None
@@ -70,8 +73,17 @@ class Tuner:
         check_update(
             tensors, f"The update for round {number}", self._bundle, backbone_shapes(start.tensors)
         )
-        return Tuned(
-            update=Update.create(start, tensors, sender=self._name, samples=len(data.items)),
-            local_state=learner.local_state() | prior,
-            mean_loss=float(np.mean(losses)),
-        )
+        loss = float(np.mean(losses))
+        update, carried = self._to_send(start, tensors, loss, under(CARRIED, local_state))
+        kept = learner.local_state() | prior | prefixed(CARRIED, carried)
+        return Tuned(update=update, local_state=kept, mean_loss=loss)
+
+    def _to_send(
+        self, start: Prompts, tensors: Tensors, loss: float | None, carried: Tensors
+    ) -> tuple[Update, Tensors]:
+        settings, samples = self._settings, len(self._batches.items)
+        if settings.privacy_noise:
+            tensors = privatised(tensors, start.tensors, self._method.untuned, settings)
+            samples, loss = CLAIMED_SAMPLES, None
+        sent, carried = compress(tensors, start.tensors, settings.encoding, carried)
+        return Update.create(start, sent, sender=self._name, samples=samples, loss=loss), carried

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedprompt.core.mqtt.credentials import AUTHORITY
+from fedprompt.core.mqtt.link import MAX_PAYLOAD_BYTES
 from fedprompt.core.mqtt.topics import Topics
 
 CONFIGURATION, ACL = "mosquitto.conf", "acl"
 BROKER_CERTIFICATE, BROKER_KEY = "broker.crt", "broker.key"
 
 _NOTICE = "# `fedprompt provision` rewrites this file."
-_MAX_PACKET_BYTES = 128 * 1024
 
 
 def configuration(folder: Path, listen: str | None, port: int) -> str:
@@ -23,7 +23,8 @@ require_certificate true
 use_identity_as_username true
 allow_anonymous false
 acl_file {folder / ACL}
-max_packet_size {_MAX_PACKET_BYTES}
+max_packet_size {MAX_PAYLOAD_BYTES}
+set_tcp_nodelay true
 """
 
 

@@ -5,12 +5,15 @@ import logging
 import signal
 import sys
 from collections.abc import Mapping
+from datetime import datetime, timezone
 from typing import Annotated, Any
 
 import typer
 
 from fedprompt import __version__
 from fedprompt.core.errors import FedPromptError
+
+log = logging.getLogger("fedprompt")
 
 
 def new_app(description: str) -> typer.Typer:
@@ -30,7 +33,7 @@ def new_app(description: str) -> typer.Typer:
             typer.Option("--version", help="Print the version.", is_eager=True, callback=_version),
         ] = False,
     ) -> None:
-        _start_logging()
+        start_logging()
 
     return app
 
@@ -40,7 +43,7 @@ def run_app(app: typer.Typer, name: str) -> None:
     try:
         app(prog_name=name)
     except (FedPromptError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        log.error("%s", error)
         sys.exit(1)
 
 
@@ -56,15 +59,29 @@ def _version(wanted: bool) -> None:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        if record.levelno >= logging.ERROR:
+            return f"Error: {record.getMessage()}"
         level = "Warning: " if record.levelno >= logging.WARNING else ""
         return f"{self.formatTime(record, '%H:%M:%S')} {level}{record.getMessage()}"
 
 
-def _start_logging() -> None:
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, timezone.utc)
+        return json.dumps(
+            {
+                "time": moment.isoformat(timespec="milliseconds"),
+                "level": record.levelname.lower(),
+                "logger": record.name,
+                "message": record.getMessage(),
+            }
+        )
+
+
+def start_logging(*, as_json: bool = False) -> None:
     """Logs go to stderr, which leaves stdout to results."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    log = logging.getLogger("fedprompt")
+    handler.setFormatter(_JsonFormatter() if as_json else _Formatter())
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     logging.getLogger().addHandler(logging.NullHandler())  # open_clip logs to the root logger

@@ -47,11 +47,11 @@ def evaluate(
     Example: fedprompt eval --prompts state/aggregator/latest.safetensors --data crops
     """
     from fedprompt.core.bundle import Bundle
-    from fedprompt.core.prompts import LATEST
     from fedprompt.data.checks import without_cameras
     from fedprompt.data.crops import Dataset
     from fedprompt.data.splits import Split
     from fedprompt.edge_runtime import Classifier, Embedder
+    from fedprompt.edge_runtime.state_folder import served_in
     from fedprompt.edge_runtime.tasks import check_scorable, read_data, score_held_out
 
     opened = Bundle.open(bundle)
@@ -70,7 +70,7 @@ def evaluate(
     elif prior or classes:
         raise FedPromptError(f"{bundle} has no classes. Leave --prior and --classes out.")
     else:
-        prompts = prompts or (state / LATEST if state else None)
+        prompts = prompts or (served_in(state) if state else None)
         model = Embedder(opened, prompts, engine=engine, threads=threads)
     log.info("Scoring %d images in %s (%s)", len(dataset.test), dataset.root, dataset.layout)
     scores = score_held_out(model, dataset, standardise=standardise)

@@ -9,8 +9,10 @@ from fedprompt.cli.explain import explain
 from fedprompt.cli.export import export
 from fedprompt.cli.pretrain import pretrain
 from fedprompt.cli.provision import provision
+from fedprompt.cli.rollback import rollback
 from fedprompt.cli.serve import ServeCommand, serve
 from fedprompt.cli.simulate import simulate
+from fedprompt.cli.status import status
 
 app = new_app("Federated prompt tuning for person re-identification. Start with: fedprompt demo")
 app.command()(demo)
@@ -18,6 +20,8 @@ app.command()(pretrain)
 app.command()(export)
 app.command()(provision)
 app.command(cls=ServeCommand)(serve)
+app.command()(status)
+app.command()(rollback)
 app.command("eval")(evaluate)
 app.command()(simulate)
 app.command()(explain)

@@ -9,6 +9,7 @@ import typer
 from fedprompt.core.errors import FedPromptError
 
 DEFAULT_BUNDLE = Path("bundle")
+DEFAULT_STATE = Path("state/aggregator")
 
 Bundle = Annotated[Path, typer.Option(metavar="DIR", help="The folder that export wrote.")]
 Prompts = Annotated[
@@ -68,6 +69,10 @@ Classes = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="For a CLIP bundle: any class names to choose among."),
 ]
+AggregatorState = Annotated[
+    Path, typer.Option(metavar="DIR", help="The aggregator's state, with latest.safetensors.")
+]
+JsonLogs = Annotated[bool, typer.Option("--json-logs", help="Log one JSON object a line.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import typer
 
 from fedprompt.cli import options
+from fedprompt.cli.app import start_logging
 from fedprompt.cli.evaluate import describe_scores
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.address import Address
@@ -49,6 +50,9 @@ def run(
     show_score: Annotated[
         bool, typer.Option("--score", help="Score the held-out data whenever prompts go live.")
     ] = False,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Serve new prompts even if they score worse here.")
+    ] = False,
     holdout: options.Holdout = 0.5,
     split_seed: options.SplitSeed = 0,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides batches and augmentation.")] = 0,
@@ -56,6 +60,7 @@ def run(
     credentials: options.Credentials = None,
     engine: options.Engine = "auto",
     threads: options.Threads = None,
+    json_logs: options.JsonLogs = False,
 ) -> None:
     """Join a fleet: tune prompts on local images, and put each round's result live.
 
@@ -66,6 +71,7 @@ def run(
     from fedprompt.edge_runtime import Device
     from fedprompt.edge_runtime.tasks import check_scorable, open_runner, read_data, score_held_out
 
+    start_logging(as_json=json_logs)
     # torch's idle threads spin by default, which starves serving and any other device here.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     tuning = options.parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
@@ -84,6 +90,7 @@ def run(
         state=state or Path("state", f"device-{quote(name, safe='')}"),
         data=dataset,
         tuning=tuning,
+        check=not no_check,
         fleet=fleet,
         credentials=credentials,
         seed=seed,

@@ -1,16 +1,24 @@
 """`fedprompt serve`"""
 
+from __future__ import annotations
+
+import logging
 from contextlib import nullcontext
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from fedprompt.cli import options
+from fedprompt.cli.app import start_logging
 from fedprompt.core.errors import FedPromptError, require_extra
-from fedprompt.core.mqtt.address import DEFAULT_PORT, Address
+from fedprompt.core.mqtt.address import DEFAULT_PORT, LOOPBACK, Address
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics
+
+if TYPE_CHECKING:
+    from fedprompt.core.records import R
+
+log = logging.getLogger(__name__)
 
 
 class ServeCommand(TyperCommand):
@@ -35,9 +43,7 @@ def serve(
         ),
     ] = None,
     bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    state: Annotated[
-        Path, typer.Option(metavar="DIR", help="Holds latest.safetensors. A run resumes from it.")
-    ] = Path("state/aggregator"),
+    state: options.AggregatorState = options.DEFAULT_STATE,
     rounds: Annotated[
         int | None,
         typer.Option(
@@ -50,6 +56,43 @@ def serve(
     deadline: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long a round waits for a silent device.")
     ] = 600,
+    sample: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Devices drawn for each round. Default: all."),
+    ] = None,
+    aggregation: Annotated[
+        str,
+        typer.Option(metavar="RULE", help="mean, or the robust trimmed, median or clip."),
+    ] = "mean",
+    trim: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="What trimmed leaves out at each end. Default: 0.2."),
+    ] = None,
+    keep_rounds: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="N", help="Rounds kept for a rollback. Default: 100."),
+    ] = None,
+    max_devices: Annotated[
+        int | None, typer.Option(metavar="N", help="More are turned away. Default: 10,000.")
+    ] = None,
+    max_samples: Annotated[
+        int | None, typer.Option(metavar="N", help="That an update may claim. Default: 1,000,000.")
+    ] = None,
+    max_change: Annotated[
+        float | None,
+        typer.Option(metavar="RMS", help="That an update may make to a tensor. Default: 100."),
+    ] = None,
+    status_host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where the status page listens.")
+    ] = LOOPBACK,
+    status_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, metavar="N", help="Default: 9583, or any if that is taken."),
+    ] = None,
+    allow_unauthenticated: Annotated[
+        bool,
+        typer.Option("--allow-unauthenticated", help="Let the status page listen beyond loopback."),
+    ] = False,
     port: Annotated[
         int | None,
         typer.Option(
@@ -62,21 +105,35 @@ def serve(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="For a new run, such as mask=none."),
     ] = None,
+    json_logs: options.JsonLogs = False,
 ) -> None:
     """Run rounds: average the devices' prompts and send the result back.
 
     Example: fedprompt serve --mqtt --bundle bundle --rounds 8
     """
-    from fedprompt.broker.aggregator import Aggregator
+    from fedprompt.broker.aggregator import Aggregator, Policy
+    from fedprompt.broker.archive import DEFAULT_KEPT_ROUNDS
     from fedprompt.broker.embedded import embedded_broker
+    from fedprompt.broker.limits import Limits
+    from fedprompt.broker.monitoring.server import is_loopback, status_page
     from fedprompt.broker.rounds import Rules
     from fedprompt.broker.store import Store
     from fedprompt.core.bundle import WEIGHTS, Bundle
     from fedprompt.core.files import exclusive_folder
     from fedprompt.core.mqtt.credentials import Holder
-    from fedprompt.core.records import parse_settings
+    from fedprompt.core.mqtt.link import Link
     from fedprompt.methods import method_of, options_of
+    from fedprompt.methods.averaging import Averaging
 
+    start_logging(as_json=json_logs)
+    if not (is_loopback(status_host) or allow_unauthenticated):
+        raise FedPromptError(
+            f"The status page has no login, so anyone who reaches {status_host!r} could read it. "
+            "Use an SSH tunnel or a proxy with a login, or add --allow-unauthenticated."
+        )
+    aggregation = aggregation.strip().lower()
+    if trim is not None and aggregation != "trimmed":
+        raise FedPromptError("--trim is for --aggregation trimmed. Add that, or leave --trim out.")
     if mqtt is not None and port is not None:
         raise FedPromptError("--port is for the embedded broker. Put the port in the URL instead.")
     topics, values = Topics(fleet), options.parse_assignments(settings)
@@ -91,14 +148,32 @@ def serve(
     )
     opened = Bundle.open(bundle)
     method = method_of(opened)
-    limits = {"min_clients": min_clients, "deadline_s": deadline}
-    rules = parse_settings(Rules, {**limits, "rounds": rounds or method.default_rounds})
+    rounds = rounds or method.default_rounds
+    policy = Policy(
+        rules=_given(
+            Rules, min_clients=min_clients, deadline_s=deadline, rounds=rounds, sample=sample
+        ),
+        limits=_given(
+            Limits, max_devices=max_devices, max_samples=max_samples, max_change=max_change
+        ),
+        averaging=_given(Averaging, aggregation=aggregation, trim=trim),
+    )
     opened.check_present_files()
     with exclusive_folder(state):
-        store = Store(state, opened, values)
+        store = Store(state, opened, values, keep_rounds or DEFAULT_KEPT_ROUNDS)
         if method.aggregates_with_torch(options_of(opened, store.latest)):
             for extra in ("tune", "clip") if method.uses_text else ("tune",):
                 require_extra(extra, f"The aggregator of {method.name}")
             opened.checked_path(WEIGHTS)
         with broker as address:
-            Aggregator(opened, store, rules, address, topics).run()
+            aggregator = Aggregator(store, policy, Link(address, [topics.from_devices]), topics)
+            with status_page(status_host, status_port, aggregator.reporter.current) as url:
+                log.info("The status page is at %s", url)
+                aggregator.reporter.page = url
+                aggregator.run()
+
+
+def _given(kind: type[R], **values: object) -> R:
+    from fedprompt.core.records import parse_settings
+
+    return parse_settings(kind, {key: value for key, value in values.items() if value is not None})

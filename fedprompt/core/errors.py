@@ -7,6 +7,7 @@ _EXTRA_MODULES = {
     "cpu": ("onnxruntime",),
     "serve": ("amqtt",),
     "provision": ("cryptography",),
+    "privacy": ("dp_accounting",),
     "clip": ("tokenizers",),
     "simulate": ("matplotlib",),
     "tune": ("torch",),
@@ -20,6 +21,14 @@ class FedPromptError(Exception):
 
 class BrokenImageError(FedPromptError):
     """One image cannot be read, which a caller may choose to survive."""
+
+
+class DamagedError(FedPromptError):
+    """Stored or received bytes are not as they were written."""
+
+
+class StorageError(FedPromptError):
+    """A file cannot be written, as on a full disk. Trying again later may work."""
 
 
 class CancelledError(Exception):

@@ -1,5 +1,6 @@
 """Writing files so that a crash or a power cut leaves the old content or the new, never a mix."""
 
+import fcntl
 import hashlib
 import os
 import uuid
@@ -10,16 +11,27 @@ from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, StorageError
 
-_PARTIAL_SUFFIX = ".partial"
+_PARTIAL_SUFFIX, _LOCK = ".partial", ".lock"
+_PROBE_S = 0.3  # `is_held` takes the lock for an instant
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror}. Check the path, its rights and the free space."
+        ) from error
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """Give a stream whose content replaces `path` only if the block ends without an error."""
     partial = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL_SUFFIX}")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as stream:
@@ -30,10 +42,6 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
         flush_to_disk(path.parent)
-    except OSError as error:
-        raise FedPromptError(
-            f"Cannot write {path}: {error.strerror}. Check the path, its rights and the free space."
-        ) from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -90,7 +98,7 @@ def reserved(path: Path) -> Iterator[None]:
 @contextmanager
 def exclusive_folder(folder: Path) -> Iterator[None]:
     """Hold a state folder for this process alone, and clear what a killed one left half written."""
-    lock = FileLock(folder / ".lock", timeout=0)
+    lock = FileLock(folder / _LOCK, timeout=_PROBE_S)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -103,8 +111,24 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
             f"Cannot keep state in {folder}: {error.strerror}. Choose another --state."
         ) from error
     try:
-        for partial in folder.glob(f".{'[0-9a-f]' * 32}{_PARTIAL_SUFFIX}"):
-            partial.unlink()
+        clear_partial_files(folder)
         yield
     finally:
         lock.release()
+
+
+def is_held(folder: Path) -> bool:
+    """Whether a process has it through `exclusive_folder`. Reading rights are enough to ask."""
+    try:
+        with (folder / _LOCK).open("rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def clear_partial_files(folder: Path) -> None:
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}{_PARTIAL_SUFFIX}"):
+        partial.unlink()

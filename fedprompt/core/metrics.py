@@ -44,15 +44,19 @@ def match_ranks(query: Embedded, gallery: Embedded) -> list[np.ndarray]:
     return ranks
 
 
-def summarise_ranks(ranks: Sequence[np.ndarray]) -> dict[str, float]:
-    """mAP, Rank-1/5/10 and mINP, in percent."""
+def average_precisions(ranks: Sequence[np.ndarray]) -> np.ndarray:
     if not ranks:
         raise FedPromptError(
             "No query has a match from another camera, so there is nothing to score. "
             "Add people seen by two cameras."
         )
+    return np.array([np.mean(np.arange(1, len(found) + 1) / found) for found in ranks])
+
+
+def summarise_ranks(ranks: Sequence[np.ndarray]) -> dict[str, float]:
+    """mAP, Rank-1/5/10 and mINP, in percent."""
     per_query = {
-        "mAP": [np.mean(np.arange(1, len(found) + 1) / found) for found in ranks],
+        "mAP": average_precisions(ranks).tolist(),
         **{f"rank{k}": [found[0] <= k for found in ranks] for k in (1, 5, 10)},
         "mINP": [len(found) / found[-1] for found in ranks],
     }

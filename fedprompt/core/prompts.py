@@ -12,16 +12,23 @@ import numpy as np
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
 from fedprompt.core.bundle import Bundle, Shapes
+from fedprompt.core.compression import expand
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
-from fedprompt.core.records import Versioned
+from fedprompt.core.records import Record, Versioned
 from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
 
 LATEST = "latest.safetensors"  # the newest global prompts, in any state folder
 PROTOTYPES, PROTOTYPE_CLASSES = "prototypes", "prototype_classes"  # aligned rows of an update
 BACKBONE = "backbone/"  # a prefix: its weights, which only a simulation trains and sends
 MAX_SAMPLES = 100_000_000
+_MAX_LOSS = 1e9
 _MAX_HEADER_BYTES = 64 * 1024
+
+
+class Rollback(Record):
+    to: NonNegativeInt | Literal["bare"]  # a round, or the backbone without prompts
+    paused: bool = False  # no round opens until the next rollback
 
 
 class PromptsHeader(Versioned):
@@ -31,6 +38,8 @@ class PromptsHeader(Versioned):
     run: str
     round: NonNegativeInt  # rounds that went into these prompts
     options: dict[str, JsonValue]  # the method's: how the prompts are to be read
+    rollbacks: NonNegativeInt = 0  # in this run so far
+    rollback: Rollback | None = None  # set where one made these prompts, in place of tuning
 
 
 class UpdateHeader(Versioned):
@@ -41,6 +50,7 @@ class UpdateHeader(Versioned):
     tuned_from: str  # the digest of the global prompts
     sender: str
     samples: int = Field(ge=1, le=MAX_SAMPLES)
+    loss: float | None = Field(default=None, ge=-_MAX_LOSS, le=_MAX_LOSS)  # the mean, while tuning
 
 
 @dataclass(frozen=True)
@@ -54,15 +64,17 @@ class Prompts:
         return cls(header, tensors, encode_tensors(header, tensors))
 
     @classmethod
-    def decode(cls, content: bytes, source: object, bundle: Bundle) -> "Prompts":
+    def decode(cls, content: bytes, source: object, bundle: Bundle | None) -> "Prompts":
+        """With a bundle, they are checked to fit it."""
         remedy = f"Use a prompt file from `fedprompt serve`, such as {LATEST}."
         header, tensors = decode_tensors(PromptsHeader, content, source, remedy)
         prompts = cls(header, tensors, content)
-        prompts.check_fit(source, bundle)
+        if bundle:
+            prompts.check_fit(source, bundle)
         return prompts
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], bundle: Bundle) -> "Prompts":
+    def load(cls, path: str | os.PathLike[str], bundle: Bundle | None) -> "Prompts":
         return cls.decode(read_bytes(Path(path).expanduser()), path, bundle)
 
     def check_fit(self, source: object, bundle: Bundle) -> None:
@@ -74,18 +86,36 @@ class Prompts:
     def digest(self) -> str:
         return hashlib.sha256(self.content).hexdigest()[:32]
 
-    def followed_by(self, tensors: Tensors) -> "Prompts":
+    @property
+    def is_bare(self) -> bool:
+        """Whether they stand for the backbone alone."""
+        return self.header.rollback is not None and self.header.rollback.to == "bare"
+
+    def followed_by(self, tensors: Tensors, rollback: Rollback | None = None) -> "Prompts":
         """The next round's prompts."""
-        return self.create(self.header.model_copy(update={"round": self.header.round + 1}), tensors)
+        changes = {
+            "round": self.header.round + 1,
+            "rollbacks": self.header.rollbacks + (rollback is not None),
+            "rollback": rollback,
+        }
+        return self.create(self.header.model_copy(update=changes), tensors)
 
 
 @dataclass(frozen=True)
 class Update:
     header: UpdateHeader
-    tensors: Tensors
+    tensors: Tensors  # as sent, which may be compressed
 
     @classmethod
-    def create(cls, start: Prompts, tensors: Tensors, *, sender: str, samples: int) -> "Update":
+    def create(
+        cls,
+        start: Prompts,
+        tensors: Tensors,
+        *,
+        sender: str,
+        samples: int,
+        loss: float | None = None,
+    ) -> "Update":
         header = UpdateHeader(
             fingerprint=start.header.fingerprint,
             run=start.header.run,
@@ -93,6 +123,7 @@ class Update:
             tuned_from=start.digest,
             sender=sender,
             samples=samples,
+            loss=loss if loss is not None and abs(loss) <= _MAX_LOSS else None,
         )
         return cls(header, tensors)
 
@@ -101,8 +132,10 @@ class Update:
         header, tensors = decode_tensors(UpdateHeader, content, source)
         if header.fingerprint != bundle.manifest.fingerprint:
             raise mismatch_error(source, "another bundle", header.fingerprint, bundle)
-        check_update(tensors, source, bundle)
         return cls(header, tensors)
+
+    def expanded(self, start: Prompts, source: object = "The update") -> "Update":
+        return Update(self.header, expand(self.tensors, start.tensors, source))
 
     def encode(self) -> bytes:
         return encode_tensors(self.header, self.tensors)

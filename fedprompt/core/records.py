@@ -47,15 +47,19 @@ def decode_record(kind: type[V], content: bytes | str, source: object, remedy: s
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if not isinstance(version, int) or version < 1:
         raise FedPromptError(f"{source} has no valid format_version. {remedy}".strip())
-    if version > FORMAT_VERSION:
-        raise FedPromptError(
-            f"{source} has format version {version}, but this fedprompt reads up to "
-            f"{FORMAT_VERSION}. Upgrade fedprompt here."
-        )
+    check_not_newer(version, source)
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
         raise FedPromptError(f"{source} is invalid: {_explain(error)}. {remedy}".strip()) from error
+
+
+def check_not_newer(version: object, source: object) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise FedPromptError(
+            f"{source} has format version {version}, but this fedprompt reads up to "
+            f"{FORMAT_VERSION}. Upgrade fedprompt here."
+        )
 
 
 def parse_settings(kind: type[R], values: Mapping[str, Any]) -> R:

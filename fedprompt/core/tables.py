@@ -1,4 +1,4 @@
-"""Tables for spreadsheets."""
+"""Tables for spreadsheets and terminals."""
 
 import csv
 import io
@@ -10,6 +10,11 @@ def as_csv(rows: Iterable[Sequence[object]]) -> bytes:
     stream = io.StringIO()
     csv.writer(stream).writerows([_as_text(cell) for cell in row] for row in rows)
     return stream.getvalue().encode("utf-8-sig", "backslashreplace")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _as_text(cell: object) -> object:

@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedprompt.core.architecture import Architecture, ModelSpec, Size
 from fedprompt.core.bundle import Shapes
+from fedprompt.core.compression import Encoding
 from fedprompt.core.machine import Resources
 from fedprompt.core.progress import Cancelled
 from fedprompt.core.prompts import Update
 from fedprompt.core.records import Record
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.averaging import average
+from fedprompt.methods.averaging import Averaging, Share, average
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -34,6 +35,18 @@ class TuningSettings(Resources):
     """How one device tunes. A method extends one of the two kinds below."""
 
     erase_probability: float = Field(default=0.0, ge=0, le=1)
+    encoding: Encoding = "fp32"  # of its updates
+    privacy_noise: float = Field(default=0.0, ge=0)  # in clip lengths; 0 for no privacy
+    privacy_clip: float = Field(default=1.0, gt=0)  # the longest change that is sent
+    privacy_epsilon: float = Field(default=8.0, gt=0)  # the device stops tuning short of this
+    privacy_delta: float = Field(default=1e-5, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_privacy(self) -> TuningSettings:
+        given = sorted(key for key in self.model_fields_set if key.startswith("privacy_"))
+        if given and "privacy_noise" not in given:
+            raise ValueError(f"{given[0]} does nothing by itself; set privacy_noise too")
+        return self
 
     def step_count(self, samples: int) -> int:
         raise NotImplementedError
@@ -108,9 +121,22 @@ class Closing:
     spec: ModelSpec
     previous: Tensors
     updates: Callable[[], Iterable[Update]]  # each call reads them anew, one at a time
+    count: int  # of the updates
+    rule: Averaging
     towers: Callable[[], Towers]  # imports torch
     rng: np.random.Generator
     cancelled: Cancelled
+
+    def average(self) -> Tensors:
+        """Of all but prototypes, weighted by samples."""
+        names = self.previous.keys() & next(iter(self.updates())).tensors.keys()
+        previous = {name: self.previous[name] for name in names}
+        return self.average_of(
+            previous, lambda u: (u.header.samples, {name: u.tensors[name] for name in names})
+        )
+
+    def average_of(self, previous: Tensors, share: Callable[[Update], Share]) -> Tensors:
+        return average(self.rule, previous, lambda: map(share, self.updates()), self.count)
 
 
 Options = TypeVar("Options", bound=Record)
@@ -129,6 +155,7 @@ class Method(ABC, Generic[Options, Tuning]):
     default_backbone = "facebook/dinov2-small"
     default_rounds: int | None = None
     fixed_at_export: tuple[str, ...] = ()  # options that only decide the first tensors
+    untuned: tuple[str, ...] = ()  # tensors that the optimiser leaves alone
     uses_text = False
     caches_features = False  # its prompts leave the image tower alone, so one pass is enough
 
@@ -171,7 +198,7 @@ class Method(ABC, Generic[Options, Tuning]):
 
     def aggregate(self, options: Options, closing: Closing) -> Tensors:
         """The next global tensors."""
-        return average(closing.updates())
+        return closing.average()
 
     def aggregates_with_torch(self, options: Options) -> bool:
         return False

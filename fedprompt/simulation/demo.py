@@ -94,7 +94,13 @@ def _run_fleet(
         processes.start("aggregator", "fedprompt", ["serve", *shared, *run])
         for name, folder in sites.folders.items():
             own = ["--id", name, "--state", state / name, "--data", folder]
-            tuning = ["--holdout", sites.holdout, "--steps", steps]
+            tuning = [
+                "--holdout",
+                sites.holdout,
+                "--steps",
+                steps,
+                "--no-check",
+            ]  # it is scored afterwards
             threads = ["--threads", max(1, usable_cores() // devices)]
             processes.start(name, "edge_runtime", ["run", *shared, *own, *tuning, *threads])
         processes.wait()

@@ -19,7 +19,7 @@ def bytes_sent(address: Address, topics: Topics) -> Iterator[Counter[str]]:
     def count(link: Link) -> None:
         while (event := link.next_event(0.1)) or not done.is_set():
             if isinstance(event, Message):
-                sent[topics.sender(event.topic)] += len(event.payload)
+                sent[topics.sender(event.topic)[0]] += len(event.payload)
 
     with Link(address, [topics.from_devices]) as link:
         counter = threading.Thread(target=count, args=(link,))

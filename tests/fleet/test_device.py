@@ -4,32 +4,12 @@ import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import Topics
-from fedprompt.edge_runtime import Device, Embedder, session
+from fedprompt.edge_runtime import Device, Embedder
 from tests.support.brokers import Capture, Mosquitto
 from tests.support.fleet import TOPICS, Puppet, aggregator
 from tests.support.tiny import noise
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def embedder(bundle):
-    return Embedder(bundle)
-
-
-@pytest.fixture
-def device(embedder, mosquitto, tmp_path, sites):
-    def make(embedder=embedder, **changes):
-        options = {"id": "door/1", "state": tmp_path / "device", "data": sites["c"]}
-        return Device(embedder, mqtt=mosquitto.url, tuning={"steps": 2}, **(options | changes))
-
-    return make
-
-
-@pytest.fixture
-def serve(bundle, tmp_path, mosquitto):
-    return lambda **rules: aggregator(bundle, tmp_path / "state", mosquitto.address, **rules)
 
 
 def test_serving_goes_on_while_rounds_go_live(bundle, embedder, device, serve, monkeypatch):
@@ -73,32 +53,16 @@ def test_a_run_outlives_a_restart_of_the_broker(embedder, device, serve, mosquit
 
 
 def test_a_restarted_device_sends_its_stored_update_rather_than_tuning_again(
-    bundle, embedder, device, serve, mosquitto, tmp_path, caplog
+    bundle, embedder, device, serve, mosquitto, state, caplog
 ):
     with Capture(mosquitto.address) as capture:
         with serve(min_clients=2), device():
             Puppet(capture, bundle, "slow").join()
             wait_until(lambda: "door/1 sent" in caplog.text)
-        next((tmp_path / "state").glob("update-*")).unlink()
+        next(state.glob("updates/*/*")).unlink()
         with serve(min_clients=2), device():
             wait_until(lambda: caplog.text.count("door/1 sent") == 2)
     assert caplog.text.count("Round 1: tuned") == 1
-
-
-def test_lost_chunks_are_made_up_for(embedder, device, serve, monkeypatch):
-    publish, dropped = Link.publish, set()
-
-    def lossy(link, topic, payload):
-        if payload.startswith(b"FPCH") and topic not in dropped:
-            dropped.add(topic)
-        else:
-            publish(link, topic, payload)
-
-    monkeypatch.setattr(Link, "publish", lossy)
-    monkeypatch.setattr(session, "_RESEND_S", 0.3)
-    with serve(rounds=1), device() as running:
-        assert running.wait(60)
-    assert (embedder.round, len(dropped)) == (1, 3)
 
 
 def test_another_bundle_is_an_error_and_serving_goes_on(other_bundle, device, serve):

@@ -47,7 +47,7 @@ def say(client, *topics):
     """Publish, and wait until the broker has dealt with all of it."""
     for topic in topics:
         client.link.publish(topic, b"hello")
-    wait_until(lambda: not client.link.sending)
+    wait_until(lambda: not client.link.backlog)
 
 
 def heard(client, last):
@@ -66,6 +66,7 @@ def test_a_provisioned_fleet_runs_a_round(secured, bundle, sites, tmp_path):
     with aggregator(bundle, tmp_path / "state", secured.address(None), rounds=1):
         embedder, folder = Embedder(bundle), device_folder(secured.out, ODD)
         own = {"id": ODD, "credentials": folder, "data": sites["c"], "tuning": {"steps": 1}}
+        own["check"] = False
         with Device(embedder, mqtt=secured.url, state=tmp_path / "device", **own) as device:
             assert device.wait(PATIENCE_S)
     assert embedder.round == 1

@@ -6,10 +6,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from fedprompt.broker.aggregator import Aggregator
+from fedprompt.broker.aggregator import Aggregator, Policy
+from fedprompt.broker.limits import Limits
 from fedprompt.broker.rounds import Rules
 from fedprompt.broker.store import Store
-from fedprompt.core.mqtt.messages import Status
+from fedprompt.core.files import exclusive_folder
+from fedprompt.core.mqtt.chunks import Transfer
+from fedprompt.core.mqtt.link import Link
+from fedprompt.core.mqtt.messages import Offer, Status
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import Update
 from tests.support.waiting import wait_until
@@ -18,27 +22,33 @@ TOPICS = Topics()
 
 
 @contextmanager
-def aggregator(bundle, folder, address, topics=TOPICS, **rules):
+def aggregator(bundle, folder, address, topics=TOPICS, limits=None, **rules):
     """Give the store of a running aggregator."""
-    store = Store(folder, bundle, {})
-    running = Aggregator(bundle, store, Rules(**rules), address, topics)
-    thread = threading.Thread(target=running.run)
-    thread.start()
-    try:
-        yield store
-    finally:
-        running.stop()
-        thread.join()
+    with exclusive_folder(folder):
+        store = Store(folder, bundle, {})
+        policy = Policy(rules=Rules(**rules), limits=Limits(**limits or {}))
+        running = Aggregator(store, policy, Link(address, [topics.from_devices]), topics)
+        thread = threading.Thread(target=running.run)
+        thread.start()
+        try:
+            yield store
+        finally:
+            running.stop()
+            thread.join()
+
+
+def flat_update(start, sender, value=1.0, samples=10, **changes):
+    tensors = {name: np.full_like(tensor, value) for name, tensor in start.tensors.items()}
+    return Update.create(start, tensors | changes, sender=sender, samples=samples, loss=value)
 
 
 class Puppet:
-    def __init__(self, capture, bundle, name):
-        self._capture, self._bundle, self.name = capture, bundle, name
+    def __init__(self, capture, bundle, name, instance="1"):
+        self._capture, self._bundle, self.name, self._instance = capture, bundle, name, instance
 
-    def say(self, presence="online"):
-        status = Status(
-            presence=presence, fingerprint=self._bundle.manifest.fingerprint, tunes=True
-        )
+    def say(self, presence="online", **fields):
+        usual = {"fingerprint": self._bundle.manifest.fingerprint, "tunes": True}
+        status = Status(presence=presence, instance=self._instance, **usual | fields)
         self._capture.link.publish(TOPICS.status(self.name), status.encode())
 
     def join(self):
@@ -46,16 +56,26 @@ class Puppet:
         self.say()
         self.await_directive()
 
-    def send(self, start, value=1.0, samples=10, sender=None):
-        tensors = {name: np.full_like(tensor, value) for name, tensor in start.tensors.items()}
-        update = Update.create(start, tensors, sender=sender or self.name, samples=samples)
-        self._capture.link.publish_in_chunks(TOPICS.update(self.name), update.encode())
+    def send(self, start, value=1.0, samples=10, sender=None, **changes):
+        self.upload(start, flat_update(start, sender or self.name, value, samples, **changes))
+
+    def upload(self, start, update):
+        """Without waiting to be asked."""
+        transfer = Transfer.of(update.encode())
+        size = len(transfer.content)
+        self.say(offer=Offer(tuned_from=start.digest, transfer=transfer.name, size=size))
+        for index in transfer.indices:
+            self._capture.link.publish(TOPICS.update(self.name), transfer.chunk(index))
+
+    def directive(self):
+        sent = self._capture.on(TOPICS.directive(self.name))
+        return json.loads(sent[-1]) if sent else None
 
     def await_directive(self, **expected):
-        def newest():
-            sent = self._capture.on(TOPICS.directive(self.name))
-            return json.loads(sent[-1]) if sent else None
-
         return wait_until(
-            lambda: (found := newest()) and expected.items() <= found.items() and found, newest
+            lambda: (found := self.directive()) and expected.items() <= found.items() and found,
+            self.directive,
         )
+
+    def await_refusal(self, words):
+        wait_until(lambda: words in str((self.directive() or {}).get("refusal")), self.directive)

@@ -3,35 +3,32 @@
 import json
 from collections import defaultdict
 
-from fedprompt.core.mqtt.chunks import Assembler
+from fedprompt.core.mqtt.chunks import Assembler, Chunk
 from fedprompt.core.prompts import Update, max_transfer_bytes
 
 
 def updates_in(capture, bundle, tensors=("prompts", "bias", "centre", "variation")):
     """Return the updates, after checking that devices sent nothing but those and their status."""
-    assemblers, updates = defaultdict(lambda: Assembler(max_transfer_bytes(bundle))), []
+    assemblers, updates = defaultdict(Assembler), []
     for message in capture.messages:
         _, _, side, *_, kind = message.topic.split("/")
         if side == "aggregator":
             continue
         if kind == "status":
             fields = {
-                "format_version",
-                "presence",
-                "fingerprint",
-                "tunes",
-                "holds",
-                "wants_prompts",
+                *("format_version", "presence", "instance", "fingerprint", "tunes", "holds"),
+                *("serves", "check", "epsilon", "problem", "offer", "request"),
             }
             assert set(json.loads(message.payload)) == fields
             continue
         assert kind == "update"
-        if content := assemblers[message.topic].add(message.payload):
+        chunk = Chunk.read(message.payload, max_transfer_bytes(bundle))
+        if content := assemblers[message.topic].add(chunk):
             update = Update.decode(content, message.topic, bundle)
             assert set(update.tensors) == set(tensors)
             assert set(update.header.model_dump()) == {
                 *("format_version", "kind", "fingerprint", "run", "round"),
-                *("tuned_from", "sender", "samples"),
+                *("tuned_from", "sender", "samples", "loss"),
             }
             assert len(content) - sum(tensor.nbytes for tensor in update.tensors.values()) < 1000
             updates.append(update)

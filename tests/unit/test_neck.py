@@ -8,7 +8,8 @@ from fedprompt.broker.store import first_prompts
 from fedprompt.core.prompts import Update
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Embedder
-from fedprompt.methods.fedbprompt.neck import NeckEstimate, merge_variations, neck_of
+from fedprompt.methods.averaging import Averaging, average
+from fedprompt.methods.fedbprompt.neck import NeckEstimate, as_covariance, from_covariance, neck_of
 from tests.support.tiny import loud_prompts, noise, tiny_bundle
 from tests.support.torch_path import learner_for
 
@@ -62,10 +63,15 @@ def test_identical_crops_give_no_damping():
 
 def test_merging_ignores_order_and_sign_and_keeps_half_of_the_past():
     x, y, z, none = *np.eye(3), np.zeros(3)
-    updates = [(3, np.stack([2 * x, none, none])), (1, np.stack([y, -2 * x, none]))]
-    first = merge_variations(np.zeros((3, 3)), updates)
+
+    def merge(previous, *weighted):
+        shares = [(weight, as_covariance({"variation": np.stack(v)})) for weight, v in weighted]
+        averaged = average(Averaging(), {}, lambda: shares, len(shares))
+        return from_covariance(averaged, {"variation": previous})["variation"]
+
+    first = merge(np.zeros((3, 3)), (3, [2 * x, none, none]), (1, [y, -2 * x, none]))
     np.testing.assert_allclose(covariance(first), np.diag([4, 0.25, 0]), atol=1e-6)
-    second = merge_variations(first, [(1, np.stack([z, none, none]))])
+    second = merge(first, (1, [z, none, none]))
     np.testing.assert_allclose(covariance(second), np.diag([2, 0.125, 0.5]), atol=1e-6)
 
 

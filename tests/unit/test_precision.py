@@ -155,9 +155,9 @@ def test_auto_takes_bf16_only_where_the_cpu_has_it(bundle, monkeypatch, flags, d
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="threads have priorities on Linux only")
-def test_tuning_gives_way_and_other_threads_keep_their_priority(bundle, tmp_path):
+def test_tuning_gives_way_and_other_threads_keep_their_priority():
     before = os.nice(0)
-    contributor = Contributor(tmp_path, bundle, LocalState({}, None), lambda: os.nice(0), print)
+    contributor = Contributor(LocalState(), print, lambda: os.nice(0), None, print)
     assert contributor._tuner.result() == min(before + 15, 19)
     contributor.close()
     with ThreadPoolExecutor(1) as other:

@@ -1,16 +1,32 @@
-import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
+from fedprompt.broker.archive import Summary
+from fedprompt.broker.closing import next_prompts
+from fedprompt.broker.limits import Limits
 from fedprompt.broker.store import Store
 from fedprompt.core.files import atomic_file, exclusive_folder
-from fedprompt.core.prompts import Update
+from fedprompt.core.mqtt.chunks import Chunk, Transfer
+from tests.support.fleet import flat_update
 
 
 def send(store, sender, value, samples):
-    tensors = {name: np.full_like(tensor, value) for name, tensor in store.latest.tensors.items()}
-    update = Update.create(store.latest, tensors, sender=sender, samples=samples)
-    store.save_update(sender, update.encode())
+    inbox, transfer = (
+        store.inbox(Limits()),
+        Transfer.of(flat_update(store.latest, sender, value, samples).encode()),
+    )
+    inbox.spool(sender, Chunk.read(transfer.chunk(0), inbox.max_size))
+    inbox.keep(sender, len(transfer.content))
+
+
+def close(store):
+    inbox = store.inbox(Limits())
+    prompts = next_prompts(store.bundle, store.latest, inbox.receipts(), inbox.update_from)
+    store.archive.add(prompts, Summary(round=prompts.header.round, closed_at=0))
+
+
+def open_round(store):
+    return store.invited(), set(store.inbox(Limits()).receipts())
 
 
 def test_a_round_is_averaged_by_sample_count_and_survives_restarts(bundle, tmp_path):
@@ -21,24 +37,29 @@ def test_a_round_is_averaged_by_sample_count_and_survives_restarts(bundle, tmp_p
     send(store, "../A", 5.0, samples=100)
 
     store = Store(tmp_path, bundle, {})
-    assert store.open_round() == ({"a", "../A", "c"}, {"a", "../A"})
-    store.close_round(store.aggregate({"a", "../A"}))
+    assert open_round(store) == ({"a", "../A", "c"}, {"a", "../A"})
+    close(store)
 
     store = Store(tmp_path, bundle, {})
     assert (store.latest.header.run, store.latest.header.round) == (run, 1)
     assert (store.latest.tensors["prompts"] == 2.0).all()
-    assert store.open_round() == (set(), set())
-    assert {path.name for path in tmp_path.iterdir()} == {"latest.safetensors", "round.json"}
+    assert len(list(tmp_path.glob("updates/*/*"))) == 2  # as after a crash while closing
+    assert open_round(store) == (set(), set())
+    store.clear_old_updates()
+    assert not list(tmp_path.glob("updates/*"))
 
 
-def test_an_update_left_by_a_crash_while_closing_is_not_counted_again(bundle, tmp_path):
+@pytest.mark.parametrize("fault", ["damaged", "missing"])
+def test_lost_prompts_can_be_restored_from_the_kept_rounds(bundle, tmp_path, fault):
     store = Store(tmp_path, bundle, {})
     send(store, "a", 1.0, samples=1)
-    (path,) = tmp_path.glob("update-*")
-    content = path.read_bytes()
-    store.close_round(store.aggregate({"a"}))
-    path.write_bytes(content)
-    assert Store(tmp_path, bundle, {}).open_round() == (set(), set())
+    close(store)
+    path = store.archive.latest_path
+    path.write_bytes(b"cut") if fault == "damaged" else path.unlink()
+    with pytest.raises(FedPromptError, match="Copy the newest file of rounds/"):
+        Store(tmp_path, bundle, {})
+    path.write_bytes(store.archive.path_of(1).read_bytes())
+    assert Store(tmp_path, bundle, {}).latest.content == store.latest.content
 
 
 def test_state_of_another_bundle_or_other_options_is_left_alone(bundle, other_bundle, tmp_path):

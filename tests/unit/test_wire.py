@@ -6,17 +6,26 @@ from hypothesis import strategies as st
 
 from fedprompt import FedPromptError
 from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.chunks import CHUNK_BYTES, Assembler, split
+from fedprompt.core.mqtt.chunks import CHUNK_BYTES, Assembler, Chunk, Transfer
 from fedprompt.core.mqtt.messages import Status, decode_message
 from fedprompt.core.mqtt.topics import Topics, checked_name
 
 CONTENT = random.Random(0).randbytes(3 * CHUNK_BYTES + 5)
 
 
+def split(content):
+    transfer = Transfer.of(content)
+    return [transfer.chunk(index) for index in transfer.indices]
+
+
+def read(content):
+    return [Chunk.read(payload, len(content)) for payload in split(content)]
+
+
 @settings(derandomize=True, deadline=None, database=None, max_examples=25)
 @given(st.lists(st.integers(0, 2)), st.permutations(range(4)))
 def test_chunks_join_in_any_order_and_with_repeats(repeats, order):
-    chunks, assembler = split(CONTENT), Assembler(len(CONTENT))
+    chunks, assembler = read(CONTENT), Assembler()
     early = [*order[:3], *(order[index] for index in repeats)]
     assert not any(assembler.add(chunks[index]) for index in early)
     assert assembler.add(chunks[order[3]]) == CONTENT
@@ -27,9 +36,9 @@ def test_chunks_fit_a_128_kb_broker():
 
 
 def test_a_new_transfer_replaces_an_unfinished_one():
-    assembler = Assembler(len(CONTENT))
-    assembler.add(split(CONTENT)[0])
-    assert [assembler.add(chunk) for chunk in split(CONTENT[::-1])][-1] == CONTENT[::-1]
+    assembler = Assembler()
+    assembler.add(read(CONTENT)[0])
+    assert [assembler.add(chunk) for chunk in read(CONTENT[::-1])][-1] == CONTENT[::-1]
 
 
 @pytest.mark.parametrize(
@@ -38,13 +47,13 @@ def test_a_new_transfer_replaces_an_unfinished_one():
         (b"", "not a fedprompt chunk"),
         (split(b"prompts")[0][:-1], "damaged"),
         (b"FPCH\0\2" + split(b"prompts")[0][6:], "Upgrade"),
-        (split(CONTENT)[0], "limit of 1 chunks"),
+        (split(CONTENT)[0], "limit of 1,000 bytes"),
     ],
     ids=["empty", "cut", "newer", "oversized"],
 )
 def test_bad_chunks_are_refused(chunk, message):
     with pytest.raises(FedPromptError, match=message):
-        Assembler(1000).add(chunk)
+        Chunk.read(chunk, 1000)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +72,7 @@ def test_any_id_stays_one_topic_level(device):
     topic = topics.update(device)
     assert len(topic.split("/")) == 5
     assert not set("+#$") & set(topic)
-    assert topics.sender(topic) == device
+    assert topics.sender(topic) == (device, False)
 
 
 @pytest.mark.parametrize("device", ["", " ", "a\nb", "\0", "é" * 33, "\udcff"], ids=range(6))

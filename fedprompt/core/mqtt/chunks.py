@@ -1,57 +1,91 @@
 """Prompts and updates in pieces that fit any common broker (AWS IoT Core takes 128 KB)."""
 
-import hashlib
-import math
 import struct
-import zlib
+from dataclasses import dataclass
+
+import xxhash
 
 from fedprompt.core.errors import FedPromptError
 
 CHUNK_BYTES = 96 * 1024
 _VERSION = 1
 _MAGIC = b"FPCH"
-# Magic, version, index, count, SHA-256 of the whole, CRC-32 of this chunk's data.
-_HEADER = struct.Struct(">4sHII32sI")
+_HEADER = struct.Struct(">4sH16sII")  # magic, version, the transfer's name and size, the index
+_CHECKSUM_BYTES = 8  # at the end: XXH3-64 of all before it
 
 
-def split(content: bytes) -> list[bytes]:
-    whole = hashlib.sha256(content).digest()
-    pieces = [content[start : start + CHUNK_BYTES] for start in range(0, len(content), CHUNK_BYTES)]
-    return [
-        _HEADER.pack(_MAGIC, _VERSION, index, len(pieces), whole, zlib.crc32(piece)) + piece
-        for index, piece in enumerate(pieces)
-    ]
+def chunk_count(size: int) -> int:
+    return -(-size // CHUNK_BYTES)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    name: str  # 32 hex digits that change with the content
+    content: bytes
+
+    @classmethod
+    def of(cls, content: bytes) -> "Transfer":
+        return cls(xxhash.xxh3_128_hexdigest(content), content)
+
+    @property
+    def indices(self) -> range:
+        return range(chunk_count(len(self.content)))
+
+    def chunk(self, index: int) -> bytes:
+        header = _HEADER.pack(_MAGIC, _VERSION, bytes.fromhex(self.name), len(self.content), index)
+        data = memoryview(self.content)[index * CHUNK_BYTES : (index + 1) * CHUNK_BYTES]
+        checksum = xxhash.xxh3_64(header)
+        checksum.update(data)
+        return b"".join((header, data, checksum.digest()))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    transfer: str
+    size: int  # of the whole transfer
+    index: int
+    data: memoryview
+
+    @property
+    def offset(self) -> int:
+        return self.index * CHUNK_BYTES
+
+    @classmethod
+    def read(cls, payload: bytes, max_size: int) -> "Chunk":
+        if len(payload) <= _HEADER.size + _CHECKSUM_BYTES or not payload.startswith(_MAGIC):
+            raise FedPromptError("It is not a fedprompt chunk.")
+        _, version, name, size, index = _HEADER.unpack_from(payload)
+        checked = memoryview(payload)[:-_CHECKSUM_BYTES]
+        data = checked[_HEADER.size :]
+        if version != _VERSION:
+            raise FedPromptError(f"It has chunk format {version}. Upgrade fedprompt here.")
+        if size > max_size or len(data) > CHUNK_BYTES:
+            raise FedPromptError(
+                f"It is larger than this bundle's limit of {max_size:,} bytes, "
+                f"in chunks of {CHUNK_BYTES:,}."
+            )
+        fits = len(data) == min(CHUNK_BYTES, size - index * CHUNK_BYTES)
+        if not fits or xxhash.xxh3_64_digest(checked) != payload[-_CHECKSUM_BYTES:]:
+            raise FedPromptError("It was damaged on the way.")
+        return cls(name.hex(), size, index, data)
 
 
 class Assembler:
-    """Joins one sender's chunks, in any order and with repeats. A new transfer ends the last."""
+    """Joins chunks in memory, in any order and with repeats. A new transfer ends the last."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._max_chunks = math.ceil(max_bytes / CHUNK_BYTES)
-        self._transfer: tuple[bytes, int] | None = None
-        self._pieces: dict[int, bytes] = {}
+    def __init__(self) -> None:
+        self._transfer: tuple[str, int] | None = None
+        self._pieces: dict[int, memoryview] = {}
 
-    def add(self, chunk: bytes) -> bytes | None:
+    def add(self, chunk: Chunk) -> bytes | None:
         """Return the content once this chunk completes it."""
-        if len(chunk) <= _HEADER.size or not chunk.startswith(_MAGIC):
-            raise FedPromptError("It is not a fedprompt chunk.")
-        _, version, index, count, whole, checksum = _HEADER.unpack_from(chunk)
-        piece = chunk[_HEADER.size :]
-        if version != _VERSION:
-            raise FedPromptError(f"It has chunk format {version}. Upgrade fedprompt here.")
-        if count > self._max_chunks or len(piece) > CHUNK_BYTES:
-            raise FedPromptError(
-                f"It is larger than this bundle's limit of {self._max_chunks} chunks "
-                f"of {CHUNK_BYTES:,} bytes."
-            )
-        if index >= count or zlib.crc32(piece) != checksum:
-            raise FedPromptError("It was damaged on the way.")
-        if self._transfer != (whole, count):
-            self._transfer, self._pieces = (whole, count), {}
-        self._pieces[index] = piece
-        if len(self._pieces) < count:
+        if self._transfer != (chunk.transfer, chunk.size):
+            self._transfer, self._pieces = (chunk.transfer, chunk.size), {}
+        self._pieces[chunk.index] = chunk.data
+        if len(self._pieces) < (count := chunk_count(chunk.size)):
             return None
-        content = b"".join(self._pieces.pop(number) for number in range(count))
-        if hashlib.sha256(content).digest() != whole:
-            raise FedPromptError("Its transfer was damaged on the way.")
-        return content
+        return b"".join([self._pieces.pop(index) for index in range(count)])
+
+    def missing(self, transfer: str, size: int) -> list[int]:
+        held = self._pieces if self._transfer == (transfer, size) else {}
+        return [index for index in range(chunk_count(size)) if index not in held]

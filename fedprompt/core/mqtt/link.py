@@ -3,6 +3,7 @@
 import logging
 import queue
 import secrets
+import socket
 import ssl
 import sys
 import threading
@@ -10,20 +11,22 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
 from fedprompt.core.errors import first_line
 from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.chunks import split
 from fedprompt.core.reminders import Reminders
 
 log = logging.getLogger(__name__)
 
 MAX_RETRY_DELAY_S = 4
+MAX_PAYLOAD_BYTES = 128 * 1024
+_MAX_QUEUED_BYTES, _MAX_BACKLOG = 64 * 2**20, 30_000  # coming in; messages going out
+_MESSAGE_OVERHEAD_BYTES = 1024
 _KEEPALIVE_S = 30
 _FLUSH_S = 3.0
 _AT_LEAST_ONCE = 1
@@ -42,6 +45,31 @@ class Message:
     payload: bytes
 
 
+Event: TypeAlias = Connected | Message
+
+
+class Channel(Protocol):
+    """What the protocol needs of a connection. It may lose or repeat any message."""
+
+    def __enter__(self) -> object: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    @property
+    def connected(self) -> bool: ...
+
+    @property
+    def backlog(self) -> int:
+        """Messages that the broker has yet to acknowledge."""
+
+    def next_event(self, timeout_s: float) -> Event | None: ...
+
+    def wake(self) -> None:
+        """End a wait in `next_event`. Safe from any thread, and from a signal handler."""
+
+    def publish(self, topic: str, payload: bytes) -> None: ...
+
+
 class Link:
     """MQTT 3.1.1 with a clean session. paho's callbacks only enqueue: an error there is fatal."""
 
@@ -49,10 +77,11 @@ class Link:
         self, address: Address, subscriptions: Sequence[str], will: Message | None = None
     ) -> None:
         self._address, self._subscriptions = address, subscriptions
-        self._events: queue.SimpleQueue[Connected | Message | None] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._subscribed = threading.Event()
         self._closing = self._refused = False
-        self._published = self._acknowledged = 0  # each is written by one thread only
+        # Each of these is written by one thread only.
+        self._published = self._acknowledged = self._bytes_queued = self._bytes_taken = 0
         self._reminders = Reminders(log)
         # Random, because two clients that share an id evict each other without end.
         self._client = Client(CallbackAPIVersion.VERSION2, f"fedprompt{secrets.token_hex(7)}")
@@ -63,6 +92,7 @@ class Link:
             self._client.username_pw_set(address.user, address.credentials.password)
         if will:
             self._client.will_set(will.topic, will.payload, _AT_LEAST_ONCE)
+        self._client.on_socket_open = self._on_socket_open
         self._client.on_connect = self._on_connect
         self._client.on_connect_fail = self._on_connect_fail
         self._client.on_subscribe = self._on_subscribe
@@ -77,7 +107,7 @@ class Link:
 
     def __exit__(self, *_: object) -> None:
         self._closing, deadline = True, time.monotonic() + _FLUSH_S
-        while self.connected and self.sending and time.monotonic() < deadline:
+        while self.connected and self.backlog and time.monotonic() < deadline:
             time.sleep(0.02)
         self._client.disconnect()
         # Not joined for long: paho's thread may be inside a connection attempt.
@@ -90,28 +120,30 @@ class Link:
         return self._subscribed.is_set()
 
     @property
-    def sending(self) -> bool:
-        """Whether the broker has yet to acknowledge something."""
-        return self._acknowledged < self._published
+    def backlog(self) -> int:
+        return self._published - self._acknowledged
 
-    def next_event(self, timeout_s: float) -> Connected | Message | None:
-        with suppress(queue.Empty):
-            return self._events.get(timeout=timeout_s)
-        return None
+    def next_event(self, timeout_s: float) -> Event | None:
+        try:
+            event = self._events.get(timeout=timeout_s)
+        except queue.Empty:
+            return None
+        if isinstance(event, Message):
+            self._bytes_taken += _weight(event)
+        return event
 
     def wake(self) -> None:
-        """End a wait in `next_event`. Safe from any thread, and from a signal handler."""
         self._events.put(None)
 
     def publish(self, topic: str, payload: bytes) -> None:
         """Dropped while offline, where paho would queue without limit. Senders repeat instead."""
-        if self.connected:
-            self._published += 1
-            self._client.publish(topic, payload, _AT_LEAST_ONCE)
+        if self.connected and self.backlog < _MAX_BACKLOG:
+            result = self._client.publish(topic, payload, _AT_LEAST_ONCE)
+            self._published += result.rc != MQTTErrorCode.MQTT_ERR_QUEUE_SIZE
 
-    def publish_in_chunks(self, topic: str, content: bytes) -> None:
-        for chunk in split(content):
-            self.publish(topic, chunk)
+    def _on_socket_open(self, _: Any, __: Any, opened: Any) -> None:
+        with suppress(OSError):  # else each request would wait for the last one's TCP receipt
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
         self._refused = reason.is_failure
@@ -147,8 +179,15 @@ class Link:
             self._complain("closed the connection", _CHECK_URL if was_in else _CHECK_LOGIN)
 
     def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
-        if not message.retain:  # we retain nothing, so it is a leftover or someone else's
-            self._events.put(Message(message.topic, bytes(message.payload)))
+        if message.retain:  # we retain nothing, so it is a leftover or someone else's
+            return
+        if self._bytes_queued - self._bytes_taken > _MAX_QUEUED_BYTES:
+            self._reminders.warn("queue", "Messages come faster than they are handled. Dropping.")
+            return
+        # One byte over the limit is enough for its reader to refuse it.
+        event = Message(message.topic, bytes(message.payload[: MAX_PAYLOAD_BYTES + 1]))
+        self._bytes_queued += _weight(event)
+        self._events.put(event)
 
     def _on_publish(self, *_: Any) -> None:
         self._acknowledged += 1
@@ -158,3 +197,7 @@ class Link:
             "broker",
             f"The broker at {self._address} {problem}. Retrying every few seconds; check {check}.",
         )
+
+
+def _weight(message: Message) -> int:
+    return len(message.topic) + len(message.payload) + _MESSAGE_OVERHEAD_BYTES

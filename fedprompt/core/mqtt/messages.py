@@ -4,43 +4,83 @@ Each states how things are, not what changed. A device repeats its status and th
 answers every one, so a lost message, a restart and a late start all heal in the same way.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.records import V, Versioned, decode_record
+from fedprompt.core.records import Record, V, Versioned, decode_record
 
 HEARTBEAT_S = 10.0
 SILENCE_S = 3.5 * HEARTBEAT_S  # after which the other side counts as gone
 MAX_MESSAGE_BYTES = 8 * 1024
+MAX_REQUESTED_CHUNKS = 32
+MAX_TEXT = 500  # characters of a reason
+
+Presence: TypeAlias = Literal["online", "left", "lost"]  # the broker sends "lost", as the will
+Action: TypeAlias = Literal["wait", "tune", "done"]
 
 _Token = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
+_Count = Annotated[int, Field(ge=0, lt=2**32)]
+_Text = Annotated[str, Field(max_length=MAX_TEXT)]
 
 
 class Hello(Versioned):
     """From an aggregator that has just connected: every device answers with its status."""
 
 
+class Request(Record):
+    """Asks the other side to send these chunks, once."""
+
+    transfer: _Token
+    chunks: list[_Count] = Field(min_length=1, max_length=MAX_REQUESTED_CHUNKS)
+
+
+class Offer(Record):
+    """An update that is ready, and will be sent on request."""
+
+    tuned_from: _Token
+    transfer: _Token
+    size: _Count = Field(gt=0)
+
+
+class Check(Record):
+    """What a device found when it tried prompts on its held-out data."""
+
+    round: _Count
+    passed: bool
+    score: float | None = Field(default=None, ge=0, le=100)
+
+
 class Status(Versioned):
-    presence: Literal["online", "left", "lost"]  # the broker sends "lost", as the device's will
+    presence: Presence
+    instance: _Token  # drawn at each start, which tells two devices with one id apart
     fingerprint: _Token
     tunes: bool
-    holds: _Token | None = None  # the digest of the prompts that it serves
-    wants_prompts: bool = False
+    holds: _Token | None = None  # the digest of the newest global prompts that it has
+    serves: _Count | None = None  # the round of its live prompts; None for the bare backbone
+    check: Check | None = None  # the last
+    epsilon: float | None = Field(default=None, ge=0)  # spent so far
+    problem: _Text | None = None
+    offer: Offer | None = None
+    request: Request | None = None
 
 
 class Directive(Versioned):
-    action: Literal["wait", "tune", "done"]
+    action: Action
+    instance: _Token | None  # of the device that may use this id
     fingerprint: _Token
-    made_for: str
+    made_for: _Text
     run: _Token
-    round: NonNegativeInt  # of the global prompts; "tune" asks for the one after
-    prompts: _Token  # their digest
-    refusal: str | None = None  # why this round's update was not taken
+    round: _Count  # of the global prompts; "tune" asks for the one after
+    prompts: _Token  # their digest, which also names their transfer
+    size: _Count
+    stored: bool = False  # this device's update from these prompts is on disk, and will count
+    refusal: _Text | None = None
+    request: Request | None = None
 
 
 def decode_message(kind: type[V], payload: bytes) -> V:
     if len(payload) > MAX_MESSAGE_BYTES:
-        raise FedPromptError(f"It has {len(payload):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}.")
+        raise FedPromptError(f"It is larger than the limit of {MAX_MESSAGE_BYTES:,} bytes.")
     return decode_record(kind, payload, "It")

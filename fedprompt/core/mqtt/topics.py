@@ -45,13 +45,14 @@ class Topics:
     def read_by(self, device: str) -> list[str]:
         return [self.hello, self.prompts, self.directive(device), self.prompts_for(device)]
 
-    def sender(self, topic: str) -> str:
-        """The device that a topic belongs to."""
+    def sender(self, topic: str) -> tuple[str, bool]:
+        """The device that a topic belongs to, and whether it is that of its status."""
         level = topic.removeprefix(f"{self._devices}/").partition("/")[0]
         device = checked_name(unquote(level), "device id")
-        if topic not in (self.status(device), self.update(device)):
+        is_status = topic.endswith("/status")
+        if topic != (self.status if is_status else self.update)(device):
             raise FedPromptError("It is not a device's status or update topic.")
-        return device
+        return device, is_status
 
 
 def _level(name: str) -> str:

@@ -11,10 +11,16 @@ from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Update
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.averaging import average
+from fedprompt.methods.averaging import Share
 from fedprompt.methods.base import Closing, Head, Learner, Method, Start
 from fedprompt.methods.fedbprompt.masks import attention_mask
-from fedprompt.methods.fedbprompt.neck import CENTRE, VARIATION, merge_variations, neck_of
+from fedprompt.methods.fedbprompt.neck import (
+    CENTRE,
+    VARIATION,
+    as_covariance,
+    from_covariance,
+    neck_of,
+)
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 
 if TYPE_CHECKING:
@@ -30,6 +36,7 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
     options_type = PromptOptions
     tuning_type = Tuning
     fixed_at_export = ("start",)
+    untuned = ("bias", CENTRE, VARIATION)
 
     def default_size(self, native: Architecture) -> Size:
         if native.size[0] > native.size[1]:  # already trained on upright people
@@ -83,14 +90,11 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
         return LEARNERS[tuning.objective](towers, options, tuning, start)
 
     def aggregate(self, options: PromptOptions, closing: Closing) -> Tensors:
-        def weight(update: Update) -> int:
-            return min(update.header.samples, options.max_weight)
+        def share(update: Update) -> Share:
+            return min(update.header.samples, options.max_weight), as_covariance(update.tensors)
 
-        tensors = average(closing.updates(), weight)
-        if options.neck:
-            own = ((weight(update), update.tensors[VARIATION]) for update in closing.updates())
-            tensors[VARIATION] = merge_variations(closing.previous[VARIATION], own)
-        return tensors
+        averaged = closing.average_of(as_covariance(closing.previous), share)
+        return from_covariance(averaged, closing.previous)
 
 
 def _neck_shapes(spec: ModelSpec, options: PromptOptions) -> Shapes:

@@ -6,7 +6,6 @@ Shapes: E embedding width, K directions.
 """
 
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,22 +68,20 @@ class NeckEstimate:
         }
 
 
-def merge_variations(
-    previous: np.ndarray, weighted: Iterable[tuple[int, np.ndarray]]
-) -> np.ndarray:
-    """Rows have no fixed order or sign, so it is their covariances that are averaged."""
-    covariance, total = np.zeros((previous.shape[1],) * 2), 0
-    for weight, variation in weighted:
-        covariance += weight * _covariance(variation)
-        total += weight
-    kept = _KEPT_FROM_EARLIER_ROUNDS if previous.any() else 0
-    covariance = kept * _covariance(previous) + (1 - kept) * covariance / total
-    return _as_variation(*_strongest(covariance, len(previous)))
+def as_covariance(tensors: Tensors) -> Tensors:
+    """A variation's rows have no fixed order or sign, so it is its covariance that is averaged."""
+    if VARIATION not in tensors:
+        return tensors
+    return tensors | {VARIATION: tensors[VARIATION].T @ tensors[VARIATION]}
 
 
-def _covariance(variation: np.ndarray) -> np.ndarray:
-    rows = variation.astype(np.float64)
-    return rows.T @ rows
+def from_covariance(averaged: Tensors, previous: Tensors) -> Tensors:
+    if VARIATION not in averaged:
+        return averaged
+    kept = _KEPT_FROM_EARLIER_ROUNDS if previous[VARIATION].any() else 0
+    covariance = kept * as_covariance(previous)[VARIATION] + (1 - kept) * averaged[VARIATION]
+    strongest = _strongest(covariance.astype(np.float64), len(previous[VARIATION]))
+    return averaged | {VARIATION: _as_variation(*strongest)}
 
 
 def _strongest(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,6 @@ from fedprompt.core.bundle import Shapes
 from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.averaging import average
 from fedprompt.methods.base import Closing, Learner, Start
 from fedprompt.methods.classifying.clip import PHOTO_TEMPLATE, TEXT_PROMPTS, ClipMethod
 from fedprompt.methods.gpr_niam.masks import isolating_mask
@@ -51,7 +50,7 @@ class GprNiam(ClipMethod[GprOptions, GprTuning]):
         return GprLearner(self, towers, options, tuning, start)
 
     def aggregate(self, options: GprOptions, closing: Closing) -> Tensors:
-        averaged = average(closing.updates())
+        averaged = closing.average()
         if not options.refinement_epochs:
             return averaged
         from fedprompt.methods.gpr_niam.learner import refine

@@ -11,7 +11,6 @@ from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.averaging import average
 from fedprompt.methods.base import Closing, Learner, Start
 from fedprompt.methods.classifying.base import key_mask, log_prior
 from fedprompt.methods.classifying.linear import LinearHeadMethod, head_shapes
@@ -93,4 +92,4 @@ class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
         momentum = options.prototype_momentum * old.any(axis=2, keepdims=True)  # none at first
         moved = momentum * old + (1 - momentum) * sums / np.maximum(reports, 1)
         means = np.where(reports > 0, moved, old).astype(np.float32)
-        return average(closing.updates()) | {CLASS_MEANS: means}
+        return closing.average() | {CLASS_MEANS: means}

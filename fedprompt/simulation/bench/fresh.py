@@ -27,9 +27,9 @@ def in_fresh_process(work: Callable[..., T], *arguments: object) -> T:
             ) from error
 
 
-def peak_memory_mb() -> float:
+def peak_memory_mb(process: int | str = "self") -> float:
     """From Linux's own count, since getrusage would carry over the parent's peak."""
-    found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
     assert found
     return int(found[1]) * 1024 / 1e6
 

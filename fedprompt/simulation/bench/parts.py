@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from fedprompt.core.tables import aligned
 from fedprompt.simulation.bench import deployment, live, serving, tuning
 from fedprompt.simulation.bench.figures import Figure, Plan, Row
 from fedprompt.simulation.bench.subject import Subject
@@ -34,8 +35,7 @@ class Section:
             [f"  {row.name}", *(_shown(row.figures.get(unit)) for unit in units)]
             for row in self.rows
         ]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+        return aligned(table)
 
 
 def run_parts(subject: Subject, parts: Sequence[str], plan: Plan) -> Iterator[Section]:

@@ -13,10 +13,12 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import PRESET, R, Record, parse_settings, suggest
 from fedprompt.core.textfiles import read_text
 from fedprompt.methods import METHODS, get_method
+from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import Method, TuningSettings
 from fedprompt.methods.classifying.base import ClassifyingMethod
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.methods.fedbprompt.settings import Objective
+from fedprompt.simulation.experiments.harm import Harm
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -43,13 +45,15 @@ class SplitConfig(Record):
     score_sources: bool = True  # for ReID: the sites that tuned, beside the one left out
 
 
-class Run(Record):
+class Run(Averaging):
     method: str
     name: str = ""
     rounds: int | None = Field(default=None, ge=1)
     seeds: list[int] | None = Field(default=None, min_length=1)
     train: Trained | None = None
     alone: bool = False  # each device keeps to itself
+    harmful: int = Field(default=0, ge=0)  # devices, drawn by the seed
+    harm: Harm = "reversed"
     options: dict[str, Any] = Field(default_factory=dict)
     tuning: dict[str, Any] = Field(default_factory=dict)
 

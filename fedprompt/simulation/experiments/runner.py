@@ -63,6 +63,9 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
                 participation=experiment.participation,
                 score_every=experiment.score_every,
                 trained=run.trained,
+                rule=run,
+                harmful=run.harmful,
+                harm=run.harm,
                 threads=threads,
             )
             for name, part in parts.items()
@@ -77,7 +80,10 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
             settings = (
                 r.model_dump_json() for r in (run.parsed_options, experiment.tuning_of(run))
             )
-            recipe = stable_hash(run.method, run.trained, experiment.rounds_of(run), *settings)
+            chosen = run.model_dump_json(
+                include={"method", "aggregation", "trim", "harmful", "harm"}
+            )
+            recipe = stable_hash(chosen, run.trained, experiment.rounds_of(run), *settings)
             key = stable_hash(__version__, digest, data, shared, recipe)
             cases = list(itertools.product(source.folds, experiment.seeds_of(run)))
             groups = [trials_of(run, key, *case) for case in cases]

@@ -1,7 +1,6 @@
 """One run with one seed: rounds by the aggregator's rules, tuned by the device's tuner."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,11 +15,13 @@ from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors, p
 from fedprompt.edge_runtime.runner import Runner
 from fedprompt.edge_runtime.tuner import Tuner
 from fedprompt.methods import method_of, options_of
+from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import TuningSettings
 from fedprompt.model.towers import Towers
 from fedprompt.simulation.experiments.config import Trained
 from fedprompt.simulation.experiments.fleet import Fleet
 from fedprompt.simulation.experiments.full_parameter import served, to_train
+from fedprompt.simulation.experiments.harm import Harm, harmful
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,9 @@ class Trial:
     participation: float
     score_every: int
     trained: Trained
+    rule: Averaging
+    harmful: int
+    harm: Harm
     threads: int | None
 
     def finished_curve(self) -> list[Point] | None:
@@ -73,16 +77,22 @@ class Trial:
             name: Tuner(model, towers, items, self.tuning, name=name, seed=self.seed)
             for name, items in devices.items()
         }
-        state = Round(rules=Rules(rounds=self.rounds), number=done.round + 1)
+        sample = max(1, round(self.participation * len(devices)))
+        rules = Rules(rounds=self.rounds, sample=sample, seed=self.seed)
+        state = Round(rules=rules, number=done.round + 1, present=frozenset(devices))
+        spoilers = seeded_rng(self.seed, "harmful").permutation(sorted(devices))[: self.harmful]
         while not state.run_is_over:
-            state = self._with_participants(state, list(devices)).open_if_ready(now=0)
+            state = state.invite(now=0)
             updates: dict[str, Update] = {}
             for name in sorted(state.awaited):
                 tuned = tuners[name].tune(prompts, local[name])
                 updates[name], local[name] = tuned.update, tuned.local_state
+                if name in spoilers:
+                    rng = seeded_rng(self.seed, "harm", name, state.number)
+                    updates[name] = harmful(updates[name], prompts, self.harm, rng)
                 state = state.answer(name)
             prompts = next_prompts(
-                bundle, prompts, state.answered, updates.__getitem__, towers=towers
+                bundle, prompts, state.answered, updates.__getitem__, rule=self.rule, towers=towers
             )
             sent = done.bytes_sent + sum(len(update.encode()) for update in updates.values())
             curve, scores = done.curve, {}
@@ -103,13 +113,6 @@ class Trial:
                     kept |= prefixed(f"{index}/", local[name])
             self._save(done, kept)
         return done.curve
-
-    def _with_participants(self, state: Round, devices: Sequence[str]) -> Round:
-        count = max(1, round(self.participation * len(devices)))
-        order = seeded_rng(self.seed, "participants", state.number).permutation(len(devices))
-        for rank, index in enumerate(order):
-            state = state.arrive(devices[index]) if rank < count else state.leave(devices[index])
-        return state
 
     def _load(self) -> tuple[Checkpoint, Tensors]:
         if not self.path.exists():

@@ -1,0 +1,1 @@
+"""Kills and scale, with the real programs on a real Mosquitto. Run: make bench-fleet"""

@@ -1,0 +1,107 @@
+"""Many devices in a few processes. Each has the real session and its own connection."""
+
+import multiprocessing
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.sharedctypes import Synchronized
+from multiprocessing.synchronize import Event
+
+import numpy as np
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.chunks import Transfer
+from fedprompt.core.mqtt.link import Link
+from fedprompt.core.mqtt.topics import Topics
+from fedprompt.core.prompts import Prompts, Update
+from fedprompt.edge_runtime.session import Report, Session
+
+SPAWN = multiprocessing.get_context("spawn")
+_DEVICES_A_PROCESS = 250  # paho's select() takes file numbers below 1,024, and a client has three
+
+
+def shift_of(index: int) -> np.float32:
+    """What a device adds to every value, so that the mean shows one lost or doubled."""
+    return np.float32(1 + index % 7)
+
+
+def until(condition: Callable[[], object], patience_s: float = 600) -> float:
+    """Return the moment at which it held."""
+    deadline = time.monotonic() + patience_s
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Still waiting after {patience_s} s")
+        time.sleep(0.01)
+    return time.monotonic()
+
+
+class _StandIn:
+    """In place of tuning: an update that is made at once, and held back until `go`."""
+
+    def __init__(self, index: int, go: threading.Event, counts: list[Synchronized]) -> None:
+        self.name, self.held = f"device-{index}", None
+        self._index, self._go, self._counts = index, go, counts
+
+    def take(self, prompts: Prompts) -> None:
+        self.held = _SHARED.setdefault(prompts.digest, prompts)
+        if not prompts.header.round:
+            tensors = {name: t + shift_of(self._index) for name, t in prompts.tensors.items()}
+            update = Update.create(prompts, tensors, sender=self.name, samples=100)
+            self._update = Transfer.of(update.encode())
+        with self._counts[prompts.header.round].get_lock():
+            self._counts[prompts.header.round].value += 1
+
+    def update_for(self, start: Prompts | None) -> Transfer | None:
+        return self._update if start and self._go.is_set() else None
+
+    def report(self) -> Report:
+        return Report(tunes=True, serves=self.held.header.round if self.held else None)
+
+
+_SHARED: dict[str, Prompts] = {}  # one copy for a process
+
+
+def _run(
+    indices: range, bundle: Bundle, address: Address, go: Event, counts: list[Synchronized]
+) -> None:
+    own_go, sessions = threading.Event(), []
+    for index in indices:
+        member = _StandIn(index, own_go, counts)
+        sessions.append(Session(bundle, partial(Link, address), Topics(), member.name))
+        threading.Thread(target=sessions[-1].run, args=(member,), daemon=True).start()
+    go.wait()
+    own_go.set()
+    for session in sessions:
+        session.link.wake()
+    threading.Event().wait()
+
+
+@contextmanager
+def crowd(
+    size: int, bundle: Bundle, address: Address
+) -> Iterator[tuple[Event, list[Synchronized]]]:
+    """Give the signal to send, and how many devices have the prompts of rounds 0 and 1."""
+    go, counts = SPAWN.Event(), [SPAWN.Value("i", 0) for _ in range(2)]
+    with processes(_run, size, bundle, address, go, counts):
+        yield go, counts
+
+
+@contextmanager
+def processes(run: Callable[..., None], size: int, *arguments: object) -> Iterator[None]:
+    """Each runs its share of `size` devices, until the block ends."""
+    count = -(-size // _DEVICES_A_PROCESS)
+    children = [
+        SPAWN.Process(target=run, args=(range(first, size, count), *arguments), daemon=True)
+        for first in range(count)
+    ]
+    for child in children:
+        child.start()
+    try:
+        yield
+    finally:
+        for child in children:
+            child.kill()
+            child.join()

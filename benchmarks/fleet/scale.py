@@ -1,0 +1,97 @@
+"""One round of full-size updates from many devices, through `fedprompt serve` and Mosquitto."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.fleet.baseline import seconds_to_carry
+from benchmarks.fleet.crowd import crowd, shift_of, until
+from fedprompt.broker.monitoring.snapshot import read_snapshot
+from fedprompt.core.architecture import Architecture, ModelSpec
+from fedprompt.core.bundle import (
+    CONTENTS,
+    FIRST_PROMPTS,
+    MANIFEST,
+    Bundle,
+    FileEntry,
+    Identity,
+    Manifest,
+)
+from fedprompt.core.files import sha256_of
+from fedprompt.core.prompts import LATEST, Prompts, PromptsHeader
+from fedprompt.methods.fedbprompt import FedBPrompt
+from fedprompt.methods.fedbprompt.settings import PromptOptions
+from fedprompt.simulation.bench.fresh import peak_memory_mb
+from tests.support.brokers import Mosquitto
+from tests.support.programs import Programs
+
+_VIT_B = Architecture(
+    width=768, depth=12, heads=12, mlp_width=3072, patch=16, stride=16, size=(256, 128)
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scale:
+    devices: int
+    counted: int
+    mean_is_right: bool
+    megabytes: float
+    baseline_s: float
+    round_s: float  # from when every device has tuned, until the result is on disk
+    handed_out_s: float  # from then, until every device has it
+    memory_mb: float
+
+
+def aggregator_bundle(folder: Path) -> Bundle:
+    """ViT-B/16's manifest and random first prompts, which is all that an aggregator reads."""
+    method, options, spec = FedBPrompt(), PromptOptions(), ModelSpec(architecture=_VIT_B)
+    shapes, rng = method.shapes(spec, options), np.random.default_rng(0)
+    identity = Identity(
+        **dict(spec), weights_sha256="", method=method.name, shapes=shapes, update_shapes=shapes
+    )
+    shared = {"fingerprint": identity.fingerprint(), "options": options.model_dump(mode="json")}
+    header = PromptsHeader(made_for="ViT-B/16", run="", round=0, **shared)
+    tensors = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    first = folder / FIRST_PROMPTS
+    folder.mkdir()
+    first.write_bytes(Prompts.create(header, tensors).content)
+    files = dict.fromkeys(CONTENTS, FileEntry(size=first.stat().st_size, sha256=sha256_of(first)))
+    manifest = Manifest(
+        backbone="ViT-B/16", identity=identity, precision="fp32", files=files, **shared
+    )
+    (folder / MANIFEST).write_bytes(manifest.encode())
+    return Bundle.open(folder)
+
+
+def measure_scale(devices: int, folder: Path) -> Scale:
+    bundle, state = aggregator_bundle(folder / "bundle"), folder / "state"
+    first = Prompts.load(bundle.folder / FIRST_PROMPTS, bundle)
+    with Mosquitto(folder) as broker, Programs(folder) as programs:
+        baseline_s = seconds_to_carry(first.content, devices, broker.address)
+        rules = ["--rounds", 1, "--min-clients", devices, "--state", state]
+        serve = programs.start("fedprompt", "serve", "--mqtt", broker.url, *rules)
+        serve.wait_for("Connected")
+        with crowd(devices, bundle, broker.address) as (go, counts):
+            until(lambda: counts[0].value == devices)
+            time.sleep(1)  # for the answers to their joining
+            before, began = (state / LATEST).stat().st_ino, time.monotonic()
+            go.set()
+            closed = until(lambda: (state / LATEST).stat().st_ino != before)
+            handed_out = until(lambda: counts[1].value == devices)
+            memory_mb = peak_memory_mb(serve.process.pid)
+            until(lambda: read_snapshot(state).history)
+    (summary,) = read_snapshot(state).history
+    moved = Prompts.load(state / LATEST, bundle).tensors["prompts"] - first.tensors["prompts"]
+    expected = np.mean([shift_of(index) for index in range(devices)], dtype=np.float64)
+    return Scale(
+        devices=devices,
+        counted=summary.updates,
+        mean_is_right=bool(np.abs(moved - expected).max() < 1e-5),
+        megabytes=summary.bytes / 1e6,
+        baseline_s=baseline_s,
+        round_s=closed - began,
+        handed_out_s=handed_out - closed,
+        memory_mb=memory_mb,
+    )

@@ -1,0 +1,128 @@
+"""The global prompts of the rounds so far, and a line of figures for each."""
+
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.files import read_bytes, write_atomically
+from fedprompt.core.prompts import LATEST, Prompts, Rollback
+from fedprompt.core.records import Record, Versioned, decode_record
+
+log = logging.getLogger(__name__)
+
+DEFAULT_KEPT_ROUNDS = 100
+ROUNDS = "rounds"
+
+_HISTORY, _SUMMARISED_ROUNDS = "history.json", 1000
+
+
+class Summary(Record):
+    round: int
+    closed_at: float  # Unix time, for people only
+    seconds: float = 0
+    updates: int = 0
+    missed: int = 0
+    refused: int = 0
+    bytes: int = 0
+    loss: float | None = None  # the mean of the devices' own, while they tuned for this round
+    score: float | None = None  # the mean of their checks of its result
+    checks: int = 0
+    rollback: Rollback | None = None
+
+
+class _History(Versioned):
+    run: str
+    rounds: list[Summary]
+
+
+class Archive:
+    """Replacing latest.safetensors closes a round. All else is written before, and names it."""
+
+    def __init__(self, folder: Path, latest: Prompts, kept_rounds: int | None = None) -> None:
+        self.latest, self.latest_path = latest, folder / LATEST
+        self._folder, self._kept_rounds = folder, kept_rounds
+        self.history = self._read_history()
+
+    def path_of(self, number: int) -> Path:
+        return self._folder / ROUNDS / f"{number}.safetensors"
+
+    def kept(self) -> list[int]:
+        names = (path.stem for path in self._folder.glob(f"{ROUNDS}/*.safetensors"))
+        numbers = (int(name) for name in names if name.isascii() and name.isdigit())
+        return sorted(number for number in numbers if number <= self.latest.header.round)
+
+    def begin(self) -> None:
+        for path in (self.path_of(self.latest.header.round), self.latest_path):
+            write_atomically(path, self.latest.content)
+
+    def add(self, prompts: Prompts, summary: Summary) -> None:
+        """After an error nothing has changed, and it may be tried again."""
+        self._prune()  # first, as that may make the room
+        history = dict([*self.history.items(), (summary.round, summary)][-_SUMMARISED_ROUNDS:])
+        write_atomically(self.path_of(prompts.header.round), prompts.content)
+        self._write_history(history)
+        write_atomically(self.latest_path, prompts.content)
+        self.latest, self.history = prompts, history
+
+    def roll_back(self, rollback: Rollback) -> None:
+        """As a new round, so that numbers only rise and a rollback can itself be undone."""
+        prompts = self.latest.followed_by(self.restored(rollback).tensors, rollback)
+        number = prompts.header.round
+        self.add(prompts, Summary(round=number, closed_at=time.time(), rollback=rollback))
+
+    def restored(self, rollback: Rollback) -> Prompts:
+        if rollback.to == "bare":
+            return self.latest
+        if rollback.to not in (kept := self.kept()):
+            raise FedPromptError(
+                f"Round {rollback.to} is not in {self._folder}. Choose from: {spans(kept)}, bare."
+            )
+        prompts = Prompts.load(path := self.path_of(rollback.to), None)
+        if prompts.header.run != self.latest.header.run:
+            raise FedPromptError(f"{path} is from another run. Choose another round.")
+        if prompts.is_bare:
+            raise FedPromptError(f"Round {rollback.to} was the bare backbone. Give --to bare.")
+        return prompts
+
+    def note_scores(self, number: int, scores: list[float]) -> None:
+        """Devices move on to later rounds, so the most checks seen at once are kept."""
+        if (summary := self.history.get(number)) and len(scores) >= summary.checks:
+            changes = {"score": sum(scores) / len(scores), "checks": len(scores)}
+            self.history[number] = summary.model_copy(update=changes)
+
+    def save_scores(self) -> None:
+        with suppress(StorageError):
+            self._write_history(self.history)
+
+    def _prune(self) -> None:
+        """Round 0 stays, as the way back to the start."""
+        if self._kept_rounds is None:
+            return
+        numbers = [number for number in self.kept() if number]
+        for number in numbers[: max(0, len(numbers) + 1 - self._kept_rounds)]:
+            with suppress(OSError):
+                self.path_of(number).unlink()
+
+    def _write_history(self, history: dict[int, Summary]) -> None:
+        record = _History(run=self.latest.header.run, rounds=list(history.values()))
+        write_atomically(self._folder / _HISTORY, record.encode())
+
+    def _read_history(self) -> dict[int, Summary]:
+        path, header = self._folder / _HISTORY, self.latest.header
+        if not path.exists():
+            return {}
+        remedy = "Delete it, which loses only the curves."
+        record = decode_record(_History, read_bytes(path), path, remedy)
+        own = record.rounds if record.run == header.run else []
+        return {summary.round: summary for summary in own if summary.round <= header.round}
+
+
+def spans(numbers: list[int]) -> str:
+    """Sorted numbers, as in "0, 7 to 56"."""
+    held = set(numbers)
+    firsts = [number for number in numbers if number - 1 not in held]
+    lasts = [number for number in numbers if number + 1 not in held]
+    pairs = zip(firsts, lasts, strict=True)
+    return ", ".join(f"{a} to {b}" if a < b else str(a) for a, b in pairs) or "none"

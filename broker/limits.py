@@ -1,0 +1,50 @@
+"""What the aggregator takes from a device, and what it refuses."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.prompts import MAX_SAMPLES, PROTOTYPE_CLASSES, Prompts, Update, check_update
+from fedprompt.core.records import Record
+
+MESSAGES_PER_S, MESSAGE_BURST = 50, 250  # of one device, beside the chunks that it was asked for
+MUTED_S = 60.0  # after it has sent more
+TRANSFERS_PER_ROUND = 3  # that one device may begin
+
+_SOURCE = "The update"
+
+
+class Limits(Record):
+    max_devices: int = Field(default=10_000, ge=1)
+    max_samples: int = Field(default=1_000_000, ge=1, le=MAX_SAMPLES)
+    max_change: float = Field(default=100.0, gt=0, le=1e6)  # root mean square, of any one tensor
+
+
+def admitted(content: bytes, device: str, start: Prompts, bundle: Bundle, limits: Limits) -> Update:
+    """The update, or an error that gives the reason for refusing it."""
+    update = Update.decode(content, _SOURCE, bundle)
+    header = update.header
+    if header.sender != device:
+        raise FedPromptError(f"{_SOURCE} names another sender than its topic.")
+    meant = start.digest, start.header.run, start.header.round + 1
+    if (header.tuned_from, header.run, header.round) != meant:
+        raise FedPromptError(f"{_SOURCE} was not tuned from this round's prompts.")
+    if header.samples > limits.max_samples:
+        raise FedPromptError(
+            f"{_SOURCE} claims {header.samples:,} samples. --max-samples is {limits.max_samples:,}."
+        )
+    tensors = update.expanded(start).tensors
+    check_update(tensors, _SOURCE, bundle)
+    for name in sorted(tensors.keys() - {PROTOTYPE_CLASSES}):
+        with np.errstate(over="ignore"):
+            change = (tensors[name] - start.tensors.get(name, 0)).ravel()
+            size = math.sqrt(np.einsum("i,i", change, change) / max(change.size, 1))
+        if size > limits.max_change:
+            raise FedPromptError(
+                f"{_SOURCE} changes {name!r} by {size:.3g} (root mean square). "
+                f"--max-change is {limits.max_change:g}."
+            )
+    return update

@@ -1,0 +1,50 @@
+"""A snapshot as Prometheus metrics. None is labelled by device, so their number stays fixed."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fedprompt.broker.monitoring.snapshot import Snapshot
+
+
+def metrics_of(snapshot: Snapshot) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Metrics(snapshot))
+    return generate_latest(registry)
+
+
+class _Metrics(Collector):
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def collect(self) -> Iterator[Metric]:
+        now = self._snapshot
+        scores = [summary.score for summary in now.history if summary.score is not None]
+        failed = sum(bool(d.online and d.check and not d.check.passed) for d in now.devices)
+        gauges: dict[str, tuple[str, float | None]] = {
+            "healthy": ("1 if the broker and the disk work", not now.problems),
+            "round": ("The round of the global prompts", now.round),
+            "devices_online": ("Devices that are online", now.online),
+            "devices_awaited": ("Devices that the open round waits for", now.awaited),
+            "devices_kept_old_prompts": ("Online devices whose last check failed", failed),
+            "score": ("The devices' mean held-out score", scores[-1] if scores else None),
+        }
+        for last in now.history[-1:]:
+            gauges |= {
+                "last_round_timestamp_seconds": ("When the last round closed", last.closed_at),
+                "last_round_seconds": ("How long it was open", last.seconds),
+                "last_round_updates": ("Updates that it counted", last.updates),
+                "loss": ("The devices' mean loss in it", last.loss),
+            }
+        counters = {
+            "received_bytes": ("Payload bytes from devices", now.bytes_received),
+            "sent_bytes": ("Payload bytes to the broker", now.bytes_sent),
+            "refusals": ("Refused updates and messages", now.refusal_count),
+        }
+        for name, (meaning, value) in gauges.items():
+            if value is not None:
+                yield GaugeMetricFamily(f"fedprompt_{name}", meaning, float(value))
+        for name, (meaning, count) in counters.items():
+            yield CounterMetricFamily(f"fedprompt_{name}", meaning, count)

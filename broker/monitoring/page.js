@@ -1,0 +1,148 @@
+// Devices choose their own names and notes, so text only ever enters the page as text nodes.
+
+const REFRESH_MS = 2000;
+const SHOWN_DEVICES = 200;
+const SHOWN_ROUNDS = 20;
+const SVG = "http://www.w3.org/2000/svg";
+
+let snapshot = null;
+const byId = (id) => document.getElementById(id);
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) => fill(document.createElementNS(SVG, tag), attributes, children);
+const quiet = (text) => html("p", { class: "quiet" }, text);
+const bad = (text) => html("span", { class: "bad" }, text);
+
+const time = (seconds) => new Date(seconds * 1000).toLocaleString();
+const fixed = (value, digits) => (value === null ? "" : value.toFixed(digits));
+
+function bytes(count) {
+  const step = Math.min(4, Math.floor(Math.log10(Math.max(count, 1)) / 3));
+  return `${(count / 1000 ** step).toFixed(step ? 1 : 0)} ${["B", "kB", "MB", "GB", "TB"][step]}`;
+}
+
+function table(id, headings, rows, limit = Infinity) {
+  const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
+  const whole = html(
+    "table",
+    {},
+    html("thead", {}, row("th", headings)),
+    html("tbody", {}, ...rows.slice(0, limit).map((cells) => row("td", cells))),
+  );
+  const shown = html("div", {}, rows.length ? whole : quiet("None."));
+  if (rows.length > limit) shown.append(quiet(`And ${rows.length - limit} more.`));
+  // Left alone if unchanged, so that selected text stays selected.
+  if (!byId(id).firstChild?.isEqualNode(shown)) byId(id).replaceChildren(shown);
+}
+
+function chart(key, digits) {
+  const points = snapshot.history.filter((round) => round[key] !== null);
+  if (!points.length) return byId(key).replaceChildren(quiet("No device has reported one yet."));
+  const values = points.map((point) => point[key]);
+  const margin = 0.1 * (Math.max(...values) - Math.min(...values)) || 1;
+  const [low, high] = [Math.min(...values) - margin, Math.max(...values) + margin];
+  const [first, last] = [points[0].round, points.at(-1).round];
+  const x = (round) => (last > first ? 60 + (430 * (round - first)) / (last - first) : 275);
+  const y = (value) => 170 - (160 * (value - low)) / (high - low);
+  const picture = svg("svg", { viewBox: "0 0 520 200", role: "img", "aria-label": `${key} by round` });
+  for (const value of new Set([low + margin, (low + high) / 2, high - margin])) {
+    picture.append(
+      svg("line", { x1: 55, x2: 495, y1: y(value), y2: y(value) }),
+      svg("text", { x: 48, y: y(value) + 4, "text-anchor": "end" }, value.toFixed(digits)),
+    );
+  }
+  for (const round of new Set([first, last])) {
+    picture.append(svg("text", { x: x(round), y: 192, "text-anchor": "middle" }, `round ${round}`));
+  }
+  picture.append(svg("polyline", { points: points.map((p) => `${x(p.round)},${y(p[key])}`).join(" ") }));
+  for (const point of points.length <= 60 ? points : []) {
+    const label = svg("title", {}, `Round ${point.round}: ${point[key].toFixed(digits)}`);
+    picture.append(svg("circle", { cx: x(point.round), cy: y(point[key]), r: 3 }, label));
+  }
+  byId(key).replaceChildren(picture);
+}
+
+function checkOf({ check }) {
+  if (!check) return "";
+  const found = `round ${check.round}${check.score === null ? "" : `, ${fixed(check.score, 1)}`}`;
+  return check.passed ? `passed ${found}` : bad(`turned down ${found}`);
+}
+
+function showDevices() {
+  const wanted = byId("filter").value.trim().toLowerCase();
+  const urgency = (d) => 4 * Boolean(d.note || d.check?.passed === false) + 2 * !d.online + (d.part === "awaited");
+  const rows = snapshot.devices
+    .filter((device) => device.id.toLowerCase().includes(wanted))
+    .sort((a, b) => urgency(b) - urgency(a))
+    .map((device) => [
+      device.id,
+      device.online ? "online" : bad("offline"),
+      device.part,
+      typeof device.serves === "number" ? `round ${device.serves}` : (device.serves ?? ""),
+      checkOf(device),
+      fixed(device.epsilon, 2),
+      bytes(device.bytes_received),
+      bad(device.note ?? ""),
+    ]);
+  const headings = ["Device", "Link", "This round", "Serves", "Last check", "Epsilon", "Sent", "Note"];
+  table("devices", headings, rows, SHOWN_DEVICES);
+}
+
+function roundNote({ rollback, missed, refused }) {
+  if (rollback) return `rolled back to ${rollback.to === "bare" ? "the bare backbone" : `round ${rollback.to}`}`;
+  return [missed && `${missed} late`, refused && `${refused} refused`].filter(Boolean).join(", ");
+}
+
+function show() {
+  const { devices } = snapshot;
+  document.title = `Round ${snapshot.round} · ${snapshot.fleet} · fedprompt`;
+  byId("title").textContent = `Fleet ${snapshot.fleet}`;
+  byId("about").textContent =
+    `${snapshot.model} · run ${snapshot.run} · aggregation: ${snapshot.aggregation}` +
+    ` · rounds kept: ${snapshot.kept_rounds}`;
+  byId("doing").textContent = snapshot.doing;
+  const figures = {
+    Round: snapshot.round,
+    Online: `${devices.filter((device) => device.online).length} of ${devices.length}`,
+    Awaited: devices.filter((device) => device.part === "awaited").length,
+    Refusals: snapshot.refusal_count,
+    Received: bytes(snapshot.bytes_received),
+    Sent: bytes(snapshot.bytes_sent),
+  };
+  byId("figures").replaceChildren(
+    ...Object.entries(figures).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
+  );
+  chart("loss", 3);
+  chart("score", 1);
+  showDevices();
+  const refusals = snapshot.refusals.map((r) => [time(r.at), r.device ?? "", r.times, r.reason]);
+  table("refusals", ["Last", "Device", "Times", "Reason"], refusals);
+  const rounds = [...snapshot.history].reverse().map((r) => [
+    r.round, time(r.closed_at), fixed(r.seconds, 1), r.updates, bytes(r.bytes),
+    fixed(r.loss, 3), fixed(r.score, 1), roundNote(r),
+  ]);
+  table("rounds", ["Round", "Closed", "Seconds", "Updates", "Bytes", "Loss", "Score", "Note"], rounds, SHOWN_ROUNDS);
+}
+
+async function refresh() {
+  let problems;
+  try {
+    const answer = await fetch("status.json", { signal: AbortSignal.timeout(5 * REFRESH_MS) });
+    snapshot = await answer.json();
+    problems = snapshot.problems;
+  } catch {
+    problems = [`The aggregator does not answer.${snapshot ? ` This is from ${time(snapshot.at)}.` : ""}`];
+  }
+  byId("problems").textContent = problems.join(" ");
+  byId("problems").hidden = !problems.length;
+  setTimeout(refresh, REFRESH_MS);
+  if (snapshot) show();
+}
+
+byId("filter").addEventListener("input", () => snapshot && showDevices());
+refresh();

@@ -1,0 +1,71 @@
+"""All that there is to see of a fleet at one moment."""
+
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from fedprompt.broker.archive import Summary
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import is_held, read_bytes
+from fedprompt.core.mqtt.messages import Check
+from fedprompt.core.records import Record, Versioned, decode_record
+
+SNAPSHOT = "status.json"
+
+Part: TypeAlias = Literal["awaited", "answered", "refused", "idle", "serves only"]
+
+
+class Refusal(Record):
+    at: float  # Unix time of the last
+    device: str | None
+    reason: str
+    times: int = 1
+
+
+class DeviceView(Record):
+    id: str
+    online: bool
+    part: Part  # in the open round
+    serves: int | Literal["bare"] | None  # None if it has not said
+    check: Check | None
+    epsilon: float | None
+    bytes_received: int
+    note: str | None  # a refusal, or a problem of its own
+
+
+class Snapshot(Versioned):
+    at: float  # Unix time
+    running: bool
+    page: str | None
+    fleet: str
+    model: str
+    run: str
+    aggregation: str
+    round: int  # of the global prompts
+    kept_rounds: str
+    doing: str
+    problems: list[str]
+    bytes_received: int  # by this process, as are the next two
+    bytes_sent: int
+    refusal_count: int
+    devices: list[DeviceView]
+    refusals: list[Refusal]  # the newest first
+    history: list[Summary]
+
+    @property
+    def online(self) -> int:
+        return sum(device.online for device in self.devices)
+
+    @property
+    def awaited(self) -> int:
+        return sum(device.part == "awaited" for device in self.devices)
+
+
+def read_snapshot(folder: Path) -> Snapshot:
+    """The last that an aggregator left in its state folder."""
+    path = folder / SNAPSHOT
+    if not path.exists():
+        raise FedPromptError(
+            f"No aggregator has run in {folder}. Give the --state of `fedprompt serve`."
+        )
+    snapshot = decode_record(Snapshot, read_bytes(path), path, "Start `fedprompt serve` again.")
+    return snapshot.model_copy(update={"running": is_held(folder)})

@@ -1,0 +1,66 @@
+"""Returning a fleet to earlier prompts. Whoever may write the state folder may ask for it."""
+
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fedprompt.broker.archive import Archive
+from fedprompt.broker.monitoring.snapshot import read_snapshot
+from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.files import exclusive_folder, is_held, read_bytes, write_atomically
+from fedprompt.core.prompts import LATEST, Prompts, Rollback
+from fedprompt.core.records import Versioned, decode_record
+
+log = logging.getLogger(__name__)
+
+_ORDER = "rollback.json"
+_PATIENCE_S = 60.0
+
+
+class _Order(Versioned):
+    run: str
+    rollbacks: int  # before this one, so that a crash cannot carry it out twice
+    rollback: Rollback
+
+
+def roll_back(folder: Path, rollback: Rollback) -> Prompts:
+    """Through the aggregator if one runs there. Return the new global prompts."""
+    read_snapshot(folder)  # which only an aggregator's folder has
+    before = Prompts.load(folder / LATEST, None)
+    Archive(folder, before).restored(rollback)
+    order = _Order(run=before.header.run, rollbacks=before.header.rollbacks, rollback=rollback)
+    write_atomically(folder / _ORDER, order.encode())
+    deadline = time.monotonic() + _PATIENCE_S
+    while (folder / _ORDER).exists():
+        if not is_held(folder):
+            with exclusive_folder(folder):
+                follow_order(folder, Archive(folder, Prompts.load(folder / LATEST, None)))
+        elif time.monotonic() > deadline:
+            raise FedPromptError(
+                f"The aggregator has not rolled back within {_PATIENCE_S:.0f} s. It will once it "
+                f"can; see its log. To call that off, delete {folder / _ORDER}."
+            )
+        time.sleep(0.05)
+    after = Prompts.load(folder / LATEST, None)
+    if after.header.rollbacks == before.header.rollbacks:
+        raise FedPromptError("The aggregator could not roll back. Its log says why.")
+    return after
+
+
+def follow_order(folder: Path, archive: Archive) -> bool:
+    """Return whether there was one to follow. After a StorageError, it still stands."""
+    path, before = folder / _ORDER, archive.latest
+    if not path.exists():
+        return False
+    try:
+        order = decode_record(_Order, read_bytes(path), path)
+        if (order.run, order.rollbacks) == (before.header.run, before.header.rollbacks):
+            archive.roll_back(order.rollback)
+    except StorageError:
+        raise
+    except FedPromptError as error:
+        log.warning("Did not roll back. %s", error)
+    with suppress(OSError):
+        path.unlink()
+    return archive.latest is not before

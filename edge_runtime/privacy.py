@@ -1,0 +1,95 @@
+"""Differential privacy for all of a device's training images, kept by the device itself."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import read_bytes, write_atomically
+from fedprompt.core.prompts import PROTOTYPES
+from fedprompt.core.records import Versioned, decode_record
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.methods.base import TuningSettings
+
+CLAIMED_SAMPLES = 100  # sent in place of the true count
+
+_LEDGER = "privacy.json"
+_SENSITIVITY = 2  # in clip lengths: other images could give the opposite change
+
+
+def check_privacy(bundle: Bundle, settings: TuningSettings) -> None:
+    if settings.privacy_noise and PROTOTYPES in bundle.spec.update_shapes:
+        raise FedPromptError(
+            f"{bundle.spec.method} sends prototypes of the device's classes, which noise would "
+            "not hide. Leave privacy_noise out, or use another method."
+        )
+
+
+def privatised(
+    tensors: Tensors, start: Tensors, untuned: Collection[str], settings: TuningSettings
+) -> Tensors:
+    """Clip the whole change, and add Gaussian noise. What is not tuned goes back as it came."""
+    changes = {n: t.astype(np.float64) - start[n] for n, t in tensors.items() if n not in untuned}
+    length = math.sqrt(sum(np.square(change).sum() for change in changes.values()))
+    kept = settings.privacy_clip / max(length, settings.privacy_clip)
+    spread = settings.privacy_noise * settings.privacy_clip
+    return {name: start[name] for name in tensors} | {
+        name: (start[name] + kept * change + spread * _normal(change.shape)).astype(np.float32)
+        for name, change in changes.items()
+    }
+
+
+def _normal(shape: tuple[int, ...]) -> np.ndarray:
+    """Box and Muller's transform of the system's randomness: NumPy's can be predicted."""
+    bits = np.frombuffer(os.urandom(16 * math.prod(shape)), np.uint64).reshape(2, *shape)
+    radius, angle = ((bits >> np.uint64(11)) + 1.0) / 2**53
+    return np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)
+
+
+class _Ledger(Versioned):
+    updates: dict[PositiveFloat, PositiveInt]  # how many were made with each privacy_noise
+
+
+class Budget:
+    """An update is entered on disk before it is made, so a crash can only count too much."""
+
+    def __init__(self, folder: Path, settings: TuningSettings) -> None:
+        self._path, self._settings = folder / _LEDGER, settings
+        updates: Mapping[float, int] = {}
+        if self._path.exists():
+            remedy = "Restore it. Without it, the privacy that was spent is unknown."
+            updates = decode_record(_Ledger, read_bytes(self._path), self._path, remedy).updates
+        self._enter(Counter(updates))
+        if not (updates or self.allows_more):
+            raise FedPromptError(
+                f"One update would spend an epsilon of "
+                f"{epsilon_of(self._after_next, settings.privacy_delta):.3g}, and privacy_epsilon "
+                f"is {settings.privacy_epsilon:g}. Raise that, or privacy_noise."
+            )
+
+    def spend(self) -> None:
+        write_atomically(self._path, _Ledger(updates=self._after_next).encode())
+        self._enter(self._after_next)
+
+    def _enter(self, updates: Counter[float]) -> None:
+        settings = self._settings
+        self._after_next = updates + Counter([settings.privacy_noise])
+        self.spent = epsilon_of(updates, settings.privacy_delta)
+        after_next = epsilon_of(self._after_next, settings.privacy_delta)
+        self.allows_more = after_next <= settings.privacy_epsilon
+
+
+def epsilon_of(updates: Mapping[float, int], delta: float) -> float:
+    from dp_accounting import GaussianDpEvent
+    from dp_accounting.rdp import RdpAccountant
+
+    accountant = RdpAccountant()
+    for noise, count in updates.items():
+        accountant.compose(GaussianDpEvent(noise / _SENSITIVITY), count)
+    return float(accountant.get_epsilon(delta))

@@ -1,0 +1,44 @@
+"""`fedprompt rollback`"""
+
+from typing import Annotated
+
+import typer
+
+from fedprompt.cli import options
+from fedprompt.cli.app import print_json
+from fedprompt.core.errors import FedPromptError
+
+
+def rollback(
+    to: Annotated[
+        str, typer.Option(metavar="ROUND", help="A kept round, or `bare` for no prompts at all.")
+    ],
+    pause: Annotated[
+        bool, typer.Option("--pause", help="Open no round until the next rollback, as with bare.")
+    ] = False,
+    state: options.AggregatorState = options.DEFAULT_STATE,
+    json: options.Json = False,
+) -> None:
+    """Return every device to an earlier round, on the aggregator's machine.
+
+    Example: fedprompt rollback --to 12 --state state/aggregator
+    """
+    from fedprompt.broker.rollback import roll_back
+    from fedprompt.core.files import is_held
+    from fedprompt.core.prompts import Rollback
+
+    typed = to.strip().lower()
+    if typed == "bare":
+        order = Rollback(to="bare", paused=True)
+    elif typed.isdecimal() and len(typed) < 10:
+        order = Rollback(to=int(typed), paused=pause)
+    else:
+        raise FedPromptError(f"--to {to!r} is not a round. Give its number, or bare.")
+    number, is_running = roll_back(state, order).header.round, is_held(state)
+    if json:
+        print_json({"round": number, **order.model_dump(), "running": is_running})
+        return
+    restored = "the bare backbone" if order.to == "bare" else f"round {order.to}"
+    when = "now" if is_running else "once `fedprompt serve` runs"
+    then = "are paused until the next rollback" if order.paused else "go on from there"
+    print(f"Round {number} restores {restored}. Devices get it {when}, and rounds {then}.")

@@ -1,0 +1,125 @@
+"""`fedprompt status`, and the page that `serve` gives, in a real browser."""
+
+import json
+import os
+import re
+import shutil
+import socket
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from selenium import webdriver
+
+from fedprompt.broker.monitoring.snapshot import read_snapshot
+from fedprompt.core.mqtt.messages import Check
+from fedprompt.core.prompts import LATEST, Prompts
+from tests.support.brokers import is_listening
+from tests.support.waiting import wait_until
+
+MARKUP = '<img src=x onerror="document.title=1">'
+
+
+@pytest.fixture
+def fleet(bundle, mosquitto, capture, join, programs, state):
+    """After two rounds, with one device awaited and one refused."""
+    own = ["--bundle", bundle.folder, "--mqtt", mosquitto.url, "--json-logs"]
+    serve = programs.start("fedprompt", "serve", *own)
+    door, odd = join("door", MARKUP)
+    for number in (1, 2):
+        for puppet in (door, odd):
+            puppet.send(Prompts.load(state / LATEST, bundle), 1 / number)
+        door.await_directive(round=number, action="tune")
+        door.say(serves=number, check=Check(round=number, passed=True, score=50 + number))
+        wait_until(lambda: (h := read_snapshot(state).history) and h[-1].score == 50 + number)  # noqa: B023
+    odd.send(Prompts.load(state / LATEST, bundle), np.nan)
+    odd.await_refusal("not finite")
+    door.say(serves=2, problem=f"\x1b[2J{MARKUP}")
+    wait_until(lambda: all(device.note for device in read_snapshot(state).devices))
+    serve.url = read_snapshot(state).page
+    return serve
+
+
+@pytest.fixture
+def browser(tmp_path):
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (program and driver):
+        pytest.skip("needs a browser: apt install chromium chromium-driver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync no-proxy-server"
+    for flag in [*flags.split(), f"user-data-dir={tmp_path / 'browser'}"]:
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+def get(url, path, **headers):
+    connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
+    connection.request("GET", path, headers=headers)
+    answer = connection.getresponse()
+    return answer.status, answer.read().decode()
+
+
+def test_the_page_in_a_browser(fleet, browser):
+    def texts(selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
+        return browser.execute_script(script, selector)
+
+    browser.get(fleet.url)
+    assert wait_until(lambda: texts("dd"))[:4] == ["2", "2 of 2", "1", "1"]
+    assert texts("#devices td")[:4] == ["door", "online", "awaited", "round 2"]
+    assert texts("#devices td:first-child") == ["door", MARKUP]
+    assert "not finite" in texts("#refusals td")[-1]
+    assert texts("#loss title") == ["Round 1: 1.000", "Round 2: 0.500"]
+    assert texts("#score title") == ["Round 1: 51.0", "Round 2: 52.0"]
+    assert (texts("img"), browser.title) == ([], "Round 2 · default · fedprompt")
+    loaded = browser.execute_script("return performance.getEntriesByType('resource')")
+    assert {urlsplit(each["name"]).netloc for each in loaded} == {urlsplit(fleet.url).netloc}
+    assert browser.get_log("browser") == []
+
+    browser.find_element("id", "filter").send_keys("DOO")
+    assert texts("#devices td:first-child") == ["door"]
+    fleet.process.kill()
+    wait_until(lambda: "does not answer" in browser.find_element("id", "problems").text)
+
+
+def test_metrics_health_logs_and_the_command(fleet, mosquitto, programs):
+    families = text_string_to_metric_families(get(fleet.url, "/metrics")[1])
+    metrics = {family.name[10:]: family.samples[0].value for family in families}
+    expected = {"round": 2, "devices_online": 2, "devices_awaited": 1, "refusals": 1, "score": 52}
+    assert expected.items() <= metrics.items()
+    assert get(fleet.url, "/health")[0] == 200
+    assert get(fleet.url, "/../store.py")[0] == 404
+    assert get(fleet.url, "/status.json", Host="elsewhere.example")[0] == 403
+    assert not is_listening("127.0.0.2", urlsplit(fleet.url).port)
+
+    shown = programs.run("fedprompt", "status")
+    assert re.search(r"door +online +awaited +round 2", shown)
+    assert "not finite" in shown and "\x1b" not in shown
+    mosquitto.stop()
+    wait_until(lambda: get(fleet.url, "/health")[0] == 503)
+    fleet.process.kill()
+    fleet.process.wait()
+    assert programs.json("fedprompt", "status")["running"] is False
+    logged = [json.loads(line) for line in fleet.output.splitlines()]
+    assert any(line["level"] == "warning" and MARKUP in line["message"] for line in logged)
+
+
+def test_mistakes_in_serving(command):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for words, message in {
+            "--status-host 0.0.0.0": "add --allow-unauthenticated",
+            f"--status-port {taken.getsockname()[1]}": "another --status-host or --status-port",
+            "--aggregation krum": "'trimmed' or 'median'",
+            "--trim 0.1": "--trim is for",
+            "--sample 1 --min-clients 2": "could never close a round",
+        }.items():
+            assert message in command(f"fedprompt serve --mqtt 127.0.0.1:1 {words}", status=1)
+    failed = command("fedprompt serve --json-logs --bundle missing", status=1)
+    assert json.loads(failed)["level"] == "error"

@@ -1,0 +1,121 @@
+"""A device's check of new prompts, with a judge that reads the score off the prompts."""
+
+import errno
+import os
+
+import numpy as np
+import pytest
+
+from fedprompt import FedPromptError
+from fedprompt.core.progress import never
+from fedprompt.core.prompts import LATEST, Rollback
+from fedprompt.data.layouts import read_dataset
+from fedprompt.data.splits import Split
+from fedprompt.edge_runtime import Embedder, state_folder
+from fedprompt.edge_runtime.judging import judge_for
+from fedprompt.edge_runtime.rollout import Rollout, is_worse
+from fedprompt.edge_runtime.scoring import score
+from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
+from tests.support.tiny import loud_prompts
+from tests.support.waiting import wait_until
+
+BARE = 40
+
+
+class Camera:
+    def __init__(self, bundle, path):
+        self._bundle, self.path, self.newest = bundle, path, loud_prompts(bundle)
+        self._scores = {None: BARE}
+        self.restart()
+
+    def restart(self):
+        self.model, self.folder = Embedder(self._bundle, engine="cpu"), StateFolder(self.path)
+        self.rollout = Rollout(self.model, self.folder, self._judge, lambda: None)
+        self.rollout.restore(None)
+        return self.model.round
+
+    def publish(self, points, rollback=None):
+        self.newest = self.newest.followed_by(self.newest.tensors, rollback)
+        self._scores[self.newest.header.round] = points
+
+    def serves_after(self, points, rollback=None):
+        self.publish(points, rollback)
+        self.rollout.take(self.newest, None)
+        wait_until(lambda: self.rollout.advance() or not self.rollout.is_checking)
+        return self.model.round
+
+    def _judge(self, model, _):
+        if self._scores[model.round] is None:
+            raise FedPromptError("Nothing can be read.")
+        return np.full(50, float(self._scores[model.round]))
+
+
+@pytest.fixture
+def camera(bundle, tmp_path):
+    return Camera(bundle, tmp_path)
+
+
+def test_a_drop_counts_if_it_is_over_a_point_and_beyond_chance():
+    scatter = np.resize([-20.0, 20.0], 400)
+    assert not is_worse(np.full(400, 49.5), np.full(400, 50))
+    assert is_worse(47 + scatter, np.full(400, 50))
+    assert not is_worse(47 + scatter[:16], np.full(16, 50))
+
+
+def test_worse_prompts_are_held_but_not_served_even_after_a_restart(camera):
+    assert [camera.serves_after(points) for points in (30, 50, 20)] == [None, 2, 2]
+    assert camera.rollout.check.model_dump() == {"round": 3, "passed": False, "score": 20}
+    assert (camera.restart(), camera.rollout.held.header.round) == (2, 3)
+    assert camera.serves_after(55) == 4
+
+
+def test_small_drops_do_not_add_up(camera):
+    assert [camera.serves_after(points) for points in (50, 49.4, 48.8)] == [1, 2, 2]
+
+
+def test_a_rollback_is_served_whatever_it_scores(camera):
+    camera.serves_after(90)
+    assert camera.serves_after(10, Rollback(to=0)) == 2
+    assert camera.serves_after(20) == 3
+    assert camera.serves_after(99, Rollback(to="bare")) is None
+    assert camera.restart() is None
+
+
+def test_a_device_that_was_away_for_a_rollback_drops_the_withdrawn_prompts(camera):
+    camera.serves_after(90)
+    camera.publish(45, Rollback(to=0))
+    assert camera.serves_after(BARE + 10) == 3
+
+
+def test_a_check_that_fails_keeps_the_old_prompts_and_says_why(camera):
+    assert [camera.serves_after(points) for points in (50, None)] == [1, 1]
+    assert camera.rollout.problem == "Nothing can be read."
+
+
+@pytest.mark.parametrize(("name", "served"), [(LATEST, 1), (SERVING, None)])
+def test_a_damaged_file_does_not_stop_a_start(camera, name, served):
+    camera.serves_after(50)
+    (camera.path / name).write_bytes((camera.path / name).read_bytes()[:-4] + bytes(4))
+    assert camera.restart() == served
+    assert camera.serves_after(50) == 2
+
+
+def test_a_full_disk_does_not_stop_a_swap_and_is_caught_up_with(camera, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert camera.serves_after(50) == 1
+        assert "No space left" in camera.folder.problem
+    monkeypatch.setattr(state_folder, "_RETRY_S", 0)
+    camera.folder.catch_up()
+    assert (camera.folder.problem, camera.restart()) == (None, 1)
+
+
+def test_the_real_judge_gives_map_and_leaves_the_live_prompts_alone(bundle, sites):
+    data, live, loud = read_dataset(sites["a"]), Embedder(bundle), loud_prompts(bundle)
+    found = judge_for(bundle, data)(live.trying(loud), never)
+    assert found.mean() == pytest.approx(score(Embedder(bundle, loud), data)["mAP"])
+    assert live.round is None
+    assert judge_for(bundle, read_dataset(sites["a"], Split(holdout=0))) is None
