@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real lint install
+.PHONY: demo test test-real bench-fleet lint install
 
 demo: install
 	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)")
@@ -12,6 +12,10 @@ test: .venv/.dev
 # Downloads two pretrained models, and reads real crops from the folder in FEDPROMPT_DATA.
 test-real: .venv/.dev
 	$(BIN)/pytest -m real
+
+# 1,000 devices and 100 kills, on Mosquitto. Run it on a quiet machine.
+bench-fleet: .venv/.dev
+	$(BIN)/python -m benchmarks.fleet
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -84,8 +84,8 @@ def measure_kills(count: int, folder: Path, seed: int = 0) -> Kills:
     export_bundle(Backbone.random("tiny", _MODEL), folder / "bundle", options=_PROMPTS)
     for name in DEVICES:
         draw_site(folder / name, people=12)
-    rng, victims = random.Random(seed), [AGGREGATOR, BROKER, *DEVICES, AGGREGATOR] * count
-    rng.shuffle(victims := victims[:count])
+    rng, victims = random.Random(seed), ([AGGREGATOR, BROKER, *DEVICES, AGGREGATOR] * count)[:count]
+    rng.shuffle(victims)
     with Mosquitto(folder) as broker, Programs(folder) as programs:
         disturbed = _Fleet(folder, folder / "disturbed", broker, programs)
         for name in disturbed.lives:

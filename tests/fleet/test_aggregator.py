@@ -35,10 +35,12 @@ def test_a_silent_device_is_named_and_passed_over_at_the_deadline(serve, join, c
 
 def test_a_device_without_a_heartbeat_is_not_invited_again(serve, join, caplog, monkeypatch):
     with serve() as store:
-        (frozen,) = join("frozen")
+        frozen, other = join("frozen", "other")
+        frozen.send(store.latest)
+        frozen.await_directive(stored=True)
         monkeypatch.setattr(roster, "SILENCE_S", 0.1)
         wait_until(lambda: "frozen went silent" in caplog.text)
-        frozen.send(store.latest)
+        other.say("left")
         wait_until(lambda: "Round 2: waiting for devices with data, 0 of 1" in caplog.text)
 
 
