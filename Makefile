@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real bench-fleet lint install
+.PHONY: demo test test-real bench-fleet bench-flower lint install
 
 demo: install
 	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)")
@@ -16,6 +16,12 @@ test-real: .venv/.dev
 # 1,000 devices and 100 kills, on Mosquitto. Run it on a quiet machine.
 bench-fleet: .venv/.dev
 	$(BIN)/python -m benchmarks.fleet
+
+# The same round in Flower, which pins other versions of our dependencies.
+bench-flower:
+	$(PYTHON) -m venv .flower
+	.flower/bin/pip install --quiet --disable-pip-version-check flwr==1.42.0
+	.flower/bin/python benchmarks/flower_round.py 100 1000
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,8 +1,6 @@
 """The round of benchmarks/fleet/scale.py in Flower: FedAvg over gRPC, with the same tensors.
 
-Flower pins other versions of fedprompt's dependencies, so give it an environment of its own:
-    python3 -m venv .flower && .flower/bin/pip install flwr==1.42.0
-    .flower/bin/python benchmarks/flower_round.py 100 1000
+Run: make bench-flower
 """
 
 import logging

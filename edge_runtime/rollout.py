@@ -113,7 +113,10 @@ class Rollout:
         assert self._judge
         new = self._judge(self._model.trying(prompts, own), cancelled)
         if best is None or best.shape != new.shape:
-            best = self._judge(self._model, cancelled)
+            try:
+                best = self._judge(self._model, cancelled)
+            except FedPromptError:  # as for a classifier whose head is in the prompts that it lacks
+                best = np.zeros_like(new)
         return new, best
 
     def _decide(self, prompts: Prompts, own: Tensors | None, result: Future[_Scores]) -> None:

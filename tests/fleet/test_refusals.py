@@ -25,7 +25,7 @@ BAD_UPDATES = {
     "--max-samples is 1,000,000": lambda start: flat_update(start, "bad", samples=10**7),
     "another sender": lambda start: flat_update(start, "good"),
     "another bundle": lambda start: with_header(start, fingerprint="0"),
-    "not tuned from this round": lambda start: with_header(start, round=7),
+    "not tuned from this round": lambda start: with_header(start, round=99),
     "This bundle's limit": lambda start: flat_update(start, "bad", bias=np.ones(10**5, "f")),
 }
 

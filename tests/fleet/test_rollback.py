@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.core.prompts import LATEST, Prompts
@@ -14,12 +15,18 @@ from tests.support.wire import updates_in
 
 
 def test_a_device_turns_down_harmful_prompts_and_says_so(
-    bundle, serve, join, device, embedder, sites, state, tmp_path
+    bundle, serve, join, device, embedder, state, tmp_path
 ):
+    crops = tmp_path / "crops"  # alike on both cameras, so that even a random model matches them
+    for person, pixels in enumerate(noise(24)):
+        for camera in ("c1", "c2"):
+            (folder := crops / str(person) / camera).mkdir(parents=True)
+            Image.fromarray(pixels).save(folder / "0.png")
+
     def check():
         return next((d.check for d in read_snapshot(state).devices if d.id == "door/1"), None)
 
-    with serve(rounds=1, min_clients=2) as store, device(data=sites["a"], check=True) as running:
+    with serve(rounds=1, min_clients=2) as store, device(data=crops, check=True) as running:
         (bad,) = join("bad")
         before = wait_until(check)
         bad.send(store.latest, 90.0, samples=10**6)  # within the limits, and drowns every image
@@ -29,7 +36,7 @@ def test_a_device_turns_down_harmful_prompts_and_says_so(
     assert read_snapshot(state).history[0].score == check().score
     assert embedder.round != 1
     assert (tmp_path / "device" / LATEST).read_bytes() == store.latest.content
-    with device(offline := Embedder(bundle), data=sites["a"], check=True):
+    with device(offline := Embedder(bundle), data=crops, check=True):
         assert offline.round == embedder.round
 
 
