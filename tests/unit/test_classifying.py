@@ -6,6 +6,7 @@ import torch
 
 from fedprompt import FedPromptError
 from fedprompt.broker.closing import next_prompts
+from fedprompt.broker.limits import Limits, admitted
 from fedprompt.broker.store import first_prompts
 from fedprompt.core.prompts import Update
 from fedprompt.data.classes import read_class_data
@@ -106,4 +107,4 @@ def test_bad_prototypes_are_refused(class_bundle, rows, classes, message):
     extra = {"prototypes": np.ones((rows, 24), np.float32), "prototype_classes": classes}
     content = Update.create(first, first.tensors | extra, sender="a", samples=1).encode()
     with pytest.raises(FedPromptError, match=message):
-        Update.decode(content, "The update", bundle)
+        admitted(content, "a", first, bundle, Limits())

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fedprompt import FedPromptError
+from fedprompt.broker.limits import Limits, admitted
 from fedprompt.broker.store import Store, first_prompts
 from fedprompt.core.prompts import BACKBONE, Update
 from fedprompt.core.records import expand_preset, parse_settings
@@ -178,5 +179,6 @@ def test_a_fleet_never_accepts_weights(paper):
     first = first_prompts(paper, "0", {})
     tensors = to_train(first.tensors, "both", paper)
     assert under(BACKBONE, tensors)
+    content = Update.create(first, tensors, sender="a", samples=1).encode()
     with pytest.raises(FedPromptError, match="holds tensors"):
-        Update.decode(Update.create(first, tensors, sender="a", samples=1).encode(), "a", paper)
+        admitted(content, "a", first, paper, Limits())
