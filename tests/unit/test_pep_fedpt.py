@@ -28,7 +28,7 @@ def with_class_prompt_changed(prompts, index):
 
 
 def test_mixing_happens_before_blocks_5_6_and_7_of_12():
-    assert [mixing_blocks(depth) for depth in (12, 24, 1)] == [[4, 5, 6], [9, 11, 13], [0]]
+    assert [mixing_blocks(depth) for depth in (12, 24, 2)] == [[4, 5, 6], [9, 11, 13], [1]]
 
 
 def test_the_nearest_class_gets_weight_0_if_its_prior_is_0(bundle):

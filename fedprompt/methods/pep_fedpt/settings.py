@@ -27,5 +27,8 @@ class PepTuning(LinearTuning):
 
 
 def mixing_blocks(depth: int) -> list[int]:
-    """Indices of the paper's blocks 5, 6 and 7 of 12, scaled to the depth."""
-    return sorted({max(round(block * depth / 12), 1) - 1 for block in (5, 6, 7)})
+    """Indices of the paper's blocks 5, 6 and 7 of 12, scaled to the depth.
+
+    Not the first, where the class token has yet to see the image: rounding would decide the mix.
+    """
+    return sorted({min(max(round(block * depth / 12), 2), depth) - 1 for block in (5, 6, 7)})
