@@ -14,7 +14,7 @@ from fedprompt.core.tables import aligned
 
 def report_scale(sizes: list[int], repeats: int) -> bool:
     headings = ["devices", "counted", "broker alone", "round", "ratio", "handed out", "memory"]
-    rows, is_right = [headings], True
+    rows, is_right = [[*headings, "aggregator CPU", "devices' CPU"]], True
     for size in sizes:
         runs = []
         for repeat in range(1, repeats + 1):
@@ -40,6 +40,8 @@ def _row(runs: list[Scale]) -> list[str]:
         f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
         f"{median(run.handed_out_s for run in runs):.1f} s",
         f"{max(run.memory_mb for run in runs):.0f} MB",
+        f"{median(run.aggregator_cpu_s for run in runs):.1f} s",
+        f"{median(run.devices_cpu_s for run in runs):.1f} s",
     ]
 
 

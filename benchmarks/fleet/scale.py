@@ -1,5 +1,7 @@
 """One round of full-size updates from many devices, through `fedprompt serve` and Mosquitto."""
 
+import multiprocessing
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +44,13 @@ class Scale:
     round_s: float  # from when every device has tuned, until the result is on disk
     handed_out_s: float  # from then, until every device has it
     memory_mb: float
+    aggregator_cpu_s: float  # during the round
+    devices_cpu_s: float
+
+
+def _cpu_s(processes: list[int]) -> float:
+    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in processes)
+    return sum(int(own[11]) + int(own[12]) for own in fields) / os.sysconf("SC_CLK_TCK")
 
 
 def aggregator_bundle(folder: Path) -> Bundle:
@@ -76,9 +85,12 @@ def measure_scale(devices: int, folder: Path) -> Scale:
         with crowd(devices, bundle, broker.address) as (go, counts):
             until(lambda: counts[0].value == devices)
             time.sleep(1)  # for the answers to their joining
+            sides = [serve.process.pid], [c.pid or 0 for c in multiprocessing.active_children()]
+            cpu_s = [_cpu_s(side) for side in sides]
             before, began = (state / LATEST).stat().st_ino, time.monotonic()
             go.set()
             closed = until(lambda: (state / LATEST).stat().st_ino != before)
+            cpu_s = [_cpu_s(side) - earlier for side, earlier in zip(sides, cpu_s, strict=True)]
             handed_out = until(lambda: counts[1].value == devices)
             memory_mb = peak_memory_mb(serve.process.pid)
             until(lambda: read_snapshot(state).history)
@@ -94,4 +106,6 @@ def measure_scale(devices: int, folder: Path) -> Scale:
         round_s=closed - began,
         handed_out_s=handed_out - closed,
         memory_mb=memory_mb,
+        aggregator_cpu_s=cpu_s[0],
+        devices_cpu_s=cpu_s[1],
     )

@@ -34,12 +34,14 @@ def average(rule: Averaging, previous: Tensors, shares: Shares, count: int) -> T
 
 def _mean(shares: Iterable[Share]) -> Tensors:
     sums: Tensors = {}
+    weighted: Tensors = {}  # reused, as fresh memory costs more than the arithmetic
     total = 0
     for weight, tensors in shares:
         total += weight
         for name, tensor in tensors.items():
-            weighted = np.multiply(tensor, weight, dtype=np.float64)
-            sums[name] = np.add(sums[name], weighted, out=sums[name]) if name in sums else weighted
+            if name not in sums:
+                sums[name], weighted[name] = np.zeros(tensor.shape), np.empty(tensor.shape)
+            sums[name] += np.multiply(tensor, weight, out=weighted[name], dtype=np.float64)
     return {name: (sums[name] / total).astype(np.float32) for name in sorted(sums)}
 
 
