@@ -1,6 +1,7 @@
 """Many devices in a few processes. Each has the real session and its own connection."""
 
 import multiprocessing
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -67,6 +68,7 @@ _SHARED: dict[str, Prompts] = {}  # one copy for a process
 def _run(
     indices: range, bundle: Bundle, address: Address, go: Event, counts: list[Synchronized]
 ) -> None:
+    sys.setswitchinterval(1)  # else 500 threads spend both cores on asking for the GIL
     own_go, sessions = threading.Event(), []
     for index in indices:
         member = _StandIn(index, own_go, counts)
