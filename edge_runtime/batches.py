@@ -1,16 +1,14 @@
 """A device's images as batches for a learner."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import cast
 
 import numpy as np
 
-from fedprompt.core.errors import BrokenImageError, FedPromptError
+from fedprompt.core.errors import BrokenImageError, TooFewImagesError
 from fedprompt.core.images import to_pixels
 from fedprompt.core.progress import Cancelled, with_progress
 from fedprompt.core.seeding import shuffled_batches
 from fedprompt.data.augment import augment
-from fedprompt.data.crops import Crops
 from fedprompt.data.labelled import Labelled, readable
 from fedprompt.data.sampler import balanced_batches
 from fedprompt.methods.base import Batch, ClassTuning, ReidTuning, TuningSettings
@@ -58,9 +56,8 @@ class Batches:
     def _sample(self, rng: np.random.Generator) -> Iterator[Sequence[Labelled]]:
         settings, items = self._settings, self.items
         if isinstance(settings, ReidTuning):
-            crops = cast(Crops, items)
             return balanced_batches(
-                crops, settings.people_per_batch, settings.crops_per_person, rng
+                items, settings.people_per_batch, settings.crops_per_person, rng
             )
         assert isinstance(settings, ClassTuning)
         batches = shuffled_batches(len(items), settings.batch_size, rng)
@@ -70,7 +67,7 @@ class Batches:
         """For files that changed since the start."""
         self.items = readable(self.items)
         if len({item.label for item in self.items}) < (1 if self._towers.spec.classes else 2):
-            raise FedPromptError(
+            raise TooFewImagesError(
                 "Too few images can still be read. Restore the data folder and start again."
             )
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from fedprompt.core.errors import CancelledError, StorageError
+from fedprompt.core.errors import CancelledError, StorageError, TooFewImagesError
 from fedprompt.core.machine import run_in_background
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.prompts import Prompts
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 5.0
+_RETRY_S, _SHORT_S = 5.0, 60.0
+_SHORT = "Its tracks show too few people to tune on."
 _SPENT = "Its privacy budget is spent, so it serves on without tuning."
 
 
@@ -33,8 +34,10 @@ class Contributor:
         make_tuner: Callable[[], Tuner],
         budget: Budget | None,
         on_done: Callable[[], None],
+        shortage: Callable[[], str | None] | None = None,  # of data that comes and goes
     ) -> None:
         self.local, self._store, self.budget, self._on_done = local, store, budget, on_done
+        self._shortage, self._short_until = shortage, float("-inf")
         self._transfer = Transfer.of(local.update.encode()) if local.update else None
         self._unrecorded: str | None = None  # why the budget cannot be written
         self._worker = ThreadPoolExecutor(1, "tuning", run_in_background)  # serving comes first
@@ -43,7 +46,7 @@ class Contributor:
 
     @property
     def problem(self) -> str | None:
-        return self._unrecorded or (None if self._may_tune else _SPENT)
+        return self._unrecorded or self._obstacle
 
     def may_answer(self, start: Prompts | None) -> bool:
         return self._may_tune or self._job is not None or self._has_update_from(start)
@@ -77,7 +80,15 @@ class Contributor:
 
     @property
     def _may_tune(self) -> bool:
-        return self.budget is None or self.budget.allows_more
+        return self._obstacle is None
+
+    @property
+    def _obstacle(self) -> str | None:
+        if self.budget and not self.budget.allows_more:
+            return _SPENT
+        if time.monotonic() < self._short_until:
+            return _SHORT
+        return self._shortage() if self._shortage else None
 
     def _has_update_from(self, start: Prompts | None) -> bool:
         update = self.local.update
@@ -92,6 +103,12 @@ class Contributor:
                 self._spend(self.budget, cancelled)
         except CancelledError:
             log.info("Round %d: tuning stopped early", number)
+            return
+        except TooFewImagesError:
+            if not self._shortage:
+                raise
+            log.info("Round %d: %s", number, _SHORT)
+            self._short_until = time.monotonic() + _SHORT_S
             return
         local = LocalState(tuned.local_state, tuned.update, self.local.settings)
         self._store(local)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,21 +22,20 @@ from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import parse_settings
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
-from fedprompt.data.labelled import Labelled
 from fedprompt.edge_runtime.classifier import Classifier
 from fedprompt.edge_runtime.contributor import Contributor
 from fedprompt.edge_runtime.embedder import Embedder
-from fedprompt.edge_runtime.judging import judge_for
-from fedprompt.edge_runtime.local_state import LocalState, prior_of
+from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.member import RealMember
+from fedprompt.edge_runtime.own_data import own_data
 from fedprompt.edge_runtime.privacy import Budget, check_privacy
-from fedprompt.edge_runtime.rollout import Judge, Rollout
+from fedprompt.edge_runtime.rollout import Rollout
 from fedprompt.edge_runtime.session import Session
 from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
-from fedprompt.edge_runtime.tasks import read_data, training_items
 from fedprompt.methods import method_of
 
 if TYPE_CHECKING:
+    from fedprompt.edge_runtime.gallery.gallery import Gallery
     from fedprompt.edge_runtime.tuner import Tuner
 
 log = logging.getLogger(__name__)
@@ -45,9 +44,11 @@ log = logging.getLogger(__name__)
 class Device:
     """Takes part in rounds on background threads, for the length of a `with` block.
 
-    Without `data`, it only follows the fleet's prompts, and needs no torch.
+    `data` is a folder of labelled images, or a `Gallery`, whose tracks need no labels.
+    Without it, or with `tune=False`, it only follows the fleet's prompts, and needs no torch.
     `tuning` overrides the method's tuning settings, such as {"steps": 30}.
     With `check`, new prompts go live only if they are no worse on the held-out data.
+    With `stay`, it remains in the fleet after the last round, in case the run is continued.
     """
 
     def __init__(
@@ -57,9 +58,11 @@ class Device:
         mqtt: str,
         id: str,
         state: str | os.PathLike[str],
-        data: str | os.PathLike[str] | Dataset | ClassData | None = None,
+        data: str | os.PathLike[str] | Dataset | ClassData | Gallery | None = None,
+        tune: bool = True,
         tuning: Mapping[str, Any] | None = None,
         check: bool = True,
+        stay: bool = False,
         fleet: str = DEFAULT_FLEET,
         credentials: str | os.PathLike[str] | None = None,
         seed: int = 0,
@@ -71,26 +74,15 @@ class Device:
         holder = Holder(fleet=self._topics.fleet, device=self._id)
         self._address = Address.parse(mqtt).opened_by(holder, credentials)
         self._settings = parse_settings(method_of(self._bundle).tuning_type, tuning or {})
-        self._seed, self._threads = seed, threads
-        self._items: Sequence[Labelled] = []
-        self._judge: Judge | None = None
-        if data is not None:
+        self._seed, self._threads, self._stays = seed, threads, stay
+        self._tunes = tune and data is not None
+        if self._tunes:
             require_extra("tune", "Tuning")
             check_privacy(self._bundle, self._settings)
             if self._settings.privacy_noise:
                 require_extra("privacy", "Differential privacy")
             self._bundle.checked_path(WEIGHTS)
-            if not isinstance(data, Dataset | ClassData):
-                data = read_data(self._bundle, Path(data).expanduser())
-            self._items = training_items(self._bundle, data)
-            log.info(
-                "Tuning on %d images with %d labels in %s (%s); %d images are held out",
-                *(len(self._items), len({item.label for item in self._items})),
-                *(data.root, data.layout, len(data.test)),
-            )
-            self._judge = judge_for(self._bundle, data) if check else None
-            if check and not self._judge:
-                log.info("Too little is held out to check new prompts, so all will be served")
+        self._data = own_data(self._bundle, data, check=check)
         self._ended = threading.Event()
         self._error: Exception | None = None
 
@@ -100,21 +92,22 @@ class Device:
             stack.enter_context(exclusive_folder(self._state))
             folder, connect = StateFolder(self._state), partial(Link, self._address)
             session = Session(self._bundle, connect, self._topics, self._id)
-            rollout = Rollout(self._model, folder, self._judge, session.link.wake)
+            rollout = Rollout(self._model, folder, self._data.judges, session.link.wake)
             stack.enter_context(closing(rollout))
             local, contributor = self._local_state(folder), None
             rollout.restore(local.tensors or None)
-            if self._items:
+            if self._tunes:
                 contributor = Contributor(
                     local,
                     lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
                     self._tuner,
                     Budget(self._state, self._settings) if self._settings.privacy_noise else None,
                     session.link.wake,
+                    self._data.shortage,
                 )
                 stack.enter_context(closing(contributor))
             self._ended.clear()
-            member = RealMember(self._model, folder, rollout, contributor)
+            member = RealMember(self._model, folder, rollout, contributor, self._stays)
             thread = threading.Thread(target=self._run, args=(session, member))
             thread.start()
             stack.callback(thread.join)
@@ -126,6 +119,20 @@ class Device:
         self._cleanup.close()
         if kind is None:
             self.wait()
+
+    @property
+    def can_tune(self) -> bool:
+        """Whether it has enough to tune on at this moment."""
+        return self._tunes and not (self._data.shortage and self._data.shortage())
+
+    @contextmanager
+    def sharing(self, gallery: Gallery) -> Iterator[None]:
+        """Exchange embeddings of the people seen with other devices that do, to agree on ids."""
+        from fedprompt.edge_runtime.gallery.sharing import Sharing
+
+        link = Link(self._address, [self._topics.all_sightings])
+        with Sharing(gallery, link, self._topics, self._id).running():
+            yield
 
     def wait(self, timeout_s: float | None = None) -> bool:
         """Return whether the run has finished, or raise the error that stopped this device.
@@ -150,9 +157,9 @@ class Device:
     def _local_state(self, folder: StateFolder) -> LocalState:
         stored = folder.read(LOCAL, lambda path: LocalState.load(path.parent, self._bundle))
         local = stored or LocalState()
-        if self._items:  # the prior is stored now, so that it serves before it has ever tuned
+        if self._tunes:  # the prior is stored now, so that it serves before it has ever tuned
             local = local.under_settings(self._settings.model_dump_json())
-            local = replace(local, tensors=local.tensors | prior_of(self._bundle, self._items))
+            local = replace(local, tensors=local.tensors | self._data.prior)
             folder.write(LOCAL, local.encode(self._bundle))
         return local
 
@@ -162,5 +169,5 @@ class Device:
 
         towers = Towers.load(self._bundle, self._threads, resources=self._settings)
         return Tuner(
-            self._model, towers, self._items, self._settings, name=self._id, seed=self._seed
+            self._model, towers, self._data.items, self._settings, name=self._id, seed=self._seed
         )

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.images import cut_out
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime.occlusion import with_hidden
 from fedprompt.edge_runtime.runner import (
@@ -68,6 +70,17 @@ class Embedder(Runner):
         # One by one, as the graph takes one mask for a batch.
         rows = map(self._embed, (replace(live, inputs=own) for own in inputs), each)
         return gather_rows(rows, self.width)
+
+    def get_features(self, boxes: ArrayLike, bgr_frame: np.ndarray) -> np.ndarray:
+        """Embed each box (left, top, right, bottom) of an OpenCV frame, as trackers ask for."""
+        corners = np.atleast_2d(np.asarray(boxes, float))
+        if not corners.size:
+            return self([])
+        if corners.ndim != 2 or corners.shape[1] < 4 or not np.isfinite(corners[:, :4]).all():
+            raise FedPromptError("`boxes` must be rows of finite left, top, right and bottom.")
+        if np.ndim(bgr_frame) != 3 or bgr_frame.shape[2] not in (3, 4) or not bgr_frame.size:
+            raise FedPromptError("`bgr_frame` must be a uint8 array of shape (height, width, 3).")
+        return self(cut_out(bgr_frame, box)[..., 2::-1] for box in corners)
 
     def pinned(self) -> tuple[str | None, Callable[[Images], np.ndarray]]:
         """The live prompts' digest, and a function that embeds with them even after a swap."""

@@ -1,6 +1,7 @@
 """Scoring prompts quickly, on a fixed sample of a device's held-out data."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -9,12 +10,14 @@ import numpy as np
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.metrics import average_precisions
+from fedprompt.core.metrics import Embedded, average_precisions, match_ranks
 from fedprompt.core.progress import Cancelled
 from fedprompt.core.seeding import stable_hash
 from fedprompt.data.checks import check_scorable
 from fedprompt.data.classes import ClassData, Example, among
 from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person
+from fedprompt.data.tracks import Track, TrackCrop
+from fedprompt.edge_runtime.bulk import run_readable
 from fedprompt.edge_runtime.classifier import Classifier
 from fedprompt.edge_runtime.embedder import Embedder
 from fedprompt.edge_runtime.rollout import Judge
@@ -22,6 +25,7 @@ from fedprompt.edge_runtime.runner import Runner
 from fedprompt.edge_runtime.scoring import EmbeddedCrops, correctness
 
 _PEOPLE, _CROPS_EACH, _EXAMPLES = 48, 4, 256
+_MIN_TRACKS = 8
 
 
 def judge_for(bundle: Bundle, data: Dataset | ClassData) -> Judge | None:
@@ -39,6 +43,29 @@ def judge_for(bundle: Bundle, data: Dataset | ClassData) -> Judge | None:
     except FedPromptError:
         return None
     return partial(_precisions, sample)
+
+
+def judge_of_tracks(tracks: Sequence[Track]) -> Judge | None:
+    """Needs no labels: each track, of a different person, must find its own restyled last crop."""
+    return partial(_reciprocal_ranks, tracks[:_PEOPLE]) if len(tracks) >= _MIN_TRACKS else None
+
+
+def _reciprocal_ranks(tracks: Sequence[Track], model: Runner, cancelled: Cancelled) -> np.ndarray:
+    crops = [
+        TrackCrop(track.crops[end], "", track.camera, stable_hash(track.key, end) if end else None)
+        for end in (0, -1)
+        for track in tracks
+    ]
+    vectors, readable = run_readable(cast(Embedder, model), crops, TrackCrop.open, cancelled)
+    people = np.flatnonzero(readable.reshape(2, -1).all(0))
+    first, last = (
+        Embedded(vectors=side[people], people=people, cameras=np.full(len(people), camera))
+        for camera, side in enumerate(np.split(vectors, 2))
+    )
+    scores = np.zeros((2, len(tracks)))  # which stay 0 for a track that is deleted meanwhile
+    ranks = match_ranks(first, last) + match_ranks(last, first)
+    scores[:, people] = average_precisions(ranks).reshape(2, -1)
+    return 100 * scores.ravel()
 
 
 def _few(crops: Crops, people: set[str]) -> list[Crop]:

@@ -17,6 +17,7 @@ class RealMember:
     folder: StateFolder
     rollout: Rollout
     contributor: Contributor | None
+    stays: bool = False  # after the last round
 
     @property
     def held(self) -> Prompts | None:
@@ -40,5 +41,5 @@ class RealMember:
             check=check.model_copy(update={"score": None}) if check and budget else check,
             epsilon=budget.spent if budget else None,
             problem=problem or (contributor.problem if contributor else None),
-            may_leave=contributor is not None and not self.rollout.is_checking,
+            may_leave=contributor is not None and not (self.stays or self.rollout.is_checking),
         )

@@ -23,7 +23,8 @@ from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
 log = logging.getLogger(__name__)
 
 Judge: TypeAlias = Callable[[Runner, Cancelled], np.ndarray]  # a score in percent for each query
-_Scores: TypeAlias = tuple[np.ndarray, np.ndarray]  # of the new prompts, and those to beat
+Judges: TypeAlias = Callable[[], Judge | None]  # the one for now: its data may change, or be lacking
+_Scores: TypeAlias = tuple[np.ndarray, np.ndarray] | None  # of the new prompts, and those to beat
 
 _TOLERATED_POINTS, _TOLERATED_ERRORS = 1.0, 2.0
 
@@ -39,9 +40,10 @@ class Rollout:
     """Checks run in the background. All else is for the session's thread."""
 
     def __init__(
-        self, model: Runner, folder: StateFolder, judge: Judge | None, wake: Callable[[], None]
+        self, model: Runner, folder: StateFolder, judges: Judges | None, wake: Callable[[], None]
     ) -> None:
-        self._model, self._folder, self._judge, self._wake = model, folder, judge, wake
+        self._model, self._folder, self._judges, self._wake = model, folder, judges, wake
+        self._last_judge: Judge | None = None
         self._worker = ThreadPoolExecutor(1, "checking", run_in_background)
         self._job: tuple[Prompts, Tensors | None, threading.Event, Future[_Scores]] | None = None
         self._waiting: tuple[Prompts, Tensors | None] | None = None
@@ -96,7 +98,7 @@ class Rollout:
         self._worker.shutdown(cancel_futures=True)
 
     def _consider(self, prompts: Prompts, own: Tensors | None) -> None:
-        if self._judge and not prompts.header.rollback:
+        if self._judges and not prompts.header.rollback:
             self._waiting = prompts, own
         else:  # an operator's order overrules the check
             self._cancel()
@@ -110,23 +112,31 @@ class Rollout:
     def _score(
         self, prompts: Prompts, own: Tensors | None, best: np.ndarray | None, cancelled: Cancelled
     ) -> _Scores:
-        assert self._judge
-        new = self._judge(self._model.trying(prompts, own), cancelled)
-        if best is None or best.shape != new.shape:
+        if not (judge := self._judges and self._judges()):
+            return None
+        new = judge(self._model.trying(prompts, own), cancelled)
+        has_changed, self._last_judge = self._last_judge not in (None, judge), judge
+        if best is None or best.shape != new.shape or has_changed:
             try:
-                best = self._judge(self._model, cancelled)
+                best = judge(self._model, cancelled)
             except FedPromptError:  # as for a classifier whose head is in the prompts that it lacks
                 best = np.zeros_like(new)
+        if has_changed:  # earlier scores no longer compare, so the backbone is the floor
+            best = max(best, judge(self._model.trying(None), cancelled), key=np.mean)
         return new, best
 
     def _decide(self, prompts: Prompts, own: Tensors | None, result: Future[_Scores]) -> None:
         number = prompts.header.round
         try:
-            new, best = result.result()
+            scores = result.result()
         except FedPromptError as error:
             self.check, self.problem = Check(round=number, passed=False), str(error)
             log.warning("Round %d: keeping the old prompts, as the check failed. %s", number, error)
             return
+        if scores is None:
+            self._go_live(prompts, own)
+            return
+        new, best = scores
         if passed := not is_worse(new, best):
             self._go_live(prompts, own)
         else:

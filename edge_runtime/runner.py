@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -25,6 +25,7 @@ from fedprompt.methods.base import Head
 
 log = logging.getLogger(__name__)
 
+R = TypeVar("R", bound="Runner")
 BundleLike: TypeAlias = str | os.PathLike[str] | Bundle
 PromptsLike: TypeAlias = str | os.PathLike[str] | Prompts | None
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
@@ -66,6 +67,11 @@ class Runner:
         prompts = self._live.prompts
         return prompts.header.round if prompts else None
 
+    @property
+    def prompts(self) -> Prompts | None:
+        """The live ones."""
+        return self._live.prompts
+
     def load_prompts(self, prompts: PromptsLike, local_state: Tensors | None = None) -> None:
         """Serve these prompts from the next call on; None returns to the bare backbone.
 
@@ -74,7 +80,7 @@ class Runner:
         own = {} if local_state is None else {"local_state": local_state}
         self._swap(prompts=read_prompts(prompts, self.bundle), **own)
 
-    def trying(self, prompts: PromptsLike, local_state: Tensors | None = None) -> "Runner":
+    def trying(self: R, prompts: PromptsLike, local_state: Tensors | None = None) -> R:
         """A twin on the same engine that serves these prompts, which leaves this one as it is."""
         twin = copy.copy(self)
         twin.load_prompts(prompts, local_state)

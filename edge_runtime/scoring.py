@@ -7,7 +7,7 @@ import numpy as np
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.metrics import Embedded, match_ranks, summarise_ranks
 from fedprompt.core.progress import Cancelled, never
-from fedprompt.core.standardising import CameraMean
+from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.data.classes import Example
 from fedprompt.data.crops import Crop, Crops, Dataset
 from fedprompt.edge_runtime.bulk import run_readable
@@ -29,9 +29,7 @@ class EmbeddedCrops:
     def standardise(self) -> None:
         """Each camera by its own test crops, whose labels are not used."""
         rows = np.array(list(self._rows.values()), dtype=int)
-        for camera in np.unique(self._cameras[rows]):
-            own = rows[self._cameras[rows] == camera]
-            self._vectors[own] = CameraMean.of(self._vectors[own]).standardise(self._vectors[own])
+        self._vectors[rows] = standardised_by_camera(self._vectors[rows], self._cameras[rows])
 
     def select(self, crops: Crops) -> tuple[list[Crop], Embedded]:
         """Those of the crops that could be read, and their vectors."""

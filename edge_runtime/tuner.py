@@ -1,7 +1,8 @@
 """Tuning prompts on a device's own images. This and its batches are what need torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Tuner:
         self,
         runner: Runner,
         towers: Towers,
-        items: Sequence[Labelled],
+        items: Sequence[Labelled] | Callable[[Prompts], Sequence[Labelled]],  # or those of a round
         settings: TuningSettings,
         *,
         name: str,
@@ -44,12 +45,18 @@ class Tuner:
         self._bundle, self._towers, self._settings = runner.bundle, towers, settings
         self._method, self._name, self._seed = method_of(runner.bundle), name, seed
         encode = runner.features if self._method.caches_features else None
-        self._batches = Batches(towers, items, settings, encode)
+        batches_of = partial(Batches, towers, settings=settings, encode=encode)
+        self._batches_for: Callable[[Prompts], Batches]
+        if callable(items):
+            self._batches_for = lambda start: batches_of(items(start))
+        else:
+            fixed = batches_of(items)
+            self._batches_for = lambda _: fixed
 
     @gpu_memory_explained()
     def tune(self, start: Prompts, local_state: Tensors, cancelled: Cancelled = never) -> Tuned:
         """Tune for the round after `start`."""
-        number, data = start.header.round + 1, self._batches
+        number, data = start.header.round + 1, self._batches_for(start)
         rng, prior = seeded_rng(self._seed, self._name, number), prior_of(self._bundle, data.items)
         learner = self._method.learner(
             self._towers,
@@ -74,14 +81,15 @@ class Tuner:
             tensors, f"The update for round {number}", self._bundle, backbone_shapes(start.tensors)
         )
         loss = float(np.mean(losses))
-        update, carried = self._to_send(start, tensors, loss, under(CARRIED, local_state))
+        carried = under(CARRIED, local_state)
+        update, carried = self._to_send(start, tensors, len(data.items), loss, carried)
         kept = learner.local_state() | prior | prefixed(CARRIED, carried)
         return Tuned(update=update, local_state=kept, mean_loss=loss)
 
     def _to_send(
-        self, start: Prompts, tensors: Tensors, loss: float | None, carried: Tensors
+        self, start: Prompts, tensors: Tensors, samples: int, loss: float | None, carried: Tensors
     ) -> tuple[Update, Tensors]:
-        settings, samples = self._settings, len(self._batches.items)
+        settings = self._settings
         if settings.privacy_noise:
             tensors = privatised(tensors, start.tensors, self._method.untuned, settings)
             samples, loss = CLAIMED_SAMPLES, None

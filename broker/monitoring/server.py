@@ -1,6 +1,5 @@
 """The status page, its data, the metrics and the health route. Nothing here changes the fleet."""
 
-import ipaddress
 import json
 import logging
 import socket
@@ -12,13 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from socketserver import TCPServer
 from typing import Any
-from urllib.parse import urlsplit
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from fedprompt.broker.monitoring.metrics import metrics_of
 from fedprompt.broker.monitoring.snapshot import Snapshot
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.loopback import http_url, is_loopback, names_loopback
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +37,6 @@ _HEADERS = {
 _MAX_CONNECTIONS, _CONNECTION_S = 32, 10
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 @contextmanager
 def status_page(host: str, port: int | None, snapshot: Callable[[], Snapshot]) -> Iterator[str]:
     """Give its URL. Without a port, take the usual one, or any if that is in use."""
@@ -53,7 +45,7 @@ def status_page(host: str, port: int | None, snapshot: Callable[[], Snapshot]) -
         thread = threading.Thread(target=server.serve_forever, args=(0.1,), name="status page")
         thread.start()
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}/"
+            yield http_url(host, server.server_address[1])
         finally:
             server.shutdown()
             thread.join()
@@ -114,8 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
         log.debug(format, *args)
 
     def _answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
-        # Else a web site could read it, by pointing a name of its own at this machine.
-        if self.server.is_local and not self._names_loopback():
+        if self.server.is_local and not names_loopback(self.headers.get("Host", "localhost")):
             return HTTPStatus.FORBIDDEN, _TEXT, b"Open this page as localhost or 127.0.0.1.\n"
         if path in _FILES:
             name, kind = _FILES[path]
@@ -130,10 +121,3 @@ class _Handler(BaseHTTPRequestHandler):
             status = HTTPStatus.SERVICE_UNAVAILABLE if snapshot.problems else HTTPStatus.OK
             return status, _JSON, json.dumps(health).encode()
         return HTTPStatus.NOT_FOUND, _TEXT, b"Try /, /status.json, /metrics or /health.\n"
-
-    def _names_loopback(self) -> bool:
-        place = self.headers.get("Host", "localhost")
-        try:
-            return is_loopback(urlsplit(f"//{place}").hostname or "")
-        except ValueError:
-            return False

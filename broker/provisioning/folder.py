@@ -42,6 +42,7 @@ class Roster(Versioned):
     port: int = DEFAULT_TLS_PORT
     aggregator: str = Field(default_factory=lambda: _new_name())
     devices: dict[str, str] = Field(default_factory=dict)  # id to the name in its certificate
+    share: bool = False  # devices may tell each other their sightings
 
     @property
     def url(self) -> str:
@@ -62,6 +63,7 @@ def provision(
     listen: str | None = None,
     port: int | None = None,
     renew_aggregator: bool = False,
+    share: bool | None = None,
 ) -> Roster:
     """Make the folder, or change it. A run that fails or is cut off can be repeated as it was."""
     out = out.expanduser().resolve()
@@ -69,6 +71,8 @@ def provision(
         raise FedPromptError(f"Mosquitto cannot read the path {str(out)!r}. Choose another --out.")
     with reserved(out):
         roster = _changed(_read_roster(out), hosts, add, revoke, fleet, listen, port)
+        if share is not None:
+            roster = roster.model_copy(update={"share": share})
         if renew_aggregator:
             roster = roster.model_copy(update={"aggregator": _new_name()})
         if not (out / ROSTER).exists():  # which marks the folder as ours
@@ -174,7 +178,7 @@ def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
         AUTHORITY: authority.certificate_pem,
         mosquitto.BROKER_CERTIFICATE: pair.certificate_pem,
         mosquitto.BROKER_KEY: pair.key_pem,
-        mosquitto.ACL: mosquitto.acl(topics, roster.aggregator, roster.devices).encode(),
+        mosquitto.ACL: mosquitto.acl(topics, roster.aggregator, roster.devices, roster.share).encode(),
         mosquitto.CONFIGURATION: mosquitto.configuration(
             folder, roster.listen, roster.port
         ).encode(),

@@ -28,12 +28,13 @@ set_tcp_nodelay true
 """
 
 
-def acl(topics: Topics, aggregator: str, devices: Mapping[str, str]) -> str:
+def acl(topics: Topics, aggregator: str, devices: Mapping[str, str], share: bool) -> str:
     """`devices` maps ids to the names in their certificates. Anyone else has no rights."""
     lines = [_NOTICE, *_rights(aggregator, [topics.from_devices], [topics.from_aggregator])]
     for device, user in devices.items():
-        writes = [topics.status(device), topics.update(device)]
-        lines += _rights(user, topics.read_by(device), writes)
+        reads = topics.read_by(device) + [topics.all_sightings] * share
+        writes = [topics.status(device), topics.update(device)] + [topics.sightings(device)] * share
+        lines += _rights(user, reads, writes)
     return "\n".join(lines) + "\n"
 
 

@@ -7,6 +7,7 @@ from fedprompt.cli.doctor import doctor
 from fedprompt.cli.evaluate import evaluate
 from fedprompt.cli.explain import explain
 from fedprompt.cli.export import export
+from fedprompt.cli.export_detector import export_detector
 from fedprompt.cli.pretrain import pretrain
 from fedprompt.cli.provision import provision
 from fedprompt.cli.rollback import rollback
@@ -18,6 +19,7 @@ app = new_app("Federated prompt tuning for person re-identification. Start with:
 app.command()(demo)
 app.command()(pretrain)
 app.command()(export)
+app.command()(export_detector)
 app.command()(provision)
 app.command(cls=ServeCommand)(serve)
 app.command()(status)

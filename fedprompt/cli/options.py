@@ -9,6 +9,7 @@ import typer
 from fedprompt.core.errors import FedPromptError
 
 DEFAULT_BUNDLE = Path("bundle")
+DEFAULT_DETECTOR = Path("detector.onnx")
 DEFAULT_STATE = Path("state/aggregator")
 
 Bundle = Annotated[Path, typer.Option(metavar="DIR", help="The folder that export wrote.")]

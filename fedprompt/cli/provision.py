@@ -25,6 +25,10 @@ def provision(
     renew_aggregator: Annotated[
         bool, typer.Option("--renew-aggregator", help="Replace its key, and shut the old one out.")
     ] = False,
+    share: Annotated[
+        bool | None,
+        typer.Option("--share/--no-share", help="Let devices use `run --share`. Default: no."),
+    ] = None,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Holds every key. Run again on it to change it.")
     ] = Path("credentials"),
@@ -50,7 +54,13 @@ def provision(
     out = out.expanduser()
     changes = {"hosts": host or (), "add": device or (), "revoke": revoke or ()}
     roster = folder.provision(
-        out, **changes, fleet=fleet, listen=listen, port=port, renew_aggregator=renew_aggregator
+        out,
+        **changes,
+        fleet=fleet,
+        listen=listen,
+        port=port,
+        renew_aggregator=renew_aggregator,
+        share=share,
     )
     configuration = out / folder.BROKER / mosquitto.CONFIGURATION
     devices = {name: str(folder.device_folder(out, name)) for name in roster.devices}

@@ -115,11 +115,12 @@ def serve(
     from fedprompt.broker.archive import DEFAULT_KEPT_ROUNDS
     from fedprompt.broker.embedded import embedded_broker
     from fedprompt.broker.limits import Limits
-    from fedprompt.broker.monitoring.server import is_loopback, status_page
+    from fedprompt.broker.monitoring.server import status_page
     from fedprompt.broker.rounds import Rules
     from fedprompt.broker.store import Store
     from fedprompt.core.bundle import WEIGHTS, Bundle
     from fedprompt.core.files import exclusive_folder
+    from fedprompt.core.loopback import is_loopback
     from fedprompt.core.mqtt.credentials import Holder
     from fedprompt.core.mqtt.link import Link
     from fedprompt.methods import method_of, options_of

@@ -9,6 +9,10 @@ _EXTRA_MODULES = {
     "provision": ("cryptography",),
     "privacy": ("dp_accounting",),
     "clip": ("tokenizers",),
+    "gallery": ("faiss",),
+    "video": ("faiss", "av", "supervision"),
+    "api": ("faiss", "fastapi", "uvicorn"),
+    "detector": ("torch", "timm", "open_clip", "onnx", "transformers"),
     "simulate": ("matplotlib",),
     "tune": ("torch",),
     "train": ("torch", "timm", "open_clip", "onnx", "huggingface_hub"),
@@ -21,6 +25,10 @@ class FedPromptError(Exception):
 
 class BrokenImageError(FedPromptError):
     """One image cannot be read, which a caller may choose to survive."""
+
+
+class TooFewImagesError(FedPromptError):
+    """What is left to tune on is not enough."""
 
 
 class DamagedError(FedPromptError):

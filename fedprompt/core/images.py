@@ -4,7 +4,7 @@ import os
 import struct
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -27,6 +27,7 @@ IMAGE_SUFFIXES = (
     ".pgm",
 )
 MAX_PIXELS = 64_000_000
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Content decides the format, so name those allowed: Pillow would hand EPS to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _DECODE_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
@@ -92,16 +93,32 @@ def open_image(source: ImageLike) -> Image.Image:
         raise BrokenImageError(
             f"A {type(source).__name__} is not an image. Pass a path, a PIL image or an RGB array"
         )
+    return decode_image(source, source)
+
+
+def decode_image(
+    source: str | os.PathLike[str] | Image.Image | BinaryIO,
+    name: object,
+    max_pixels: int | None = None,
+) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
-            return _to_rgb(source)
+            return _to_rgb(source, max_pixels or MAX_PIXELS)
         with Image.open(source, formats=_FORMATS) as image:
-            return _to_rgb(image)
+            return _to_rgb(image, max_pixels or MAX_PIXELS)
     except UnidentifiedImageError as error:
-        raise BrokenImageError(f"{source} is not a readable image: unknown content") from error
+        raise BrokenImageError(f"{name} is not a readable image: unknown content") from error
     except _DECODE_ERRORS as error:
         cause = getattr(error, "strerror", None) or first_line(error)
-        raise BrokenImageError(f"{source} is not a readable image: {cause}") from error
+        raise BrokenImageError(f"{name} is not a readable image: {cause}") from error
+
+
+def cut_out(pixels: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """A view of left, top, right, bottom. A box outside the picture gives its nearest pixels."""
+    size = np.array(pixels.shape[1::-1])
+    left, top = starts = np.round(box[:2]).clip(0, size - 1).astype(int)
+    right, bottom = np.round(box[2:4]).clip(starts + 1, size).astype(int)
+    return pixels[top:bottom, left:right]
 
 
 def to_pixels(image: Image.Image, architecture: Architecture) -> np.ndarray:
@@ -124,9 +141,9 @@ def _visible_entries(folder: Path) -> list[Path]:
         ) from error
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if not 0 < image.width * image.height <= MAX_PIXELS:
-        raise ValueError(f"it is {image.height}x{image.width}; 1 to {MAX_PIXELS:,} pixels fit")
+def _to_rgb(image: Image.Image, max_pixels: int) -> Image.Image:
+    if not 0 < image.width * image.height <= max_pixels:
+        raise ValueError(f"it is {image.height}x{image.width}; 1 to {max_pixels:,} pixels fit")
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range")
     image.load()  # first, since TIFF turns itself upright as it loads

@@ -27,3 +27,12 @@ class CameraMean:
     def standardise(self, vectors: np.ndarray) -> np.ndarray:
         """Scaling each axis as well measured no better."""
         return unit(vectors - (self.total / (self.count + _DOUBT)).astype(np.float32))
+
+
+def standardised_by_camera(vectors: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """Each camera's rows by their own mean."""
+    result = np.empty_like(vectors)
+    for camera in np.unique(cameras):
+        own = cameras == camera
+        result[own] = CameraMean.of(vectors[own]).standardise(vectors[own])
+    return result

@@ -1,11 +1,15 @@
-"""The usual ReID augmentation: flip, pad and crop, random erasing."""
+"""The usual ReID augmentation (flip, pad and crop, random erasing), and a change of style."""
 
 import numpy as np
+from PIL import Image
 
 _PAD_SHARE_OF_HEIGHT = 10 / 256
 _ERASED_AREA = (0.02, 0.4)
 _ERASED_LOG_ASPECT = 1.2
 _GREY = 128
+_MAX_TRIM, _LOG_GAMMA = 0.12, 0.4
+_SHARPNESS, _SATURATION = (0.35, 1.0), (0.6, 1.3)
+_LIGHT, _WHITE_BALANCE = (0.7, 1.25), (0.9, 1.1)
 
 
 def augment(pixels: np.ndarray, erase_probability: float, rng: np.random.Generator) -> np.ndarray:
@@ -27,3 +31,17 @@ def augment(pixels: np.ndarray, erase_probability: float, rng: np.random.Generat
         top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
         pixels[top : top + rows, left : left + columns] = _GREY
     return pixels
+
+
+def restyle(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """As another camera might see it: other framing, sharpness, light and white balance."""
+    width, height = image.size
+    left, top, right, bottom = rng.uniform(0, _MAX_TRIM, 4) * (width, height, width, height)
+    scale = rng.uniform(*_SHARPNESS)
+    size = max(1, round(scale * width)), max(1, round(scale * height))
+    small = image.resize(size, box=(left, top, width - right, height - bottom))
+    pixels = (np.asarray(small) / 255) ** np.exp(rng.uniform(-_LOG_GAMMA, _LOG_GAMMA))
+    grey = pixels.mean(2, keepdims=True)
+    pixels = grey + (pixels - grey) * rng.uniform(*_SATURATION)
+    pixels *= rng.uniform(*_LIGHT) * rng.uniform(*_WHITE_BALANCE, 3)
+    return Image.fromarray((255 * pixels.clip(0, 1)).astype(np.uint8))

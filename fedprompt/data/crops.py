@@ -10,6 +10,7 @@ from PIL import Image
 
 from fedprompt.core.errors import BrokenImageError
 from fedprompt.core.images import open_image
+from fedprompt.data.labelled import L
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,11 @@ class Dataset:
         return all(crop.camera is not None for crop in self.test)
 
 
-def by_person(crops: Iterable[Crop]) -> dict[str, list[Crop]]:
+def by_person(crops: Iterable[L]) -> dict[str, list[L]]:
     """Group crops, with people in sorted order."""
     groups = defaultdict(list)
     for crop in crops:
-        groups[crop.person].append(crop)
+        groups[crop.label].append(crop)
     return dict(sorted(groups.items()))
 
 

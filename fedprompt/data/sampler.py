@@ -2,16 +2,17 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedprompt.data.crops import Crop, Crops, by_person
+from fedprompt.data.crops import by_person
+from fedprompt.data.labelled import L
 
 
 def balanced_batches(
-    crops: Crops, people_per_batch: int, crops_per_person: int, rng: np.random.Generator
-) -> Iterator[list[Crop]]:
+    crops: Sequence[L], people_per_batch: int, crops_per_person: int, rng: np.random.Generator
+) -> Iterator[list[L]]:
     """Endless batches of distinct people. Nobody returns until a pass over them ends."""
     groups = list(by_person(crops).values())
     size = min(people_per_batch, len(groups))
@@ -22,7 +23,7 @@ def balanced_batches(
             yield [crop for own in chosen for crop in _across_cameras(own, crops_per_person, rng)]
 
 
-def _across_cameras(crops: Crops, count: int, rng: np.random.Generator) -> list[Crop]:
+def _across_cameras(crops: Sequence[L], count: int, rng: np.random.Generator) -> list[L]:
     """Take one crop from each camera in turn, repeating crops only when they run out."""
     cameras = defaultdict(list)
     for index in rng.permutation(len(crops)):

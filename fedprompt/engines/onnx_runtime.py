@@ -66,6 +66,15 @@ class CudaEngine:
         return entry[1]
 
 
+def open_fastest(graph: Path, threads: int) -> onnxruntime.InferenceSession:
+    """For a graph that is not a bundle's: on CUDA where there is one."""
+    if CUDA_PROVIDER not in onnxruntime.get_available_providers():
+        return _open_session(graph, threads, "CPUExecutionProvider")
+    if hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()
+    return _open_session(graph, threads, CUDA_PROVIDER)
+
+
 def _open_session(
     graph: Path, threads: int, provider: str, **settings: str
 ) -> onnxruntime.InferenceSession:
@@ -79,7 +88,7 @@ def _open_session(
     except Exception as error:
         raise FedPromptError(
             f"ONNX Runtime cannot load {graph}: {first_line(error)}. "
-            "Upgrade onnxruntime, or export the bundle again."
+            "Upgrade onnxruntime, or export it again."
         ) from error
     session.disable_fallback()
     return session

@@ -30,7 +30,7 @@ class Camera:
 
     def restart(self):
         self.model, self.folder = Embedder(self._bundle, engine="cpu"), StateFolder(self.path)
-        self.rollout = Rollout(self.model, self.folder, self._judge, lambda: None)
+        self.rollout = Rollout(self.model, self.folder, lambda: self._judge, lambda: None)
         self.rollout.restore(None)
         return self.model.round
 

@@ -28,6 +28,8 @@ class Topics:
         self.hello = f"{self._aggregator}/hello"
         self.prompts = f"{self._aggregator}/prompts"
         self.from_devices = f"{self._devices}/+/+"
+        self._sightings = f"{root}/sightings"
+        self.all_sightings = f"{self._sightings}/+"
         self.from_aggregator = f"{self._aggregator}/#"
 
     def status(self, device: str) -> str:
@@ -41,6 +43,16 @@ class Topics:
 
     def prompts_for(self, device: str) -> str:
         return f"{self._aggregator}/to/{_level(device)}/prompts"
+
+    def sightings(self, device: str) -> str:
+        return f"{self._sightings}/{_level(device)}"
+
+    def sharer(self, topic: str) -> str:
+        """The device that a topic of sightings belongs to."""
+        device = checked_name(unquote(topic.rpartition("/")[2]), "device id")
+        if topic != self.sightings(device):
+            raise FedPromptError("It is not a device's topic of sightings.")
+        return device
 
     def read_by(self, device: str) -> list[str]:
         return [self.hello, self.prompts, self.directive(device), self.prompts_for(device)]

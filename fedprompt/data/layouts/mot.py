@@ -4,17 +4,14 @@ import math
 import re
 from pathlib import Path
 
-from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import images_in, subfolders
-from fedprompt.core.textfiles import numbered_lines
 from fedprompt.data.crops import Crop, Dataset, by_person
 from fedprompt.data.layouts.reading import Layout
+from fedprompt.data.mot_rows import read_people
 from fedprompt.data.splits import Split, all_against_all
 
 _CROPS_PER_TRACK = 16  # neighbouring frames are near copies
 _MIN_VISIBILITY = 0.5
-_PEDESTRIAN = 1
-_COLUMNS_WITH_CLASS = 9  # MOT15 has ten, ending in world coordinates
 
 
 def _sequences(root: Path) -> list[Path]:
@@ -56,31 +53,8 @@ def _crops(sequence: Path) -> list[Crop]:
 
 def _rows(path: Path) -> list[tuple[int, ...]]:
     """Frame, track and box of each visible pedestrian."""
-    rows = []
-    for position, (number, line) in enumerate(numbered_lines(path)):
-        if line.startswith("#") or (position == 0 and "frame" in line.lower()):
-            continue
-        try:
-            values = [float(field) for field in _fields(line)]
-            row = tuple(round(values[column]) for column in range(6))
-        except (ValueError, IndexError, OverflowError) as error:
-            raise FedPromptError(
-                f"{path}, line {number}, is not a row of numbers: {line[:60]!r}. "
-                "Write frame,id,left,top,width,height,flag,class,visibility."
-            ) from error
-        ignored = len(values) > 6 and values[6] == 0
-        if len(values) == _COLUMNS_WITH_CLASS:  # -1 stands for unknown
-            ignored |= values[7] not in (_PEDESTRIAN, -1) or 0 <= values[8] < _MIN_VISIBILITY
-        if not ignored:
-            rows.append(row)
-    return rows
-
-
-def _fields(line: str) -> list[str]:
-    line = line.replace('"', "")
-    if ";" in line or "\t" in line:  # then a comma can only be a decimal mark
-        line = line.replace(",", ".")
-    return re.split(r"\s*[,;]\s*|\s+", line.rstrip(",; \t"))
+    visible = (row for row in read_people(path) if not 0 <= row.visibility < _MIN_VISIBILITY)
+    return [tuple(round(value) for value in row[:6]) for row in visible]
 
 
 MOT = Layout(lambda root: bool(_sequences(root)), _read)

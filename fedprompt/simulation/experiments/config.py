@@ -52,6 +52,7 @@ class Run(Averaging):
     seeds: list[int] | None = Field(default=None, min_length=1)
     train: Trained | None = None
     alone: bool = False  # each device keeps to itself
+    labels: Literal["people", "tracks"] = "people"  # or only what a tracker would give
     harmful: int = Field(default=0, ge=0)  # devices, drawn by the seed
     harm: Harm = "reversed"
     options: dict[str, Any] = Field(default_factory=dict)
@@ -157,8 +158,10 @@ def _check_together(experiment: Experiment, path: Path) -> None:
                 raise FedPromptError("One experiment cannot both classify and re-identify.")
             if experiment.split.novel_share and not run.implementation.uses_text:
                 raise FedPromptError("Only the methods that use CLIP can name novel classes.")
-            if experiment.classifies and (run.train or run.alone):
-                raise FedPromptError("train and alone are for ReID. Remove them.")
+            if experiment.classifies and (run.train or run.alone or run.labels == "tracks"):
+                raise FedPromptError("train, alone and labels are for ReID. Remove them.")
+            if run.labels == "tracks" and run.trained not in ("prompts", "neck"):
+                raise FedPromptError("Tracks tune prompts only. Remove labels, or train.")
             if run.trained == "neck" and not dict(run.parsed_options)["neck"]:
                 raise FedPromptError("There is no neck to train. Set the option neck above 0.")
             if len(set(seeds := experiment.seeds_of(run))) < len(seeds):

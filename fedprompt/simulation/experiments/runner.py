@@ -63,6 +63,7 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
                 participation=experiment.participation,
                 score_every=experiment.score_every,
                 trained=run.trained,
+                from_tracks=run.labels == "tracks",
                 rule=run,
                 harmful=run.harmful,
                 harm=run.harm,
@@ -81,7 +82,7 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
                 r.model_dump_json() for r in (run.parsed_options, experiment.tuning_of(run))
             )
             chosen = run.model_dump_json(
-                include={"method", "aggregation", "trim", "harmful", "harm"}
+                include={"method", "aggregation", "trim", "harmful", "harm", "labels"}
             )
             recipe = stable_hash(chosen, run.trained, experiment.rounds_of(run), *settings)
             key = stable_hash(__version__, digest, data, shared, recipe)

@@ -1,8 +1,10 @@
 """One run with one seed: rounds by the aggregator's rules, tuned by the device's tuner."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from fedprompt.broker.closing import next_prompts
 from fedprompt.broker.rounds import Round, Rules
@@ -12,6 +14,9 @@ from fedprompt.core.prompts import Prompts, Update
 from fedprompt.core.records import Record, Versioned
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
+from fedprompt.data.crops import Crops
+from fedprompt.data.labelled import Labelled
+from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.runner import Runner
 from fedprompt.edge_runtime.tuner import Tuner
 from fedprompt.methods import method_of, options_of
@@ -22,6 +27,7 @@ from fedprompt.simulation.experiments.config import Trained
 from fedprompt.simulation.experiments.fleet import Fleet
 from fedprompt.simulation.experiments.full_parameter import served, to_train
 from fedprompt.simulation.experiments.harm import Harm, harmful
+from fedprompt.simulation.experiments.unlabelled import Tracked
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +57,7 @@ class Trial:
     participation: float
     score_every: int
     trained: Trained
+    from_tracks: bool
     rule: Averaging
     harmful: int
     harm: Harm
@@ -74,8 +81,8 @@ class Trial:
         prompts = Prompts.create(prompts.header.model_copy(update={"round": done.round}), tensors)
         local = {name: under(f"{index}/", stored) for index, name in enumerate(devices)}
         tuners = {
-            name: Tuner(model, towers, items, self.tuning, name=name, seed=self.seed)
-            for name, items in devices.items()
+            name: Tuner(model, towers, self._items(own, model), self.tuning, name=name, seed=self.seed)
+            for name, own in devices.items()
         }
         sample = max(1, round(self.participation * len(devices)))
         rules = Rules(rounds=self.rounds, sample=sample, seed=self.seed)
@@ -113,6 +120,11 @@ class Trial:
                     kept |= prefixed(f"{index}/", local[name])
             self._save(done, kept)
         return done.curve
+
+    def _items(self, own: Sequence[Labelled], model: Runner) -> Sequence[Labelled] | Tracked:
+        if not self.from_tracks:
+            return own
+        return Tracked(cast(Crops, own), cast(Embedder, model), self.seed)
 
     def _load(self) -> tuple[Checkpoint, Tensors]:
         if not self.path.exists():

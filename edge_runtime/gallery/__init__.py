@@ -1,0 +1,1 @@
+"""Who has been seen: stored, searched, shared, and forgotten."""

@@ -1,0 +1,131 @@
+"""The routes of the local HTTP API."""
+
+import io
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from PIL import Image
+from starlette.requests import ClientDisconnect
+
+from fedprompt import __version__
+from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.images import decode_image
+from fedprompt.core.loopback import names_loopback
+from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.gallery.database import NoSuchPersonError, Person
+from fedprompt.edge_runtime.gallery.gallery import Found, Gallery
+from fedprompt.edge_runtime.gallery.space import BARE
+
+MAX_BODY_BYTES, MAX_PIXELS = 8 * 2**20, 16_000_000
+
+_PICTURE: dict[str, Any] = {
+    "requestBody": {
+        "description": f"One person's crop, of {MAX_BODY_BYTES:,} bytes at most",
+        "required": True,
+        "content": {"image/*": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+_STATUSES = {NoSuchPersonError: 404, StorageError: 507}
+
+
+@dataclass(frozen=True)
+class Embedding:
+    vector: list[float]
+    prompts: str  # compare only vectors that agree in this
+
+
+@dataclass(frozen=True)
+class Health:
+    healthy: bool
+    problems: list[str]
+    round: int | None
+    gallery_is_behind: bool
+
+
+async def _picture(request: Request) -> Image.Image:
+    body = io.BytesIO()
+    try:
+        async for piece in request.stream():
+            if body.tell() + len(piece) > MAX_BODY_BYTES:
+                raise HTTPException(413, f"The limit is {MAX_BODY_BYTES:,} bytes. Send a crop.")
+            body.write(piece)
+    except ClientDisconnect as error:
+        raise HTTPException(400, "The body was cut short.") from error
+    return await run_in_threadpool(decode_image, body, "The request's body", MAX_PIXELS)
+
+
+Picture = Annotated[Image.Image, Depends(_picture)]
+
+
+def _guard(token: str | None) -> Callable[..., None]:
+    def local_programs_only(request: Request) -> None:
+        # Without this, any web page that is open on this machine could call us.
+        if "origin" in request.headers or not names_loopback(request.headers.get("host", "")):
+            raise HTTPException(403, "Without a token, only local programs may call, not pages.")
+
+    def bearer(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> None:
+        if not (token and given and secrets.compare_digest(given.credentials.encode(), token.encode())):
+            challenge = {"WWW-Authenticate": "Bearer"}
+            raise HTTPException(401, "Send the header Authorization: Bearer TOKEN.", challenge)
+
+    return bearer if token else local_programs_only
+
+
+def create_api(
+    embedder: Embedder, gallery: Gallery, token: str | None, problems: Callable[[], list[str]]
+) -> FastAPI:
+    app = FastAPI(
+        title="fedprompt device",
+        version=__version__,
+        dependencies=[Depends(_guard(token))],
+        docs_url=None,  # those pages load scripts from the internet
+        redoc_url=None,
+    )
+
+    @app.exception_handler(FedPromptError)
+    def explain(_: Request, error: FedPromptError) -> JSONResponse:
+        status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 400)
+        return JSONResponse({"detail": str(error)}, status)
+
+    @app.post("/v1/embed", openapi_extra=_PICTURE)
+    def embed(picture: Picture) -> Embedding:
+        """A unit vector, from the live prompts."""
+        prompts, embed = embedder.pinned()
+        return Embedding(embed(picture)[0].tolist(), prompts or BARE)
+
+    @app.post("/v1/search", openapi_extra=_PICTURE)
+    def search(
+        picture: Picture, camera: str | None = None, limit: Annotated[int, Query(ge=1, le=50)] = 5
+    ) -> Found:
+        """Who this is. `match` is null for someone unknown."""
+        return gallery.search(picture, camera=camera, limit=limit)
+
+    @app.post("/v1/people", openapi_extra=_PICTURE)
+    def enrol(picture: Picture, name: str, person: int | None = None) -> Person:
+        """Keep this picture under a name, until the person is forgotten."""
+        return gallery.enrol(name, picture, person=person)
+
+    @app.get("/v1/people")
+    def people() -> list[Person]:
+        return gallery.people()
+
+    @app.delete("/v1/people/{number}", status_code=204)
+    def forget(number: Annotated[int, Path(ge=1)]) -> None:
+        """Erase a person's name, crops and vectors."""
+        gallery.forget(number)
+
+    @app.get("/v1/health", responses={503: {"model": Health}})
+    def health(response: Response) -> Health:
+        found = [*problems(), *filter(None, [gallery.problem])]
+        response.status_code = 503 if found else 200
+        return Health(not found, found, embedder.round, gallery.is_behind)
+
+    return app

@@ -1,0 +1,211 @@
+"""Who has been seen, and who a new picture shows."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.mqtt.topics import checked_name
+from fedprompt.core.reminders import Reminders
+from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.gallery.crops import as_jpegs
+from fedprompt.edge_runtime.gallery.database import Database, Person, Stored, new_key
+from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING, parse_duration
+from fedprompt.edge_runtime.gallery.space import Space
+from fedprompt.edge_runtime.gallery.upkeep import Upkeep, store_prompts
+from fedprompt.edge_runtime.runner import Images
+
+log = logging.getLogger(__name__)
+
+_SIGHTINGS_COMPARED = 256
+_MAX_ENROLLED_PICTURES = 32  # in one call
+
+
+@dataclass(frozen=True)
+class Match:
+    person: Person
+    similarity: float
+    camera: str | None  # of the closest sighting; None for an enrolment
+    seen_at: float  # in seconds since 1970
+
+
+@dataclass(frozen=True)
+class Found:
+    match: Match | None  # None means unknown
+    candidates: list[Match]  # the closest people, whether or not they reach the threshold
+    threshold: float
+
+
+@dataclass(frozen=True)
+class Sighting:
+    key: int
+    person: Person
+    similarity: float | None  # None for someone new
+
+
+class Gallery:
+    """A file of people. Every method is safe to call from any thread.
+
+    Inside a `with` block, it deletes what has expired and follows the embedder's prompts.
+    `retention`, such as "12h", and `threshold` are kept in the file until they are given again.
+    """
+
+    def __init__(
+        self,
+        embedder: Embedder,
+        path: str | os.PathLike[str],
+        *,
+        retention: str | None = None,
+        threshold: float | Literal["auto"] | None = None,
+    ) -> None:
+        retention_s = None if retention is None else parse_duration(retention)
+        if not (threshold is None or threshold == "auto" or 0 < threshold <= 1):
+            raise FedPromptError(f"The threshold is {threshold}. Give auto, or above 0 and up to 1.")
+        self._size, self._reminders = embedder.bundle.architecture.size, Reminders(log)
+        self._database = database = Database(Path(path).expanduser())
+        with database.transaction():
+            _claim(database, embedder)
+            if retention_s:
+                database.set("retention_s", retention_s)
+            if threshold:
+                database.set("threshold", None if threshold == "auto" else threshold)
+            database.expire()
+        self._upkeep = Upkeep(database, embedder)
+        self._stop, self._unstored = threading.Event(), ""
+
+    def __enter__(self) -> Gallery:
+        self._thread = threading.Thread(target=self._upkeep.run, args=(self._stop,), name="gallery")
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._stop.clear()
+
+    @property
+    def threshold(self) -> float:
+        return float(self._database.setting("threshold") or self._upkeep.space().default_threshold)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether it still matches with older prompts than the embedder's."""
+        return self._upkeep.is_behind
+
+    @property
+    def problem(self) -> str | None:
+        return self._unstored or self._upkeep.problem
+
+    def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
+        """Who these pictures of one person show. Nothing is stored."""
+        with self._upkeep.embedded(as_jpegs(images, self._size)) as (space, vector):
+            return self._find(space, vector, camera, (), limit)
+
+    def identify(self, crops: Images, camera: str, beside: Collection[Sighting] = ()) -> Sighting:
+        """Match one track's crops, or add them as a new person. It cannot be anyone `beside` it."""
+        camera, jpegs = checked_name(camera, "camera name"), as_jpegs(crops, self._size)
+        jpegs = jpegs[:CROPS_PER_SIGHTING]
+        with self._upkeep.embedded(jpegs) as (space, vector):
+            match = self._find(space, vector, camera, {s.person.number for s in beside}, 1).match
+            key = new_key()
+            try:
+                with self._database.transaction():
+                    person = self._database.person(match.person.fleet_id if match else None)
+                    seen = Stored(key, person, None, camera, time.time())
+                    self._database.add(seen, jpegs, [other.key for other in beside])
+                    self._database.put_vector(key, space.version, vector)
+            except StorageError as error:
+                self._unstored = str(error)
+                if not match:
+                    raise
+                self._reminders.warn("", f"{error} Known people are still matched.")
+                return Sighting(key, match.person, match.similarity)
+            self._unstored = ""
+            space.add([(seen, vector)])
+            return Sighting(key, person, match.similarity if match else None)
+
+    def still_shows(self, crop: Images, sighting: Sighting) -> bool:
+        """False if a tracker has since slipped to someone else."""
+        with self._upkeep.embedded(as_jpegs(crop, self._size)) as (space, vector):
+            for seen, own in self._database.vectors([sighting.key], space.version):
+                cosine = space.standardise(own, seen.view) @ space.standardise(vector, seen.view)
+                return bool(cosine >= self.threshold)
+            return False  # forgotten, or expired
+
+    def enrol(self, name: str, images: Images, *, person: int | None = None) -> Person:
+        """Keep these pictures under a name, beyond the retention period.
+
+        They go to the numbered `person`, else to whoever has the name, else to the unnamed person
+        whom they match, else to a new one.
+        """
+        name, database = checked_name(name, "name"), self._database
+        jpegs = as_jpegs(images, self._size)
+        if len(jpegs) > _MAX_ENROLLED_PICTURES:
+            raise FedPromptError(
+                f"{len(jpegs)} pictures were given. Choose {_MAX_ENROLLED_PICTURES} or fewer."
+            )
+        with self._upkeep.embedded(jpegs) as (space, vector):
+            with database.transaction():
+                chosen = database.named(name)
+                if person is not None:
+                    if chosen and chosen.number != person:
+                        raise FedPromptError(
+                            f"{name!r} is person {chosen.number}. Choose another name."
+                        )
+                    chosen = database.numbered(person)
+                elif not chosen and (match := self._find(space, vector, None, (), 1).match):
+                    chosen = None if match.person.name else match.person
+                chosen = database.rename(chosen or database.person(), name)
+                seen = Stored(new_key(), chosen, None, None, time.time())
+                database.add(seen, jpegs)
+                database.put_vector(seen.key, space.version, vector)
+            space.add([(seen, vector)])
+            return chosen
+
+    def forget(self, person: int) -> None:
+        """Erase their name, crops and vectors from the file."""
+        with self._database.lock:
+            self._database.forget(person)
+            self._upkeep.space().catch_up()
+
+    def people(self) -> list[Person]:
+        return [person for person, *_ in self._database.people()]
+
+    def _find(
+        self,
+        space: Space,
+        vector: np.ndarray,
+        camera: str | None,
+        excluded: Collection[int],
+        limit: int,
+    ) -> Found:
+        cosines, best = space.nearest(vector, camera, _SIGHTINGS_COMPARED), dict[int, Match]()
+        stored, threshold = self._database.sightings(cosines), self.threshold
+        for key, cosine in cosines.items():
+            if (seen := stored.get(key)) and seen.person.number not in excluded:
+                match = Match(seen.person, cosine, seen.view, seen.seen_at)
+                best.setdefault(seen.person.number, match)
+        candidates = list(best.values())[: max(limit, 1)]
+        is_known = candidates and candidates[0].similarity >= threshold
+        return Found(candidates[0] if is_known else None, candidates, threshold)
+
+
+def _claim(database: Database, embedder: Embedder) -> None:
+    fingerprint = embedder.bundle.manifest.fingerprint
+    if (stored := database.setting("fingerprint")) is None:
+        database.set("fingerprint", fingerprint)
+        store_prompts(database, embedder)
+    elif stored != fingerprint:
+        raise FedPromptError(
+            f"{database.path} was made with another bundle than {embedder.bundle.folder}. "
+            "Use that bundle, or another --state."
+        )

@@ -1,0 +1,79 @@
+"""A gallery's newest tracks as a device's data: most to tune on, and some to check prompts with."""
+
+from functools import partial
+
+from PIL import Image
+
+from fedprompt.core.errors import BrokenImageError, TooFewImagesError
+from fedprompt.core.prompts import Prompts
+from fedprompt.core.seeding import stable_hash
+from fedprompt.data.tracks import MAX_TRACKS, Track, TrackCrop, people_in
+from fedprompt.edge_runtime.gallery.crops import from_jpeg
+from fedprompt.edge_runtime.gallery.database import Person
+from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.judging import judge_of_tracks
+from fedprompt.edge_runtime.rollout import Judge
+
+MIN_PEOPLE = 16  # to tune on
+
+_HELD_OUT_ONE_IN = 5
+
+
+class Tracks:
+    def __init__(self, gallery: Gallery) -> None:
+        self._database, self._upkeep = gallery._database, gallery._upkeep
+        self._counted: tuple[list[int], int] = [], 0
+
+    def shortage(self) -> str | None:
+        """Why it cannot tune yet."""
+        keys = self._database.newest(None, MAX_TRACKS)
+        if keys != self._counted[0]:
+            people = {seen.person for seen in self._database.sightings(keys).values()}
+            self._counted = keys, sum(not _is_held_out(person) for person in people)
+        if (count := self._counted[1]) < MIN_PEOPLE:
+            return f"It has {count} of the {MIN_PEOPLE} people that it needs to tune."
+        return None
+
+    def to_tune_on(self, start: Prompts) -> list[TrackCrop]:
+        tracks = [track for person, track in self._tracks() if not _is_held_out(person)]
+        crops = people_in(tracks, start.header.round)
+        if len({crop.label for crop in crops}) < 2:
+            raise TooFewImagesError("Its tracks show fewer than 2 people.")
+        return crops
+
+    def judge(self) -> Judge | None:
+        tracks = {person: track for person, track in self._tracks() if _is_held_out(person)}
+        return judge_of_tracks(list(tracks.values()))
+
+    def _tracks(self) -> list[tuple[Person, Track]]:
+        database, beside = self._database, dict[int, set[int]]()
+        for key, other in database.pairs_seen_together(32 * MAX_TRACKS):
+            beside.setdefault(key, set()).add(other)
+        with database.lock:
+            keys, version = database.newest(None, MAX_TRACKS), self._upkeep.space().version
+            rows = list(database.vectors(keys, version))
+        return [
+            (
+                seen.person,
+                Track(
+                    key=seen.key,
+                    camera=seen.camera or "",
+                    beside=frozenset(beside.get(seen.key, ())),
+                    crops=[
+                        partial(self._load, seen.key, position)
+                        for position in range(database.crop_count(seen.key))
+                    ],
+                    vector=vector,
+                ),
+            )
+            for seen, vector in rows
+        ]
+
+    def _load(self, key: int, position: int) -> Image.Image:
+        if jpegs := self._database.crops(key):
+            return from_jpeg(jpegs[position])
+        raise BrokenImageError("A track has left the gallery")
+
+
+def _is_held_out(person: Person) -> bool:
+    return stable_hash("held out", person.fleet_id) % _HELD_OUT_ONE_IN == 0

@@ -1,0 +1,27 @@
+"""How much a gallery keeps, and for how long."""
+
+import re
+
+from fedprompt.core.errors import FedPromptError
+
+CROPS_PER_SIGHTING = 4
+SIGHTINGS_PER_CAMERA = 3  # of one person: the newest
+MAX_SIGHTINGS = 100_000
+MAX_SHARED = 1000  # the newest sightings of one device
+MAX_PEERS = 64
+DEFAULT_RETENTION_S = 7 * 86_400.0
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_DURATION = r"(\d{1,6}(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?"
+
+
+def parse_duration(text: str) -> float:
+    """In seconds."""
+    typed = text.strip().lower()
+    match = re.fullmatch(_DURATION, typed)
+    if not match or not float(match[1]) or typed.endswith("ms"):
+        raise FedPromptError(
+            f"{text[:40]!r} is not a length of time. Give a number above 0 and a unit, "
+            "such as 30min, 12h or 7d."
+        )
+    return float(match[1]) * _UNITS[match[2][0]]

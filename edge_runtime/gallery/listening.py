@@ -1,0 +1,73 @@
+"""Where the HTTP API listens, and who may call it."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.loopback import http_url, is_loopback
+from fedprompt.core.textfiles import read_text
+
+TOKEN_VARIABLE = "FEDPROMPT_API_TOKEN"
+
+_MIN_TOKEN, _MAX_CONNECTIONS = 16, 32
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int
+    token: str | None = field(repr=False)
+
+    @classmethod
+    def parse(cls, typed: str, token_file: Path | None) -> "Endpoint":
+        """From PORT or HOST:PORT."""
+        host, _, port = typed.strip().rpartition(":")
+        host = host.strip("[]") or "127.0.0.1"
+        if not port.isdecimal() or not 0 <= int(port) <= 65535 or "/" in host:
+            raise FedPromptError(f"--api {typed!r} cannot be used. Give PORT, or HOST:PORT.")
+        token = (read_text(token_file) if token_file else os.environ.get(TOKEN_VARIABLE, "")).strip()
+        is_usable = len(token) >= _MIN_TOKEN and token.isascii() and token.isprintable()
+        if (token or token_file) and not is_usable:
+            raise FedPromptError(
+                f"The token in {token_file or TOKEN_VARIABLE} is not one line of {_MIN_TOKEN} or "
+                "more ASCII characters. Make one with: openssl rand -hex 16"
+            )
+        if not (token or is_loopback(host)):
+            raise FedPromptError(
+                f"Anyone who reaches {host!r} could search the gallery. "
+                f"Set a token with --api-token-file or {TOKEN_VARIABLE}, or listen on loopback."
+            )
+        return cls(host, int(port), token or None)
+
+    @contextmanager
+    def serving(self, app: FastAPI) -> Iterator[str]:
+        """Give its URL."""
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            listener = socket.create_server((self.host, self.port), family=family)
+        except (OSError, TypeError) as error:
+            raise FedPromptError(
+                f"Cannot serve the API on {self.host}:{self.port}: "
+                f"{getattr(error, 'strerror', error)}. Choose another --api."
+            ) from error
+        config = uvicorn.Config(
+            app, log_config=None, limit_concurrency=_MAX_CONNECTIONS, timeout_graceful_shutdown=3
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), name="api")
+        with listener:
+            url = http_url(self.host, listener.getsockname()[1])
+            thread.start()
+            try:
+                yield url
+            finally:
+                server.should_exit = True
+                thread.join()

@@ -1,0 +1,94 @@
+"""The vectors of one set of prompts, standardised by camera, in an index."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import faiss
+import numpy as np
+
+from fedprompt.core.standardising import CameraMean
+from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.gallery.database import Database, Stored
+
+DEFAULT_THRESHOLD = 0.6  # where strangers' cosines average 0
+PEOPLE_TO_STANDARDISE = 16
+BARE = "bare"
+
+_RECENT_PEOPLE, _RECENT_PAIRS = 500, 1000
+_STALE_S = 600.0
+
+
+def version_of(embedder: Embedder) -> str:
+    return prompts.digest if (prompts := embedder.prompts) else BARE
+
+
+class Space:
+    """Its `embedder` never swaps. The camera means are as they were when it was built."""
+
+    def __init__(self, database: Database, embedder: Embedder) -> None:
+        self._database, self.embedder, self.version = database, embedder, version_of(embedder)
+        kind, metric = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
+        self._index = faiss.IndexIDMap(faiss.IndexScalarQuantizer(embedder.width, kind, metric))
+        rows = list(database.vectors(database.with_vectors(self.version), self.version))
+        self._means, self._changes = _camera_means(rows), -len(rows)
+        self.add(rows)
+        self._built_at, self._built_size = time.monotonic(), len(rows)
+        strangers = self._strangers_cosine()
+        self.default_threshold = strangers + (1 - strangers) * DEFAULT_THRESHOLD
+
+    def __len__(self) -> int:
+        return self._index.ntotal
+
+    @property
+    def is_stale(self) -> bool:
+        is_old = time.monotonic() - self._built_at > _STALE_S
+        return self._changes > (0 if is_old else self._built_size // 8)
+
+    def standardise(self, vector: np.ndarray, view: str | None) -> np.ndarray:
+        """A camera that few have passed, or a picture, takes the mean of all cameras."""
+        mean = self._means.get(view) or self._means.get(None)
+        return mean.standardise(vector) if mean else vector
+
+    def nearest(self, vector: np.ndarray, view: str | None, count: int) -> dict[int, float]:
+        """Sightings' keys with their cosines, the best first."""
+        cosines, keys = self._index.search(self.standardise(vector, view)[None], count)
+        found = zip(keys[0].tolist(), cosines[0].clip(-1, 1).tolist(), strict=True)
+        return {key: cosine for key, cosine in found if key >= 0}
+
+    def add(self, rows: Sequence[tuple[Stored, np.ndarray]]) -> None:
+        if rows:
+            vectors = np.stack([self.standardise(vector, seen.view) for seen, vector in rows])
+            self._index.add_with_ids(vectors, np.array([seen.key for seen, _ in rows], np.int64))
+            self._changes += len(rows)
+
+    def catch_up(self) -> None:
+        """With all that was added to the file, or deleted from it."""
+        stored = np.array(self._database.with_vectors(self.version), np.int64)
+        indexed = faiss.vector_to_array(self._index.id_map)
+        if len(gone := np.setdiff1d(indexed, stored)):
+            self._index.remove_ids(gone)
+            self._changes += len(gone)
+        self.add(list(self._database.vectors(np.setdiff1d(stored, indexed).tolist(), self.version)))
+
+    def _strangers_cosine(self) -> float:
+        """People seen together are not the same, so they show what this model gives strangers."""
+        pairs = self._database.pairs_seen_together(_RECENT_PAIRS)
+        rows = self._database.vectors(list({key for pair in pairs for key in pair}), self.version)
+        vectors = {seen.key: self.standardise(vector, seen.view) for seen, vector in rows}
+        cosines = [vectors[a] @ vectors[b] for a, b in pairs if a in vectors and b in vectors]
+        return max(0.0, float(np.mean(cosines))) if cosines else 0.0
+
+
+def _camera_means(rows: Iterable[tuple[Stored, np.ndarray]]) -> dict[str | None, CameraMean]:
+    """Each person counts once, or someone who is always there would become the mean."""
+    people: dict[str | None, dict[int, np.ndarray]] = defaultdict(dict)
+    for seen, vector in sorted(rows, key=lambda row: -row[0].seen_at):
+        for own in (people[seen.view], people[None]):
+            if len(own) < _RECENT_PEOPLE:
+                own.setdefault(seen.person.number, vector)
+    return {
+        view: CameraMean.of(np.stack(list(own.values())))
+        for view, own in people.items()
+        if len(own) >= PEOPLE_TO_STANDARDISE
+    }

@@ -1,0 +1,143 @@
+"""Keeping a gallery's space current: after new sightings, other processes' changes, and swaps."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.prompts import Prompts
+from fedprompt.core.reminders import Reminders
+from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.gallery.crops import prototype
+from fedprompt.edge_runtime.gallery.database import Database
+from fedprompt.edge_runtime.gallery.space import Space, version_of
+
+log = logging.getLogger(__name__)
+
+_REST_PER_WORK = 4  # so re-embedding takes a fifth of the engine's time at most
+_IDLE_S, _EXPIRE_EVERY_S = 0.25, 60.0
+_QUICK_TO_BUILD = 256  # vectors
+
+
+class Upkeep:
+    """The gallery stays on its old prompts until every sighting has a vector from the new.
+
+    Swaps that come meanwhile are skipped, but for the last.
+    """
+
+    def __init__(self, database: Database, live: Embedder) -> None:
+        self._database, self._live, self._reminders = database, live, Reminders(log)
+        self._file_version = self._read_file_version()
+        self._space = Space(database, self._stored_embedder())
+        self._next: Embedder | None = None
+        self._to_embed = self._missing(self._space.embedder)
+        self._expired_at = time.monotonic()
+        self.problem: str | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        return self._space.version != version_of(self._live)
+
+    def space(self) -> Space:
+        """Hold the database's lock while using it."""
+        with self._database.lock:
+            if self._file_version != (version := self._read_file_version()):
+                self._file_version = version
+                if self._database.setting("prompts_digest") != self._space.version:
+                    self._space = Space(self._database, self._stored_embedder())
+                self._space.catch_up()
+                self._to_embed += self._missing(self._space.embedder)
+            if self._space.is_stale and len(self._space) < _QUICK_TO_BUILD:
+                self._space = Space(self._database, self._space.embedder)
+            return self._space
+
+    @contextmanager
+    def embedded(self, jpegs: list[bytes]) -> Iterator[tuple[Space, np.ndarray]]:
+        """The crops' vector, and a space that it belongs to for the length of the block."""
+        while True:
+            embedder = self.space().embedder
+            vector = prototype(embedder, jpegs)
+            with self._database.lock:
+                if (space := self.space()).embedder is embedder:
+                    yield space, vector
+                    return
+
+    def run(self, stop: threading.Event) -> None:
+        rest_s = 0.0
+        while not stop.wait(rest_s):
+            began = time.monotonic()
+            try:
+                has_worked, self.problem = self.step(), None
+            except FedPromptError as error:
+                has_worked, self.problem = False, str(error)
+                self._reminders.warn("problem", str(error))
+            rest_s = _REST_PER_WORK * (time.monotonic() - began) + _IDLE_S * (not has_worked)
+
+    def step(self) -> bool:
+        """Do one small piece of work, and return whether there was any."""
+        database = self._database
+        if time.monotonic() - self._expired_at > min(_EXPIRE_EVERY_S, database.retention_s / 10):
+            self._expired_at = time.monotonic()
+            with database.lock:
+                database.expire()
+                self.space().catch_up()
+        space = self.space()
+        if self._to_embed:
+            self._embed(*self._to_embed[0])
+            del self._to_embed[0]
+            if not self._to_embed:
+                with database.lock:
+                    self.space().catch_up()
+        elif self._next:
+            self._move_to(self._next)
+        elif self.is_behind:
+            self._next = self._live.trying(self._live.prompts)
+            self._to_embed += self._missing(self._next)
+            log.info("Gallery: embedding %d sightings for the new prompts", len(self._to_embed))
+        elif space.is_stale:
+            self._move_to(space.embedder)
+        else:
+            return False
+        return True
+
+    def _move_to(self, embedder: Embedder) -> None:
+        database = self._database
+        for job in self._missing(embedder):  # seen in the meantime
+            self._embed(*job)
+        space = Space(database, embedder)  # slow, so not under the lock
+        with database.lock:
+            with database.transaction():
+                for job in self._missing(embedder):
+                    self._embed(*job)
+                if space.version != self._space.version:
+                    database.drop_old_vectors(self._space.version, space.version)
+                    store_prompts(database, embedder)
+                    log.info("Gallery: now on the new prompts")
+            space.catch_up()
+            self._space, self._next = space, None
+
+    def _missing(self, embedder: Embedder) -> list[tuple[int, Embedder]]:
+        return [(key, embedder) for key in self._database.without_vectors(version_of(embedder))]
+
+    def _embed(self, key: int, embedder: Embedder) -> None:
+        if jpegs := self._database.crops(key):
+            self._database.put_vector(key, version_of(embedder), prototype(embedder, jpegs))
+
+    def _stored_embedder(self) -> Embedder:
+        content, bundle = self._database.setting("prompts"), self._live.bundle
+        if not isinstance(content, bytes):
+            return self._live.trying(None)
+        return self._live.trying(Prompts.decode(content, self._database.path, bundle))
+
+    def _read_file_version(self) -> int:
+        """It changes when another process writes."""
+        return self._database.one("PRAGMA data_version")
+
+
+def store_prompts(database: Database, embedder: Embedder) -> None:
+    database.set("prompts", embedder.prompts.content if embedder.prompts else None)
+    database.set("prompts_digest", version_of(embedder))

@@ -1,0 +1,61 @@
+"""What a device tunes on and checks new prompts with: labelled images, or its cameras' tracks."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.prompts import Prompts
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.data.classes import ClassData
+from fedprompt.data.crops import Dataset
+from fedprompt.data.labelled import Labelled
+from fedprompt.edge_runtime.judging import judge_for
+from fedprompt.edge_runtime.local_state import prior_of
+from fedprompt.edge_runtime.rollout import Judges
+from fedprompt.edge_runtime.tasks import read_data, training_items
+
+if TYPE_CHECKING:
+    from fedprompt.edge_runtime.gallery.gallery import Gallery
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OwnData:
+    items: Sequence[Labelled] | Callable[[Prompts], Sequence[Labelled]] = ()
+    judges: Judges | None = None
+    shortage: Callable[[], str | None] | None = None
+    prior: Tensors = field(default_factory=dict)
+
+
+def own_data(
+    bundle: Bundle,
+    data: str | os.PathLike[str] | Dataset | ClassData | Gallery | None,
+    *,
+    check: bool,
+) -> OwnData:
+    if data is None:
+        return OwnData()
+    if isinstance(data, str | os.PathLike):
+        data = read_data(bundle, Path(data).expanduser())
+    if not isinstance(data, Dataset | ClassData):
+        from fedprompt.edge_runtime.gallery.learning import Tracks
+
+        tracks = Tracks(data)
+        return OwnData(tracks.to_tune_on, tracks.judge if check else None, tracks.shortage)
+    items = training_items(bundle, data)
+    log.info(
+        "Tuning on %d images with %d labels in %s (%s); %d images are held out",
+        *(len(items), len({item.label for item in items})),
+        *(data.root, data.layout, len(data.test)),
+    )
+    judge = judge_for(bundle, data) if check else None
+    if check and not judge:
+        log.info("Too little is held out to check new prompts, so all will be served")
+    return OwnData(items, (lambda: judge) if judge else None, prior=prior_of(bundle, items))

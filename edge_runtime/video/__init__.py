@@ -1,0 +1,1 @@
+"""From cameras to ids: decode, detect, track, identify, and write it out."""

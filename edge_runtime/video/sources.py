@@ -1,0 +1,198 @@
+"""Frames from files, streams and local cameras, through FFmpeg."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import av
+import numpy as np
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.topics import checked_name
+from fedprompt.core.reminders import Reminders
+
+log = logging.getLogger(__name__)
+
+MAX_SOURCES = 32
+
+_SCHEMES = ("rtsp", "rtsps", "rtmp", "srt", "http", "https")
+_TIMEOUT_S, _RETRY_S = 10.0, 1.0
+_USUAL_RATE = 25
+
+
+@dataclass(frozen=True)
+class Frame:
+    pixels: np.ndarray  # RGB
+    number: int  # from 1, counting those that were dropped
+    seconds: float  # since the source began
+    connection: int = 0  # a new one is a cut
+
+
+class Source(Protocol):
+    name: str
+    is_live: bool
+    rate: float  # frames a second
+    problem: str | None
+
+    def next_frame(self) -> Frame | None:
+        """A file gives None at its end, and a live source while it has nothing new."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    place: str  # a path or a URL
+
+    @property
+    def is_camera(self) -> bool:
+        return self.place.startswith(("/dev/video", "/dev/v4l/"))
+
+    @property
+    def is_live(self) -> bool:
+        return self.is_camera or "://" in self.place
+
+    def open(self, wake: threading.Event) -> Source:
+        return LiveSource(self, wake) if self.is_live else FileSource(self)
+
+
+def parse_sources(typed: Sequence[str]) -> list[Origin]:
+    """Each is PLACE or NAME=PLACE. No message repeats a URL, which may hold a password."""
+    origins = []
+    for position, text in enumerate(map(str.strip, typed), 1):
+        named = re.fullmatch(r"([^=/:]+)=\s*(.+)", text)
+        if named and ("://" in text or not Path(text).exists()):
+            name, place = checked_name(named[1], "camera name"), named[2]
+        else:
+            name, place = f"camera{position}", text
+        scheme, is_url, rest = place.partition("://")
+        if is_url and scheme.lower() not in _SCHEMES:
+            raise FedPromptError(
+                f"--source {name} is a URL of an unknown kind. Use {', '.join(_SCHEMES)} or a path."
+            )
+        if is_url:
+            place = f"{scheme.lower()}://{rest}"
+        elif place.isdecimal():
+            place = f"/dev/video{place}"
+        origins.append(Origin(name, place))
+    if len({origin.name for origin in origins}) < len(origins):
+        raise FedPromptError("Two sources have one name. Give each its own, as NAME=SOURCE.")
+    if len(origins) > MAX_SOURCES:
+        raise FedPromptError(f"One process takes {MAX_SOURCES} sources at most. Start another.")
+    return origins
+
+
+class FileSource:
+    """Every frame, as fast as they are taken."""
+
+    is_live, problem = False, None
+
+    def __init__(self, origin: Origin) -> None:
+        self.name, self._path = origin.name, Path(origin.place).expanduser()
+        remedy = "Give a video file, an rtsp:// URL, or a camera's number."
+        try:
+            self._container = av.open(f"file:{self._path}", metadata_errors="ignore")
+        except av.FFmpegError as error:
+            raise FedPromptError(f"Cannot open {self._path}: {error.strerror}. {remedy}") from error
+        if not self._container.streams.video:
+            raise FedPromptError(f"{self._path} holds no video. {remedy}")
+        self.rate = _rate_of(self._container)
+        self.length = self._container.streams.video[0].frames  # 0 if it does not say
+        self._frames, self._count = _decoded(self._container), 0
+
+    def next_frame(self) -> Frame | None:
+        try:
+            frame = next(self._frames, None)
+        except av.FFmpegError as error:
+            log.warning("%s ends early, at frame %d: %s", self._path, self._count, error.strerror)
+            frame = None
+        if frame is None and not self._count:
+            raise FedPromptError(f"No frame of {self._path} can be decoded. Copy or convert it.")
+        self._count += 1
+        return frame and Frame(_upright(frame), self._count, (self._count - 1) / self.rate)
+
+    def close(self) -> None:
+        self._container.close()
+
+
+class LiveSource:
+    """A thread decodes all the time and keeps the newest frame only, so no delay builds up."""
+
+    is_live = True
+
+    def __init__(self, origin: Origin, wake: threading.Event) -> None:
+        self.name, self._origin, self._wake = origin.name, origin, wake
+        self.rate, self.problem = float(_USUAL_RATE), None
+        self._newest: tuple[av.VideoFrame, int, float, int] | None = None
+        self._count = self._taken = 0
+        self._stop, self._began = threading.Event(), time.monotonic()
+        self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
+        self._thread.start()
+
+    def next_frame(self) -> Frame | None:
+        if (newest := self._newest) is None or newest[1] == self._taken:
+            return None
+        self._taken = newest[1]
+        return Frame(_upright(newest[0]), *newest[1:])
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join(1)  # it may be waiting for the network
+
+    def _run(self) -> None:
+        reminders, connection = Reminders(log), 0
+        while not self._stop.is_set():
+            connection += 1
+            try:
+                self._read(connection)
+                cause = "the stream ended"
+            except (av.FFmpegError, OSError) as error:
+                cause = error.strerror or "no answer"  # its text would hold the URL
+            if not self._stop.is_set():
+                if self.problem is None:
+                    reminders.forget("")
+                self.problem = f"{self.name} gives no video ({cause})."
+                reminders.warn("", f"{self.problem} Retrying; check its address and login.")
+            self._stop.wait(_RETRY_S)
+
+    def _read(self, connection: int) -> None:
+        kind = "v4l2" if self._origin.is_camera else None
+        options = {"rtsp_transport": "tcp", "analyzeduration": "1000000"}
+        container = av.open(
+            self._origin.place, "r", kind, options, timeout=_TIMEOUT_S, metadata_errors="ignore"
+        )
+        with closing(container):
+            if not container.streams.video:
+                raise OSError(0, "it has no video track")
+            self.rate = _rate_of(container)
+            for position, frame in enumerate(_decoded(container)):
+                if self._stop.is_set():
+                    return
+                if not position:
+                    log.info("%s: connected, %dx%d", self.name, frame.width, frame.height)
+                self.problem, self._count = None, self._count + 1
+                self._newest = frame, self._count, time.monotonic() - self._began, connection
+                self._wake.set()
+
+
+def _decoded(container: av.container.InputContainer) -> Iterator[av.VideoFrame]:
+    stream = container.streams.video[0]
+    for packet in container.demux(stream):
+        with suppress(av.InvalidDataError):  # the picture heals at the next key frame
+            yield from stream.decode(packet)
+
+
+def _rate_of(container: av.container.InputContainer) -> float:
+    stream = container.streams.video[0]
+    return float(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
+
+
+def _upright(frame: av.VideoFrame) -> np.ndarray:
+    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
