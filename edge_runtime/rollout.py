@@ -23,7 +23,9 @@ from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
 log = logging.getLogger(__name__)
 
 Judge: TypeAlias = Callable[[Runner, Cancelled], np.ndarray]  # a score in percent for each query
-Judges: TypeAlias = Callable[[], Judge | None]  # the one for now: its data may change, or be lacking
+Judges: TypeAlias = Callable[
+    [], Judge | None
+]  # the one for now: its data may change, or be lacking
 _Scores: TypeAlias = tuple[np.ndarray, np.ndarray] | None  # of the new prompts, and those to beat
 
 _TOLERATED_POINTS, _TOLERATED_ERRORS = 1.0, 2.0

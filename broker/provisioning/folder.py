@@ -178,7 +178,9 @@ def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
         AUTHORITY: authority.certificate_pem,
         mosquitto.BROKER_CERTIFICATE: pair.certificate_pem,
         mosquitto.BROKER_KEY: pair.key_pem,
-        mosquitto.ACL: mosquitto.acl(topics, roster.aggregator, roster.devices, roster.share).encode(),
+        mosquitto.ACL: mosquitto.acl(
+            topics, roster.aggregator, roster.devices, roster.share
+        ).encode(),
         mosquitto.CONFIGURATION: mosquitto.configuration(
             folder, roster.listen, roster.port
         ).encode(),

@@ -70,9 +70,13 @@ def _guard(token: str | None) -> Callable[..., None]:
             raise HTTPException(403, "Without a token, only local programs may call, not pages.")
 
     def bearer(
-        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+        given: Annotated[
+            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
+        ],
     ) -> None:
-        if not (token and given and secrets.compare_digest(given.credentials.encode(), token.encode())):
+        if not (
+            token and given and secrets.compare_digest(given.credentials.encode(), token.encode())
+        ):
             challenge = {"WWW-Authenticate": "Bearer"}
             raise HTTPException(401, "Send the header Authorization: Bearer TOKEN.", challenge)
 

@@ -63,7 +63,9 @@ class Database(Connection):
         return Person(*self.run("SELECT * FROM people WHERE fleet_id = ?", fleet_id)[0])
 
     def numbered(self, number: int) -> Person:
-        if 0 < number < 2**63 and (rows := self.run("SELECT * FROM people WHERE number = ?", number)):
+        if 0 < number < 2**63 and (
+            rows := self.run("SELECT * FROM people WHERE number = ?", number)
+        ):
             return Person(*rows[0])
         raise NoSuchPersonError(f"The gallery has no person {number}. List it to see the numbers.")
 
@@ -81,7 +83,7 @@ class Database(Connection):
             "SELECT people.*, count(key), max(seen_at) FROM people "
             "LEFT JOIN sightings ON person = number GROUP BY number"
         )
-        return [(Person(*row[:3]), *row[3:]) for row in rows]
+        return [(Person(*row[:3]), row[3], row[4]) for row in rows]
 
     def add(self, seen: Stored, jpegs: Sequence[bytes] = (), beside: Collection[int] = ()) -> None:
         key, place = seen.key, (seen.person.number, seen.device, seen.camera)
@@ -142,7 +144,9 @@ class Database(Connection):
             page = keys[start : start + _PAGE]
             with self.lock:
                 stored = self.sightings(page)
-                query = f"SELECT sighting, vector FROM vectors WHERE sighting {_AMONG} AND prompts = ?"
+                query = (
+                    f"SELECT sighting, vector FROM vectors WHERE sighting {_AMONG} AND prompts = ?"
+                )
                 found = dict(self.run(query, _listed(page), prompts))
             for key in page:
                 if key in found and key in stored:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -19,7 +18,11 @@ from fedprompt.core.reminders import Reminders
 from fedprompt.edge_runtime.embedder import Embedder
 from fedprompt.edge_runtime.gallery.crops import as_jpegs
 from fedprompt.edge_runtime.gallery.database import Database, Person, Stored, new_key
-from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING, parse_duration
+from fedprompt.edge_runtime.gallery.limits import (
+    CROPS_PER_SIGHTING,
+    parse_duration,
+    parse_threshold,
+)
 from fedprompt.edge_runtime.gallery.space import Space
 from fedprompt.edge_runtime.gallery.upkeep import Upkeep, store_prompts
 from fedprompt.edge_runtime.runner import Images
@@ -56,7 +59,7 @@ class Gallery:
     """A file of people. Every method is safe to call from any thread.
 
     Inside a `with` block, it deletes what has expired and follows the embedder's prompts.
-    `retention`, such as "12h", and `threshold` are kept in the file until they are given again.
+    `retention`, such as "12h", and `threshold`, a cosine or "auto", stay until given again.
     """
 
     def __init__(
@@ -65,19 +68,18 @@ class Gallery:
         path: str | os.PathLike[str],
         *,
         retention: str | None = None,
-        threshold: float | Literal["auto"] | None = None,
+        threshold: float | str | None = None,
     ) -> None:
         retention_s = None if retention is None else parse_duration(retention)
-        if not (threshold is None or threshold == "auto" or 0 < threshold <= 1):
-            raise FedPromptError(f"The threshold is {threshold}. Give auto, or above 0 and up to 1.")
+        cosine = None if threshold is None else parse_threshold(threshold)
         self._size, self._reminders = embedder.bundle.architecture.size, Reminders(log)
         self._database = database = Database(Path(path).expanduser())
         with database.transaction():
             _claim(database, embedder)
             if retention_s:
                 database.set("retention_s", retention_s)
-            if threshold:
-                database.set("threshold", None if threshold == "auto" else threshold)
+            if threshold is not None:
+                database.set("threshold", cosine)
             database.expire()
         self._upkeep = Upkeep(database, embedder)
         self._stop, self._unstored = threading.Event(), ""

@@ -1,4 +1,4 @@
-"""How much a gallery keeps, and for how long."""
+"""A gallery's limits and settings."""
 
 import re
 
@@ -25,3 +25,13 @@ def parse_duration(text: str) -> float:
             "such as 30min, 12h or 7d."
         )
     return float(match[1]) * _UNITS[match[2][0]]
+
+
+def parse_threshold(given: float | str) -> float | None:
+    """None for "auto"."""
+    typed = str(given).strip().lower().replace(",", ".")
+    if typed == "auto":
+        return None
+    if not (re.fullmatch(r"\d*\.?\d+", typed) and 0 < float(typed) <= 1):
+        raise FedPromptError(f"The threshold is {typed[:40]!r}. Give auto, or above 0 and up to 1.")
+    return float(typed)

@@ -33,7 +33,9 @@ class Endpoint:
         host = host.strip("[]") or "127.0.0.1"
         if not port.isdecimal() or not 0 <= int(port) <= 65535 or "/" in host:
             raise FedPromptError(f"--api {typed!r} cannot be used. Give PORT, or HOST:PORT.")
-        token = (read_text(token_file) if token_file else os.environ.get(TOKEN_VARIABLE, "")).strip()
+        token = (
+            read_text(token_file) if token_file else os.environ.get(TOKEN_VARIABLE, "")
+        ).strip()
         is_usable = len(token) >= _MIN_TOKEN and token.isascii() and token.isprintable()
         if (token or token_file) and not is_usable:
             raise FedPromptError(

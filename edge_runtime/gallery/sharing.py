@@ -15,7 +15,7 @@ from fedprompt.core.mqtt.link import MAX_PAYLOAD_BYTES, Channel, Connected, Even
 from fedprompt.core.mqtt.topics import MAX_NAME_BYTES, Topics
 from fedprompt.core.records import Record, Versioned
 from fedprompt.core.reminders import Reminders
-from fedprompt.core.tensorfile import decode_tensors, encode_tensors
+from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime.gallery.database import Stored
 from fedprompt.edge_runtime.gallery.gallery import Gallery
@@ -113,7 +113,7 @@ class Sharing:
             sightings=[_as_sent(seen) for seen, _ in rows],
         )
         vectors = np.array([vector for _, vector in rows], np.float16)
-        tensors = {
+        tensors: Tensors = {
             "vectors": vectors.reshape(len(rows), space.embedder.width),
             "held": np.array(held, np.int64),
         }
@@ -170,4 +170,4 @@ class Sharing:
 
 def _as_sent(seen: Stored) -> _Seen:
     age_s = max(0.0, time.time() - seen.seen_at)
-    return _Seen(key=seen.key, fleet_id=seen.person.fleet_id, camera=seen.camera, age_s=age_s)
+    return _Seen(key=seen.key, fleet_id=seen.person.fleet_id, camera=seen.camera or "", age_s=age_s)

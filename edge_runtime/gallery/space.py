@@ -67,7 +67,7 @@ class Space:
         stored = np.array(self._database.with_vectors(self.version), np.int64)
         indexed = faiss.vector_to_array(self._index.id_map)
         if len(gone := np.setdiff1d(indexed, stored)):
-            self._index.remove_ids(gone)
+            self._index.remove_ids(faiss.IDSelectorBatch(gone))
             self._changes += len(gone)
         self.add(list(self._database.vectors(np.setdiff1d(stored, indexed).tolist(), self.version)))
 

@@ -62,7 +62,7 @@ class Detector:
         canvas.paste(fitted)
         pixels = np.asarray(canvas, np.float32) / 255
         if self._is_normalised:
-            pixels = (pixels - np.float32(IMAGENET_MEAN)) / np.float32(IMAGENET_STD)
+            pixels = (pixels - np.array(IMAGENET_MEAN)) / np.array(IMAGENET_STD)
         corners, scores = people_of(self._run(pixels), self._layout, self._person, self._size)
         best = np.argsort(-scores)[:_MAX_CANDIDATES]
         best = best[(scores[best] >= MIN_SCORE) & np.isfinite(corners[best]).all(1)]
@@ -84,4 +84,6 @@ class Detector:
             outputs = self._session.run(None, inputs)
         except Exception as error:  # its errors share no base class
             raise FedPromptError(f"{self._path} failed: {first_line(error)}. {_LAYOUTS}") from error
-        return {own.name: out for own, out in zip(self._session.get_outputs(), outputs, strict=True)}
+        return {
+            own.name: out for own, out in zip(self._session.get_outputs(), outputs, strict=True)
+        }

@@ -80,7 +80,9 @@ class Identifier:
         for track in list(self._visits):
             self._end(track)
 
-    def _follow(self, frame: Frame, track: int, box: np.ndarray, score: float, covered: float) -> None:
+    def _follow(
+        self, frame: Frame, track: int, box: np.ndarray, score: float, covered: float
+    ) -> None:
         visit = self._visits.get(track) or self._begin(track, frame, box)
         is_clear, is_good = covered <= _MAX_COVERED, score >= _MIN_SCORE and _is_whole(box, frame)
         visit.in_doubt |= not is_clear
@@ -126,7 +128,9 @@ class Identifier:
         """If two in one frame are the same person, the one that was matched longer ago is not."""
         visit = self._visits[track]
         twins = [v for v in present if v.sighting and v.person == visit.person]
-        if twins and visit is not max(twins, key=lambda v: (not v.in_doubt, v.cropped_at, v.number)):
+        if twins and visit is not max(
+            twins, key=lambda v: (not v.in_doubt, v.cropped_at, v.number)
+        ):
             return self._begin(track, frame, visit.box)
         return visit
 

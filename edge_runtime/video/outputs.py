@@ -67,7 +67,7 @@ class Events:
 
 
 class MotWriter:
-    """A frame is held back until its people are known, so that a track has its id from the start."""
+    """A frame waits until its people are known, so that a track has its id from the start."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -38,7 +38,7 @@ class Camera:
         self.source, self._find, self._events, self._writers = source, find, events, writers
         self._identifier = Identifier(gallery, source.name, partial(events.of_visit, source.name))
         self._tracker: Tracker | None = None
-        self._connection = self._done = self._dropped = 0
+        self._connection = self.frames = self._dropped = 0
         self._began = self._reported_at = time.monotonic()
         self.seconds, self.has_ended = 0.0, False
 
@@ -58,8 +58,8 @@ class Camera:
         visits = self._identifier.update(frame, self._tracker(self._find(frame).within(frame)))
         for writer in self._writers:
             writer.add(frame, visits)
-        self._done += 1
-        self.seconds, self._dropped = frame.seconds, frame.number - self._done
+        self.frames += 1
+        self.seconds, self._dropped = frame.seconds, frame.number - self.frames
         interval_s = _REPORT_LIVE_S if self.source.is_live else _REPORT_FILES_S
         if time.monotonic() - self._reported_at > interval_s:
             self._report()
@@ -77,9 +77,11 @@ class Camera:
 
     def _report(self) -> None:
         self._reported_at = time.monotonic()
-        rate = self._done / (self._reported_at - self._began)
+        rate = self.frames / (self._reported_at - self._began)
         dropped = f", and {self._dropped:,} dropped" if self.source.is_live else ""
-        log.info("%s: %s frames, %.1f a second%s", self.source.name, f"{self._done:,}", rate, dropped)
+        log.info(
+            "%s: %s frames, %.1f a second%s", self.source.name, f"{self.frames:,}", rate, dropped
+        )
 
 
 def run_cameras(

@@ -92,7 +92,8 @@ def parse_sources(typed: Sequence[str]) -> list[Origin]:
 class FileSource:
     """Every frame, as fast as they are taken."""
 
-    is_live, problem = False, None
+    is_live = False
+    problem: str | None = None
 
     def __init__(self, origin: Origin) -> None:
         self.name, self._path = origin.name, Path(origin.place).expanduser()
@@ -104,7 +105,6 @@ class FileSource:
         if not self._container.streams.video:
             raise FedPromptError(f"{self._path} holds no video. {remedy}")
         self.rate = _rate_of(self._container)
-        self.length = self._container.streams.video[0].frames  # 0 if it does not say
         self._frames, self._count = _decoded(self._container), 0
 
     def next_frame(self) -> Frame | None:
@@ -115,8 +115,10 @@ class FileSource:
             frame = None
         if frame is None and not self._count:
             raise FedPromptError(f"No frame of {self._path} can be decoded. Copy or convert it.")
+        if frame is None:
+            return None
         self._count += 1
-        return frame and Frame(_upright(frame), self._count, (self._count - 1) / self.rate)
+        return Frame(_upright(frame), self._count, (self._count - 1) / self.rate)
 
     def close(self) -> None:
         self._container.close()
@@ -126,10 +128,11 @@ class LiveSource:
     """A thread decodes all the time and keeps the newest frame only, so no delay builds up."""
 
     is_live = True
+    problem: str | None = None
 
     def __init__(self, origin: Origin, wake: threading.Event) -> None:
         self.name, self._origin, self._wake = origin.name, origin, wake
-        self.rate, self.problem = float(_USUAL_RATE), None
+        self.rate = float(_USUAL_RATE)
         self._newest: tuple[av.VideoFrame, int, float, int] | None = None
         self._count = self._taken = 0
         self._stop, self._began = threading.Event(), time.monotonic()
@@ -195,4 +198,6 @@ def _rate_of(container: av.container.InputContainer) -> float:
 
 
 def _upright(frame: av.VideoFrame) -> np.ndarray:
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+    return np.ascontiguousarray(
+        np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+    )

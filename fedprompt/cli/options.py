@@ -1,12 +1,15 @@
 """Options that several commands take."""
 
+import socket
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.topics import checked_name
 
 DEFAULT_BUNDLE = Path("bundle")
 DEFAULT_DETECTOR = Path("detector.onnx")
@@ -73,8 +76,21 @@ Classes = Annotated[
 AggregatorState = Annotated[
     Path, typer.Option(metavar="DIR", help="The aggregator's state, with latest.safetensors.")
 ]
+DeviceId = Annotated[
+    str | None,
+    typer.Option("--id", metavar="NAME", help="Unique in the fleet. Default: the host's name."),
+]
+OwnState = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The device's prompts and gallery. Default: state/device-ID."),
+]
 JsonLogs = Annotated[bool, typer.Option("--json-logs", help="Log one JSON object a line.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def device_and_state(device_id: str | None, state: Path | None) -> tuple[str, Path]:
+    name = checked_name(socket.gethostname() if device_id is None else device_id, "device id")
+    return name, (state or Path("state", f"device-{quote(name, safe='')}")).expanduser()
 
 
 def parse_assignments(assignments: list[str] | None) -> dict[str, str]:

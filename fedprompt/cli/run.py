@@ -1,20 +1,26 @@
 """`edge_runtime run`"""
 
+from __future__ import annotations
+
 import logging
 import os
-import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedprompt.cli import options
+from fedprompt.cli import cameras, options
 from fedprompt.cli.app import start_logging
 from fedprompt.cli.evaluate import describe_scores
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, is_installed, require_extra
 from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET
+
+if TYPE_CHECKING:
+    from fedprompt.edge_runtime import Device
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +30,49 @@ _POLL_S = 0.5
 
 def run(
     bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    mqtt: Annotated[str, typer.Option(metavar="URL", help="The broker.")] = _LOCAL_BROKER,
-    device_id: Annotated[
+    mqtt: Annotated[
         str | None,
-        typer.Option("--id", metavar="NAME", help="Unique in the fleet. Default: the host's name."),
+        typer.Option(
+            metavar="URL", help=f"The broker. Default: {_LOCAL_BROKER}, or with --source, no fleet."
+        ),
     ] = None,
-    state: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Holds latest.safetensors. Default: state/device-ID."),
-    ] = None,
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
     data: Annotated[
         Path | None,
-        typer.Option(
-            metavar="DIR", help="Images to tune on. Without them, only follow the prompts."
-        ),
+        typer.Option(metavar="DIR", help="Labelled images to tune on. Default: --source's tracks."),
+    ] = None,
+    source: cameras.Sources = None,
+    detector: cameras.Detector = None,
+    person_class: cameras.PersonClass = None,
+    detections: cameras.Detections = None,
+    events: cameras.EventsOut = None,
+    mot_out: cameras.MotOut = None,
+    video_out: cameras.VideoOut = None,
+    stay: Annotated[
+        bool, typer.Option("--stay", help="When the video ends, go on with the rounds and the API.")
+    ] = False,
+    retention: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="How long the gallery keeps people. At first, 7d."),
+    ] = None,
+    threshold: Annotated[
+        str | None,
+        typer.Option(metavar="COSINE", help="The least similarity of a match. At first, auto."),
+    ] = None,
+    share: Annotated[
+        bool,
+        typer.Option("--share", help="Exchange embeddings with other devices, to agree on ids."),
+    ] = False,
+    api: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve the HTTP API here.")
+    ] = None,
+    api_token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its token. Default: FEDPROMPT_API_TOKEN.")
+    ] = None,
+    prompts: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Without a fleet. Default: those that it last served."),
     ] = None,
     steps: Annotated[
         int | None,
@@ -48,7 +83,10 @@ def run(
         typer.Option("--set", metavar="KEY=VALUE", help="For tuning, such as loss=ce_triplet."),
     ] = None,
     show_score: Annotated[
-        bool, typer.Option("--score", help="Score the held-out data whenever prompts go live.")
+        bool, typer.Option("--score", help="Score the held-out --data whenever prompts go live.")
+    ] = False,
+    no_tune: Annotated[
+        bool, typer.Option("--no-tune", help="Only check and serve the fleet's prompts.")
     ] = False,
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Serve new prompts even if they score worse here.")
@@ -62,44 +100,130 @@ def run(
     threads: options.Threads = None,
     json_logs: options.JsonLogs = False,
 ) -> None:
-    """Join a fleet: tune prompts on local images, and put each round's result live.
+    """Give the people in video their ids; join a fleet, tune prompts, and put each round live.
 
-    Example: edge_runtime run --bundle bundle --mqtt mqtt://127.0.0.1 --id door --data crops
+    \b
+    Example: edge_runtime run --source door=rtsp://cam1/live --source yard=rtsp://cam2/live
+    Example: edge_runtime run --mqtt mqtt://127.0.0.1 --id door --data crops
     """
     from fedprompt.core.bundle import Bundle
+    from fedprompt.core.files import exclusive_folder
     from fedprompt.data.splits import Split
-    from fedprompt.edge_runtime import Device
+    from fedprompt.edge_runtime import Device, Embedder
+    from fedprompt.edge_runtime.state_folder import GALLERY, SERVING
     from fedprompt.edge_runtime.tasks import check_scorable, open_runner, read_data, score_held_out
 
     start_logging(as_json=json_logs)
     # torch's idle threads spin by default, which starves serving and any other device here.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     tuning = options.parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
-    if data is None and (tuning or show_score):
-        raise FedPromptError("--steps, --set and --score need images. Give them with --data.")
-    name = checked_name(socket.gethostname() if device_id is None else device_id, "device id")
+    has_gallery = bool(source or api)
+    mqtt = _LOCAL_BROKER if mqtt is None and (data or not has_gallery) else mqtt
+    video = cameras.CameraOptions(
+        source=source or [],
+        detector=detector,
+        person_class=person_class,
+        detections=detections or [],
+        mot_out=mot_out or [],
+        video_out=video_out or [],
+        events=events,
+    )
+    video.check()
+    for given, needed, message in (
+        (tuning, data or source, "--steps and --set need images. Give --data or --source."),
+        (show_score, data, "--score needs labelled images. Give them with --data."),
+        (tuning or share or credentials, mqtt, "This needs a fleet. Give its broker with --mqtt."),
+        (retention or threshold or share, has_gallery, "There is no gallery. Give --source."),
+        (api_token_file, api, "--api-token-file needs an API. Give its port with --api."),
+        (prompts, mqtt is None, "A fleet brings its own prompts. Leave out --prompts."),
+    ):
+        if given and not needed:
+            raise FedPromptError(message)
+    name, folder = options.device_and_state(device_id, state)
+    if api:
+        require_extra("api", "--api")
+        from fedprompt.edge_runtime.gallery.api import create_api
+        from fedprompt.edge_runtime.gallery.listening import Endpoint
+
+        endpoint = Endpoint.parse(api, api_token_file)
     opened = Bundle.open(bundle)
+    if has_gallery and opened.spec.classes:
+        raise FedPromptError(
+            f"{bundle} classifies. To identify people, export one without classes."
+        )
     dataset = read_data(opened, data, Split(holdout=holdout, seed=split_seed)) if data else None
     if dataset and show_score:
         check_scorable(dataset)
-    model = open_runner(opened, engine=engine, threads=threads)
-    device = Device(
-        model,
-        mqtt=mqtt,
-        id=name,
-        state=state or Path("state", f"device-{quote(name, safe='')}"),
-        data=dataset,
-        tuning=tuning,
-        check=not no_check,
-        fleet=fleet,
-        credentials=credentials,
-        seed=seed,
-        threads=threads,
-    )
-    with device:
-        finished, scored = False, None
-        while not finished:
-            finished = device.wait(_POLL_S)
-            if dataset and show_score and scored != (live := model.round):
-                log.info("Round %s: %s", live, describe_scores(score_held_out(model, dataset)))
-                scored = live
+
+    with ExitStack() as stack:
+        watched = cameras.Cameras(video, threads, stack) if source else None
+        model, gallery, device = open_runner(opened, engine=engine, threads=threads), None, None
+        if mqtt is None:
+            stack.enter_context(exclusive_folder(folder))
+            model.load_prompts(prompts or next(folder.glob(SERVING), None))
+        if has_gallery:
+            from fedprompt.edge_runtime import Gallery
+
+            assert isinstance(model, Embedder)
+            gallery = Gallery(model, folder / GALLERY, retention=retention, threshold=threshold)
+        if mqtt is not None:
+            device = Device(
+                model,
+                mqtt=mqtt,
+                id=name,
+                state=folder,
+                data=dataset or (gallery if source else None),
+                tune=not no_tune and bool(data or tuning or _has_torch(source)),
+                tuning=tuning,
+                check=not no_check,
+                stay=bool(api or (watched and watched.are_live)),
+                fleet=fleet,
+                credentials=credentials,
+                seed=seed,
+                threads=threads,
+            )
+            stack.enter_context(device)
+        errors: list[str] = []
+        if gallery:
+            stack.enter_context(gallery)  # only now, as it follows the prompts that are served
+            if device and share:
+                stack.enter_context(device.sharing(gallery))
+            if api:
+                assert isinstance(model, Embedder)
+                problems = watched.problems if watched else list
+                app = create_api(model, gallery, endpoint.token, lambda: errors + problems())
+                log.info("API: %s", stack.enter_context(endpoint.serving(app)))
+        if watched and gallery:
+            watched.watch(gallery, lambda: _note_error(device, errors.append))
+        if watched and not stay:
+            if device and device.can_tune:
+                log.info("The video has ended. To remain for the fleet's rounds, give --stay.")
+        elif api:
+            while True:
+                _note_error(device, errors.append)
+                time.sleep(_POLL_S)
+        elif device:
+            finished, scored = False, None
+            while not finished:
+                finished = device.wait(_POLL_S)
+                if dataset and show_score and scored != (live := model.round):
+                    log.info("Round %s: %s", live, describe_scores(score_held_out(model, dataset)))
+                    scored = live
+    if errors:
+        raise FedPromptError(errors[0])
+
+
+def _has_torch(source: list[str] | None) -> bool:
+    if source and not is_installed("torch"):
+        log.info("Without the 'tune' extra, this device only follows the fleet's prompts")
+    return is_installed("torch")
+
+
+def _note_error(device: Device | None, note: Callable[[str], None]) -> None:
+    """Cameras and the API go on after the fleet's side has failed."""
+    try:
+        if device:
+            device.wait(0)
+    except FedPromptError as error:
+        log.warning("%s Going on with the prompts that are live.", error)
+        note(str(error))

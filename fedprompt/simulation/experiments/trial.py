@@ -81,7 +81,9 @@ class Trial:
         prompts = Prompts.create(prompts.header.model_copy(update={"round": done.round}), tensors)
         local = {name: under(f"{index}/", stored) for index, name in enumerate(devices)}
         tuners = {
-            name: Tuner(model, towers, self._items(own, model), self.tuning, name=name, seed=self.seed)
+            name: Tuner(
+                model, towers, self._items(own, model), self.tuning, name=name, seed=self.seed
+            )
             for name, own in devices.items()
         }
         sample = max(1, round(self.participation * len(devices)))

@@ -1,0 +1,198 @@
+"""`edge_runtime gallery`"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedprompt.cli import options
+from fedprompt.cli.app import print_json
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.topics import checked_name
+from fedprompt.core.tables import aligned
+
+if TYPE_CHECKING:
+    from fedprompt.edge_runtime.gallery.database import Database
+    from fedprompt.edge_runtime.gallery.gallery import Gallery
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="The people whom a device knows. These work while it runs.\n\n"
+    "Example: edge_runtime gallery search --id door someone.jpg",
+)
+
+Pictures = Annotated[list[Path], typer.Argument(help="Crops of one person: files or folders.")]
+
+
+@app.command("list")
+def list_people(
+    device_id: options.DeviceId = None, state: options.OwnState = None, json: options.Json = False
+) -> None:
+    """List everyone in the gallery.
+
+    Example: edge_runtime gallery list --id door
+    """
+    people = _database(device_id, state).people()
+    if json:
+        rows = [asdict(one) | {"sightings": count, "seen_at": at} for one, count, at in people]
+        print_json({"people": rows})
+    else:
+        table = [[str(p.number), p.name or "", str(count), _when(at)] for p, count, at in people]
+        print(aligned([["person", "name", "sightings", "last seen"], *table]))
+
+
+@app.command()
+def enrol(
+    name: Annotated[str, typer.Argument(help="What to call them.")],
+    pictures: Pictures,
+    person: Annotated[
+        int | None, typer.Option(metavar="N", help="Give the name to this person of the gallery.")
+    ] = None,
+    bundle: options.Bundle = options.DEFAULT_BUNDLE,
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+    engine: options.Engine = "auto",
+) -> None:
+    """Keep pictures of someone under a name, until they are forgotten.
+
+    Example: edge_runtime gallery enrol --id door Ana ana-1.jpg ana-2.jpg
+    """
+    from fedprompt.core.images import expand_images
+
+    files = expand_images(pictures)
+    gallery = _gallery(bundle, _path(device_id, state, must_exist=False), engine)
+    enrolled = gallery.enrol(name, files, person=person)
+    print(f"{enrolled.name} is person {enrolled.number}")
+
+
+@app.command()
+def search(
+    pictures: Pictures,
+    camera: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The source that they came from, if any.")
+    ] = None,
+    bundle: options.Bundle = options.DEFAULT_BUNDLE,
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+    engine: options.Engine = "auto",
+    json: options.Json = False,
+) -> None:
+    """Say whom pictures show.
+
+    Example: edge_runtime gallery search --id door someone.jpg
+    """
+    from fedprompt.core.images import expand_images
+
+    files = expand_images(pictures)
+    found = _gallery(bundle, _path(device_id, state), engine).search(files, camera=camera)
+    if json:
+        print_json(asdict(found))
+        return
+    answer = f"Person {found.match.person.number}" if found.match else "Unknown"
+    print(f"{answer}, at a threshold of {found.threshold:.2f}")
+    rows = [
+        [str(m.person.number), m.person.name or "", f"{m.similarity:.2f}", m.camera or "", at]
+        for m in found.candidates
+        for at in [_when(m.seen_at)]
+    ]
+    if rows:
+        print(aligned([["person", "name", "similarity", "camera", "seen"], *rows]))
+
+
+@app.command()
+def forget(
+    person: Annotated[int | None, typer.Argument(help="Their number in the gallery.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Or their name.")
+    ] = None,
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Erase a person's name, crops and vectors.
+
+    Example: edge_runtime gallery forget --id door --name Ana
+    """
+    if (person is None) == (name is None):
+        raise FedPromptError("Say whom to forget: give a number, or --name, but not both.")
+    database = _database(device_id, state)
+    if name is not None:
+        if not (named := database.named(checked_name(name, "name"))):
+            raise FedPromptError(f"Nobody is named {name!r}. List the gallery to see the names.")
+        person = named.number
+    database.forget(person or 0)
+    print(f"Person {person} is forgotten")
+
+
+@app.command()
+def calibrate(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="Labelled crops of your cameras.")],
+    false_matches: Annotated[
+        float,
+        typer.Option(min=0, max=50, metavar="PERCENT", help="Of strangers, taken for someone."),
+    ] = 5,
+    people: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many the gallery usually holds.")
+    ] = 50,
+    bundle: options.Bundle = options.DEFAULT_BUNDLE,
+    prompts: options.Prompts = None,
+    holdout: options.Holdout = 0.5,
+    split_seed: options.SplitSeed = 0,
+    engine: options.Engine = "auto",
+    json: options.Json = False,
+) -> None:
+    """Measure false matches and misses on held-out people, and find a threshold.
+
+    Example: edge_runtime gallery calibrate --data crops --false-matches 1
+    """
+    from fedprompt.data.layouts import read_dataset
+    from fedprompt.data.splits import Split
+    from fedprompt.edge_runtime import Embedder
+    from fedprompt.edge_runtime.gallery.calibration import Trials
+
+    dataset = read_dataset(data, Split(holdout=holdout, seed=split_seed))
+    trials = Trials(Embedder(bundle, prompts, engine=engine), dataset, people)
+    found = {"default": trials.at_default(), "calibrated": trials.for_false_matches(false_matches)}
+    if json:
+        print_json(
+            {name: asdict(rates) for name, rates in found.items()} | {"people": trials.people}
+        )
+        return
+    rows = [
+        [name, f"{rates.threshold:.3f}", f"{rates.false_matches:.1f}%", f"{rates.misses:.1f}%"]
+        for name, rates in found.items()
+    ]
+    print(aligned([[f"among {trials.people}", "threshold", "false matches", "misses"], *rows]))
+    print(f"To use it: edge_runtime run --threshold {found['calibrated'].threshold:.3f}")
+
+
+def _path(device_id: str | None, state: Path | None, must_exist: bool = True) -> Path:
+    from fedprompt.edge_runtime.state_folder import GALLERY
+
+    path = options.device_and_state(device_id, state)[1] / GALLERY
+    if must_exist and not path.is_file():
+        raise FedPromptError(
+            f"There is no gallery at {path}. Give the --id or --state of a device."
+        )
+    return path
+
+
+def _database(device_id: str | None, state: Path | None) -> Database:
+    from fedprompt.edge_runtime.gallery.database import Database
+
+    database = Database(_path(device_id, state))
+    database.expire()
+    return database
+
+
+def _gallery(bundle: Path, path: Path, engine: str) -> Gallery:
+    from fedprompt.edge_runtime import Embedder, Gallery
+
+    return Gallery(Embedder(bundle, engine=engine), path)
+
+
+def _when(seconds: float | None) -> str:
+    return "" if seconds is None else f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
