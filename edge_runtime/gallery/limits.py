@@ -6,6 +6,7 @@ from fedprompt.core.errors import FedPromptError
 
 CROPS_PER_SIGHTING = 4
 SIGHTINGS_PER_CAMERA = 3  # of one person: the newest
+PEOPLE_TO_STANDARDISE = 16  # that one camera must have seen
 MAX_SIGHTINGS = 100_000
 MAX_SHARED = 1000  # the newest sightings of one device
 MAX_PEERS = 64

@@ -10,12 +10,17 @@ import numpy as np
 from fedprompt.core.standardising import CameraMean
 from fedprompt.edge_runtime.embedder import Embedder
 from fedprompt.edge_runtime.gallery.database import Database, Stored
+from fedprompt.edge_runtime.gallery.limits import PEOPLE_TO_STANDARDISE
+from fedprompt.edge_runtime.gallery.threshold import (
+    cosine_of_drawn_strangers,
+    default_threshold,
+    mean_cosine,
+)
 
-DEFAULT_THRESHOLD = 0.6  # where strangers' cosines average 0
-PEOPLE_TO_STANDARDISE = 16
 BARE = "bare"
 
 _RECENT_PEOPLE, _RECENT_PAIRS = 500, 1000
+_PAIRS_A_GUESS_IS_WORTH = 3
 _STALE_S = 600.0
 
 
@@ -31,11 +36,15 @@ class Space:
         kind, metric = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
         self._index = faiss.IndexIDMap(faiss.IndexScalarQuantizer(embedder.width, kind, metric))
         rows = list(database.vectors(database.with_vectors(self.version), self.version))
-        self._means, self._changes = _camera_means(rows), -len(rows)
+        people, self._changes = _people_by_view(rows), -len(rows)
+        self._means = {
+            view: CameraMean.of(np.stack(list(own.values())))
+            for view, own in people.items()
+            if len(own) >= PEOPLE_TO_STANDARDISE
+        }
         self.add(rows)
         self._built_at, self._built_size = time.monotonic(), len(rows)
-        strangers = self._strangers_cosine()
-        self.default_threshold = strangers + (1 - strangers) * DEFAULT_THRESHOLD
+        self.default_threshold = default_threshold(self._strangers_cosine(people[None]))
 
     def __len__(self) -> int:
         return self._index.ntotal
@@ -71,24 +80,26 @@ class Space:
             self._changes += len(gone)
         self.add(list(self._database.vectors(np.setdiff1d(stored, indexed).tolist(), self.version)))
 
-    def _strangers_cosine(self) -> float:
+    def _strangers_cosine(self, people: dict[int, np.ndarray]) -> float:
         """People seen together are not the same, so they show what this model gives strangers."""
         pairs = self._database.pairs_seen_together(_RECENT_PAIRS)
         rows = self._database.vectors(list({key for pair in pairs for key in pair}), self.version)
         vectors = {seen.key: self.standardise(vector, seen.view) for seen, vector in rows}
         cosines = [vectors[a] @ vectors[b] for a, b in pairs if a in vectors and b in vectors]
-        return max(0.0, float(np.mean(cosines))) if cosines else 0.0
+        if None in self._means:
+            guess = mean_cosine(self.standardise(np.stack(list(people.values())), None))
+        else:
+            guess = cosine_of_drawn_strangers(self.embedder)
+        return float(np.mean([*cosines, *[guess] * _PAIRS_A_GUESS_IS_WORTH]))
 
 
-def _camera_means(rows: Iterable[tuple[Stored, np.ndarray]]) -> dict[str | None, CameraMean]:
+def _people_by_view(
+    rows: Iterable[tuple[Stored, np.ndarray]],
+) -> dict[str | None, dict[int, np.ndarray]]:
     """Each person counts once, or someone who is always there would become the mean."""
     people: dict[str | None, dict[int, np.ndarray]] = defaultdict(dict)
     for seen, vector in sorted(rows, key=lambda row: -row[0].seen_at):
         for own in (people[seen.view], people[None]):
             if len(own) < _RECENT_PEOPLE:
                 own.setdefault(seen.person.number, vector)
-    return {
-        view: CameraMean.of(np.stack(list(own.values())))
-        for view, own in people.items()
-        if len(own) >= PEOPLE_TO_STANDARDISE
-    }
+    return people

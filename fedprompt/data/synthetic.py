@@ -50,6 +50,13 @@ def draw_site(folder: Path, *, people: int, shots: int = 2, seed: int = 0) -> No
                 _photograph(person, camera, rng).save(target / f"{shot}.png")
 
 
+def draw_strangers(count: int) -> list[Image.Image]:
+    """Different people, in front of one camera. Always the same."""
+    rng = seeded_rng("strangers")
+    camera = _random_camera(rng)
+    return [_photograph(_random_person(rng), camera, rng) for _ in range(count)]
+
+
 def _colour(rng: np.random.Generator, low: int = 15, high: int = 240) -> Colour:
     return tuple(rng.integers(low, high, size=3).tolist())
 

@@ -15,7 +15,7 @@ from fedprompt.data.augment import restyle
 MAX_TRACKS = 1000  # the newest, that a device tunes on
 
 _SAME_CAMERA_COSINE = 0.7
-_MARGIN = 0.02  # by which a match across cameras must lead the next candidate
+_MARGIN = 0.05  # by which a match across cameras must lead the next candidate
 _ENOUGH_MATCHED = 32
 
 
