@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,10 +98,13 @@ class Device:
             local, contributor = self._local_state(folder), None
             rollout.restore(local.tensors or None)
             if self._tunes:
+                # Not on the tuning thread: at its low priority, it would hold the GIL for seconds.
+                importing = threading.Thread(target=import_module, args=("torch",))
+                importing.start()
                 contributor = Contributor(
                     local,
                     lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
-                    self._tuner,
+                    partial(self._tuner, importing),
                     Budget(self._state, self._settings) if self._settings.privacy_noise else None,
                     session.link.wake,
                     self._data.shortage,
@@ -163,7 +167,8 @@ class Device:
             folder.write(LOCAL, local.encode(self._bundle))
         return local
 
-    def _tuner(self) -> Tuner:
+    def _tuner(self, importing: threading.Thread) -> Tuner:
+        importing.join()
         from fedprompt.edge_runtime.tuner import Tuner
         from fedprompt.model.towers import Towers
 

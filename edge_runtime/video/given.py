@@ -29,9 +29,9 @@ class GivenBoxes:
         if not ((scores >= 0) & (scores <= 1)).all():
             log.info("The scores in %s are not from 0 to 1, so every box is trusted", path)
             scores = np.ones_like(scores)
-        self._scores = scores
         has_tracks = tracks.min() >= 0 and len(np.unique(rows[:, :2], axis=0)) == len(rows)
         self._tracks = tracks.astype(int) if has_tracks else None
+        self._scores = np.ones_like(scores) if has_tracks else scores  # a tracker has judged them
         self.last_frame = int(self._frames[-1])
         log.info("%s: %d %s", path, len(rows), "tracked boxes" if has_tracks else "detections")
 

@@ -22,6 +22,7 @@ _BETWEEN_CROPS_S, _BETWEEN_CHECKS_S = 0.35, 1.0
 _PATIENCE_S = 2.5  # then fewer crops will do, or a poor one
 _MIN_BOXES = 3  # a shorter track is likely a false detection
 _MIN_HEIGHT, _MIN_ASPECT, _MIN_SCORE = 32, 1.3, 0.5
+_MAX_ASPECT = 4.5  # a narrower box is a sliver of someone, at the edge or behind a post
 _MAX_COVERED, _EDGE = 0.2, 2  # a share of the box; pixels
 
 
@@ -103,8 +104,9 @@ class Identifier:
             if is_good and frame.seconds - visit.cropped_at >= _BETWEEN_CROPS_S:
                 visit.crops.append(crop.copy())
                 visit.cropped_at = frame.seconds
-            elif visit.poor_crop is None or crop.size > visit.poor_crop.size:
-                visit.poor_crop = crop.copy()
+            elif score >= _MIN_SCORE and len(crop) <= _MAX_ASPECT * crop.shape[1]:
+                kept = visit.poor_crop
+                visit.poor_crop = crop.copy() if kept is None or crop.size > kept.size else kept
 
     def _is_ready(self, visit: Visit, now: float) -> bool:
         has_waited = now - visit.began >= _PATIENCE_S and visit.last_seen == now

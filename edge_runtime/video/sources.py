@@ -102,7 +102,7 @@ class FileSource:
             self._container = av.open(f"file:{self._path}", metadata_errors="ignore")
         except av.FFmpegError as error:
             raise FedPromptError(f"Cannot open {self._path}: {error.strerror}. {remedy}") from error
-        if not self._container.streams.video:
+        if not self._container.streams.video or self._container.format.name == "tty":  # text
             raise FedPromptError(f"{self._path} holds no video. {remedy}")
         self.rate = _rate_of(self._container)
         self._frames, self._count = _decoded(self._container), 0

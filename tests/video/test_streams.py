@@ -1,0 +1,50 @@
+"""Live sources, from a real RTSP server."""
+
+import json
+import signal
+import threading
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from fedprompt.edge_runtime.video.sources import Origin
+from tests.support.detectors import fixed_detector
+from tests.support.rtsp import RtspServer
+from tests.support.scenes import Walk, film
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def server(tmp_path):
+    film(tmp_path / "a.mkv", Walk(0, 1))
+    return RtspServer(tmp_path, tmp_path / "a.mkv")
+
+
+def test_a_slow_reader_gets_the_newest_frame(server):
+    wake = threading.Event()
+    with server, closing(Origin("a", server.url).open(wake)) as source:
+        first = wait_until(source.next_frame)
+        for _ in range(6):
+            wake.clear()
+            assert wake.wait(30)
+        assert source.next_frame().number >= first.number + 5
+
+
+def test_a_stream_is_taken_up_again_after_its_server_restarts(server, programs, bundle, tmp_path):
+    rows = np.zeros((1, 100, 5))
+    rows[0, 0] = 0.2, 0.25, 0.1, 0.4, 0.9
+    fixed_detector(tmp_path / "detector.onnx", {"people": rows})
+    path, url = tmp_path / "events.jsonl", server.url.replace("//", "//me:secret@")
+    flags = ["--bundle", bundle.folder, "--source", url, "--events", path, "--threshold", 0.1]
+    running = programs.start("edge_runtime", "run", *flags)
+    running.wait_for("gives no video")
+    for count in (1, 2):
+        with server:
+            wait_until(lambda n=count: path.exists() and path.read_text().count("identified") == n)
+        wait_until(lambda n=count: path.read_text().count("disconnected") == n)
+    running.process.send_signal(signal.SIGINT)
+    assert "secret" not in running.finish(130)
+    events = [json.loads(line) for line in path.read_text().splitlines()]
+    assert [e["event"] for e in events] == ["connected", "identified", "left", "disconnected"] * 2
+    assert {e["person"] for e in events if "person" in e} == {1}
