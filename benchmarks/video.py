@@ -47,7 +47,7 @@ def looped(video: Path, detections: Path, times: int, folder: Path) -> tuple[int
 def watch(bundle: Path, video: Path, detections: Path, times: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         frames, rate = looped(video, detections, times, Path(folder))
-        flags = "--source in.avi --detections in.txt --mot-out out.txt --events out.jsonl".split()
+        flags = ["--source", "in.avi", "--detections", "in.txt", "--events", "out.jsonl"]
         program = [sys.executable, "-m", "fedprompt.cli.edge", "run", "--bundle", bundle.resolve()]
         began = time.monotonic()
         _, status, usage = os.wait4(subprocess.Popen([*program, *flags], cwd=folder).pid, 0)
