@@ -6,6 +6,8 @@ import numpy as np
 import open_clip
 import safetensors.torch
 import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import nn
 
 from fedprompt.broker.store import first_prompts
 from fedprompt.core.architecture import Architecture
@@ -58,3 +60,12 @@ def save_open_clip(folder, config):
     model = shaken(open_clip.create_model(f"local-dir:{folder}", load_weights=False))
     safetensors.torch.save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     return model
+
+
+def reid_trunk(size=(256, 128), stride=16, **changes):
+    settings = {"embed_dim": 128, "depth": 2, "num_heads": 2, "num_classes": 0} | changes
+    model = VisionTransformer(img_size=size, **settings)
+    model.patch_embed.proj.stride = (stride, stride)
+    patches = np.prod([(side - 16) // stride + 1 for side in size])
+    model.pos_embed = nn.Parameter(torch.zeros(1, 1 + patches, 128))
+    return shaken(model)

@@ -5,25 +5,15 @@ import pytest
 import torch
 from open_clip.transformer import QuickGELU
 from open_clip.transformer import VisionTransformer as ClipTower
-from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from fedprompt import FedPromptError
 from fedprompt.export import export_bundle
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.parity import assert_same_output
-from tests.support.tiny import shaken
+from tests.support.tiny import reid_trunk, shaken
 
 HALF = (0.5, 0.5, 0.5)
-
-
-def trunk(size=(256, 128), stride=16, **changes):
-    settings = {"embed_dim": 128, "depth": 2, "num_heads": 2, "num_classes": 0} | changes
-    model = VisionTransformer(img_size=size, **settings)
-    model.patch_embed.proj.stride = (stride, stride)
-    patches = np.prod([(side - 16) // stride + 1 for side in size])
-    model.pos_embed = nn.Parameter(torch.zeros(1, 1 + patches, 128))
-    return shaken(model)
 
 
 def named(prefix, module):
@@ -42,7 +32,7 @@ def imported(tmp_path):
 
 @pytest.mark.parametrize(("size", "stride"), [((256, 256), 16), ((256, 128), 12), ((384, 128), 12)])
 def test_transreid_keeps_its_size_and_stride_and_skips_its_neck(imported, tmp_path, size, stride):
-    model = trunk(size, stride)
+    model = reid_trunk(size, stride)
     others = named("bottleneck.", nn.BatchNorm1d(128)) | named("base.fc.", nn.Linear(128, 9))
     backbone = imported(named("module.base.", model) | others)
     assert_same_output(backbone.build(), model, HALF, HALF)
@@ -51,7 +41,7 @@ def test_transreid_keeps_its_size_and_stride_and_skips_its_neck(imported, tmp_pa
 
 
 def test_transreid_keeps_its_global_branch_and_its_mean_camera(imported, caplog):
-    model, cameras = trunk(), torch.randn(6, 1, 128)
+    model, cameras = reid_trunk(), torch.randn(6, 1, 128)
     weights = named("base.", model) | {"base.sie_embed": cameras}
     weights |= named("b1.0.", model.blocks[-1]) | named("b1.1.", model.norm)
     weights |= named("b2.0.", model.blocks[0]) | named("classifier_4.", nn.Linear(128, 9))
@@ -66,7 +56,7 @@ def test_transreid_keeps_its_global_branch_and_its_mean_camera(imported, caplog)
 
 
 def test_the_model_with_8_blocks_has_its_own_heads_and_scale(imported):
-    model = trunk(depth=8, num_heads=8, mlp_ratio=3, qkv_bias=False)
+    model = reid_trunk(depth=8, num_heads=8, mlp_ratio=3, qkv_bias=False)
     for block in model.blocks:
         block.attn.fused_attn, block.attn.scale = False, 768**-0.5
     assert_same_output(imported(named("base.", model)).build(), model, HALF, HALF)
@@ -74,7 +64,7 @@ def test_the_model_with_8_blocks_has_its_own_heads_and_scale(imported):
 
 @pytest.mark.parametrize(("narrows", "norms"), [(False, True), (True, True), (True, False)])
 def test_fastreid_gives_its_feature_after_the_neck(imported, narrows, norms):
-    model, norm = trunk(), nn.BatchNorm2d(40 if narrows else 128)
+    model, norm = reid_trunk(), nn.BatchNorm2d(40 if narrows else 128)
     norm.running_mean, norm.running_var = (
         torch.randn_like(norm.bias),
         torch.rand_like(norm.bias) + 1,
@@ -101,7 +91,7 @@ def test_clip_reid_gives_the_class_token_beside_its_projection(imported):
 
 
 def test_an_unusual_size_is_asked_for_and_unknown_tensors_are_named(imported):
-    weights = named("base.", trunk((96, 48)))
+    weights = named("base.", reid_trunk((96, 48)))
     with pytest.raises(FedPromptError, match=r"18 patches.*--size"):
         imported(weights)
     assert imported(weights, size=(96, 48)).architecture.size == (96, 48)
@@ -111,12 +101,12 @@ def test_an_unusual_size_is_asked_for_and_unknown_tensors_are_named(imported):
 
 
 def test_a_size_with_as_many_patches_resizes_the_grid(imported):
-    backbone = imported(named("base.", trunk((384, 128))), size=(256, 192))
+    backbone = imported(named("base.", reid_trunk((384, 128))), size=(256, 192))
     assert backbone.architecture.grid == (24, 8)
 
 
 def test_other_models_are_not_taken_for_fastreid(imported, tmp_path):
-    weights = named("backbone.", trunk())
+    weights = named("backbone.", reid_trunk())
     with pytest.raises(FedPromptError, match="--architecture"):
         imported({"model": weights})
     with pytest.raises(FedPromptError, match=r"extra tensors: 0\.bias"):

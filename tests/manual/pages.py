@@ -1,0 +1,19 @@
+"""The code blocks of the manual."""
+
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples" / "jetson.md"]
+
+
+def blocks_of(page):
+    found = re.findall(r"^ *```(sh|python)\n(.*?)^ *```", page.read_text(), re.S | re.M)
+    return [(kind, textwrap.dedent(text)) for kind, text in found]
+
+
+def commands_of(text):
+    lines = (shlex.split(line, comments=True) for line in text.replace("\\\n", " ").splitlines())
+    return [[word for word in words if word != "&"] for words in lines if words]

@@ -1,0 +1,118 @@
+"""Someone who types what the manual says, but on loopback, and for one short round."""
+
+import os
+import re
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+from fedprompt.broker.embedded import free_port
+from tests.manual.pages import ROOT, commands_of
+from tests.support.brokers import Mosquitto
+
+_NOT_OURS = {"make", ".", "cd", "pip", "python3", "sudo", "journalctl"}  # they set up the machine
+_SHORTER = {
+    "pretrain": ["--steps", 2],
+    "export-detector": ["--size", "64x64"],
+    "bench": ["--only", "accuracy"],
+}
+
+
+class Reader:
+    def __init__(self, command, programs, mosquitto):
+        self._command, self._programs, self._url = command, programs, mosquitto.url
+        self._names, self._secured = {"crops": ["a.jpg", "b.jpg"]}, None
+        self._aggregator, self._devices, self.cleanup = None, [], ExitStack()
+
+    def follow(self, kind, text):
+        if kind == "python":
+            if "Device(" in text:
+                self._serve(["fedprompt", "serve", "--state", "state/for-python"])
+            exec(text.replace("mqtt://hub", self._url), self._names)
+        else:
+            for words in commands_of(text):
+                self._type(words)
+        self._finish_rounds()
+
+    def _type(self, words):
+        program, verb = [*words, ""][:2]
+        if program in _NOT_OURS or "--tensorrt" in words or "benchmarks/" in " ".join(words):
+            return  # test_links_and_flags.py checks the flags of those that cannot run here
+        if program == "mosquitto":
+            self._secured.use(Path(words[-1]))
+            self.cleanup.enter_context(self._secured)
+        elif program == "curl":
+            self._curl(words)
+        elif verb == "serve":
+            self._serve(words)
+        elif verb == "run" and ("--mqtt" in words or "--data" in words):
+            self._join(words)
+        elif verb == "provision":
+            self._secured = Mosquitto(_fresh_folder("secured"))
+            place = ["--host", "127.0.0.1", "--listen", "127.0.0.1"]
+            self._command(" ".join(words), *place, "--port", self._secured.address.port)
+        else:
+            self._finish_rounds()
+            if verb == "bench":
+                words = [word for word in words if word not in ("--model", "base")]
+            self._command(program, *words[1:], *_SHORTER.get(verb, []))
+
+    def _broker_for(self, words):
+        url = (
+            f"mqtts://127.0.0.1:{self._secured.address.port}" if "--credentials" in words else None
+        )
+        return ["--mqtt", url or self._url]  # the last one counts
+
+    def _serve(self, words):
+        words = [word for word in words if word != "--mqtt" and "://" not in word]
+        own = ["--rounds", 1, "--min-clients", 1, "--status-port", free_port()]
+        self._aggregator = self._programs.start(*words, *own, *self._broker_for(words))
+
+    def _join(self, words):
+        if not self._aggregator:
+            own = ["--credentials", "credentials/aggregator"] if "--credentials" in words else []
+            self._serve(["fedprompt", "serve", "--state", _fresh_folder("aggregator"), *own])
+        own = ["--steps", 1, "--no-check", *self._broker_for(words)]
+        if "--source" in words:  # the random detector finds nobody
+            own += ["--threshold", 1, *["--detections", "door.txt"] * words.count("--source")]
+        self._devices.append(self._programs.start(*words, *own))
+
+    def _finish_rounds(self):
+        if self._aggregator and not self._devices and "device" not in self._names:
+            self._aggregator.wait_for("Connected to the broker")
+            self._aggregator.process.terminate()
+            self._aggregator.finish(143)
+        elif self._aggregator:
+            for running in (*self._devices, self._aggregator):
+                running.finish()
+        self._aggregator, self._devices = None, []
+        self._names.pop("device", None)
+
+    def _curl(self, words):
+        running = self._programs.start("edge_runtime", "run", "--api", 0)
+        running.wait_for("API: ")
+        url = re.search(r"API: (\S+)", running.output)[1].rstrip("/")
+        words = [word.replace("http://127.0.0.1:8000", url) for word in words]
+        subprocess.run([*words, "--fail", "--noproxy", "*"], check=True, timeout=60)
+
+
+def _fresh_folder(name):
+    (folder := Path(f"{name}-{os.urandom(4).hex()}")).mkdir()
+    return folder
+
+
+def unit_as_commands(name):
+    """A systemd unit's command, with its folders moved here."""
+    text = (ROOT / "examples" / "systemd" / f"fedprompt-{name}.service").read_text()
+    line = re.search(r"ExecStart=(.*?)\nUser=", text, re.S)[1]
+    for there, here in {
+        "/opt/fedprompt/.venv/bin/": "",
+        "/etc/fedprompt/device": "credentials/device-door",
+        "/etc/fedprompt": "credentials",
+        "/opt/fedprompt/": "",
+        "/var/lib/": "",
+        "/srv/": "",
+        "%H": "door",
+    }.items():
+        line = line.replace(there, here)
+    return line
