@@ -77,7 +77,8 @@ class Archive:
             return self.latest
         if rollback.to not in (kept := self.kept()):
             raise FedPromptError(
-                f"Round {rollback.to} is not in {self._folder}. Choose from: {spans(kept)}, bare."
+                f"Round {rollback.to} is not in {self._folder}. "
+                f"Choose from: {in_words(stretches(kept))}, bare."
             )
         prompts = Prompts.load(path := self.path_of(rollback.to), None)
         if prompts.header.run != self.latest.header.run:
@@ -119,10 +120,13 @@ class Archive:
         return {summary.round: summary for summary in own if summary.round <= header.round}
 
 
-def spans(numbers: list[int]) -> str:
-    """Sorted numbers, as in "0, 7 to 56"."""
+def stretches(numbers: list[int]) -> list[tuple[int, int]]:
+    """The first and last of each unbroken run of sorted numbers."""
     held = set(numbers)
     firsts = [number for number in numbers if number - 1 not in held]
     lasts = [number for number in numbers if number + 1 not in held]
-    pairs = zip(firsts, lasts, strict=True)
+    return list(zip(firsts, lasts, strict=True))
+
+
+def in_words(pairs: list[tuple[int, int]]) -> str:
     return ", ".join(f"{a} to {b}" if a < b else str(a) for a, b in pairs) or "none"

@@ -34,6 +34,7 @@ _MAX_BACKLOG = 40  # unacknowledged messages, beyond which prompts would hold up
 class Desk:
     round: Round
     intake: Intake
+    _pardoned_at: float
 
     def __init__(
         self,
@@ -110,6 +111,11 @@ class Desk:
             self._drop(device, self.round.lose(device), "went silent")
         self.roster.forget_absent(now)
         self.intake.uploads.give_up(heard_before=now - STALL_S)
+        if self.round.is_stuck(now) and now - self._pardoned_at >= self.round.rules.deadline_s:
+            self._pardoned_at = now
+            for device in sorted(self.round.refused):  # or the round could never close
+                self._pardon(device)
+                self._direct(device)
         self._save_invitations(now)
 
     def invite(self, now: float) -> None:
@@ -148,7 +154,7 @@ class Desk:
         self.departed: set[str] = set()  # said goodbye since these prompts came out
         self._prompts, self._downloads = Transfer(latest.digest, latest.content), Downloads()
         self._saved_invited: frozenset[str] = frozenset()
-        self._sealed = False
+        self._sealed, self._pardoned_at = False, float("-inf")
 
     def _on_status(self, device: str, peer: Peer, status: Status, now: float) -> None:
         if peer.online and peer.is_other_than(status):
@@ -173,8 +179,8 @@ class Desk:
         if not peer.online:
             log.info("%s joined%s", device, "" if status.tunes else ", to serve only")
         if peer.status is None or peer.is_other_than(status):  # its settings may have been mended
-            self.round, peer.refusal = self.round.pardon(device), None
-            self.intake.restarted(device)
+            self._pardon(device)
+            peer.refusal = None
         peer.status, peer.online, peer.confirmed = status, True, True
         self.round = self.round.arrive(device) if status.tunes else self.round.leave(device)
         self._serve(device, status.request)
@@ -215,6 +221,10 @@ class Desk:
         self.intake.uploads.drop(device)
         self._tell(device, str(reason))
 
+    def _pardon(self, device: str) -> None:
+        self.round = self.round.pardon(device)
+        self.intake.restarted(device)
+
     def _floods(self, device: str, peer: Peer, now: float) -> bool:
         if not peer.floods(now):
             return False
@@ -237,7 +247,7 @@ class Desk:
         peer.online = False
 
     def _tell(self, device: str, reason: str) -> None:
-        reason = reason[:MAX_TEXT]
+        reason = reason[:MAX_TEXT].encode(errors="replace").decode()  # it may quote the device
         if peer := self.roster.peers.get(device):
             peer.refusal = reason
         self.refusals.note(device, reason)

@@ -104,6 +104,7 @@ class Downloads:
 
     def requested(self, device: str, indices: list[int]) -> None:
         if indices:
+            self._wanted.pop(device, None)  # to the back, or asking often would starve the others
             self._wanted[device] = deque(dict.fromkeys(indices))
 
     def next(self) -> tuple[str, int] | None:

@@ -20,7 +20,9 @@ class Rules(Record):
     @model_validator(mode="after")
     def _check_sample(self) -> "Rules":
         if self.sample is not None and self.sample < self.min_clients:
-            raise ValueError("a sample below min_clients could never close a round; raise it")
+            raise ValueError(
+                "--devices-per-round below --min-clients could never close a round; raise it"
+            )
         return self
 
 
@@ -84,8 +86,7 @@ class Round:
                 return self
             return replace(self, opened_at=now).invite(now)
         others = self.present - self.invited
-        is_stuck = self.is_overdue(now) and len(self.answered) < self.rules.min_clients
-        if self.rules.sample is not None and not is_stuck:
+        if self.rules.sample is not None and not self.is_stuck(now):
             others = self._draw(others, self.rules.sample - len(self.awaited | self.answered))
         return replace(self, invited=self.invited | others) if others else self
 
@@ -102,6 +103,9 @@ class Round:
 
     def is_overdue(self, now: float) -> bool:
         return self.opened_at is not None and now - self.opened_at >= self.rules.deadline_s
+
+    def is_stuck(self, now: float) -> bool:
+        return self.is_overdue(now) and len(self.answered) < self.rules.min_clients
 
     def following(self) -> "Round":
         return Round(rules=self.rules, number=self.number + 1, present=self.present)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from fedprompt.core.errors import CancelledError, StorageError, TooFewImagesError
+from fedprompt.core.errors import CancelledError, StorageError, TooFewImagesError, first_line
 from fedprompt.core.machine import run_in_background
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.prompts import Prompts
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RETRY_S, _SHORT_S = 5.0, 60.0
-_SHORT = "Its tracks show too few people to tune on."
+_RETRY_S, _REST_S = 5.0, 60.0
 _SPENT = "Its privacy budget is spent, so it serves on without tuning."
 
 
@@ -35,9 +34,12 @@ class Contributor:
         budget: Budget | None,
         on_done: Callable[[], None],
         shortage: Callable[[], str | None] | None = None,  # of data that comes and goes
+        *,
+        outlives_errors: bool = False,
     ) -> None:
         self.local, self._store, self.budget, self._on_done = local, store, budget, on_done
-        self._shortage, self._short_until = shortage, float("-inf")
+        self._shortage, self._outlives_errors = shortage, outlives_errors
+        self._setback, self._resting_until = "", float("-inf")
         self._transfer = Transfer.of(local.update.encode()) if local.update else None
         self._unrecorded: str | None = None  # why the budget cannot be written
         self._worker = ThreadPoolExecutor(1, "tuning", run_in_background)  # serving comes first
@@ -53,7 +55,7 @@ class Contributor:
 
     def update_for(self, start: Prompts | None) -> Transfer | None:
         """Work towards the update from `start`, and return it once ready. None stops the work."""
-        if self._tuner.done():
+        if self._tuner.done() and not self._outlives_errors:
             self._tuner.result()  # raises what the worker did
         if self._job:
             digest, cancelled, future = self._job
@@ -86,8 +88,8 @@ class Contributor:
     def _obstacle(self) -> str | None:
         if self.budget and not self.budget.allows_more:
             return _SPENT
-        if time.monotonic() < self._short_until:
-            return _SHORT
+        if time.monotonic() < self._resting_until:
+            return self._setback
         return self._shortage() if self._shortage else None
 
     def _has_update_from(self, start: Prompts | None) -> bool:
@@ -104,11 +106,13 @@ class Contributor:
         except CancelledError:
             log.info("Round %d: tuning stopped early", number)
             return
-        except TooFewImagesError:
-            if not self._shortage:
+        except Exception as error:  # such as a GPU that is out of memory
+            is_shortage = self._shortage and isinstance(error, TooFewImagesError)
+            if not (is_shortage or self._outlives_errors):
                 raise
-            log.info("Round %d: %s", number, _SHORT)
-            self._short_until = time.monotonic() + _SHORT_S
+            self._setback = f"It could not tune: {first_line(error)}."
+            self._resting_until = time.monotonic() + _REST_S
+            log.warning("Round %d: %s Trying again in %.0f s", number, self._setback, _REST_S)
             return
         local = LocalState(tuned.local_state, tuned.update, self.local.settings)
         self._store(local)

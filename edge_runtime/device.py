@@ -49,7 +49,8 @@ class Device:
     Without it, or with `tune=False`, it only follows the fleet's prompts, and needs no torch.
     `tuning` overrides the method's tuning settings, such as {"steps": 30}.
     With `check`, new prompts go live only if they are no worse on the held-out data.
-    With `stay`, it remains in the fleet after the last round, in case the run is continued.
+    With `stay`, it remains in the fleet after the last round, in case the run is continued,
+    and after an error in tuning, which it reports and tries again.
     """
 
     def __init__(
@@ -108,6 +109,7 @@ class Device:
                     Budget(self._state, self._settings) if self._settings.privacy_noise else None,
                     session.link.wake,
                     self._data.shortage,
+                    outlives_errors=self._stays,
                 )
                 stack.enter_context(closing(contributor))
             self._ended.clear()
@@ -164,6 +166,7 @@ class Device:
         if self._tunes:  # the prior is stored now, so that it serves before it has ever tuned
             local = local.under_settings(self._settings.model_dump_json())
             local = replace(local, tensors=local.tensors | self._data.prior)
+        if self._tunes or not stored:  # the file also marks the folder as a device's
             folder.write(LOCAL, local.encode(self._bundle))
         return local
 

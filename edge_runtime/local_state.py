@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
@@ -22,6 +23,7 @@ _SENT, _KEPT = "sent/", "kept/"
 
 
 class _Header(Versioned):
+    kind: Literal["local"] = "local"
     fingerprint: str
     update: UpdateHeader | None
     settings: str

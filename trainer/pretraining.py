@@ -45,6 +45,11 @@ class Pretraining(LossSettings):
     weight_decay: float = Field(default=0.05, ge=0)
     erase_probability: float = Field(default=0.5, ge=0, le=1)
 
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        """Without those for sending updates."""
+        return [n for n in super().setting_names() if not n.startswith(("privacy_", "encoding"))]
+
 
 class _Progress(Versioned):
     kind: Literal["pretraining"] = "pretraining"

@@ -104,7 +104,7 @@ function show() {
   byId("title").textContent = `Fleet ${snapshot.fleet}`;
   byId("about").textContent =
     `${snapshot.model} · run ${snapshot.run} · aggregation: ${snapshot.aggregation}` +
-    ` · rounds kept: ${snapshot.kept_rounds}`;
+    ` · rounds kept: ${snapshot.kept_rounds.map(([a, b]) => (a < b ? `${a} to ${b}` : a)).join(", ")}`;
   byId("doing").textContent = snapshot.doing;
   const figures = {
     Round: snapshot.round,

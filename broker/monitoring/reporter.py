@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from fedprompt.broker.archive import spans
+from fedprompt.broker.archive import stretches
 from fedprompt.broker.desk import Desk
 from fedprompt.broker.monitoring.snapshot import SNAPSHOT, DeviceView, Part, Snapshot
 from fedprompt.broker.roster import Peer
@@ -67,7 +67,7 @@ class Reporter:
             run=header.run,
             aggregation=self._averaging.aggregation,
             round=header.round,
-            kept_rounds=spans(archive.kept()),
+            kept_rounds=stretches(archive.kept()),
             doing="Finished" if desk.round.run_is_over else desk.round.waiting_for(self._now),
             problems=[problem for problem in problems if problem],
             bytes_received=desk.bytes_received,

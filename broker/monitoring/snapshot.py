@@ -41,7 +41,7 @@ class Snapshot(Versioned):
     run: str
     aggregation: str
     round: int  # of the global prompts
-    kept_rounds: str
+    kept_rounds: list[tuple[int, int]]  # the first and last of each stretch
     doing: str
     problems: list[str]
     bytes_received: int  # by this process, as are the next two

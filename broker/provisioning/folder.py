@@ -11,7 +11,6 @@ import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from pydantic import Field
@@ -22,7 +21,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, reserved, write_atomically
 from fedprompt.core.mqtt.address import DEFAULT_TLS_PORT, Address
 from fedprompt.core.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY, Holder
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name, folder_name
 from fedprompt.core.records import Versioned, decode_record, suggest
 
 log = logging.getLogger(__name__)
@@ -50,7 +49,7 @@ class Roster(Versioned):
 
 
 def device_folder(out: Path, device: str) -> Path:
-    return out / f"device-{quote(device, safe='')}"
+    return out / folder_name(device)
 
 
 def provision(
@@ -194,7 +193,7 @@ def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
 def _hand_over(folder: Path, account: int) -> None:
     """Started by root, Mosquitto reads its files under an account of its own."""
     for path in (folder, *folder.iterdir()):
-        os.chown(path, account, -1)
+        os.chown(path, account, -1, follow_symlinks=False)  # that account can make links here
     folder.parent.chmod(folder.parent.stat().st_mode | stat.S_IXOTH)
     if closed := [path for path in folder.parents if not path.stat().st_mode & stat.S_IXOTH]:
         log.warning("Mosquitto's account cannot enter %s. Try --out /etc/fedprompt", closed[0])

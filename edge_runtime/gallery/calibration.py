@@ -1,5 +1,6 @@
 """How often a threshold takes a stranger for someone, or misses someone who is known."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from fedprompt.data.crops import Crop, Dataset, by_person
 from fedprompt.edge_runtime.bulk import run_readable
 from fedprompt.edge_runtime.embedder import Embedder
 from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING, PEOPLE_TO_STANDARDISE
-from fedprompt.edge_runtime.gallery.threshold import default_threshold, mean_cosine
+from fedprompt.edge_runtime.gallery.similarity import mean_cosine, similarity
 
 _MAX_PEOPLE, _DRAWS = 1000, 20
 
@@ -41,23 +42,20 @@ class Trials:
             vectors = standardised_by_camera(vectors, cameras)
         views = [vectors[cameras == camera] for camera in np.unique(cameras)]
         strangers = [mean_cosine(own) for own in views if len(own) > 1] or [mean_cosine(vectors)]
-        self._default = default_threshold(float(np.mean(strangers)))
+        alike = similarity(vectors @ vectors.T, float(np.mean(strangers)))
 
-        cosines, is_own = vectors @ vectors.T, who[:, None] == who
-        own = np.where(is_own & (cameras[:, None] != cameras), cosines, -np.inf).max(1)
+        is_own = who[:, None] == who
+        own = np.where(is_own & (cameras[:, None] != cameras), alike, -np.inf).max(1)
         rng, closest = seeded_rng("calibration"), []
         for _ in range(_DRAWS):
             turn = rng.permutation(who.max() + 1)[who]
             is_in = turn < (self.people + (turn < self.people))[:, None]  # one more for its own
-            closest.append(np.where(is_in & ~is_own, cosines, -np.inf).max(1))
+            closest.append(np.where(is_in & ~is_own, alike, -np.inf).max(1))
         self._closest_other, self._own = np.concatenate(closest), np.tile(own, _DRAWS)
-
-    def at_default(self) -> Rates:
-        return self.at(self._default)
 
     def for_false_matches(self, percent: float) -> Rates:
         least = np.quantile(self._closest_other, 1 - percent / 100, method="higher")
-        return self.at(float(np.clip((np.floor(1000 * least) + 1) / 1000, 0.001, 1)))
+        return self.at(min(max(math.floor(1000 * least) + 1, 1), 1000) / 1000)
 
     def at(self, threshold: float) -> Rates:
         is_found = (self._own >= threshold) & (self._own > self._closest_other)

@@ -10,10 +10,10 @@ from typing import Any
 
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.files import writing
-from fedprompt.core.records import FORMAT_VERSION, check_not_newer
+from fedprompt.core.records import check_not_newer
 
 _APPLICATION = int.from_bytes(b"FPGL", "big")
-_BUSY_S = 20
+_FORMAT_VERSION, _BUSY_S = 1, 20
 _SCHEMA = f"""
 CREATE TABLE settings (name TEXT PRIMARY KEY, value);
 CREATE TABLE people (
@@ -32,6 +32,7 @@ CREATE TABLE together (
     sighting INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE,
     other INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE
 );
+CREATE TABLE forgotten (fleet_id TEXT PRIMARY KEY, at REAL NOT NULL, is_ours INTEGER NOT NULL);
 CREATE INDEX by_person ON sightings (person);
 CREATE INDEX by_time ON sightings (seen_at);
 CREATE INDEX by_device ON sightings (device, seen_at);
@@ -39,7 +40,7 @@ CREATE INDEX crops_by_sighting ON crops (sighting);
 CREATE INDEX together_by_sighting ON together (sighting);
 CREATE INDEX together_by_other ON together (other);
 PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT_VERSION}
+PRAGMA user_version = {_FORMAT_VERSION}
 """
 
 
@@ -65,7 +66,7 @@ class Connection:
                     self.run(statement)
         if self.one("PRAGMA application_id") != _APPLICATION:
             raise FedPromptError(f"{path} is not a fedprompt gallery. Name another file.")
-        check_not_newer(self.one("PRAGMA user_version"), path)
+        check_not_newer(self.one("PRAGMA user_version"), _FORMAT_VERSION, path)
 
     def run(self, statement: str, *values: object) -> list[Any]:
         with self.lock, self._explained():

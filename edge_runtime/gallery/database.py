@@ -57,7 +57,7 @@ class Database(Connection):
 
     def person(self, fleet_id: str | None = None) -> Person:
         """The one with this id, who is added if need be."""
-        fleet_id = fleet_id or secrets.token_hex(8)
+        fleet_id = fleet_id or _new_fleet_id()
         if not self.one("SELECT 1 FROM people WHERE fleet_id = ?", fleet_id):
             self.run("INSERT INTO people (fleet_id) VALUES (?)", fleet_id)
         return Person(*self.run("SELECT * FROM people WHERE fleet_id = ?", fleet_id)[0])
@@ -177,16 +177,34 @@ class Database(Connection):
 
     def forget(self, number: int) -> None:
         with self.transaction():
-            self.run("DELETE FROM people WHERE number = ?", self.numbered(number).number)
+            fleet_id = self.numbered(number).fleet_id
+            self.run("DELETE FROM people WHERE number = ?", number)
+            self.run("INSERT OR REPLACE INTO forgotten VALUES (?, ?, 1)", fleet_id, time.time())
+
+    def forgotten_here(self, limit: int) -> list[str]:
+        query = "SELECT fleet_id FROM forgotten WHERE is_ours ORDER BY at DESC LIMIT ?"
+        return [row[0] for row in self.run(query, limit)]
+
+    def is_forgotten(self, fleet_id: str) -> bool:
+        return bool(self.one("SELECT 1 FROM forgotten WHERE fleet_id = ?", fleet_id))
+
+    def follow_forgetting(self, fleet_id: str) -> None:
+        """Another device's. Someone who is enrolled here stays, under a new fleet id."""
+        if number := self.one("SELECT number FROM people WHERE fleet_id = ?", fleet_id):
+            self.run("INSERT OR IGNORE INTO forgotten VALUES (?, ?, 0)", fleet_id, time.time())
+            self.run("DELETE FROM sightings WHERE person = ? AND camera IS NOT NULL", number)
+            self.run("DELETE FROM people WHERE number = ? AND name IS NULL", number)
+            self.run("UPDATE people SET fleet_id = ? WHERE number = ?", _new_fleet_id(), number)
 
     def delete(self, keys: Iterable[int]) -> None:
         self.run(f"DELETE FROM sightings WHERE key {_AMONG}", _listed(keys))
 
-    def expire(self) -> None:
+    def expire(self, *, trusts_clock: bool = False) -> None:
         now = time.time()
         with self.transaction():
-            # After a clock was set back, these would outlive their retention.
-            self.run("UPDATE sightings SET seen_at = ?1 WHERE seen_at > ?1", now)
+            if trusts_clock:  # then it was set back, and these would outlive their retention
+                self.run("UPDATE sightings SET seen_at = ?1 WHERE seen_at > ?1", now)
+            self.run("DELETE FROM forgotten WHERE at < ?", now - self.retention_s)
             self.run(
                 "DELETE FROM sightings WHERE seen_at < ? AND camera IS NOT NULL",
                 now - self.retention_s,
@@ -206,6 +224,10 @@ class Database(Connection):
 def new_key() -> int:
     """Random, so that it is unique among devices too."""
     return secrets.randbits(62)
+
+
+def _new_fleet_id() -> str:
+    return secrets.token_hex(8)
 
 
 def _listed(keys: Iterable[int]) -> str:

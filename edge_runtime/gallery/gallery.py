@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +17,17 @@ from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.reminders import Reminders
 from fedprompt.edge_runtime.embedder import Embedder
 from fedprompt.edge_runtime.gallery.crops import as_jpegs
-from fedprompt.edge_runtime.gallery.database import Database, Person, Stored, new_key
+from fedprompt.edge_runtime.gallery.database import (
+    Database,
+    NoSuchPersonError,
+    Person,
+    Stored,
+    new_key,
+)
 from fedprompt.edge_runtime.gallery.limits import (
     CROPS_PER_SIGHTING,
+    DEFAULT_THRESHOLD,
     parse_duration,
-    parse_threshold,
 )
 from fedprompt.edge_runtime.gallery.space import Space
 from fedprompt.edge_runtime.gallery.upkeep import Upkeep, store_prompts
@@ -36,8 +42,9 @@ _MAX_ENROLLED_PICTURES = 32  # in one call
 @dataclass(frozen=True)
 class Match:
     person: Person
-    similarity: float
-    camera: str | None  # of the closest sighting; None for an enrolment
+    similarity: float  # 0 for a typical stranger, 1 for the same picture
+    device: str | None  # of the closest sighting; None for this one
+    camera: str | None  # None for an enrolment
     seen_at: float  # in seconds since 1970
 
 
@@ -59,7 +66,7 @@ class Gallery:
     """A file of people. Every method is safe to call from any thread.
 
     Inside a `with` block, it deletes what has expired and follows the embedder's prompts.
-    `retention`, such as "12h", and `threshold`, a cosine or "auto", stay until given again.
+    `retention`, such as "12h", and `threshold` stay in the file until given again.
     """
 
     def __init__(
@@ -68,10 +75,11 @@ class Gallery:
         path: str | os.PathLike[str],
         *,
         retention: str | None = None,
-        threshold: float | str | None = None,
+        threshold: float | None = None,
     ) -> None:
         retention_s = None if retention is None else parse_duration(retention)
-        cosine = None if threshold is None else parse_threshold(threshold)
+        if threshold is not None and not 0 < threshold <= 1:
+            raise FedPromptError(f"The threshold is {threshold}. Give one above 0 and up to 1.")
         self._size, self._reminders = embedder.bundle.architecture.size, Reminders(log)
         self._database = database = Database(Path(path).expanduser())
         with database.transaction():
@@ -79,12 +87,16 @@ class Gallery:
             if retention_s:
                 database.set("retention_s", retention_s)
             if threshold is not None:
-                database.set("threshold", cosine)
+                database.set("threshold", threshold)
             database.expire()
         self._upkeep = Upkeep(database, embedder)
         self._stop, self._unstored = threading.Event(), ""
 
     def __enter__(self) -> Gallery:
+        hours = self._database.retention_s / 3600
+        log.info(
+            "Gallery: sightings are kept for %.4g hours; the threshold is %g", hours, self.threshold
+        )
         self._thread = threading.Thread(target=self._upkeep.run, args=(self._stop,), name="gallery")
         self._thread.start()
         return self
@@ -96,7 +108,7 @@ class Gallery:
 
     @property
     def threshold(self) -> float:
-        return float(self._database.setting("threshold") or self._upkeep.space().default_threshold)
+        return float(self._database.setting("threshold") or DEFAULT_THRESHOLD)
 
     @property
     def is_behind(self) -> bool:
@@ -110,14 +122,15 @@ class Gallery:
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
         """Who these pictures of one person show. Nothing is stored."""
         with self._upkeep.embedded(as_jpegs(images, self._size)) as (space, vector):
-            return self._find(space, vector, camera, (), limit)
+            found = self._find(space, vector, camera)
+        return replace(found, candidates=found.candidates[:limit])
 
     def identify(self, crops: Images, camera: str, beside: Collection[Sighting] = ()) -> Sighting:
         """Match one track's crops, or add them as a new person. It cannot be anyone `beside` it."""
         camera, jpegs = checked_name(camera, "camera name"), as_jpegs(crops, self._size)
         jpegs = jpegs[:CROPS_PER_SIGHTING]
         with self._upkeep.embedded(jpegs) as (space, vector):
-            match = self._find(space, vector, camera, {s.person.number for s in beside}, 1).match
+            match = self._find(space, vector, camera, {s.person.number for s in beside}).match
             key = new_key()
             try:
                 with self._database.transaction():
@@ -139,8 +152,7 @@ class Gallery:
         """False if a tracker has since slipped to someone else."""
         with self._upkeep.embedded(as_jpegs(crop, self._size)) as (space, vector):
             for seen, own in self._database.vectors([sighting.key], space.version):
-                cosine = space.standardise(own, seen.view) @ space.standardise(vector, seen.view)
-                return bool(cosine >= self.threshold)
+                return space.compare(own, vector, seen.view) >= self.threshold
             return False  # forgotten, or expired
 
     def enrol(self, name: str, images: Images, *, person: int | None = None) -> Person:
@@ -164,7 +176,7 @@ class Gallery:
                             f"{name!r} is person {chosen.number}. Choose another name."
                         )
                     chosen = database.numbered(person)
-                elif not chosen and (match := self._find(space, vector, None, (), 1).match):
+                elif not chosen and (match := self._find(space, vector, None).match):
                     chosen = None if match.person.name else match.person
                 chosen = database.rename(chosen or database.person(), name)
                 seen = Stored(new_key(), chosen, None, None, time.time())
@@ -179,26 +191,37 @@ class Gallery:
             self._database.forget(person)
             self._upkeep.space().catch_up()
 
+    def person(self, number: int) -> Person | None:
+        """None once they are forgotten."""
+        try:
+            return self._database.numbered(number)
+        except NoSuchPersonError:
+            return None
+
     def people(self) -> list[Person]:
         return [person for person, *_ in self._database.people()]
 
     def _find(
-        self,
-        space: Space,
-        vector: np.ndarray,
-        camera: str | None,
-        excluded: Collection[int],
-        limit: int,
+        self, space: Space, vector: np.ndarray, camera: str | None, excluded: Collection[int] = ()
     ) -> Found:
-        cosines, best = space.nearest(vector, camera, _SIGHTINGS_COMPARED), dict[int, Match]()
-        stored, threshold = self._database.sightings(cosines), self.threshold
-        for key, cosine in cosines.items():
+        nearest, best = space.nearest(vector, camera, _SIGHTINGS_COMPARED), dict[int, Match]()
+        stored, threshold = self._database.sightings(nearest), self.threshold
+        for key, value in nearest.items():
             if (seen := stored.get(key)) and seen.person.number not in excluded:
-                match = Match(seen.person, cosine, seen.view, seen.seen_at)
+                match = Match(seen.person, value, seen.device, seen.camera, seen.seen_at)
                 best.setdefault(seen.person.number, match)
-        candidates = list(best.values())[: max(limit, 1)]
-        is_known = candidates and candidates[0].similarity >= threshold
-        return Found(candidates[0] if is_known else None, candidates, threshold)
+        candidates = list(best.values())
+        return Found(
+            _agreed([m for m in candidates if m.similarity >= threshold]), candidates, threshold
+        )
+
+
+def _agreed(matches: list[Match]) -> Match | None:
+    """The best. If devices gave one person two ids before they met, all move to the smaller."""
+    if not matches or matches[0].person.name:
+        return matches[0] if matches else None
+    best_of_each = {match.device: match for match in reversed(matches)}
+    return min(best_of_each.values(), key=lambda match: match.person.fleet_id)
 
 
 def _claim(database: Database, embedder: Embedder) -> None:

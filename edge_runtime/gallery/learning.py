@@ -1,5 +1,6 @@
 """A gallery's newest tracks as a device's data: most to tune on, and some to check prompts with."""
 
+import logging
 from functools import partial
 
 from PIL import Image
@@ -13,6 +14,8 @@ from fedprompt.edge_runtime.gallery.database import Person
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.judging import judge_of_tracks
 from fedprompt.edge_runtime.rollout import Judge
+
+log = logging.getLogger(__name__)
 
 MIN_PEOPLE = 16  # to tune on
 
@@ -42,8 +45,12 @@ class Tracks:
         return crops
 
     def judge(self) -> Judge | None:
-        tracks = {person: track for person, track in self._tracks() if _is_held_out(person)}
-        return judge_of_tracks(list(tracks.values()))
+        """At a small site, it makes do with people who are tuned on."""
+        tracks = dict(self._tracks())
+        held_out = [track for person, track in tracks.items() if _is_held_out(person)]
+        if not (judge := judge_of_tracks(held_out) or judge_of_tracks(list(tracks.values()))):
+            log.info("Too few people have passed to check new prompts, so they will be served")
+        return judge
 
     def _tracks(self) -> list[tuple[Person, Track]]:
         database, beside = self._database, dict[int, set[int]]()
@@ -59,14 +66,12 @@ class Tracks:
                     key=seen.key,
                     camera=seen.camera or "",
                     beside=frozenset(beside.get(seen.key, ())),
-                    crops=[
-                        partial(self._load, seen.key, position)
-                        for position in range(database.crop_count(seen.key))
-                    ],
+                    crops=[partial(self._load, seen.key, position) for position in range(count)],
                     vector=vector,
                 ),
             )
             for seen, vector in rows
+            if (count := database.crop_count(seen.key))  # it may have been deleted since
         ]
 
     def _load(self, key: int, position: int) -> Image.Image:

@@ -11,28 +11,20 @@ MAX_SIGHTINGS = 100_000
 MAX_SHARED = 1000  # the newest sightings of one device
 MAX_PEERS = 64
 DEFAULT_RETENTION_S = 7 * 86_400.0
+DEFAULT_THRESHOLD = 0.6
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
-_DURATION = r"(\d{1,6}(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?"
+# No bare m, which may mean a month.
+_DURATION = r"(\d{1,6}(?:\.\d+)?) ?(s|sec|second|min|minute|h|hour|d|day|w|week)s?"
 
 
 def parse_duration(text: str) -> float:
     """In seconds."""
     typed = text.strip().lower()
     match = re.fullmatch(_DURATION, typed)
-    if not match or not float(match[1]) or typed.endswith("ms"):
+    if not match or not float(match[1]):
         raise FedPromptError(
             f"{text[:40]!r} is not a length of time. Give a number above 0 and a unit, "
             "such as 30min, 12h or 7d."
         )
     return float(match[1]) * _UNITS[match[2][0]]
-
-
-def parse_threshold(given: float | str) -> float | None:
-    """None for "auto"."""
-    typed = str(given).strip().lower().replace(",", ".")
-    if typed == "auto":
-        return None
-    if not (re.fullmatch(r"\d*\.?\d+", typed) and 0 < float(typed) <= 1):
-        raise FedPromptError(f"The threshold is {typed[:40]!r}. Give auto, or above 0 and up to 1.")
-    return float(typed)

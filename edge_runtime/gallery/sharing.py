@@ -13,7 +13,7 @@ from pydantic import Field
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.link import MAX_PAYLOAD_BYTES, Channel, Connected, Event
 from fedprompt.core.mqtt.topics import MAX_NAME_BYTES, Topics
-from fedprompt.core.records import Record, Versioned
+from fedprompt.core.records import Extensible, Versioned
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
 from fedprompt.core.vectors import unit
@@ -23,25 +23,29 @@ from fedprompt.edge_runtime.gallery.limits import MAX_PEERS, MAX_SHARED
 
 log = logging.getLogger(__name__)
 
-_PER_MESSAGE = 16
+_PER_MESSAGE, _MAX_FORGOTTEN = 16, 256
 _TICK_S = 0.2  # one message in this time at most
 _HEARTBEAT_S, _REPEAT_AFTER_S = 60.0, 15.0
 _MESSAGES_PER_S = 25  # that are taken from one device
 
 
-class _Seen(Record):
+_FleetId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+
+
+class _Seen(Extensible):
     key: int = Field(ge=0, lt=2**63)
-    fleet_id: str = Field(pattern=r"^[0-9a-f]{16}$")
+    fleet_id: _FleetId
     camera: str = Field(min_length=1, max_length=MAX_NAME_BYTES)
     age_s: float = Field(ge=0)  # not a time, since clocks differ
 
 
-class _Header(Versioned):
+class _Header(Versioned, Extensible):
     kind: Literal["sightings"] = "sightings"
     fingerprint: str
     prompts: str = Field(pattern=r"^([0-9a-f]{32}|bare)$")  # that made the vectors
     asks: bool  # for everyone's sightings, as it may have missed some
     sightings: Annotated[list[_Seen], Field(max_length=_PER_MESSAGE)]
+    forgotten: Annotated[list[_FleetId], Field(max_length=_MAX_FORGOTTEN)]
 
 
 class Sharing:
@@ -52,7 +56,7 @@ class Sharing:
         self._link, self._topics, self._device = link, topics, device
         self._fingerprint = str(self._database.setting("fingerprint"))
         self._reminders = Reminders(log)
-        self._told: set[int] = set()
+        self._told, self._told_forgotten = set[int](), list[str]()
         self._told_version, self._asks, self._was_asked = "", True, False
         self._looked_at = self._sent_at = self._repeated_at = float("-inf")
         self._second, self._heard = 0, dict[str, int]()
@@ -98,7 +102,8 @@ class Sharing:
             is_repeat = self._was_asked and now - self._repeated_at > _REPEAT_AFTER_S
             if is_repeat:
                 self._was_asked, self._repeated_at = False, now
-            has_news = bool(self._told - set(held))
+            forgotten = self._database.forgotten_here(_MAX_FORGOTTEN)
+            has_news = bool(self._told - set(held)) or forgotten != self._told_forgotten
             if is_repeat or space.version != self._told_version:
                 self._told, self._told_version = set(), space.version
             keys = [key for key in held if key not in self._told][:_PER_MESSAGE]
@@ -111,6 +116,7 @@ class Sharing:
             prompts=space.version,
             asks=self._asks,
             sightings=[_as_sent(seen) for seen, _ in rows],
+            forgotten=forgotten,
         )
         vectors = np.array([vector for _, vector in rows], np.float16)
         tensors: Tensors = {
@@ -118,7 +124,7 @@ class Sharing:
             "held": np.array(held, np.int64),
         }
         self._link.publish(self._topics.sightings(self._device), encode_tensors(header, tensors))
-        self._asks, self._sent_at = False, now
+        self._asks, self._sent_at, self._told_forgotten = False, now, forgotten
 
     def _take(self, device: str, payload: bytes, now: float) -> None:
         if device == self._device:
@@ -136,8 +142,13 @@ class Sharing:
             taken = database.sightings(keys).keys() - theirs  # not this device's to change
             with database.transaction():
                 database.delete(theirs - held)
+                for fleet_id in header.forgotten:
+                    database.follow_forgetting(fleet_id)
                 for sent, vector in zip(header.sightings, vectors, strict=True):
-                    if sent.key in held - taken and sent.age_s < database.retention_s:
+                    is_gone = sent.age_s >= database.retention_s or database.is_forgotten(
+                        sent.fleet_id
+                    )
+                    if sent.key in held - taken and not is_gone:
                         if sent.key not in theirs:
                             person, at = database.person(sent.fleet_id), time.time() - sent.age_s
                             database.add(Stored(sent.key, person, device, sent.camera, at))

@@ -11,10 +11,10 @@ from fedprompt.core.standardising import CameraMean
 from fedprompt.edge_runtime.embedder import Embedder
 from fedprompt.edge_runtime.gallery.database import Database, Stored
 from fedprompt.edge_runtime.gallery.limits import PEOPLE_TO_STANDARDISE
-from fedprompt.edge_runtime.gallery.threshold import (
+from fedprompt.edge_runtime.gallery.similarity import (
     cosine_of_drawn_strangers,
-    default_threshold,
     mean_cosine,
+    similarity,
 )
 
 BARE = "bare"
@@ -44,7 +44,7 @@ class Space:
         }
         self.add(rows)
         self._built_at, self._built_size = time.monotonic(), len(rows)
-        self.default_threshold = default_threshold(self._strangers_cosine(people[None]))
+        self._strangers = self._strangers_cosine(people[None])
 
     def __len__(self) -> int:
         return self._index.ntotal
@@ -60,10 +60,15 @@ class Space:
         return mean.standardise(vector) if mean else vector
 
     def nearest(self, vector: np.ndarray, view: str | None, count: int) -> dict[int, float]:
-        """Sightings' keys with their cosines, the best first."""
+        """Sightings' keys with their similarities, the best first."""
         cosines, keys = self._index.search(self.standardise(vector, view)[None], count)
-        found = zip(keys[0].tolist(), cosines[0].clip(-1, 1).tolist(), strict=True)
-        return {key: cosine for key, cosine in found if key >= 0}
+        similarities = similarity(cosines[0].clip(-1, 1), self._strangers)
+        found = zip(keys[0].tolist(), similarities.tolist(), strict=True)
+        return {key: value for key, value in found if key >= 0}
+
+    def compare(self, first: np.ndarray, second: np.ndarray, view: str | None) -> float:
+        cosine = float(self.standardise(first, view) @ self.standardise(second, view))
+        return similarity(cosine, self._strangers)
 
     def add(self, rows: Sequence[tuple[Stored, np.ndarray]]) -> None:
         if rows:

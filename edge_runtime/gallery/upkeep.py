@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _REST_PER_WORK = 4  # so re-embedding takes a fifth of the engine's time at most
 _IDLE_S, _EXPIRE_EVERY_S = 0.25, 60.0
+_CLOCK_SET_S = 3600.0  # a board without a battery starts in 1970, until it finds a time server
 _QUICK_TO_BUILD = 256  # vectors
 
 
@@ -35,7 +36,7 @@ class Upkeep:
         self._space = Space(database, self._stored_embedder())
         self._next: Embedder | None = None
         self._to_embed = self._missing(self._space.embedder)
-        self._expired_at = time.monotonic()
+        self._began = self._expired_at = time.monotonic()
         self.problem: str | None = None
 
     @property
@@ -83,7 +84,7 @@ class Upkeep:
         if time.monotonic() - self._expired_at > min(_EXPIRE_EVERY_S, database.retention_s / 10):
             self._expired_at = time.monotonic()
             with database.lock:
-                database.expire()
+                database.expire(trusts_clock=self._expired_at - self._began > _CLOCK_SET_S)
                 self.space().catch_up()
         space = self.space()
         if self._to_embed:

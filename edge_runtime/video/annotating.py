@@ -15,13 +15,19 @@ from fedprompt.edge_runtime.video.sources import Frame
 
 _CONTAINERS = {".mp4": "mp4", ".mkv": "matroska", ".mov": "mov"}
 _TICK = Fraction(1, 1000)
+_LONGEST_GAP_S = 5.0  # an outage is cut short
 _GOLDEN = 0.618  # steps of hue that keep neighbouring ids apart
+
+
+def container_of(path: Path) -> str:
+    if not (kind := _CONTAINERS.get(path.suffix.lower())):
+        raise FedPromptError(f"Cannot write {path}. End its name in {', '.join(_CONTAINERS)}.")
+    return kind
 
 
 class VideoWriter:
     def __init__(self, path: Path) -> None:
-        if not (kind := _CONTAINERS.get(path.suffix.lower())):
-            raise FedPromptError(f"Cannot write {path}. End its name in {', '.join(_CONTAINERS)}.")
+        kind = container_of(path)
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(b"")
@@ -29,7 +35,7 @@ class VideoWriter:
         options = {} if kind == "matroska" else {"movflags": "frag_keyframe+empty_moov"}
         self._path, self._container = path, av.open(f"file:{path}", "w", kind, options)
         self._stream: av.VideoStream | None = None
-        self._tick = -1
+        self._tick, self._ticks, self._seconds = -1, 0.0, 0.0
 
     def add(self, frame: Frame, visits: Sequence[Visit]) -> None:
         image = annotated(frame, visits)
@@ -38,7 +44,9 @@ class VideoWriter:
             self._stream.width, self._stream.height = (side - side % 2 for side in image.size)
             self._stream.codec_context.time_base, self._stream.codec_context.gop_size = _TICK, 50
         picture = av.VideoFrame.from_image(image)
-        self._tick = max(self._tick + 1, round(frame.seconds / _TICK))
+        step_s, self._seconds = min(frame.seconds - self._seconds, _LONGEST_GAP_S), frame.seconds
+        self._ticks += step_s / _TICK
+        self._tick = max(self._tick + 1, round(self._ticks))
         picture.pts, picture.time_base = self._tick, _TICK
         with writing(self._path):
             self._container.mux(self._stream.encode(picture))

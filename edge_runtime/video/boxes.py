@@ -36,4 +36,4 @@ class Boxes:
         return shared.max(1, initial=0) / areas
 
 
-Finder: TypeAlias = Callable[[Frame], Boxes]
+Finder: TypeAlias = Callable[[Frame], Boxes | None]  # None for a frame that it passes over

@@ -33,9 +33,13 @@ class GivenBoxes:
         self._tracks = tracks.astype(int) if has_tracks else None
         self._scores = np.ones_like(scores) if has_tracks else scores  # a tracker has judged them
         self.last_frame = int(self._frames[-1])
+        # A detector that ran on every nth frame did not find the others empty.
+        self._stride = int(np.gcd.reduce(np.diff(self._frames).astype(int))) or 1
         log.info("%s: %d %s", path, len(rows), "tracked boxes" if has_tracks else "detections")
 
-    def __call__(self, frame: Frame) -> Boxes:
+    def __call__(self, frame: Frame) -> Boxes | None:
+        if (frame.number - self.last_frame) % self._stride:
+            return None
         own = slice(*np.searchsorted(self._frames, (frame.number, frame.number + 1)))
         tracks = None if self._tracks is None else self._tracks[own]
         return Boxes(self._corners[own], self._scores[own], tracks)

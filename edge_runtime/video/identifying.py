@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _BETWEEN_CROPS_S, _BETWEEN_CHECKS_S = 0.35, 1.0
 _PATIENCE_S = 2.5  # then fewer crops will do, or a poor one
+_BESIDE_S = 30.0  # for how long a track remembers whom it cannot be
 _MIN_BOXES = 3  # a shorter track is likely a false detection
 _MIN_HEIGHT, _MIN_ASPECT, _MIN_SCORE = 32, 1.3, 0.5
 _MAX_ASPECT = 4.5  # a narrower box is a sliver of someone, at the edge or behind a post
@@ -54,7 +55,7 @@ class Identifier:
         self._gallery, self._camera, self._tell = gallery, camera, tell
         self._visits: dict[int, Visit] = {}  # by the tracker's number
         self._numbers, self._reminders = itertools.count(1), Reminders(log)
-        self._last_frame = 0
+        self._last_frame, self._refreshed_at = 0, 0.0
 
     def update(self, frame: Frame, boxes: Boxes) -> list[Visit]:
         """Return those in this frame."""
@@ -65,13 +66,17 @@ class Identifier:
             visit.in_doubt |= is_missing
             if is_missing and frame.seconds - visit.last_seen > LOST_AFTER_S:
                 self._end(track)
+        if abs(frame.seconds - self._refreshed_at) >= _BETWEEN_CHECKS_S:
+            self._refreshed_at = frame.seconds
+            for visit in self._visits.values():
+                self._refresh(visit)
         for row in zip(tracks, boxes.corners, boxes.scores, boxes.covered(), strict=True):
             self._follow(frame, *row)
         self._last_frame = frame.number
         present = [self._visits[track] for track in tracks]
         for visit in present:
             if not visit.sighting:
-                visit.beside = {v for v in visit.beside if v.sighting or not v.has_ended}
+                visit.beside = {v for v in visit.beside if frame.seconds - v.last_seen < _BESIDE_S}
                 visit.beside.update(v for v in present if not (v.sighting and v.in_doubt))
                 if self._is_ready(visit, frame.seconds):
                     self._identify(visit)
@@ -107,6 +112,12 @@ class Identifier:
             elif score >= _MIN_SCORE and len(crop) <= _MAX_ASPECT * crop.shape[1]:
                 kept = visit.poor_crop
                 visit.poor_crop = crop.copy() if kept is None or crop.size > kept.size else kept
+
+    def _refresh(self, visit: Visit) -> None:
+        """Its person may have been named or forgotten."""
+        if sighting := visit.sighting:
+            person = self._gallery.person(sighting.person.number)
+            visit.sighting = replace(sighting, person=person) if person else None
 
     def _is_ready(self, visit: Visit, now: float) -> bool:
         has_waited = now - visit.began >= _PATIENCE_S and visit.last_seen == now
@@ -145,6 +156,7 @@ class Identifier:
 
     def _end(self, track: int) -> None:
         visit = self._visits.pop(track)
+        self._refresh(visit)
         if not visit.sighting and visit.boxes_seen >= _MIN_BOXES:
             self._identify(visit)
         visit.has_ended, visit.crops, visit.poor_crop, visit.beside = True, [], None, set()

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from fedprompt.core.errors import StorageError
 from fedprompt.core.files import writing
-from fedprompt.core.records import FORMAT_VERSION
 from fedprompt.core.reminders import Reminders
 from fedprompt.edge_runtime.video.identifying import Visit
 from fedprompt.edge_runtime.video.sources import Frame
@@ -19,7 +18,7 @@ from fedprompt.edge_runtime.video.sources import Frame
 log = logging.getLogger(__name__)
 
 _MAX_DELAY_S = 10.0  # that a MOT row waits for its person
-_UNKNOWN = -1
+_FORMAT_VERSION, _UNKNOWN = 1, -1
 
 
 class Events:
@@ -49,7 +48,7 @@ class Events:
 
     def write(self, camera: str, event: str, **fields: object) -> None:
         now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-        common = {"format_version": FORMAT_VERSION, "event": event, "time": now, "camera": camera}
+        common = {"format_version": _FORMAT_VERSION, "event": event, "time": now, "camera": camera}
         try:
             self._append(json.dumps(common | fields) + "\n")
         except StorageError as error:  # a full disk must not stop the cameras

@@ -12,7 +12,7 @@ from fedprompt.edge_runtime.video.boxes import Finder
 from fedprompt.edge_runtime.video.identifying import Identifier, Visit
 from fedprompt.edge_runtime.video.outputs import Events
 from fedprompt.edge_runtime.video.sources import Frame, Source
-from fedprompt.edge_runtime.video.tracking import Tracker
+from fedprompt.edge_runtime.video.tracking import STARTS_A_TRACK, Tracker
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Camera:
         self.source, self._find, self._events, self._writers = source, find, events, writers
         self._identifier = Identifier(gallery, source.name, partial(events.of_visit, source.name))
         self._tracker: Tracker | None = None
-        self._connection = self.frames = self._dropped = 0
+        self._connection = self.frames = self._dropped = self._found = self._tracked = 0
         self._began = self._reported_at = time.monotonic()
         self.seconds, self.has_ended = 0.0, False
 
@@ -55,9 +55,16 @@ class Camera:
             self._tracker, self._connection = Tracker(self.source.rate), frame.connection
             if self.source.is_live:
                 self._events.write(self.source.name, "connected", frame=frame.number)
-        visits = self._identifier.update(frame, self._tracker(self._find(frame).within(frame)))
-        for writer in self._writers:
-            writer.add(frame, visits)
+        if boxes := self._find(frame):
+            visits = self._identifier.update(
+                frame, self._tracker(boxes.within(frame), frame.seconds)
+            )
+            self._found, self._tracked = (
+                self._found + len(boxes.scores),
+                self._tracked + len(visits),
+            )
+            for writer in self._writers:
+                writer.add(frame, visits)
         self.frames += 1
         self.seconds, self._dropped = frame.seconds, frame.number - self.frames
         interval_s = _REPORT_LIVE_S if self.source.is_live else _REPORT_FILES_S
@@ -68,6 +75,11 @@ class Camera:
     def finish(self) -> None:
         self._identifier.end_all()
         self._report()
+        if self._found and not self._tracked:
+            log.warning(
+                "%s: none of %d boxes became a track. That takes scores of %g or more.",
+                *(self.source.name, self._found, STARTS_A_TRACK),
+            )
 
     def _disconnect(self) -> None:
         if self._tracker:

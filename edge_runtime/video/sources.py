@@ -77,6 +77,8 @@ def parse_sources(typed: Sequence[str]) -> list[Origin]:
             raise FedPromptError(
                 f"--source {name} is a URL of an unknown kind. Use {', '.join(_SCHEMES)} or a path."
             )
+        if not is_url and "@" in place and not Path(place).expanduser().exists():
+            raise FedPromptError(f"--source {name} is no file. Begin a stream's URL with rtsp://.")
         if is_url:
             place = f"{scheme.lower()}://{rest}"
         elif place.isdecimal():
@@ -97,7 +99,7 @@ class FileSource:
 
     def __init__(self, origin: Origin) -> None:
         self.name, self._path = origin.name, Path(origin.place).expanduser()
-        remedy = "Give a video file, an rtsp:// URL, or a camera's number."
+        remedy = "Give a video file, pictures as img1/%06d.jpg, a URL, or a camera's number."
         try:
             self._container = av.open(f"file:{self._path}", metadata_errors="ignore")
         except av.FFmpegError as error:

@@ -82,6 +82,7 @@ class Cameras:
 
     def __init__(self, given: CameraOptions, threads: int | None, stack: ExitStack) -> None:
         require_extra("video", "--source")
+        from fedprompt.edge_runtime.video.annotating import container_of
         from fedprompt.edge_runtime.video.detector import Detector
         from fedprompt.edge_runtime.video.given import GivenBoxes
         from fedprompt.edge_runtime.video.sources import parse_sources
@@ -92,6 +93,8 @@ class Cameras:
             raise FedPromptError(
                 "--detections count frames, so they fit files only. Use --detector."
             )
+        for path in given.video_out:
+            container_of(path)
         detector = given.detector or DEFAULT_DETECTOR
         _check_apart(
             [detector, *given.detections, *(Path(o.place) for o in origins if not o.is_live)],
@@ -133,6 +136,8 @@ class Cameras:
 def _check_apart(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
     taken = {path.expanduser().resolve() for path in inputs}
     for path in outputs:
+        if path.is_dir():
+            raise FedPromptError(f"{path} is a folder. Give the name of a file to write.")
         if path.resolve() in taken:
             raise FedPromptError(f"{path} is named twice, and would be overwritten. Give another.")
         taken.add(path.resolve())

@@ -15,7 +15,7 @@ def embed(
     out: Annotated[Path, typer.Option(metavar="FILE.npy", help="float32, one unit vector a row.")],
     bundle: options.Bundle = options.DEFAULT_BUNDLE,
     prompts: options.Prompts = None,
-    standardise: Annotated[
+    camera_mean: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE",
@@ -44,7 +44,7 @@ def embed(
         raise FedPromptError(f"--out {out} is not a .npy file. Give a name such as vectors.npy.")
     files = expand_images(images)
     embedder = Embedder(bundle, prompts, engine=engine, threads=threads)
-    camera = CameraEmbedder(embedder, standardise) if standardise else None
+    camera = CameraEmbedder(embedder, camera_mean) if camera_mean else None
     with atomic_file(out) as stream:
         vectors, broken = run_files(camera or embedder, files, keep_going=keep_going)
         np.save(stream, vectors)

@@ -95,12 +95,19 @@ def search(
     answer = f"Person {found.match.person.number}" if found.match else "Unknown"
     print(f"{answer}, at a threshold of {found.threshold:.2f}")
     rows = [
-        [str(m.person.number), m.person.name or "", f"{m.similarity:.2f}", m.camera or "", at]
+        [
+            str(m.person.number),
+            m.person.name or "",
+            f"{m.similarity:.2f}",
+            m.device or "",
+            m.camera or "",
+            at,
+        ]
         for m in found.candidates
         for at in [_when(m.seen_at)]
     ]
     if rows:
-        print(aligned([["person", "name", "similarity", "camera", "seen"], *rows]))
+        print(aligned([["person", "name", "similarity", "device", "camera", "seen"], *rows]))
 
 
 @app.command()
@@ -152,10 +159,14 @@ def calibrate(
     from fedprompt.data.splits import Split
     from fedprompt.edge_runtime import Embedder
     from fedprompt.edge_runtime.gallery.calibration import Trials
+    from fedprompt.edge_runtime.gallery.limits import DEFAULT_THRESHOLD
 
     dataset = read_dataset(data, Split(holdout=holdout, seed=split_seed))
     trials = Trials(Embedder(bundle, prompts, engine=engine), dataset, people)
-    found = {"default": trials.at_default(), "calibrated": trials.for_false_matches(false_matches)}
+    found = {
+        "default": trials.at(DEFAULT_THRESHOLD),
+        "calibrated": trials.for_false_matches(false_matches),
+    }
     if json:
         print_json(
             {name: asdict(rates) for name, rates in found.items()} | {"people": trials.people}

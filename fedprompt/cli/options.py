@@ -4,12 +4,11 @@ import socket
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.topics import checked_name
+from fedprompt.core.mqtt.topics import checked_name, folder_name
 
 DEFAULT_BUNDLE = Path("bundle")
 DEFAULT_DETECTOR = Path("detector.onnx")
@@ -90,7 +89,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 def device_and_state(device_id: str | None, state: Path | None) -> tuple[str, Path]:
     name = checked_name(socket.gethostname() if device_id is None else device_id, "device id")
-    return name, (state or Path("state", f"device-{quote(name, safe='')}")).expanduser()
+    return name, (state or Path("state", folder_name(name))).expanduser()
 
 
 def parse_assignments(assignments: list[str] | None) -> dict[str, str]:

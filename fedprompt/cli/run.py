@@ -57,8 +57,8 @@ def run(
         typer.Option(metavar="TIME", help="How long the gallery keeps people. At first, 7d."),
     ] = None,
     threshold: Annotated[
-        str | None,
-        typer.Option(metavar="COSINE", help="The least similarity of a match. At first, auto."),
+        float | None,
+        typer.Option(metavar="0..1", help="The least similarity of a match. At first, 0.6."),
     ] = None,
     share: Annotated[
         bool,
@@ -134,6 +134,7 @@ def run(
         (show_score, data, "--score needs labelled images. Give them with --data."),
         (tuning or share or credentials, mqtt, "This needs a fleet. Give its broker with --mqtt."),
         (retention or threshold or share, has_gallery, "There is no gallery. Give --source."),
+        (stay, source, "--stay is for video. Give it with --source."),
         (api_token_file, api, "--api-token-file needs an API. Give its port with --api."),
         (prompts, mqtt is None, "A fleet brings its own prompts. Leave out --prompts."),
     ):
@@ -158,8 +159,9 @@ def run(
     with ExitStack() as stack:
         watched = cameras.Cameras(video, threads, stack) if source else None
         model, gallery, device = open_runner(opened, engine=engine, threads=threads), None, None
+        held = stack.enter_context(ExitStack())
+        held.enter_context(exclusive_folder(folder))  # before the gallery's settings change
         if mqtt is None:
-            stack.enter_context(exclusive_folder(folder))
             model.load_prompts(prompts or next(folder.glob(SERVING), None))
         if has_gallery:
             from fedprompt.edge_runtime import Gallery
@@ -167,6 +169,7 @@ def run(
             assert isinstance(model, Embedder)
             gallery = Gallery(model, folder / GALLERY, retention=retention, threshold=threshold)
         if mqtt is not None:
+            held.close()  # the device takes it over
             device = Device(
                 model,
                 mqtt=mqtt,

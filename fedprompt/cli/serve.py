@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import nullcontext
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from fedprompt.core.records import R
 
 log = logging.getLogger(__name__)
+
+_TO_OUTVOTE_ONE = 3
 
 
 class ServeCommand(TyperCommand):
@@ -51,12 +54,17 @@ def serve(
         ),
     ] = None,
     min_clients: Annotated[
-        int, typer.Option(min=1, metavar="K", help="Devices needed to open and close a round.")
-    ] = 1,
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="K",
+            help="Devices that a round needs. Default: 1; 3 if robust.",
+        ),
+    ] = None,
     deadline: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long a round waits for a silent device.")
     ] = 600,
-    sample: Annotated[
+    devices_per_round: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Devices drawn for each round. Default: all."),
     ] = None,
@@ -117,12 +125,13 @@ def serve(
     from fedprompt.broker.limits import Limits
     from fedprompt.broker.monitoring.server import status_page
     from fedprompt.broker.rounds import Rules
-    from fedprompt.broker.store import Store
+    from fedprompt.broker.store import Store, first_prompts
     from fedprompt.core.bundle import WEIGHTS, Bundle
     from fedprompt.core.files import exclusive_folder
     from fedprompt.core.loopback import is_loopback
     from fedprompt.core.mqtt.credentials import Holder
     from fedprompt.core.mqtt.link import Link
+    from fedprompt.core.prompts import LATEST
     from fedprompt.methods import method_of, options_of
     from fedprompt.methods.averaging import Averaging
 
@@ -135,6 +144,10 @@ def serve(
     aggregation = aggregation.strip().lower()
     if trim is not None and aggregation != "trimmed":
         raise FedPromptError("--trim is for --aggregation trimmed. Add that, or leave --trim out.")
+    averaging = _given(Averaging, aggregation=aggregation, trim=trim)
+    fewest = 1 if aggregation == "mean" else _TO_OUTVOTE_ONE
+    if min_clients and min_clients < fewest:
+        raise FedPromptError(f"--aggregation {aggregation} needs --min-clients {fewest} or more.")
     if mqtt is not None and port is not None:
         raise FedPromptError("--port is for the embedded broker. Put the port in the URL instead.")
     topics, values = Topics(fleet), options.parse_assignments(settings)
@@ -152,22 +165,34 @@ def serve(
     rounds = rounds or method.default_rounds
     policy = Policy(
         rules=_given(
-            Rules, min_clients=min_clients, deadline_s=deadline, rounds=rounds, sample=sample
+            Rules,
+            min_clients=min_clients or fewest,
+            deadline_s=deadline,
+            rounds=rounds,
+            sample=devices_per_round,
         ),
         limits=_given(
             Limits, max_devices=max_devices, max_samples=max_samples, max_change=max_change
         ),
-        averaging=_given(Averaging, aggregation=aggregation, trim=trim),
+        averaging=averaging,
     )
     opened.check_present_files()
     with exclusive_folder(state):
-        store = Store(state, opened, values, keep_rounds or DEFAULT_KEPT_ROUNDS)
-        if method.aggregates_with_torch(options_of(opened, store.latest)):
+        open_store = cache(
+            partial(Store, state, opened, values, keep_rounds or DEFAULT_KEPT_ROUNDS)
+        )
+        # A new run is written last, as its options cannot change afterwards.
+        latest = (
+            open_store().latest if (state / LATEST).exists() else first_prompts(opened, "", values)
+        )
+        if method.aggregates_with_torch(options_of(opened, latest)):
             for extra in ("tune", "clip") if method.uses_text else ("tune",):
                 require_extra(extra, f"The aggregator of {method.name}")
             opened.checked_path(WEIGHTS)
         with broker as address:
-            aggregator = Aggregator(store, policy, Link(address, [topics.from_devices]), topics)
+            aggregator = Aggregator(
+                open_store(), policy, Link(address, [topics.from_devices]), topics
+            )
             with status_page(status_host, status_port, aggregator.reporter.current) as url:
                 log.info("The status page is at %s", url)
                 aggregator.reporter.page = url

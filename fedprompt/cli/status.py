@@ -31,6 +31,7 @@ def status(
 
 
 def _parts(now: Snapshot) -> list[str]:
+    from fedprompt.broker.archive import in_words
     from fedprompt.core.tables import aligned
 
     running = f"The aggregator is running, with a page at {now.page}"
@@ -39,7 +40,7 @@ def _parts(now: Snapshot) -> list[str]:
         running if now.running else f"The aggregator is NOT running. This is from {_time(now.at)}.",
         *(f"Problem: {problem}" for problem in now.problems),
         now.doing,
-        f"Global prompts: round {now.round}. Rounds kept: {now.kept_rounds}.",
+        f"Global prompts: round {now.round}. Rounds kept: {in_words(now.kept_rounds)}.",
         f"Devices: {now.online} of {len(now.devices)} online, {now.awaited} awaited. "
         f"Bytes: {now.bytes_received:,} in, {now.bytes_sent:,} out.",
     ]

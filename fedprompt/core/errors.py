@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+_TRAIN = ("torch", "timm", "open_clip", "onnx", "huggingface_hub", "packaging", "tokenizers")
 _EXTRA_MODULES = {
     "cpu": ("onnxruntime",),
     "serve": ("amqtt",),
@@ -12,10 +13,10 @@ _EXTRA_MODULES = {
     "gallery": ("faiss",),
     "video": ("faiss", "av", "supervision"),
     "api": ("faiss", "fastapi", "uvicorn"),
-    "detector": ("torch", "timm", "open_clip", "onnx", "transformers"),
+    "detector": (*_TRAIN, "transformers"),
     "simulate": ("matplotlib",),
     "tune": ("torch",),
-    "train": ("torch", "timm", "open_clip", "onnx", "huggingface_hub"),
+    "train": _TRAIN,
 }
 
 

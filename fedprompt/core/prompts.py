@@ -178,7 +178,7 @@ def check_tensors(tensors: Tensors, expected: Shapes, source: object) -> None:
     for name, tensor in tensors.items():
         is_valid = tensor.dtype == np.float32 and np.isfinite(tensor).all()
         if not is_valid and name != PROTOTYPE_CLASSES:
-            rate = "backbone_rate" if name.startswith(BACKBONE) else "learning_rate"
+            rate = "backbone_learning_rate" if name.startswith(BACKBONE) else "learning_rate"
             raise FedPromptError(
                 f"{source} has values in {name!r} that are not finite float32. "
                 f"Tune again with a lower {rate}."

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fedprompt.core.errors import FedPromptError
 
-FORMAT_VERSION = 1
 PRESET = "preset"
 
 Presets: TypeAlias = Mapping[str, Mapping[str, Any]]
@@ -25,10 +24,20 @@ class Record(BaseModel):
         return [*cls.model_fields, *([PRESET] if cls.presets else [])]
 
 
-class Versioned(Record):
-    """A record that is stored or sent."""
+class Extensible(Record):
+    """Part of a message. Later releases may add keys, so that a fleet can upgrade bit by bit."""
 
-    format_version: int = FORMAT_VERSION
+    model_config = ConfigDict(extra="ignore")
+
+
+class Versioned(Record):
+    """A record that is stored or sent. To change one's format, give it a higher default."""
+
+    format_version: int = 1
+
+    @classmethod
+    def newest_version(cls) -> int:
+        return cls.model_fields["format_version"].default
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode()
@@ -47,18 +56,18 @@ def decode_record(kind: type[V], content: bytes | str, source: object, remedy: s
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if not isinstance(version, int) or version < 1:
         raise FedPromptError(f"{source} has no valid format_version. {remedy}".strip())
-    check_not_newer(version, source)
+    check_not_newer(version, kind.newest_version(), source)
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
         raise FedPromptError(f"{source} is invalid: {_explain(error)}. {remedy}".strip()) from error
 
 
-def check_not_newer(version: object, source: object) -> None:
-    if isinstance(version, int) and version > FORMAT_VERSION:
+def check_not_newer(version: object, newest: int, source: object) -> None:
+    if isinstance(version, int) and version > newest:
         raise FedPromptError(
             f"{source} has format version {version}, but this fedprompt reads up to "
-            f"{FORMAT_VERSION}. Upgrade fedprompt here."
+            f"{newest}. Upgrade fedprompt here."
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -16,6 +17,7 @@ FEATURES = "features"  # every graph's output
 
 
 class _Header(Versioned):
+    kind: Literal["reference"] = "reference"
     tolerances: list[PositiveFloat]
 
 

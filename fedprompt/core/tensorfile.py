@@ -44,7 +44,7 @@ def decode_tensors(
         is_whole = sealed.startswith(_SEAL.format(_checksum(text, tensors)))
     except (SafetensorError, KeyError, ValueError, TypeError, RecursionError) as error:
         raise damaged from error
-    check_not_newer(version, source)  # whose checksum may be of another kind
+    check_not_newer(version, kind.newest_version(), source)  # whose checksum may be of another kind
     if not is_whole:
         raise damaged
     return decode_record(kind, text, f"The header of {source}", remedy), tensors

@@ -8,10 +8,17 @@ from typing import NamedTuple
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.textfiles import numbered_lines
 
-_COLUMNS_WITH_CLASS = 9  # MOT15 has ten, ending in world coordinates
+_COLUMNS_WITH_CLASS = (8, 9)  # MOT15 has ten, ending in world coordinates
 _UNKNOWN = -1
 _REMEDY = "Write frame,id,left,top,width,height,score."
 _CORNERS = re.compile(r"x_?2|x_?max|right|centre|center|\bcx\b")
+
+
+_USUAL_ORDER = re.compile(
+    r"[, ]".join(
+        f"[^,]*({name})[^,]*" for name in ("frame", "id|track", "left|x", "top|y", "w", "h")
+    )
+)
 
 
 class Row(NamedTuple):
@@ -28,21 +35,23 @@ class Row(NamedTuple):
 
 def read_people(path: Path) -> list[Row]:
     """Without the boxes that are flagged 0, or are of another class."""
-    rows: list[Row] = []
+    rows, columns = list[Row](), 0
     stray: FedPromptError | None = None  # a title, if a header follows it
     for number, line in numbered_lines(path):
         place = f"{path}, line {number},"
-        if line.startswith("#"):
-            continue
-        if row := _parse(line):
+        if values := _numbers(line):
             if stray:
                 raise stray
-            rows.append(row)
-        elif not rows and "frame" in line.lower():
+            if len(values) != (columns := columns or len(values)):
+                raise FedPromptError(
+                    f"{place} has {len(values)} columns, and the first row {columns}. "
+                    f"{_REMEDY[:-1]}, without thousands separators."
+                )
+            rows.append(_row(values))
+        elif not rows and "frame" in line.lower() and len(re.split(r"[,;\s]+", line)) >= 6:
             stray = None
-            if _CORNERS.search(line.lower()):
-                raise FedPromptError(f"{place} names corners or centres of boxes. {_REMEDY}")
-        else:
+            _check_header(line, place)
+        elif not line.startswith("#"):
             stray = stray or FedPromptError(
                 f"{place} is not a row of numbers: {line[:60]!r}. {_REMEDY}"
             )
@@ -52,7 +61,17 @@ def read_people(path: Path) -> list[Row]:
     return [row for row in rows if row.score != 0 and row.kind in (person, _UNKNOWN)]
 
 
-def _parse(line: str) -> Row | None:
+def _check_header(line: str, place: str) -> None:
+    names = line.lower().lstrip("# ")
+    if line.startswith("#") and not re.search("[,;\t]", names):
+        return  # a comment
+    if _CORNERS.search(names):
+        raise FedPromptError(f"{place} names corners or centres of boxes. {_REMEDY}")
+    if not _USUAL_ORDER.match(re.sub(r"\s*[,;\t]\s*", ",", names.replace('"', ""))):
+        raise FedPromptError(f"{place} names columns in another order. {_REMEDY}")
+
+
+def _numbers(line: str) -> list[float] | None:
     line = re.sub(r'"(-?\d+),(\d+)"', r"\1.\2", line).replace('"', "").replace("\u2212", "-")
     if ";" in line or "\t" in line:  # then a comma can only be a decimal mark
         line = line.replace(",", ".")
@@ -62,7 +81,11 @@ def _parse(line: str) -> Row | None:
         return None
     if len(values) < 6 or not all(math.isfinite(value) for value in values[:7]):
         return None
-    rest = values[6:] if len(values) == _COLUMNS_WITH_CLASS else values[6:7]
+    return values
+
+
+def _row(values: list[float]) -> Row:
+    rest = values[6:] if len(values) in _COLUMNS_WITH_CLASS else values[6:7]
     score, kind, visibility = [*rest, *[_UNKNOWN] * 3][:3]
     left, top, width, height = values[2:6]
     return Row(

@@ -31,8 +31,6 @@ class CudaEngine:
             raise NotHereError(
                 "cuda", "onnxruntime is the CPU build", "Install the 'gpu' extra in its place"
             )
-        if hasattr(onnxruntime, "preload_dlls"):  # finds CUDA libraries that pip installed
-            onnxruntime.preload_dlls()
         # TF32 would move embeddings by more than the reference check allows.
         self._session = _open_session(graph, threads, CUDA_PROVIDER, use_tf32="0")
         if CUDA_PROVIDER not in self._session.get_providers():  # it only warns, then uses the CPU
@@ -68,16 +66,15 @@ class CudaEngine:
 
 def open_fastest(graph: Path, threads: int) -> onnxruntime.InferenceSession:
     """For a graph that is not a bundle's: on CUDA where there is one."""
-    if CUDA_PROVIDER not in onnxruntime.get_available_providers():
-        return _open_session(graph, threads, "CPUExecutionProvider")
-    if hasattr(onnxruntime, "preload_dlls"):
-        onnxruntime.preload_dlls()
-    return _open_session(graph, threads, CUDA_PROVIDER)
+    has_cuda = CUDA_PROVIDER in onnxruntime.get_available_providers()
+    return _open_session(graph, threads, CUDA_PROVIDER if has_cuda else "CPUExecutionProvider")
 
 
 def _open_session(
     graph: Path, threads: int, provider: str, **settings: str
 ) -> onnxruntime.InferenceSession:
+    if provider == CUDA_PROVIDER and hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()  # finds CUDA libraries that pip installed
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _ERRORS_ONLY

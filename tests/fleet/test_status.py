@@ -118,7 +118,8 @@ def test_mistakes_in_serving(command):
             f"--status-port {taken.getsockname()[1]}": "another --status-host or --status-port",
             "--aggregation krum": "'trimmed' or 'median'",
             "--trim 0.1": "--trim is for",
-            "--sample 1 --min-clients 2": "could never close a round",
+            "--aggregation median --min-clients 2": "--min-clients 3",
+            "--devices-per-round 1 --min-clients 2": "could never close a round",
         }.items():
             assert message in command(f"fedprompt serve --mqtt 127.0.0.1:1 {words}", status=1)
     failed = command("fedprompt serve --json-logs --bundle missing", status=1)

@@ -1,4 +1,4 @@
-"""A folder with every file that the manual mentions. Tiny random models have the real ones' names."""
+"""Every file that the manual mentions. Tiny random models have the real ones' names."""
 
 import shutil
 

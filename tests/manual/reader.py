@@ -61,12 +61,13 @@ class Reader:
         url = (
             f"mqtts://127.0.0.1:{self._secured.address.port}" if "--credentials" in words else None
         )
-        return ["--mqtt", url or self._url]  # the last one counts
+        return ["--mqtt", url or self._url]
 
     def _serve(self, words):
-        words = [word for word in words if word != "--mqtt" and "://" not in word]
         own = ["--rounds", 1, "--min-clients", 1, "--status-port", free_port()]
-        self._aggregator = self._programs.start(*words, *own, *self._broker_for(words))
+        self._aggregator = self._programs.start(
+            *_without_broker(words), *own, *self._broker_for(words)
+        )
 
     def _join(self, words):
         if not self._aggregator:
@@ -75,7 +76,7 @@ class Reader:
         own = ["--steps", 1, "--no-check", *self._broker_for(words)]
         if "--source" in words:  # the random detector finds nobody
             own += ["--threshold", 1, *["--detections", "door.txt"] * words.count("--source")]
-        self._devices.append(self._programs.start(*words, *own))
+        self._devices.append(self._programs.start(*_without_broker(words), *own))
 
     def _finish_rounds(self):
         if self._aggregator and not self._devices and "device" not in self._names:
@@ -94,6 +95,10 @@ class Reader:
         url = re.search(r"API: (\S+)", running.output)[1].rstrip("/")
         words = [word.replace("http://127.0.0.1:8000", url) for word in words]
         subprocess.run([*words, "--fail", "--noproxy", "*"], check=True, timeout=60)
+
+
+def _without_broker(words):
+    return [word for word in words if word != "--mqtt" and "://" not in word]
 
 
 def _fresh_folder(name):

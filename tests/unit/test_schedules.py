@@ -1,10 +1,12 @@
 """The whole protocol under seeded schedules of faults, with no broker and no real time."""
 
 import errno
+import json
 import os
 import random
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +18,8 @@ from fedprompt.broker.aggregator import Policy
 from fedprompt.broker.rounds import Rules
 from fedprompt.core.mqtt import chunks
 from fedprompt.core.mqtt.link import Message
-from fedprompt.core.prompts import Prompts
+from fedprompt.core.prompts import Prompts, Update
+from fedprompt.core.tensorfile import encode_tensors
 from tests.support.fleet import TOPICS
 from tests.support.rehearsal import Rehearsal
 
@@ -179,3 +182,38 @@ def test_the_calendar_may_jump(rehearse, monkeypatch):
     fleet = rehearse(3, min_clients=3)
     fleet.run_until(lambda: fleet.round == 3, within_s=20)
     assert len(shares(fleet, 3)) == 3
+
+
+def test_a_round_that_needs_a_refused_device_asks_it_again(rehearse):
+    fleet = rehearse(2, min_clients=2, deadline_s=40)
+    fleet.run_until(lambda: fleet.members[0].held)
+    marker, good = fleet.members[0], fleet.members[0].update_for
+    marker.update_for = lambda start: start and chunks.Transfer.of(b"damaged")
+    fleet.restart(0)
+    fleet.run_until(lambda: fleet.aggregator.reporter.current().refusals)
+    marker.update_for, reached = good, fleet.round
+    fleet.run_until(lambda: fleet.round > reached)
+
+
+def test_an_update_with_half_a_character_in_its_header_is_refused(rehearse):
+    def odd(start):
+        header = Update.create(start, start.tensors, sender="d0", samples=1).header.model_dump()
+        text = json.dumps(header | {"fingerprint": "\ud800"}).encode()
+        return chunks.Transfer.of(
+            encode_tensors(SimpleNamespace(encode=lambda: text), start.tensors)
+        )
+
+    fleet = rehearse(2)
+    fleet.members[0].update_for = lambda start: start and odd(start)
+    fleet.run_until(lambda: fleet.round > 1 and fleet.aggregator.reporter.current().refusals)
+    assert fleet.aggregator.reporter.current().encode()
+
+
+def test_a_device_that_keeps_asking_starves_no_other():
+    downloads, served = pacing.Downloads(), set()
+    downloads.requested("greedy", [0, 1])
+    downloads.requested("modest", [0])
+    for _ in range(2):
+        served.add(downloads.next()[0])
+        downloads.requested("greedy", [0, 1])
+    assert served == {"greedy", "modest"}

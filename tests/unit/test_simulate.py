@@ -182,7 +182,7 @@ def test_trained_weights_are_sent_scored_and_resumed(
 rounds = 2
 score_every = 2
 split = { leave_out = "c", score_sources = false }
-tuning = { steps = 2, backbone_rate = 0.05 }
+tuning = { steps = 2, backbone_learning_rate = 0.05 }
 runs = [{ method = "no-prompts" }, { method = "DACS" }]
 """
     parsed = experiment(text, sites.values(), model_folder)

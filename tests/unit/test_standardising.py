@@ -80,7 +80,7 @@ def test_eval_standardises_as_embed_does_for_each_camera(command, sites, tmp_pat
     crops, vectors = read_dataset(sites["a"]).test, {}
     for name in ("cam1", "cam2"):
         own = [crop for crop in crops if crop.camera == name]
-        command(f"edge_runtime embed --standardise {name} --out v.npy", *(c.path for c in own))
+        command(f"edge_runtime embed --camera-mean {name} --out v.npy", *(c.path for c in own))
         vectors |= zip(own, np.load("v.npy"), strict=True)
         assert (tmp_path / name).exists()
     every = Embedded(
@@ -100,6 +100,6 @@ def test_eval_standardises_as_embed_does_for_each_camera(command, sites, tmp_pat
 
 def test_embed_never_overwrites_another_file_with_a_mean(command, sites, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    line = "edge_runtime embed --standardise notes.txt --out v.npy"
+    line = "edge_runtime embed --camera-mean notes.txt --out v.npy"
     assert "Name another file" in command(line, sites["c"], status=1)
     assert (tmp_path / "notes.txt").read_text() == "mine"

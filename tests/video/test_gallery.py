@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from fedprompt import FedPromptError
+from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.gallery.crops import as_jpegs
 from tests.support.scenes import PEOPLE
@@ -79,7 +80,7 @@ def test_matching_goes_on_through_swaps_and_never_mixes_prompts(
         def has_caught_up():
             matches = [gallery.search(PEOPLE[n]).match for n in range(6)]
             assert [match.person for match in matches] == people
-            assert min(match.similarity for match in matches) > 0.999
+            assert min(match.similarity for match in matches) > 0.95
             return not gallery.is_behind
 
         wait_until(has_caught_up)
@@ -88,18 +89,39 @@ def test_matching_goes_on_through_swaps_and_never_mixes_prompts(
 
 
 def test_a_cameras_cast_is_taken_off_once_enough_people_have_passed(embedder, tmp_path):
-    def strangers_at_the_door(count):
-        gallery = Gallery(embedder, tmp_path / f"{count}.sqlite", threshold=1)
-        for person in PEOPLE[:count]:
-            gallery.identify([person], "door")
-        found = gallery.search(PEOPLE[-1], camera="door", limit=count).candidates
-        return sum(match.similarity for match in found) / count
+    def dimmed(person):
+        return (person * (0.8, 0.8, 0.5) + (40, 30, 0)).astype(np.uint8)
 
-    assert strangers_at_the_door(30) < 0.6 < 0.8 < strangers_at_the_door(10)
+    def found_again(passed):
+        gallery = Gallery(embedder, tmp_path / f"{passed}.sqlite", threshold=1)
+        people = [gallery.identify([person], "door").person for person in PEOPLE[:20]]
+        for person in PEOPLE[20 : 20 + passed]:
+            gallery.identify([dimmed(person)], "yard")
+        found = [gallery.search(dimmed(p), camera="yard").candidates[0] for p in PEOPLE[:20]]
+        return sum(match.person == own for match, own in zip(found, people, strict=True))
+
+    assert found_again(20) >= found_again(15) + 4
+
+
+def test_a_clock_that_starts_in_1970_loses_nobody(gallery, embedder, tmp_path, monkeypatch):
+    person = gallery.identify([PEOPLE[0]], "door").person
+    with monkeypatch.context() as unset:
+        unset.setattr(time, "time", lambda: 60.0)
+        Gallery(embedder, tmp_path / "gallery.sqlite")
+    assert Gallery(embedder, tmp_path / "gallery.sqlite").people() == [person]
+
+
+def test_a_run_that_is_refused_changes_no_setting(command, embedder):
+    live = Gallery(embedder, "state/device-door/gallery.sqlite")
+    with exclusive_folder(Path("state/device-door")):
+        line = "edge_runtime run --id door --api 0 --mqtt mqtt://127.0.0.1:1 --threshold 0.9"
+        assert "in use" in command(line, status=1)
+    assert live.threshold == 0.6
 
 
 def test_all_that_was_identified_survives_sigkill(bundle, embedder, tmp_path):
     script = f"""
+from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
 from tests.support.scenes import PEOPLE
 gallery = Gallery(Embedder({str(bundle.folder)!r}, engine="cpu"), {str(tmp_path / "g")!r})

@@ -4,10 +4,14 @@ import json
 from pathlib import Path
 
 import av
+import numpy as np
 import pytest
 
 from fedprompt.edge_runtime.gallery.database import Database
-from tests.support.scenes import Walk, film, ids_of_people
+from fedprompt.edge_runtime.video.boxes import Boxes
+from fedprompt.edge_runtime.video.identifying import Identifier
+from fedprompt.edge_runtime.video.sources import Frame
+from tests.support.scenes import PEOPLE, Walk, film, ids_of_people
 from tests.support.tiny import loud_prompts
 
 EACH = "--source {0}={0}.mkv --detections {0}.txt --mot-out {0}.mot"
@@ -57,6 +61,41 @@ def test_two_who_look_the_same_and_are_seen_together_are_two_people(command):
     assert ids_of_people("twins.mot", truth) == {0: {1, 2}}
 
 
+def test_a_fast_walker_in_every_fifth_frame_keeps_one_id(command):
+    truth = film(Path("a.mkv"), Walk(0, 1, frames=60))
+    Path("a.txt").write_text("\n".join(Path("a.txt").read_text().splitlines()[::5]))
+    watch(command, "a")
+    assert ids_of_people("a.mot", truth) == {0: {1}}
+    assert len(Path("a.mot").read_text().splitlines()) >= 10
+
+
+def test_someone_who_is_forgotten_while_in_view_loses_their_name(gallery):
+    ana, names = gallery.enrol("Ana", PEOPLE[0]), []
+    tell = lambda _, visit: names.append(visit.sighting and visit.sighting.person.name)  # noqa: E731
+    identifier, pixels = Identifier(gallery, "a", tell), np.pad(PEOPLE[0], ((9, 9), (9, 9), (0, 0)))
+    boxes = Boxes(np.array([[9, 9, 41, 73]]), np.ones(1), np.ones(1, int))
+    for number in range(1, 20):
+        identifier.update(Frame(pixels, number, number / 10), boxes)
+    gallery.forget(ana.number)
+    identifier.end_all()
+    assert names == ["Ana", None]
+
+
+@pytest.mark.parametrize(
+    ("first", "words"),
+    [
+        ("# frame,id,x1,y1,x2,y2,score", "corners"),
+        (",frame,id,left,top,width,height,score", "another order"),
+        ("id,frame,left,top,width,height", "another order"),
+        ("1,-1,1,025.5,9,32,64,0.9,-1,-1,-1", "thousands"),
+    ],
+)
+def test_detections_that_could_be_misread_are_refused(command, first, words):
+    film(Path("a.mkv"), Walk(0, 1))
+    Path("a.txt").write_text(f"{first}\n{Path('a.txt').read_text()}")
+    assert words in command(RUN, *EACH.format("a").split(), status=1)
+
+
 def test_the_annotated_video_has_every_frame_and_a_box(command):
     film(Path("a.mkv"), Walk(0, 1))
     watch(command, "a", more=["--video-out", "out/a.mp4"])
@@ -101,6 +140,8 @@ def test_detections_as_people_save_them(command, save):
         ("--source a.mkv --detections a.txt --retention soon", "not a length of time"),
         ("--source a.mkv --detections a.txt --threshold 70", "up to 1"),
         ("--source a.mkv --detections a.txt --share", "--mqtt"),
+        ("--source me:secret@127.0.0.1/live", "rtsp://"),
+        ("--source a.mkv --detections a.txt --retention 1M", "not a length of time"),
         ("--mot-out x.txt", "--source"),
     ],
 )

@@ -45,8 +45,18 @@ def test_forgetting_reaches_the_other_device(sharer):
     (_, door), (_, yard) = sharer("door"), sharer("yard")
     person = door.identify([PEOPLE[0]], "a").person
     wait_until(lambda: yard.search(PEOPLE[0]).match)
+    yard.identify([PEOPLE[0]], "b")
     door.forget(person.number)
-    wait_until(lambda: not yard.search(PEOPLE[0]).candidates)
+    wait_until(lambda: not yard.people() and not door.people())
+    assert not yard.search(PEOPLE[0]).candidates
+
+
+def test_ids_that_were_given_apart_come_together(sharer, embedder, tmp_path):
+    apart = [Gallery(embedder, tmp_path / f"{name}.sqlite") for name in ("door", "yard")]
+    ids = [gallery.identify([PEOPLE[0]], "a").person.fleet_id for gallery in apart]
+    galleries = [sharer(name)[1] for name in ("door", "yard")]
+    wait_until(lambda: all(len(gallery.people()) == 2 for gallery in galleries))
+    assert {g.identify([PEOPLE[0]], "a").person.fleet_id for g in galleries} == {min(ids)}
 
 
 def test_vectors_of_other_prompts_are_not_compared_until_both_have_them(sharer, bundle):

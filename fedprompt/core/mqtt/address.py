@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.loopback import is_loopback
 from fedprompt.core.mqtt.credentials import (
     PASSWORD,
     PASSWORD_VARIABLE,
@@ -66,7 +67,7 @@ class Address:
         """With the credentials in `folder` and in the environment."""
         path = None if folder is None else Path(folder).expanduser()
         found = read_credentials(path, holder, tls=self.tls, logs_in=self.user is not None)
-        if found.password and not self.tls and self.host not in (LOOPBACK, "localhost", "::1"):
+        if found.password and not self.tls and not is_loopback(self.host):
             log.warning("Anyone on the way to %s can read the password. Use mqtts://", self)
         return replace(self, credentials=found)
 

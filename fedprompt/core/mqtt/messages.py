@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.records import Record, V, Versioned, decode_record
+from fedprompt.core.records import Extensible, V, Versioned, decode_record
 
 HEARTBEAT_S = 10.0
 SILENCE_S = 3.5 * HEARTBEAT_S  # after which the other side counts as gone
@@ -25,18 +25,18 @@ _Count = Annotated[int, Field(ge=0, lt=2**32)]
 _Text = Annotated[str, Field(max_length=MAX_TEXT)]
 
 
-class Hello(Versioned):
+class Hello(Versioned, Extensible):
     """From an aggregator that has just connected: every device answers with its status."""
 
 
-class Request(Record):
+class Request(Extensible):
     """Asks the other side to send these chunks, once."""
 
     transfer: _Token
     chunks: list[_Count] = Field(min_length=1, max_length=MAX_REQUESTED_CHUNKS)
 
 
-class Offer(Record):
+class Offer(Extensible):
     """An update that is ready, and will be sent on request."""
 
     tuned_from: _Token
@@ -44,7 +44,7 @@ class Offer(Record):
     size: _Count = Field(gt=0)
 
 
-class Check(Record):
+class Check(Extensible):
     """What a device found when it tried prompts on its held-out data."""
 
     round: _Count
@@ -52,7 +52,7 @@ class Check(Record):
     score: float | None = Field(default=None, ge=0, le=100)
 
 
-class Status(Versioned):
+class Status(Versioned, Extensible):
     presence: Presence
     instance: _Token  # drawn at each start, which tells two devices with one id apart
     fingerprint: _Token
@@ -66,7 +66,7 @@ class Status(Versioned):
     request: Request | None = None
 
 
-class Directive(Versioned):
+class Directive(Versioned, Extensible):
     action: Action
     instance: _Token | None  # of the device that may use this id
     fingerprint: _Token

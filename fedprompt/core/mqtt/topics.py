@@ -70,3 +70,7 @@ class Topics:
 def _level(name: str) -> str:
     """Percent-encoded, so that /, + and # in a name stay text."""
     return quote(name, safe="")
+
+
+def folder_name(device: str) -> str:
+    return f"device-{quote(device, safe='')}"

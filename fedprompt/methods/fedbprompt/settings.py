@@ -53,7 +53,7 @@ class Tuning(LossSettings):
     objective: Objective = "fedpav"
     optimiser: Literal["adam", "sgd"] = "adam"
     learning_rate: float = Field(default=4e-3, gt=0, le=1)
-    backbone_rate: float = Field(default=3e-6, gt=0, le=1)  # where a simulation trains the weights
+    backbone_learning_rate: float = Field(default=3e-6, gt=0, le=1)  # in a simulation
     weight_decay: float = Field(default=0.0, ge=0)
     halve_after: tuple[PositiveInt, ...] = ()  # rounds
 
@@ -63,7 +63,7 @@ class Tuning(LossSettings):
             "features": "raw",
             "optimiser": "sgd",
             "learning_rate": 1e-3,
-            "backbone_rate": 1e-3,
+            "backbone_learning_rate": 1e-3,
             "weight_decay": 5e-4,
             "halve_after": (20, 30),
             "steps": 200,

@@ -57,7 +57,7 @@ class Trainee:
         weights = list(under(BACKBONE, self.tensors).values())
         return [
             {"params": self._prompted[:1], "lr": tuning.learning_rate},
-            {"params": weights, "lr": tuning.backbone_rate},
+            {"params": weights, "lr": tuning.backbone_learning_rate},
         ]
 
     def arrays(self) -> Tensors:

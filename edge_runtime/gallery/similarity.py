@@ -1,5 +1,6 @@
-"""The default threshold. Models differ in how alike they find strangers, so it follows that."""
+"""Models differ in how alike they find strangers, so a similarity counts from that level up."""
 
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -7,14 +8,16 @@ import numpy as np
 from fedprompt.data.synthetic import draw_strangers
 from fedprompt.edge_runtime.embedder import Embedder
 
-_SHARE_OF_THE_WAY = 0.6  # from strangers' mean cosine to 1
+C = TypeVar("C", float, np.ndarray)
+
 _DRAWN = 6
 
 _drawn: WeakKeyDictionary[Embedder, float] = WeakKeyDictionary()
 
 
-def default_threshold(strangers_cosine: float) -> float:
-    return 1 - (1 - _SHARE_OF_THE_WAY) * (1 - max(strangers_cosine, 0))
+def similarity(cosine: C, strangers_cosine: float) -> C:
+    """0 for a typical stranger, and 1 for the same picture."""
+    return 1 - (1 - cosine) / min(max(1 - strangers_cosine, 1e-4), 1)
 
 
 def mean_cosine(vectors: np.ndarray) -> float:
