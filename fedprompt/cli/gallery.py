@@ -17,7 +17,7 @@ from fedprompt.core.tables import aligned
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.database import Database
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.edge_runtime.gallery.gallery import Gallery, Match
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -94,18 +94,7 @@ def search(
         return
     answer = f"Person {found.match.person.number}" if found.match else "Unknown"
     print(f"{answer}, at a threshold of {found.threshold:.2f}")
-    rows = [
-        [
-            str(m.person.number),
-            m.person.name or "",
-            f"{m.similarity:.2f}",
-            m.device or "",
-            m.camera or "",
-            at,
-        ]
-        for m in found.candidates
-        for at in [_when(m.seen_at)]
-    ]
+    rows = list(map(_row, found.candidates))
     if rows:
         print(aligned([["person", "name", "similarity", "device", "camera", "seen"], *rows]))
 
@@ -203,6 +192,17 @@ def _gallery(bundle: Path, path: Path, engine: str) -> Gallery:
     from fedprompt.edge_runtime import Embedder, Gallery
 
     return Gallery(Embedder(bundle, engine=engine), path)
+
+
+def _row(match: Match) -> list[str]:
+    who, where = match.person, [match.device or "", match.camera or ""]
+    return [
+        str(who.number),
+        who.name or "",
+        f"{match.similarity:.2f}",
+        *where,
+        _when(match.seen_at),
+    ]
 
 
 def _when(seconds: float | None) -> str:

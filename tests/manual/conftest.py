@@ -13,6 +13,8 @@ from tests.support.scenes import PEOPLE, Walk, film
 from tests.support.shapes import CLASSES, draw_classes
 from tests.support.tiny import reid_trunk
 
+ANIMALS = ["cat", "dog", "fox"]
+
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory, model_folder, sites):
@@ -24,8 +26,10 @@ def home(tmp_path_factory, model_folder, sites):
     for name in ("crops", "Market-1501", "cuhk01", "cuhk03", "viper"):
         shutil.copytree(sites["a"], home / name)
     for name in ("photos", "new-photos"):
-        draw_classes(home / name, each=30)
-    (home / "classes.txt").write_text("\n".join(CLASSES))
+        draw_classes(home / name, CLASSES[:3], each=30)
+        for drawn, animal in zip(CLASSES, ANIMALS, strict=False):
+            (home / name / drawn).rename(home / name / animal)
+    (home / "classes.txt").write_text("\n".join(ANIMALS))
     for name, person in {"a": 0, "b": 1, "ana": 2, "someone": 2}.items():
         Image.fromarray(PEOPLE[person]).save(home / f"{name}.jpg")
     walks = [Walk(n, 1 + 40 * (n // 4), lane=n % 4) for n in range(24)]

@@ -10,7 +10,7 @@ from tests.support.waiting import PATIENCE_S, wait_until
 
 def _command(words):
     program, *arguments = words
-    return [Path(sys.executable).with_name(program), *map(str, arguments)]
+    return [Path(sys.executable).parent / program, *map(str, arguments)]
 
 
 class Running:

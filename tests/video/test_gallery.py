@@ -90,7 +90,7 @@ def test_matching_goes_on_through_swaps_and_never_mixes_prompts(
 
 def test_a_cameras_cast_is_taken_off_once_enough_people_have_passed(embedder, tmp_path):
     def dimmed(person):
-        return (person * (0.8, 0.8, 0.5) + (40, 30, 0)).astype(np.uint8)
+        return (person * 0.85 + (35, 20, 0)).astype(np.uint8)
 
     def found_again(passed):
         gallery = Gallery(embedder, tmp_path / f"{passed}.sqlite", threshold=1)

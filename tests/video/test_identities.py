@@ -62,7 +62,7 @@ def test_two_who_look_the_same_and_are_seen_together_are_two_people(command):
 
 
 def test_a_fast_walker_in_every_fifth_frame_keeps_one_id(command):
-    truth = film(Path("a.mkv"), Walk(0, 1, frames=60))
+    truth = film(Path("a.mkv"), Walk(0, 11, frames=60))
     Path("a.txt").write_text("\n".join(Path("a.txt").read_text().splitlines()[::5]))
     watch(command, "a")
     assert ids_of_people("a.mot", truth) == {0: {1}}
