@@ -9,7 +9,7 @@ demo: install
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-# Downloads two pretrained models, and reads real crops from the folder in FEDPROMPT_DATA.
+# The slow ones: pretrained models, real crops from FEDPROMPT_DATA, fresh installs, and the manual.
 test-real: .venv/.dev
 	$(BIN)/pytest -m real
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import av
 import numpy as np
@@ -24,6 +24,9 @@ MAX_SOURCES = 32
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "srt", "http", "https")
 _TIMEOUT_S, _RETRY_S = 10.0, 1.0
 _USUAL_RATE = 25
+# Before release 19, PyAV stops at a title that is not UTF-8 unless it is told otherwise.
+_IS_STRICT = int(av.__version__.partition(".")[0]) < 19
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if _IS_STRICT else {}
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class FileSource:
         self.name, self._path = origin.name, Path(origin.place).expanduser()
         remedy = "Give a video file, pictures as img1/%06d.jpg, a URL, or a camera's number."
         try:
-            self._container = av.open(f"file:{self._path}", metadata_errors="ignore")
+            self._container = av.open(f"file:{self._path}", **_ANY_METADATA)
         except av.FFmpegError as error:
             raise FedPromptError(f"Cannot open {self._path}: {error.strerror}. {remedy}") from error
         if not self._container.streams.video or self._container.format.name == "tty":  # text
@@ -171,7 +174,7 @@ class LiveSource:
         kind = "v4l2" if self._origin.is_camera else None
         options = {"rtsp_transport": "tcp", "analyzeduration": "1000000"}
         container = av.open(
-            self._origin.place, "r", kind, options, timeout=_TIMEOUT_S, metadata_errors="ignore"
+            self._origin.place, "r", kind, options, timeout=_TIMEOUT_S, **_ANY_METADATA
         )
         with closing(container):
             if not container.streams.video:

@@ -30,5 +30,6 @@ class TextTransformer(Tower):
         tokens = tokens + self.positions[: ids.shape[1]]  # (C, S, D)
         for block in self.blocks:
             tokens = block(tokens, mask=mask[:, None])
-        end = ids.argmax(1)[:, None, None].expand(-1, 1, tokens.shape[2])
+        end = ids.int().argmax(1)  # older ONNX Runtimes have no ArgMax of int64
+        end = end[:, None, None].expand(-1, 1, tokens.shape[2])
         return self.projection(self.norm(tokens.gather(1, end)[:, 0]))  # (C, embedding width)

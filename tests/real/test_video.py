@@ -1,0 +1,58 @@
+"""Real video, a real detector and real crops, with a backbone that was trained for ReID."""
+
+import itertools
+import json
+from collections import Counter
+
+import av
+import numpy as np
+import pytest
+
+from fedprompt.broker.store import first_prompts
+from fedprompt.core.progress import never
+from fedprompt.data.crops import by_person
+from fedprompt.data.layouts import read_dataset
+from fedprompt.edge_runtime import Embedder, Gallery
+from fedprompt.edge_runtime.gallery.calibration import Trials
+from fedprompt.edge_runtime.gallery.learning import Tracks
+from fedprompt.edge_runtime.gallery.limits import DEFAULT_THRESHOLD
+from fedprompt.edge_runtime.rollout import is_worse
+from fedprompt.export import export_bundle
+from fedprompt.trainer.backbones import load_backbone
+from tests.support.tiny import loud_prompts
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture(scope="module")
+def reid(real_data, tmp_path_factory):
+    backbone = load_backbone(str(real_data("reid-base")))
+    return Embedder(export_bundle(backbone, tmp_path_factory.mktemp("reid")))
+
+
+def test_the_default_detector_finds_people_who_keep_their_ids(reid, real_data, programs, tmp_path):
+    with av.open(str(real_data("video") / "vtest.avi")) as video:
+        for number, frame in enumerate(itertools.islice(video.decode(video=0), 16)):
+            frame.to_image().save(tmp_path / f"{number:02}.jpg", quality=95)
+    programs.run("fedprompt", "export-detector", timeout_s=600)
+    flags = ["--bundle", reid.bundle.folder, "--source", "%02d.jpg", "--mot-out", "out.txt"]
+    programs.run("edge_runtime", "run", *flags, timeout_s=300)
+    ids = np.loadtxt(tmp_path / "out.txt", delimiter=",")[:, 1]
+    assert sum(count >= 14 for count in Counter(ids[ids > 0]).values()) == 3
+    again = programs.run("edge_runtime", "run", *flags, timeout_s=300).splitlines()
+    assert {json.loads(line)["status"] for line in again if '"identified"' in line} == {"known"}
+
+
+def test_the_default_threshold_takes_few_strangers_and_finds_some_people(reid, real_data):
+    rates = Trials(reid, read_dataset(real_data("viper")), people=50).at(DEFAULT_THRESHOLD)
+    assert rates.false_matches < 8 and rates.misses < 90
+
+
+def test_tracks_alone_reject_harmful_prompts_and_pass_harmless_ones(reid, real_data, tmp_path):
+    gallery = Gallery(reid, tmp_path / "gallery.sqlite", threshold=1)
+    for crops in list(by_person(read_dataset(real_data("cuhk01")).train).values())[:200]:
+        gallery.identify([c.path for c in crops if c.camera == crops[0].camera], "door")
+    judge = Tracks(gallery).judge()
+    bare = judge(reid, never)
+    assert is_worse(judge(reid.trying(loud_prompts(reid.bundle)), never), bare)
+    assert not is_worse(judge(reid.trying(first_prompts(reid.bundle, "0", {})), never), bare)
