@@ -64,7 +64,16 @@ class Reader:
         return ["--mqtt", url or self._url]
 
     def _serve(self, words):
-        own = ["--rounds", 1, "--min-clients", 1, "--status-port", free_port()]
+        own = [
+            "--rounds",
+            1,
+            "--min-clients",
+            1,
+            "--aggregation",
+            "mean",
+            "--status-port",
+            free_port(),
+        ]
         self._aggregator = self._programs.start(
             *_without_broker(words), *own, *self._broker_for(words)
         )
@@ -98,7 +107,7 @@ class Reader:
 
 
 def _without_broker(words):
-    return [word for word in words if word != "--mqtt" and "://" not in word]
+    return [word for word in words if word != "--mqtt" and "://" not in str(word)]
 
 
 def _fresh_folder(name):
