@@ -11,6 +11,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import tokenizers
 import torch
 
@@ -25,13 +26,14 @@ from fedprompt.model.text import TextTransformer
 from fedprompt.trainer.backbones.own import save_backbone
 from fedprompt.trainer.backbones.source import TextTower
 from tests.released.surface import surface
+from tests.support import scenes
 from tests.support.brokers import Capture, Mosquitto
 from tests.support.fleet import aggregator, flat_update
-from tests.support.scenes import PEOPLE
 from tests.support.shapes import CLASSES, draw_classes
 from tests.support.tiny import tiny_backbone
 from tests.support.waiting import PATIENCE_S, wait_until
 
+PEOPLE = np.array(scenes.PEOPLE[:10])[:, ::2, ::2]  # kept too, as drawing may change
 SMALL = {"width": 8, "depth": 2, "mlp_width": 8}
 
 
@@ -108,6 +110,7 @@ def main(out):
         photos = draw_classes(Path(scratch, "photos"))
         for method in ("pep-fedpt", "gpr-niam", "pfeddc"):
             expected[method] = freeze_classifier(method, out / method, broker, photos)
+    np.save(out / "people.npy", PEOPLE)
     for lock in out.rglob(".lock"):
         lock.unlink()
     (out / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -32,7 +32,6 @@ from fedprompt.trainer.backbones import load_backbone
 from tests.released.surface import surface
 from tests.support.fleet import aggregator
 from tests.support.rehearsal import Wire
-from tests.support.scenes import PEOPLE
 from tests.support.waiting import PATIENCE_S
 
 
@@ -42,6 +41,10 @@ def expected(request, tmp_path, monkeypatch):
     folder = shutil.copytree(request.param, tmp_path / "release")
     monkeypatch.chdir(folder / "fedbprompt")
     return json.loads((folder / "expected.json").read_text())
+
+
+def people():
+    return np.load("../people.npy")
 
 
 def serving():
@@ -69,8 +72,8 @@ def test_no_name_flag_route_or_topic_is_gone(expected):
 
 
 def test_a_bundle_and_its_prompts_give_the_same_vectors(expected):
-    np.testing.assert_allclose(serving()(PEOPLE[0])[0], expected["vector"], atol=1e-4)
-    standardised = CameraEmbedder(serving(), "camera-mean")(PEOPLE[9], learn=False)
+    np.testing.assert_allclose(serving()(people()[0])[0], expected["vector"], atol=1e-4)
+    standardised = CameraEmbedder(serving(), "camera-mean")(people()[9], learn=False)
     np.testing.assert_allclose(standardised[0], expected["camera"], atol=1e-3)
     assert load_backbone("backbone.safetensors").architecture == serving().bundle.architecture
 
@@ -78,11 +81,13 @@ def test_a_bundle_and_its_prompts_give_the_same_vectors(expected):
 @pytest.mark.parametrize("method", ["pep-fedpt", "gpr-niam", "pfeddc"])
 def test_a_classifier_gives_the_same_answers(expected, method):
     classifier = Classifier(f"../{method}/bundle", state=f"../{method}/device")
-    np.testing.assert_allclose(classifier.probabilities(PEOPLE[0])[0], expected[method], atol=1e-3)
+    np.testing.assert_allclose(
+        classifier.probabilities(people()[0])[0], expected[method], atol=1e-3
+    )
 
 
 def test_a_gallery_knows_its_people(expected):
-    matches = [gallery().search(person).match for person in PEOPLE[:2]]
+    matches = [gallery().search(person).match for person in people()[:2]]
     assert [(m.person.name, m.camera) for m in matches] == [("Ana", None), (None, "hall")]
 
 
@@ -112,7 +117,7 @@ def test_messages_and_credentials_are_understood(expected):
     assert Update.decode(update, "It", Bundle.open("bundle")).header.sender == "door"
     (link := Wire(None, [])).connected, topic = False, topics.sightings("door")
     Sharing(other, link, topics, "yard").step(Message(topic, sent(topic)))
-    assert other.search(PEOPLE[1]).match.device == "door"
+    assert other.search(people()[1]).match.device == "door"
     holder, roster = record(Holder, "holder.json"), record(Roster, "roster.json")
     assert roster.devices == {"door": holder.certificate}
 
