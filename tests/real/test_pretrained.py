@@ -6,7 +6,7 @@ import transformers
 
 from fedprompt.core.bundle import FIRST_PROMPTS, GRAPH, Bundle
 from fedprompt.core.images import to_pixels
-from fedprompt.core.mqtt.chunks import split
+from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.prompts import Prompts, Update
 from fedprompt.core.reference import load_references
 from fedprompt.data.layouts import read_dataset
@@ -55,5 +55,6 @@ def test_an_update_is_at_most_six_thousandths_of_vit_base(programs, tmp_path):
     programs.run("fedprompt", "export", *options, timeout_s=300)
     bundle = Bundle.open(tmp_path / "bundle")
     first = Prompts.load(bundle.folder / FIRST_PROMPTS, bundle)
-    update = Update.create(first, first.tensors, sender="a", samples=1)
-    assert sum(map(len, split(update.encode()))) <= 0.006 * bundle.manifest.files[GRAPH].size
+    transfer = Transfer.of(Update.create(first, first.tensors, sender="a", samples=1).encode())
+    on_the_wire = sum(len(transfer.chunk(index)) for index in transfer.indices)
+    assert on_the_wire <= 0.006 * bundle.manifest.files[GRAPH].size

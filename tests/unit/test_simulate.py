@@ -235,7 +235,7 @@ def test_dirichlet_deals_each_image_once_with_the_skew_asked_for(alpha, low, hig
         ("[split]", "[splits]", "Did you mean 'split'"),
         ('"pfeddc"', '"pfedc"', "Did you mean 'pfeddc'"),
         ('"zero-shot"', '"no-prompts"', "both classify and re-identify"),
-        ('"pfeddc"', '"pfeddc"\nalone = true', "train and alone are for ReID"),
+        ('"pfeddc"', '"pfeddc"\nalone = true', "alone and labels are for ReID"),
         ("devices = 4", "score_sources = false", "score_sources is for ReID with leave_out"),
         ("0.5", "50", "'participation'"),
         ("0.5", "0,5", "not valid TOML.*line 4"),
