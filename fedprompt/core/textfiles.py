@@ -1,6 +1,7 @@
 """Text files as editors and spreadsheets save them."""
 
 import codecs
+import re
 from pathlib import Path
 
 from fedprompt.core.files import read_bytes
@@ -18,5 +19,6 @@ def read_text(path: Path) -> str:
 
 def numbered_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that are not blank, without spaces at their ends."""
-    lines = enumerate(read_text(path).splitlines(), 1)
+    text = re.sub(r"\Asep=.\n", "\n", read_text(path))  # Excel's hint at the separator
+    lines = enumerate(text.splitlines(), 1)
     return [(number, line.strip()) for number, line in lines if line.strip().strip(' \t,;"')]

@@ -81,7 +81,7 @@ def read_class_counts(path: Path) -> dict[str, float]:
     """Lines of NAME,COUNT, with or without a header. A name alone counts once."""
     counts: dict[str, float] = {}
     for position, (number, line) in enumerate(numbered_lines(path)):
-        line = line.strip(",;\t ")
+        has_empty_cell, line = line.endswith((",", ";")), line.strip(",;\t ")
         separator = next((mark for mark in ";\t" if mark in line), ",")
         cells = csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True)
         name, *rest = next(cells)
@@ -91,7 +91,7 @@ def read_class_counts(path: Path) -> dict[str, float]:
                 "Write the count without a separator."
             )
         try:
-            (amount,) = rest or ["1"]
+            (amount,) = rest or ["" if has_empty_cell else "1"]
             counts[name.strip()] = counts.get(name.strip(), 0) + float(amount.replace(",", "."))
         except ValueError as error:
             is_header = position == 0 and len(rest) == 1 and not re.search(r"\d", rest[0])

@@ -80,14 +80,22 @@ def test_unclear_class_lists_are_refused(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    "text", ["cat,1.5\ndog", "\ufeffClass;Count\r\ncat ; 1,5;\r\n\r\ndog;1", '"cat"\t1.5\ndog\t1']
+    "text",
+    [
+        "cat,1.5\ndog",
+        "sep=;\r\ncat;1,5\r\ndog;1",
+        "\ufeffClass;Count\r\ncat ; 1,5;\r\n\r\ndog;1",
+        '"cat"\t1.5\ndog\t1',
+    ],
 )
 def test_priors_as_people_save_them(tmp_path, text):
     (tmp_path / "prior.csv").write_text(text)
     assert read_class_counts(tmp_path / "prior.csv") == {"cat": 1.5, "dog": 1}
 
 
-@pytest.mark.parametrize("text", ["dog,1\ncat,many", "cat,1,5", 'cat,"1,200"', "cat,1O\ndog,1"])
+@pytest.mark.parametrize(
+    "text", ["dog,1\ncat,many", "cat,1,5", 'cat,"1,200"', "cat,1O\ndog,1", "cat,2\ndog,"]
+)
 def test_a_count_that_is_no_number_is_named(tmp_path, text):
     (tmp_path / "prior.csv").write_text(text)
     with pytest.raises(FedPromptError, match=r"prior\.csv, line \d"):
