@@ -39,12 +39,21 @@ def new_app(description: str) -> typer.Typer:
 
 
 def run_app(app: typer.Typer, name: str) -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # runs the clean-ups
+    signal.signal(signal.SIGTERM, _stop)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as a script's background jobs have it
+        signal.signal(signal.SIGINT, _stop)
     try:
         app(prog_name=name)
     except (FedPromptError, OSError) as error:
         log.error("%s", error)
         sys.exit(1)
+
+
+def _stop(number: int, _: object) -> None:
+    """Run the clean-ups undisturbed. Only a second Ctrl-C cuts them short."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
