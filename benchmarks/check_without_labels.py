@@ -1,0 +1,56 @@
+"""Print how the check on tracks scores good and harmful prompts, beside the check with labels."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from fedprompt.core.bundle import FIRST_PROMPTS
+from fedprompt.core.progress import never
+from fedprompt.core.prompts import Prompts, Update
+from fedprompt.core.seeding import seeded_rng
+from fedprompt.core.tables import aligned
+from fedprompt.data.crops import by_person
+from fedprompt.data.layouts import read_dataset
+from fedprompt.edge_runtime import Embedder, Gallery
+from fedprompt.edge_runtime.gallery.learning import Tracks
+from fedprompt.edge_runtime.judging import judge_for
+from fedprompt.edge_runtime.rollout import is_worse
+from fedprompt.simulation.experiments.harm import harmful
+
+_PEOPLE = 240  # of whom a fifth are held out for the check
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("bundle", "prompts", "site"):
+        parser.add_argument(name, type=Path)
+    given = parser.parse_args()
+    model, site = Embedder(given.bundle), read_dataset(given.site)
+    first, tuned = (
+        Prompts.load(path, model.bundle) for path in (given.bundle / FIRST_PROMPTS, given.prompts)
+    )
+    candidates = {"tuned": tuned}
+    honest = Update.create(first, tuned.tensors, sender="a", samples=1)
+    for harm in ("reversed", "random"):
+        spoilt = harmful(honest, first, harm, seeded_rng(harm)).tensors
+        candidates[harm] = Prompts.create(first.header, spoilt)
+    with tempfile.TemporaryDirectory() as folder:
+        gallery = Gallery(model, Path(folder, "gallery.sqlite"), threshold=1)
+        for crops in list(by_person(site.test).values())[:_PEOPLE]:
+            gallery.identify([c.path for c in crops if c.camera == crops[0].camera], "door")
+        rows = [["", "bare", *candidates]]
+        for name, judge in (
+            ("tracks", Tracks(gallery).judge()),
+            ("labels", judge_for(model.bundle, site)),
+        ):
+            bare = judge(model, never)
+            scores = [judge(model.trying(prompts), never) for prompts in candidates.values()]
+            verdicts = [
+                f"{s.mean():.1f}, {'refused' if is_worse(s, bare) else 'served'}" for s in scores
+            ]
+            rows.append([name, f"{bare.mean():.1f}", *verdicts])
+    print(aligned(rows))
+
+
+if __name__ == "__main__":
+    main()
