@@ -44,7 +44,12 @@ def check_classes_given(method: Method, classes: Sequence[str]) -> None:
 
 
 def method_of(bundle: Bundle) -> Method:
-    return get_method(bundle.spec.method)
+    if (name := bundle.spec.method) not in METHODS:
+        raise FedPromptError(
+            f"{bundle.folder} is for the method {name!r}, which this fedprompt lacks. "
+            "Upgrade fedprompt here."
+        )
+    return METHODS[name]
 
 
 def options_for(bundle: Bundle, values: Mapping[str, Any]) -> Record:

@@ -27,6 +27,7 @@ from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder,
 from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.privacy import Budget
+from fedprompt.methods import METHODS
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.trainer.backbones import load_backbone
 from tests.released.surface import surface
@@ -150,3 +151,9 @@ def test_a_file_of_a_later_release_is_refused_and_left_alone(expected, name):
     with pytest.raises(FedPromptError, match=rf"{path.name} has format version 9.*Upgrade"):
         OPENERS[name]()
     assert path.read_bytes() == before
+
+
+def test_a_bundle_of_a_later_releases_method_is_refused(bundle, monkeypatch):
+    monkeypatch.delitem(METHODS, "fedbprompt")
+    with pytest.raises(FedPromptError, match=r"'fedbprompt', which this fedprompt lacks\. Upgrade"):
+        Embedder(bundle)
