@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from fedprompt.core.errors import FedPromptError, first_line, require_extra
-from fedprompt.core.mqtt.address import LOOPBACK, Address
+from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.defaults import LOOPBACK
 
 log = logging.getLogger(__name__)
 

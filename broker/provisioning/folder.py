@@ -19,8 +19,9 @@ from fedprompt.broker.provisioning import certificates, mosquitto
 from fedprompt.broker.provisioning.certificates import KeyPair
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, reserved, write_atomically
-from fedprompt.core.mqtt.address import DEFAULT_TLS_PORT, Address
+from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY, Holder
+from fedprompt.core.mqtt.defaults import DEFAULT_TLS_PORT
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name, folder_name
 from fedprompt.core.records import Versioned, decode_record, suggest
 

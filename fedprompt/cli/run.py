@@ -16,7 +16,7 @@ from fedprompt.cli import cameras, options
 from fedprompt.cli.app import start_logging
 from fedprompt.cli.evaluate import describe_scores
 from fedprompt.core.errors import FedPromptError, is_installed, require_extra
-from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.defaults import DEFAULT_PORT, LOOPBACK
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LOCAL_BROKER = str(Address())
+_LOCAL_BROKER = f"mqtt://{LOOPBACK}:{DEFAULT_PORT}"
 _POLL_S = 0.5
 
 

@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 from fedprompt.cli import options
 from fedprompt.cli.app import start_logging
 from fedprompt.core.errors import FedPromptError, require_extra
-from fedprompt.core.mqtt.address import DEFAULT_PORT, LOOPBACK, Address
+from fedprompt.core.mqtt.defaults import DEFAULT_PORT, LOOPBACK
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics
 
 if TYPE_CHECKING:
@@ -129,6 +129,7 @@ def serve(
     from fedprompt.core.bundle import WEIGHTS, Bundle
     from fedprompt.core.files import exclusive_folder
     from fedprompt.core.loopback import is_loopback
+    from fedprompt.core.mqtt.address import Address
     from fedprompt.core.mqtt.credentials import Holder
     from fedprompt.core.mqtt.link import Link
     from fedprompt.core.prompts import LATEST

@@ -9,8 +9,9 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.broker.provisioning.folder import device_folder, provision
-from fedprompt.core.mqtt.address import LOOPBACK, Address
+from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import Holder
+from fedprompt.core.mqtt.defaults import LOOPBACK
 from fedprompt.core.mqtt.link import Link
 from fedprompt.edge_runtime import Device, Embedder
 from tests.support.brokers import Capture, Mosquitto

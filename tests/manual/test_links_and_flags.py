@@ -56,6 +56,6 @@ def test_help_loads_no_heavy_library():
     script = """
 import sys
 from fedprompt.cli import edge, main
-assert not {"numpy", "PIL", "torch", "onnxruntime", "paho"} & set(sys.modules)
+assert not {"numpy", "PIL", "torch", "onnxruntime", "paho", "pydantic"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

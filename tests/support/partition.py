@@ -4,7 +4,8 @@ import socket
 import threading
 from contextlib import suppress
 
-from fedprompt.core.mqtt.address import LOOPBACK, Address
+from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.defaults import LOOPBACK
 
 
 class Partition:

@@ -15,11 +15,9 @@ from fedprompt.core.mqtt.credentials import (
     Holder,
     read_credentials,
 )
+from fedprompt.core.mqtt.defaults import DEFAULT_PORT, DEFAULT_TLS_PORT, LOOPBACK
 
 log = logging.getLogger(__name__)
-
-DEFAULT_PORT, DEFAULT_TLS_PORT = 1883, 8883
-LOOPBACK = "127.0.0.1"
 
 _USES_TLS = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True}
 
