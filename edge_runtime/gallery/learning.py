@@ -26,6 +26,7 @@ class Tracks:
     def __init__(self, gallery: Gallery) -> None:
         self._database, self._upkeep = gallery._database, gallery._upkeep
         self._counted: tuple[list[int], int] = [], 0
+        self._said = ""
 
     def shortage(self) -> str | None:
         """Why it cannot tune yet."""
@@ -33,9 +34,13 @@ class Tracks:
         if keys != self._counted[0]:
             people = {seen.person for seen in self._database.sightings(keys).values()}
             self._counted = keys, sum(not _is_held_out(person) for person in people)
-        if (count := self._counted[1]) < MIN_PEOPLE:
-            return f"It has {count} of the {MIN_PEOPLE} people that it needs to tune."
-        return None
+        if (count := self._counted[1]) >= MIN_PEOPLE:
+            return None
+        reason = f"It has {count} of the {MIN_PEOPLE} people that it needs to tune."
+        if reason != self._said:
+            log.info("This device joins no round yet. %s", reason)
+            self._said = reason
+        return reason
 
     def to_tune_on(self, start: Prompts) -> list[TrackCrop]:
         tracks = [track for person, track in self._tracks() if not _is_held_out(person)]

@@ -83,8 +83,14 @@ def check_tensorrt(precision: Precision) -> None:
     """Stop before a long export if TensorRT could not take its result."""
     from fedprompt.engines.tensorrt.engine import find_tensorrt
 
-    _check_precision("tensorrt", precision)
-    find_tensorrt()
+    try:
+        _check_precision("tensorrt", precision)
+        find_tensorrt()
+    except NotHereError as error:
+        raise FedPromptError(
+            f"Cannot build a TensorRT engine here: {error.cause}. {error.remedy}, or leave out "
+            "--tensorrt: a device builds its own from the bundle."
+        ) from error
 
 
 def open_text_engine(bundle: Bundle, threads: int | None = None) -> Engine:

@@ -40,7 +40,7 @@ class NotHereError(FedPromptError):
         super().__init__(
             f"Cannot use the engine {engine!r}: {cause}. {remedy}, or choose another --engine."
         )
-        self.cause = cause
+        self.cause, self.remedy = cause, remedy
 
 
 def require_modules(engine: str, extra: str, *modules: str) -> None:

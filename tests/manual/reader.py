@@ -36,7 +36,7 @@ class Reader:
 
     def _type(self, words):
         program, verb = [*words, ""][:2]
-        if program in _NOT_OURS or "--tensorrt" in words or "benchmarks/" in " ".join(words):
+        if program in _NOT_OURS or "--tensorrt" in words or "benchmarks" in " ".join(words):
             return  # test_links_and_flags.py checks the flags of those that cannot run here
         if program == "mosquitto":
             self._secured.use(Path(words[-1]))

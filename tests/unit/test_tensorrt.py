@@ -123,4 +123,5 @@ def test_export_stops_at_once_if_tensorrt_could_not_take_its_result(command):
     line = "fedprompt export --tensorrt --backbone never-loaded --out new"
     assert "int8 is for CPUs" in command(line, "--precision", "int8", status=1)
     cudart.state.gpu = None
-    assert "no GPU answers" in command(line, status=1)
+    message = command(line, status=1)
+    assert "no GPU answers" in message and "leave out --tensorrt" in message

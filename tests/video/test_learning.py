@@ -48,6 +48,7 @@ def test_a_camera_joins_rounds_with_nothing_but_its_video(bundle, mosquitto, pro
     output = programs.run("edge_runtime", "run", *shared, *video, "--id", "door", "--steps", 2)
     assert "Round 2 closed with door" in serve.finish()
     assert "prompts of round" in output
+    assert output.count("joins no round yet. It has 0 of the 16 people") == 1
 
 
 def test_watching_imports_no_torch(bundle, tmp_path):
