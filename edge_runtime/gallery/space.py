@@ -33,7 +33,8 @@ class Space:
 
     def __init__(self, database: Database, embedder: Embedder) -> None:
         self._database, self.embedder, self.version = database, embedder, version_of(embedder)
-        kind, metric = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
+        # In fp16, a distance keeps the small differences that an inner product near 1 would lose.
+        kind, metric = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_L2
         self._index = faiss.IndexIDMap(faiss.IndexScalarQuantizer(embedder.width, kind, metric))
         rows = list(database.vectors(database.with_vectors(self.version), self.version))
         people, self._changes = _people_by_view(rows), -len(rows)
@@ -61,8 +62,8 @@ class Space:
 
     def nearest(self, vector: np.ndarray, view: str | None, count: int) -> dict[int, float]:
         """Sightings' keys with their similarities, the best first."""
-        cosines, keys = self._index.search(self.standardise(vector, view)[None], count)
-        similarities = similarity(cosines[0].clip(-1, 1), self._strangers)
+        squares, keys = self._index.search(self.standardise(vector, view)[None], count)
+        similarities = similarity(1 - squares[0].clip(0, 4) / 2, self._strangers)
         found = zip(keys[0].tolist(), similarities.tolist(), strict=True)
         return {key: value for key, value in found if key >= 0}
 

@@ -78,10 +78,11 @@ def test_matching_goes_on_through_swaps_and_never_mixes_prompts(
             assert gallery.is_behind
 
         def has_caught_up():
+            was_behind = gallery.is_behind  # so that the last searches come after the move
             matches = [gallery.search(PEOPLE[n]).match for n in range(6)]
             assert [match.person for match in matches] == people
             assert min(match.similarity for match in matches) > 0.95
-            return not gallery.is_behind
+            return not was_behind
 
         wait_until(has_caught_up)
     versions = query(tmp_path / "gallery.sqlite", "SELECT prompts FROM vectors")
@@ -189,3 +190,12 @@ def test_calibrating_trades_false_matches_for_misses(command):
     strict, loose = calibrated(1), calibrated(40)
     assert strict["false_matches"] <= 1 and 30 < loose["false_matches"] <= 40
     assert strict["threshold"] > loose["threshold"] and strict["misses"] > loose["misses"]
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_picture_matches_itself_where_all_embeddings_are_close(embedder, bundle, tmp_path, seed):
+    embedder.load_prompts(loud_prompts(bundle, seed))
+    gallery = Gallery(embedder, tmp_path / "gallery.sqlite")
+    for n in range(6):
+        gallery.enrol(f"p{n}", PEOPLE[n])
+    assert min(gallery.search(PEOPLE[n]).match.similarity for n in range(6)) > 0.99
