@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from contextlib import nullcontext
-from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -179,21 +178,17 @@ def serve(
     )
     opened.check_present_files()
     with exclusive_folder(state):
-        open_store = cache(
-            partial(Store, state, opened, values, keep_rounds or DEFAULT_KEPT_ROUNDS)
-        )
+        kept = keep_rounds or DEFAULT_KEPT_ROUNDS
         # A new run is written last, as its options cannot change afterwards.
-        latest = (
-            open_store().latest if (state / LATEST).exists() else first_prompts(opened, "", values)
-        )
+        resumed = Store(state, opened, values, kept) if (state / LATEST).exists() else None
+        latest = resumed.latest if resumed else first_prompts(opened, "", values)
         if method.aggregates_with_torch(options_of(opened, latest)):
             for extra in ("tune", "clip") if method.uses_text else ("tune",):
                 require_extra(extra, f"The aggregator of {method.name}")
             opened.checked_path(WEIGHTS)
         with broker as address:
-            aggregator = Aggregator(
-                open_store(), policy, Link(address, [topics.from_devices]), topics
-            )
+            store = resumed or Store(state, opened, values, kept)
+            aggregator = Aggregator(store, policy, Link(address, [topics.from_devices]), topics)
             with status_page(status_host, status_port, aggregator.reporter.current) as url:
                 log.info("The status page is at %s", url)
                 aggregator.reporter.page = url

@@ -73,4 +73,4 @@ def _level(name: str) -> str:
 
 
 def folder_name(device: str) -> str:
-    return f"device-{quote(device, safe='')}"
+    return f"device-{_level(device)}"
