@@ -81,7 +81,7 @@ def test_matching_goes_on_through_swaps_and_never_mixes_prompts(
             was_behind = gallery.is_behind  # so that the last searches come after the move
             matches = [gallery.search(PEOPLE[n]).match for n in range(6)]
             assert [match.person for match in matches] == people
-            assert min(match.similarity for match in matches) > 0.95
+            assert min(match.similarity for match in matches) > 0.999
             return not was_behind
 
         wait_until(has_caught_up)
@@ -122,7 +122,6 @@ def test_a_run_that_is_refused_changes_no_setting(command, embedder):
 
 def test_all_that_was_identified_survives_sigkill(bundle, embedder, tmp_path):
     script = f"""
-from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
 from tests.support.scenes import PEOPLE
 gallery = Gallery(Embedder({str(bundle.folder)!r}, engine="cpu"), {str(tmp_path / "g")!r})
@@ -198,4 +197,4 @@ def test_a_picture_matches_itself_where_all_embeddings_are_close(embedder, bundl
     gallery = Gallery(embedder, tmp_path / "gallery.sqlite")
     for n in range(6):
         gallery.enrol(f"p{n}", PEOPLE[n])
-    assert min(gallery.search(PEOPLE[n]).match.similarity for n in range(6)) > 0.99
+    assert min(gallery.search(PEOPLE[n]).match.similarity for n in range(6)) > 0.999
