@@ -12,9 +12,9 @@ from fedprompt.core.tables import aligned
 from fedprompt.data.crops import by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery.learning import Tracks
-from fedprompt.edge_runtime.judging import judge_for
-from fedprompt.edge_runtime.rollout import is_worse
+from fedprompt.edge_runtime.federation.rollout import is_worse
+from fedprompt.edge_runtime.federation.validation import validator_for
+from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.simulation.experiments.harm import harmful
 
 _PEOPLE = 240  # of whom a fifth are held out for the check
@@ -39,12 +39,12 @@ def main() -> None:
         for crops in list(by_person(site.test).values())[:_PEOPLE]:
             gallery.identify([c.path for c in crops if c.camera == crops[0].camera], "door")
         rows = [["", "bare", *candidates]]
-        for name, judge in (
-            ("tracks", Tracks(gallery).judge()),
-            ("labels", judge_for(model.bundle, site)),
+        for name, validator in (
+            ("tracks", Tracks(gallery).validator()),
+            ("labels", validator_for(model.bundle, site)),
         ):
-            bare = judge(model, never)
-            scores = [judge(model.trying(prompts), never) for prompts in candidates.values()]
+            bare = validator(model, never)
+            scores = [validator(model.trying(prompts), never) for prompts in candidates.values()]
             verdicts = [
                 f"{s.mean():.1f}, {'refused' if is_worse(s, bare) else 'served'}" for s in scores
             ]

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from fedprompt.core.reference import IMAGES
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.scoring import score
+from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.model.towers import Towers
 from fedprompt.simulation.experiments.reid_fleets import for_validation
 

@@ -18,9 +18,10 @@ from fedprompt.core.vectors import unit
 from fedprompt.data.mot_rows import read_people
 from fedprompt.data.synthetic import draw_strangers
 from fedprompt.edge_runtime import Embedder, Gallery
+from fedprompt.edge_runtime.gallery.crops import BARE
 from fedprompt.edge_runtime.gallery.database import Database, Stored, new_key
+from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
 from fedprompt.edge_runtime.gallery.limits import MAX_SIGHTINGS
-from fedprompt.edge_runtime.gallery.space import BARE, Space
 
 
 def looped(video: Path, detections: Path, times: int, folder: Path) -> tuple[int, float]:
@@ -70,14 +71,14 @@ def search(bundle: Path) -> list[str]:
             for vector in unit(rng.standard_normal((MAX_SIGHTINGS, embedder.width))):
                 database.add(seen := Stored(new_key(), database.person(), None, None, time.time()))
                 database.put_vector(seen.key, BARE, vector)
-        space, gallery, vector = (
-            Space(database, embedder),
+        index, gallery, vector = (
+            EmbeddingIndex(database, embedder),
             Gallery(embedder, path),
             embedder(crop)[0],
         )
         jobs = [
             lambda: embedder(crop),
-            lambda: database.sightings(space.nearest(vector, None, 256)),
+            lambda: database.sightings(index.nearest(vector, None, 256)),
             lambda: gallery.search(crop),
         ]
         embedding, searching, both = map(_milliseconds, jobs)

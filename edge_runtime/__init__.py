@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from fedprompt.core.errors import require_extra
-from fedprompt.edge_runtime.camera import CameraEmbedder
-from fedprompt.edge_runtime.classifier import Classifier
 from fedprompt.edge_runtime.device import Device
-from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.inference.camera_embedder import CameraEmbedder
+from fedprompt.edge_runtime.inference.classifier import Classifier
+from fedprompt.edge_runtime.inference.embedder import Embedder
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery

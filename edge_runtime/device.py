@@ -23,21 +23,21 @@ from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import parse_settings
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
-from fedprompt.edge_runtime.classifier import Classifier
-from fedprompt.edge_runtime.contributor import Contributor
-from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.federation.client import FederatedClient
+from fedprompt.edge_runtime.federation.privacy import Budget, check_privacy
+from fedprompt.edge_runtime.federation.rollout import Rollout
+from fedprompt.edge_runtime.inference.classifier import Classifier
+from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.member import RealMember
-from fedprompt.edge_runtime.own_data import own_data
-from fedprompt.edge_runtime.privacy import Budget, check_privacy
-from fedprompt.edge_runtime.rollout import Rollout
-from fedprompt.edge_runtime.session import Session
 from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
+from fedprompt.edge_runtime.training.own_data import own_data
+from fedprompt.edge_runtime.training.tuning_job import TuningJob
 from fedprompt.methods import method_of
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery
-    from fedprompt.edge_runtime.tuner import Tuner
+    from fedprompt.edge_runtime.training.tuner import Tuner
 
 log = logging.getLogger(__name__)
 
@@ -93,8 +93,8 @@ class Device:
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(self._state))
             folder, connect = StateFolder(self._state), partial(Link, self._address)
-            session = Session(self._bundle, connect, self._topics, self._id)
-            rollout = Rollout(self._model, folder, self._data.judges, session.link.wake)
+            session = FederatedClient(self._bundle, connect, self._topics, self._id)
+            rollout = Rollout(self._model, folder, self._data.validators, session.link.wake)
             stack.enter_context(closing(rollout))
             local, contributor = self._local_state(folder), None
             rollout.restore(local.tensors or None)
@@ -102,7 +102,7 @@ class Device:
                 # Not on the tuning thread: at its low priority, it would hold the GIL for seconds.
                 importing = threading.Thread(target=import_module, args=("torch",))
                 importing.start()
-                contributor = Contributor(
+                contributor = TuningJob(
                     local,
                     lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
                     partial(self._tuner, importing),
@@ -151,7 +151,7 @@ class Device:
             raise error
         return ended
 
-    def _run(self, session: Session, member: RealMember) -> None:
+    def _run(self, session: FederatedClient, member: RealMember) -> None:
         try:
             session.run(member)
         except Exception as error:
@@ -172,7 +172,7 @@ class Device:
 
     def _tuner(self, importing: threading.Thread) -> Tuner:
         importing.join()
-        from fedprompt.edge_runtime.tuner import Tuner
+        from fedprompt.edge_runtime.training.tuner import Tuner
         from fedprompt.model.towers import Towers
 
         towers = Towers.load(self._bundle, self._threads, resources=self._settings)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.prompts import Prompts
-from fedprompt.edge_runtime.contributor import Contributor
-from fedprompt.edge_runtime.rollout import Rollout
-from fedprompt.edge_runtime.runner import Runner
-from fedprompt.edge_runtime.session import Report
+from fedprompt.edge_runtime.federation.client import Report
+from fedprompt.edge_runtime.federation.rollout import Rollout
+from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.state_folder import StateFolder
+from fedprompt.edge_runtime.training.tuning_job import TuningJob
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class RealMember:
     model: Runner
     folder: StateFolder
     rollout: Rollout
-    contributor: Contributor | None
+    contributor: TuningJob | None
     stays: bool = False  # after the last round
 
     @property

@@ -18,7 +18,7 @@ from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import Prompts, Update
-from fedprompt.edge_runtime.session import Report, Session
+from fedprompt.edge_runtime.federation.client import FederatedClient, Report
 
 SPAWN = multiprocessing.get_context("spawn")
 _DEVICES_A_PROCESS = 250  # paho's select() takes file numbers below 1,024, and a client has three
@@ -72,7 +72,7 @@ def _run(
     own_go, sessions = threading.Event(), []
     for index in indices:
         member = _StandIn(index, own_go, counts)
-        sessions.append(Session(bundle, partial(Link, address), Topics(), member.name))
+        sessions.append(FederatedClient(bundle, partial(Link, address), Topics(), member.name))
         threading.Thread(target=sessions[-1].run, args=(member,), daemon=True).start()
     go.wait()
     own_go.set()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.fleet.crowd import until
-from fedprompt.broker.archive import Archive
+from fedprompt.broker.storage.archive import Archive
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.data.synthetic import draw_site

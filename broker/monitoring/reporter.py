@@ -5,11 +5,11 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from fedprompt.broker.archive import stretches
-from fedprompt.broker.desk import Desk
 from fedprompt.broker.monitoring.snapshot import SNAPSHOT, DeviceView, Part, Snapshot
-from fedprompt.broker.roster import Peer
-from fedprompt.broker.store import Store
+from fedprompt.broker.storage.archive import stretches
+from fedprompt.broker.storage.store import Store
+from fedprompt.broker.transport.gateway import DeviceGateway
+from fedprompt.broker.transport.registry import Peer
 from fedprompt.core.errors import StorageError
 from fedprompt.core.files import write_atomically
 from fedprompt.methods.averaging import Averaging
@@ -24,7 +24,7 @@ _COUNTERS: dict[str, Any] = {
 
 
 class Reporter:
-    def __init__(self, store: Store, desk: Desk, fleet: str, averaging: Averaging) -> None:
+    def __init__(self, store: Store, desk: DeviceGateway, fleet: str, averaging: Averaging) -> None:
         self._store, self._desk, self._fleet, self._averaging = store, desk, fleet, averaging
         self.page: str | None = None
         self._saved, self._saved_at = "", float("-inf")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from fedprompt.broker.archive import Summary
+from fedprompt.broker.storage.archive import Summary
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import is_held, read_bytes
 from fedprompt.core.mqtt.messages import Check

@@ -12,10 +12,10 @@ from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.core.vectors import unit
 from fedprompt.data.checks import check_scorable
 from fedprompt.data.crops import Crop, Dataset, by_person
-from fedprompt.edge_runtime.bulk import run_readable
-from fedprompt.edge_runtime.embedder import Embedder
 from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING, PEOPLE_TO_STANDARDISE
 from fedprompt.edge_runtime.gallery.similarity import mean_cosine, similarity
+from fedprompt.edge_runtime.inference.bulk import run_readable
+from fedprompt.edge_runtime.inference.embedder import Embedder
 
 _MAX_PEOPLE, _DRAWS = 1000, 20
 

@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,8 +15,7 @@ import numpy as np
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.reminders import Reminders
-from fedprompt.edge_runtime.embedder import Embedder
-from fedprompt.edge_runtime.gallery.crops import as_jpegs
+from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, as_jpegs, embed, jpeg_of, prototype
 from fedprompt.edge_runtime.gallery.database import (
     Database,
     NoSuchPersonError,
@@ -24,14 +23,15 @@ from fedprompt.edge_runtime.gallery.database import (
     Stored,
     new_key,
 )
+from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
 from fedprompt.edge_runtime.gallery.limits import (
     CROPS_PER_SIGHTING,
     DEFAULT_THRESHOLD,
     parse_duration,
 )
-from fedprompt.edge_runtime.gallery.space import Space
-from fedprompt.edge_runtime.gallery.upkeep import Upkeep, store_prompts
-from fedprompt.edge_runtime.runner import Images
+from fedprompt.edge_runtime.gallery.reindexer import Reindexer, store_prompts
+from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.inference.runner import Images
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Gallery:
             if threshold is not None:
                 database.set("threshold", threshold)
             database.expire()
-        self._upkeep = Upkeep(database, embedder)
+        self._reindexer = Reindexer(database, embedder)
         self._stop, self._unstored = threading.Event(), ""
 
     def __enter__(self) -> Gallery:
@@ -97,7 +97,9 @@ class Gallery:
         log.info(
             "Gallery: sightings are kept for %.4g hours; the threshold is %g", hours, self.threshold
         )
-        self._thread = threading.Thread(target=self._upkeep.run, args=(self._stop,), name="gallery")
+        self._thread = threading.Thread(
+            target=self._reindexer.run, args=(self._stop,), name="gallery"
+        )
         self._thread.start()
         return self
 
@@ -113,31 +115,49 @@ class Gallery:
     @property
     def is_behind(self) -> bool:
         """Whether it still matches with older prompts than the embedder's."""
-        return self._upkeep.is_behind
+        return self._reindexer.is_behind
 
     @property
     def problem(self) -> str | None:
-        return self._unstored or self._upkeep.problem
+        return self._unstored or self._reindexer.problem
 
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
         """Who these pictures of one person show. Nothing is stored."""
-        with self._upkeep.embedded(as_jpegs(images, self._size)) as (space, vector):
-            found = self._find(space, vector, camera)
+        with self._reindexer.embedded(as_jpegs(images, self._size)) as (index, vector):
+            found = self._find(index, vector, camera)
         return replace(found, candidates=found.candidates[:limit])
+
+    def embed(self, crops: Sequence[np.ndarray]) -> list[EmbeddedCrop]:
+        """Crops of any people from any cameras, in one batch."""
+        return embed(self._reindexer.index().embedder, as_jpegs(crops, self._size)) if crops else []
+
+    def similarity(
+        self, first: Sequence[EmbeddedCrop], second: Sequence[EmbeddedCrop], camera: str
+    ) -> float:
+        """Between two sets of crops from one camera: 0 for strangers, 1 for the same picture."""
+        with self._reindexer.embedded(first) as (index, vector):
+            return index.compare(vector, prototype(index.embedder, second), camera)
 
     def identify(self, crops: Images, camera: str, beside: Collection[Sighting] = ()) -> Sighting:
         """Match one track's crops, or add them as a new person. It cannot be anyone `beside` it."""
-        camera, jpegs = checked_name(camera, "camera name"), as_jpegs(crops, self._size)
-        jpegs = jpegs[:CROPS_PER_SIGHTING]
-        with self._upkeep.embedded(jpegs) as (space, vector):
-            match = self._find(space, vector, camera, {s.person.number for s in beside}).match
+        camera = checked_name(camera, "camera name")
+        return self.identify_embedded(as_jpegs(crops, self._size), camera, beside)
+
+    def identify_embedded(
+        self, crops: Sequence[bytes | EmbeddedCrop], camera: str, beside: Collection[Sighting] = ()
+    ) -> Sighting:
+        """As `identify`, for what `embed` gave."""
+        crops = crops[:CROPS_PER_SIGHTING]
+        jpegs = [jpeg_of(crop) for crop in crops]
+        with self._reindexer.embedded(crops) as (index, vector):
+            match = self._find(index, vector, camera, {s.person.number for s in beside}).match
             key = new_key()
             try:
                 with self._database.transaction():
                     person = self._database.person(match.person.fleet_id if match else None)
                     seen = Stored(key, person, None, camera, time.time())
                     self._database.add(seen, jpegs, [other.key for other in beside])
-                    self._database.put_vector(key, space.version, vector)
+                    self._database.put_vector(key, index.version, vector)
             except StorageError as error:
                 self._unstored = str(error)
                 if not match:
@@ -145,14 +165,14 @@ class Gallery:
                 self._reminders.warn("", f"{error} Known people are still matched.")
                 return Sighting(key, match.person, match.similarity)
             self._unstored = ""
-            space.add([(seen, vector)])
+            index.add([(seen, vector)])
             return Sighting(key, person, match.similarity if match else None)
 
     def still_shows(self, crop: Images, sighting: Sighting) -> bool:
         """False if a tracker has since slipped to someone else."""
-        with self._upkeep.embedded(as_jpegs(crop, self._size)) as (space, vector):
-            for seen, own in self._database.vectors([sighting.key], space.version):
-                return space.compare(own, vector, seen.view) >= self.threshold
+        with self._reindexer.embedded(as_jpegs(crop, self._size)) as (index, vector):
+            for seen, own in self._database.vectors([sighting.key], index.version):
+                return index.compare(own, vector, seen.view) >= self.threshold
             return False  # forgotten, or expired
 
     def enrol(self, name: str, images: Images, *, person: int | None = None) -> Person:
@@ -167,7 +187,7 @@ class Gallery:
             raise FedPromptError(
                 f"{len(jpegs)} pictures were given. Choose {_MAX_ENROLLED_PICTURES} or fewer."
             )
-        with self._upkeep.embedded(jpegs) as (space, vector):
+        with self._reindexer.embedded(jpegs) as (index, vector):
             with database.transaction():
                 chosen = database.named(name)
                 if person is not None:
@@ -176,20 +196,20 @@ class Gallery:
                             f"{name!r} is person {chosen.number}. Choose another name."
                         )
                     chosen = database.numbered(person)
-                elif not chosen and (match := self._find(space, vector, None).match):
+                elif not chosen and (match := self._find(index, vector, None).match):
                     chosen = None if match.person.name else match.person
                 chosen = database.rename(chosen or database.person(), name)
                 seen = Stored(new_key(), chosen, None, None, time.time())
                 database.add(seen, jpegs)
-                database.put_vector(seen.key, space.version, vector)
-            space.add([(seen, vector)])
+                database.put_vector(seen.key, index.version, vector)
+            index.add([(seen, vector)])
             return chosen
 
     def forget(self, person: int) -> None:
         """Erase their name, crops and vectors from the file."""
         with self._database.lock:
             self._database.forget(person)
-            self._upkeep.space().catch_up()
+            self._reindexer.index().catch_up()
 
     def person(self, number: int) -> Person | None:
         """None once they are forgotten."""
@@ -202,9 +222,13 @@ class Gallery:
         return [person for person, *_ in self._database.people()]
 
     def _find(
-        self, space: Space, vector: np.ndarray, camera: str | None, excluded: Collection[int] = ()
+        self,
+        index: EmbeddingIndex,
+        vector: np.ndarray,
+        camera: str | None,
+        excluded: Collection[int] = (),
     ) -> Found:
-        nearest, best = space.nearest(vector, camera, _SIGHTINGS_COMPARED), dict[int, Match]()
+        nearest, best = index.nearest(vector, camera, _SIGHTINGS_COMPARED), dict[int, Match]()
         stored, threshold = self._database.sightings(nearest), self.threshold
         for key, value in nearest.items():
             if (seen := stored.get(key)) and seen.person.number not in excluded:

@@ -52,7 +52,7 @@ class Sharing:
     """Each message also lists all that its sender still holds, which is how deletions spread."""
 
     def __init__(self, gallery: Gallery, link: Channel, topics: Topics, device: str) -> None:
-        self._database, self._upkeep = gallery._database, gallery._upkeep
+        self._database, self._reindexer = gallery._database, gallery._reindexer
         self._link, self._topics, self._device = link, topics, device
         self._fingerprint = str(self._database.setting("fingerprint"))
         self._reminders = Reminders(log)
@@ -98,29 +98,29 @@ class Sharing:
 
     def _tell(self, now: float) -> None:
         with self._database.lock:
-            space, held = self._upkeep.space(), self._database.newest(None, MAX_SHARED)
+            index, held = self._reindexer.index(), self._database.newest(None, MAX_SHARED)
             is_repeat = self._was_asked and now - self._repeated_at > _REPEAT_AFTER_S
             if is_repeat:
                 self._was_asked, self._repeated_at = False, now
             forgotten = self._database.forgotten_here(_MAX_FORGOTTEN)
             has_news = bool(self._told - set(held)) or forgotten != self._told_forgotten
-            if is_repeat or space.version != self._told_version:
-                self._told, self._told_version = set(), space.version
+            if is_repeat or index.version != self._told_version:
+                self._told, self._told_version = set(), index.version
             keys = [key for key in held if key not in self._told][:_PER_MESSAGE]
-            rows = list(self._database.vectors(keys, space.version))
+            rows = list(self._database.vectors(keys, index.version))
         self._told = self._told.intersection(held).union(keys)
         if not (rows or has_news or self._asks or now - self._sent_at > _HEARTBEAT_S):
             return
         header = _Header(
             fingerprint=self._fingerprint,
-            prompts=space.version,
+            prompts=index.version,
             asks=self._asks,
             sightings=[_as_sent(seen) for seen, _ in rows],
             forgotten=forgotten,
         )
         vectors = np.array([vector for _, vector in rows], np.float16)
         tensors: Tensors = {
-            "vectors": vectors.reshape(len(rows), space.embedder.width),
+            "vectors": vectors.reshape(len(rows), index.embedder.width),
             "held": np.array(held, np.int64),
         }
         self._link.publish(self._topics.sightings(self._device), encode_tensors(header, tensors))
@@ -134,11 +134,11 @@ class Sharing:
         self._was_asked |= header.asks
         database = self._database
         with database.lock:
-            space, theirs = self._upkeep.space(), set(database.newest(device, 2 * MAX_SHARED))
+            index, theirs = self._reindexer.index(), set(database.newest(device, 2 * MAX_SHARED))
             if not theirs and len(database.peers()) >= MAX_PEERS:
                 raise FedPromptError(f"Sightings are kept of {MAX_PEERS} devices at most.")
             keys = [sent.key for sent in header.sightings]
-            indexed = {seen.key for seen, _ in database.vectors(keys, space.version)}
+            indexed = {seen.key for seen, _ in database.vectors(keys, index.version)}
             taken = database.sightings(keys).keys() - theirs  # not this device's to change
             with database.transaction():
                 database.delete(theirs - held)
@@ -153,8 +153,8 @@ class Sharing:
                             person, at = database.person(sent.fleet_id), time.time() - sent.age_s
                             database.add(Stored(sent.key, person, device, sent.camera, at))
                         database.put_vector(sent.key, header.prompts, vector)
-                        database.keep_vectors(sent.key, [header.prompts, space.version])
-            space.add(list(database.vectors(list(set(keys) - indexed), space.version)))
+                        database.keep_vectors(sent.key, [header.prompts, index.version])
+            index.add(list(database.vectors(list(set(keys) - indexed), index.version)))
 
     def _read(self, payload: bytes) -> tuple[_Header, np.ndarray, set[int]]:
         if len(payload) > MAX_PAYLOAD_BYTES:
@@ -163,7 +163,7 @@ class Sharing:
         if header.fingerprint != self._fingerprint:
             raise FedPromptError("Its sender has another bundle.")
         vectors, held = (tensors.get(name, np.zeros(0)) for name in ("vectors", "held"))
-        shape = len({sent.key for sent in header.sightings}), self._upkeep.space().embedder.width
+        shape = len({sent.key for sent in header.sightings}), self._reindexer.index().embedder.width
         is_valid = vectors.dtype == np.float16 and np.isfinite(vectors).all()
         if not is_valid or vectors.shape != shape or len(vectors) != len(header.sightings):
             raise FedPromptError("It needs one finite float16 vector for each distinct sighting.")

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fedprompt.data.synthetic import draw_strangers
-from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.inference.embedder import Embedder
 
 C = TypeVar("C", float, np.ndarray)
 

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import writing
-from fedprompt.edge_runtime.video.identifying import Visit
-from fedprompt.edge_runtime.video.sources import Frame
+from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.edge_runtime.video.identifying import Tracklet
 
 _CONTAINERS = {".mp4": "mp4", ".mkv": "matroska", ".mov": "mov"}
 _TICK = Fraction(1, 1000)
@@ -37,7 +37,7 @@ class VideoWriter:
         self._stream: av.VideoStream | None = None
         self._tick, self._ticks, self._seconds = -1, 0.0, 0.0
 
-    def add(self, frame: Frame, visits: Sequence[Visit]) -> None:
+    def add(self, frame: Frame, visits: Sequence[Tracklet]) -> None:
         image = annotated(frame, visits)
         if self._stream is None:
             self._stream = self._container.add_stream("h264", options={"preset": "veryfast"})
@@ -58,7 +58,7 @@ class VideoWriter:
             self._container.close()
 
 
-def annotated(frame: Frame, visits: Sequence[Visit]) -> Image.Image:
+def annotated(frame: Frame, visits: Sequence[Tracklet]) -> Image.Image:
     image = Image.fromarray(frame.pixels)
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(max(12, image.height // 40))
     for visit in visits:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fedprompt.edge_runtime.video.sources import Frame
+from fedprompt.edge_runtime.video.frames import Frame
 
 MIN_SCORE = 0.2  # boxes below the tracker's own threshold can still carry a track on
 
@@ -19,7 +19,7 @@ class Boxes:
 
     def within(self, frame: Frame) -> "Boxes":
         """Cut to the frame, without those that are left with nothing."""
-        height, width = frame.pixels.shape[:2]
+        width, height = frame.size
         corners = self.corners.clip(0, (width, height, width, height))
         kept = (corners[:, 2:] - corners[:, :2] >= 1).all(1)
         tracks = None if self.tracks is None else self.tracks[kept]

@@ -12,8 +12,8 @@ from fedprompt.core.images import IMAGENET_MEAN, IMAGENET_STD
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.edge_runtime.video.boxes import MIN_SCORE, Boxes
+from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.layouts import counts_coco_from_one, layout_of, people_of
-from fedprompt.edge_runtime.video.sources import Frame
 from fedprompt.engines.onnx_runtime import open_fastest
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import numpy as np
 from fedprompt.core.errors import FedPromptError
 from fedprompt.data.mot_rows import read_people
 from fedprompt.edge_runtime.video.boxes import Boxes
-from fedprompt.edge_runtime.video.sources import Frame
+from fedprompt.edge_runtime.video.frames import Frame
 
 log = logging.getLogger(__name__)
 

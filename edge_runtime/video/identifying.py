@@ -13,7 +13,7 @@ from fedprompt.core.reminders import Reminders
 from fedprompt.edge_runtime.gallery.gallery import Gallery, Sighting
 from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING
 from fedprompt.edge_runtime.video.boxes import Boxes
-from fedprompt.edge_runtime.video.sources import Frame
+from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.tracking import LOST_AFTER_S
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _MAX_COVERED, _EDGE = 0.2, 2  # a share of the box; pixels
 
 
 @dataclass(eq=False)
-class Visit:
+class Tracklet:
     """One person's stay in view. A tracker that slips to someone else begins another."""
 
     number: int
@@ -43,7 +43,7 @@ class Visit:
     cropped_at: float = float("-inf")
     crops: list[np.ndarray] = field(default_factory=list)
     poor_crop: np.ndarray | None = None  # the largest
-    beside: set["Visit"] = field(default_factory=set)
+    beside: set["Tracklet"] = field(default_factory=set)
 
     @property
     def person(self) -> int | None:
@@ -51,13 +51,15 @@ class Visit:
 
 
 class Identifier:
-    def __init__(self, gallery: Gallery, camera: str, tell: Callable[[str, Visit], None]) -> None:
+    def __init__(
+        self, gallery: Gallery, camera: str, tell: Callable[[str, Tracklet], None]
+    ) -> None:
         self._gallery, self._camera, self._tell = gallery, camera, tell
-        self._visits: dict[int, Visit] = {}  # by the tracker's number
+        self._visits: dict[int, Tracklet] = {}  # by the tracker's number
         self._numbers, self._reminders = itertools.count(1), Reminders(log)
         self._last_frame, self._refreshed_at = 0, 0.0
 
-    def update(self, frame: Frame, boxes: Boxes) -> list[Visit]:
+    def update(self, frame: Frame, boxes: Boxes) -> list[Tracklet]:
         """Return those in this frame."""
         assert boxes.tracks is not None
         tracks = boxes.tracks.tolist()
@@ -113,19 +115,19 @@ class Identifier:
                 kept = visit.poor_crop
                 visit.poor_crop = crop.copy() if kept is None or crop.size > kept.size else kept
 
-    def _refresh(self, visit: Visit) -> None:
+    def _refresh(self, visit: Tracklet) -> None:
         """Its person may have been named or forgotten."""
         if sighting := visit.sighting:
             person = self._gallery.person(sighting.person.number)
             visit.sighting = replace(sighting, person=person) if person else None
 
-    def _is_ready(self, visit: Visit, now: float) -> bool:
+    def _is_ready(self, visit: Tracklet, now: float) -> bool:
         has_waited = now - visit.began >= _PATIENCE_S and visit.last_seen == now
         if visit.crops:
             return len(visit.crops) >= CROPS_PER_SIGHTING or (has_waited and len(visit.crops) > 1)
         return now - visit.began >= 2 * _PATIENCE_S and visit.poor_crop is not None
 
-    def _identify(self, visit: Visit) -> None:
+    def _identify(self, visit: Tracklet) -> None:
         crops = visit.crops or ([] if visit.poor_crop is None else [visit.poor_crop])
         beside = [other.sighting for other in visit.beside if other.sighting]
         visit.crops, visit.poor_crop = [], None
@@ -137,7 +139,7 @@ class Identifier:
             visit.beside = set()
             self._tell("identified", visit)
 
-    def _without_twin(self, track: int, present: list[Visit], frame: Frame) -> Visit:
+    def _without_twin(self, track: int, present: list[Tracklet], frame: Frame) -> Tracklet:
         """If two in one frame are the same person, the one that was matched longer ago is not."""
         visit = self._visits[track]
         twins = [v for v in present if v.sighting and v.person == visit.person]
@@ -147,10 +149,10 @@ class Identifier:
             return self._begin(track, frame, visit.box)
         return visit
 
-    def _begin(self, track: int, frame: Frame, box: np.ndarray) -> Visit:
+    def _begin(self, track: int, frame: Frame, box: np.ndarray) -> Tracklet:
         if track in self._visits:
             self._end(track)
-        visit = Visit(next(self._numbers), frame.seconds, box, frame.number, frame.seconds)
+        visit = Tracklet(next(self._numbers), frame.seconds, box, frame.number, frame.seconds)
         self._visits[track] = visit
         return visit
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from fedprompt.core.errors import StorageError
 from fedprompt.core.files import writing
 from fedprompt.core.reminders import Reminders
-from fedprompt.edge_runtime.video.identifying import Visit
-from fedprompt.edge_runtime.video.sources import Frame
+from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.edge_runtime.video.identifying import Tracklet
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Events:
         self._path, self._reminders = path, Reminders(log)
         self._append("")
 
-    def of_visit(self, camera: str, event: str, visit: Visit) -> None:
+    def of_visit(self, camera: str, event: str, visit: Tracklet) -> None:
         sighting = visit.sighting
         person, similarity = (sighting.person, sighting.similarity) if sighting else (None, None)
         self.write(
@@ -73,9 +73,9 @@ class MotWriter:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._stream = path.open("w")
-        self._waiting: deque[tuple[int, float, list[tuple[Visit, Sequence[float]]]]] = deque()
+        self._waiting: deque[tuple[int, float, list[tuple[Tracklet, Sequence[float]]]]] = deque()
 
-    def add(self, frame: Frame, visits: Sequence[Visit]) -> None:
+    def add(self, frame: Frame, visits: Sequence[Tracklet]) -> None:
         self._waiting.append((frame.number, frame.seconds, [(v, v.box.tolist()) for v in visits]))
         while self._waiting:
             _, seconds, boxes = self._waiting[0]

@@ -9,9 +9,10 @@ from typing import Protocol
 
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.video.boxes import Finder
-from fedprompt.edge_runtime.video.identifying import Identifier, Visit
+from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.edge_runtime.video.identifying import Identifier, Tracklet
 from fedprompt.edge_runtime.video.outputs import Events
-from fedprompt.edge_runtime.video.sources import Frame, Source
+from fedprompt.edge_runtime.video.sources import Source
 from fedprompt.edge_runtime.video.tracking import STARTS_A_TRACK, Tracker
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ _REPORT_FILES_S, _REPORT_LIVE_S = 10.0, 300.0
 
 
 class Writer(Protocol):
-    def add(self, frame: Frame, visits: Sequence[Visit]) -> None: ...
+    def add(self, frame: Frame, visits: Sequence[Tracklet]) -> None: ...
 
     def close(self) -> None: ...
 

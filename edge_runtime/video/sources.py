@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import av
-import numpy as np
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.reminders import Reminders
+from fedprompt.edge_runtime.video.frames import Frame
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +27,6 @@ _USUAL_RATE = 25
 # Before release 19, PyAV stops at a title that is not UTF-8 unless it is told otherwise.
 _IS_STRICT = int(av.__version__.partition(".")[0]) < 19
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if _IS_STRICT else {}
-
-
-@dataclass(frozen=True)
-class Frame:
-    pixels: np.ndarray  # RGB
-    number: int  # from 1, counting those that were dropped
-    seconds: float  # since the source began
-    connection: int = 0  # a new one is a cut
 
 
 class Source(Protocol):
@@ -123,7 +115,7 @@ class FileSource:
         if frame is None:
             return None
         self._count += 1
-        return Frame(_upright(frame), self._count, (self._count - 1) / self.rate)
+        return Frame(frame, self._count, (self._count - 1) / self.rate, time.time())
 
     def close(self) -> None:
         self._container.close()
@@ -148,7 +140,7 @@ class LiveSource:
         if (newest := self._newest) is None or newest[1] == self._taken:
             return None
         self._taken = newest[1]
-        return Frame(_upright(newest[0]), *newest[1:])
+        return Frame(*newest[:3], time.time(), newest[3])
 
     def close(self) -> None:
         self._stop.set()
@@ -200,9 +192,3 @@ def _decoded(container: av.container.InputContainer) -> Iterator[av.VideoFrame]:
 def _rate_of(container: av.container.InputContainer) -> float:
     stream = container.streams.video[0]
     return float(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
-
-
-def _upright(frame: av.VideoFrame) -> np.ndarray:
-    return np.ascontiguousarray(
-        np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-    )

@@ -69,7 +69,8 @@ def _version(wanted: bool) -> None:
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         if record.levelno >= logging.ERROR:
-            return f"Error: {record.getMessage()}"
+            traceback = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
+            return f"Error: {record.getMessage()}{traceback}"
         level = "Warning: " if record.levelno >= logging.WARNING else ""
         return f"{self.formatTime(record, '%H:%M:%S')} {level}{record.getMessage()}"
 
@@ -77,14 +78,15 @@ class _Formatter(logging.Formatter):
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, timezone.utc)
-        return json.dumps(
-            {
-                "time": moment.isoformat(timespec="milliseconds"),
-                "level": record.levelname.lower(),
-                "logger": record.name,
-                "message": record.getMessage(),
-            }
-        )
+        line = {
+            "time": moment.isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
 
 
 def start_logging(*, as_json: bool = False) -> None:

@@ -11,7 +11,7 @@ from fedprompt.core.errors import FedPromptError
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime import Classifier
-    from fedprompt.edge_runtime.runner import BundleLike
+    from fedprompt.edge_runtime.inference.runner import BundleLike
 
 
 def classify(
@@ -36,7 +36,7 @@ def classify(
     from fedprompt.core.files import write_atomically
     from fedprompt.core.images import expand_images
     from fedprompt.core.tables import as_csv
-    from fedprompt.edge_runtime.bulk import run_files
+    from fedprompt.edge_runtime.inference.bulk import run_files
 
     if out and (out.suffix.lower() != ".csv" or out.is_dir()):
         raise FedPromptError(f"--out {out} is not a .csv file. Give a name such as classes.csv.")

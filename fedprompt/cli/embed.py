@@ -38,7 +38,7 @@ def embed(
     from fedprompt.core.files import atomic_file
     from fedprompt.core.images import expand_images
     from fedprompt.edge_runtime import CameraEmbedder, Embedder
-    from fedprompt.edge_runtime.bulk import run_files
+    from fedprompt.edge_runtime.inference.bulk import run_files
 
     if out.suffix.lower() != ".npy" or out.is_dir():  # also stops a slip from replacing an image
         raise FedPromptError(f"--out {out} is not a .npy file. Give a name such as vectors.npy.")

@@ -51,8 +51,8 @@ def evaluate(
     from fedprompt.data.crops import Dataset
     from fedprompt.data.splits import Split
     from fedprompt.edge_runtime import Classifier, Embedder
+    from fedprompt.edge_runtime.inference.tasks import check_scorable, read_data, score_held_out
     from fedprompt.edge_runtime.state_folder import served_in
-    from fedprompt.edge_runtime.tasks import check_scorable, read_data, score_held_out
 
     opened = Bundle.open(bundle)
     dataset = read_data(opened, data, Split(holdout=holdout, seed=split_seed))

@@ -40,7 +40,7 @@ def explain(
     from fedprompt.core.images import expand_images, open_image, to_pixels
     from fedprompt.core.seeding import seeded_rng
     from fedprompt.edge_runtime import Embedder
-    from fedprompt.edge_runtime.runner import read_prompts
+    from fedprompt.edge_runtime.inference.runner import read_prompts
     from fedprompt.methods import options_of
     from fedprompt.methods.fedbprompt import FedBPrompt
 

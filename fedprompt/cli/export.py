@@ -53,13 +53,14 @@ def export(
     """
     from fedprompt.core.architecture import parse_size
     from fedprompt.core.bundle import GRAPH, check_destination, parse_precision
+    from fedprompt.core.config_files import parse_assignments
     from fedprompt.core.errors import require_extra
     from fedprompt.core.prompts import tensor_bytes
     from fedprompt.core.records import parse_settings
     from fedprompt.engines import check_tensorrt, open_engine
     from fedprompt.methods import check_classes_given, get_method
 
-    values = options.parse_assignments(settings)
+    values = parse_assignments(settings)
     pixels = parse_size(size) if size is not None else None
     number_format = parse_precision(precision)
     chosen, names = get_method(method), options.read_classes(classes) if classes else []

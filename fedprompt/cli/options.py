@@ -3,11 +3,10 @@
 import socket
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.topics import checked_name, folder_name
 
 DEFAULT_BUNDLE = Path("bundle")
@@ -83,6 +82,13 @@ OwnState = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The device's prompts and gallery. Default: state/device-ID."),
 ]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.toml", help="Settings, under these flags' names. A flag wins."),
+]
+Check = Annotated[
+    bool, typer.Option("--check", help="Check the settings and their files, and exit.")
+]
 JsonLogs = Annotated[bool, typer.Option("--json-logs", help="Log one JSON object a line.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -92,15 +98,14 @@ def device_and_state(device_id: str | None, state: Path | None) -> tuple[str, Pa
     return name, (state or Path("state", folder_name(name))).expanduser()
 
 
-def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
-    """Read the values of --set KEY=VALUE."""
-    values = {}
-    for assignment in assignments or ():
-        key, equals, value = assignment.lower().partition("=")
-        if not equals:
-            raise FedPromptError(f"--set {assignment!r} has no value. Write it as KEY=VALUE.")
-        values[key.strip().replace("-", "_")] = value.strip()
-    return values
+def given_flags(context: typer.Context) -> dict[str, Any]:
+    """The settings that were typed on the command line, under their keys in a config file."""
+    typed = {}
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if source and source.name == "COMMANDLINE" and option.name not in ("config", "check"):
+            typed[option.opts[0].lstrip("-").replace("-", "_")] = context.params[option.name or ""]
+    return typed
 
 
 def read_classes(path: Path) -> list[str]:

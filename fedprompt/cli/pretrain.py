@@ -40,6 +40,7 @@ def pretrain(
     Example: fedprompt pretrain --data Market-1501 --out base.safetensors
     """
     from fedprompt.core.architecture import parse_size
+    from fedprompt.core.config_files import parse_assignments
     from fedprompt.core.files import reserved
     from fedprompt.core.records import parse_settings
     from fedprompt.data.checks import crops_for_tuning
@@ -48,7 +49,7 @@ def pretrain(
 
     if out.suffix.lower() != ".safetensors":
         raise FedPromptError(f"--out {out} is not a .safetensors file. Give such a name.")
-    values = options.parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
+    values = parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
     pixels, split = parse_size(size) if size else None, Split(holdout=holdout, seed=split_seed)
     require_extra("train", "Pretraining")
     sites = [crops_for_tuning(read_dataset(folder, split)) for folder in dict.fromkeys(data)]

@@ -23,7 +23,7 @@ def rollback(
 
     Example: fedprompt rollback --to 12 --state state/aggregator
     """
-    from fedprompt.broker.rollback import roll_back
+    from fedprompt.broker.storage.rollback import roll_back
     from fedprompt.core.files import is_held
     from fedprompt.core.prompts import Rollback
 

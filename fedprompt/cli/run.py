@@ -107,16 +107,22 @@ def run(
     Example: edge_runtime run --mqtt mqtt://127.0.0.1 --id door --data crops
     """
     from fedprompt.core.bundle import Bundle
+    from fedprompt.core.config_files import parse_assignments
     from fedprompt.core.files import exclusive_folder
     from fedprompt.data.splits import Split
     from fedprompt.edge_runtime import Device, Embedder
+    from fedprompt.edge_runtime.inference.tasks import (
+        check_scorable,
+        open_runner,
+        read_data,
+        score_held_out,
+    )
     from fedprompt.edge_runtime.state_folder import GALLERY, SERVING
-    from fedprompt.edge_runtime.tasks import check_scorable, open_runner, read_data, score_held_out
 
     start_logging(as_json=json_logs)
     # torch's idle threads spin by default, which starves serving and any other device here.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    tuning = options.parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
+    tuning = parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
     has_gallery = bool(source or api)
     mqtt = _LOCAL_BROKER if mqtt is None and (data or not has_gallery) else mqtt
     video = cameras.CameraOptions(
@@ -143,8 +149,8 @@ def run(
     name, folder = options.device_and_state(device_id, state)
     if api:
         require_extra("api", "--api")
-        from fedprompt.edge_runtime.gallery.api import create_api
-        from fedprompt.edge_runtime.gallery.listening import Endpoint
+        from fedprompt.edge_runtime.api.routes import create_api
+        from fedprompt.edge_runtime.api.server import Endpoint
 
         endpoint = Endpoint.parse(api, api_token_file)
     opened = Bundle.open(bundle)

@@ -118,14 +118,15 @@ def serve(
 
     Example: fedprompt serve --mqtt --bundle bundle --rounds 8
     """
-    from fedprompt.broker.aggregator import Aggregator, Policy
-    from fedprompt.broker.archive import DEFAULT_KEPT_ROUNDS
-    from fedprompt.broker.embedded import embedded_broker
     from fedprompt.broker.limits import Limits
     from fedprompt.broker.monitoring.server import status_page
-    from fedprompt.broker.rounds import Rules
-    from fedprompt.broker.store import Store, first_prompts
+    from fedprompt.broker.rounds.coordinator import Aggregator, Policy
+    from fedprompt.broker.rounds.round import Rules
+    from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS
+    from fedprompt.broker.storage.store import Store, first_prompts
+    from fedprompt.broker.transport.embedded import embedded_broker
     from fedprompt.core.bundle import WEIGHTS, Bundle
+    from fedprompt.core.config_files import parse_assignments
     from fedprompt.core.files import exclusive_folder
     from fedprompt.core.loopback import is_loopback
     from fedprompt.core.mqtt.address import Address
@@ -150,7 +151,7 @@ def serve(
         raise FedPromptError(f"--aggregation {aggregation} needs --min-clients {fewest} or more.")
     if mqtt is not None and port is not None:
         raise FedPromptError("--port is for the embedded broker. Put the port in the URL instead.")
-    topics, values = Topics(fleet), options.parse_assignments(settings)
+    topics, values = Topics(fleet), parse_assignments(settings)
     if mqtt is None and credentials:
         raise FedPromptError("The embedded broker has no login. Give your broker as --mqtt URL.")
     broker = (

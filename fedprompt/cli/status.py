@@ -31,7 +31,7 @@ def status(
 
 
 def _parts(now: Snapshot) -> list[str]:
-    from fedprompt.broker.archive import in_words
+    from fedprompt.broker.storage.archive import in_words
     from fedprompt.core.tables import aligned
 
     running = f"The aggregator is running, with a page at {now.page}"

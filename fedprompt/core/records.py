@@ -60,7 +60,7 @@ def decode_record(kind: type[V], content: bytes | str, source: object, remedy: s
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        raise FedPromptError(f"{source} is invalid: {_explain(error)}. {remedy}".strip()) from error
+        raise FedPromptError(f"{source} is invalid: {explain(error)}. {remedy}".strip()) from error
 
 
 def check_not_newer(version: object, newest: int, source: object) -> None:
@@ -79,7 +79,7 @@ def parse_settings(kind: type[R], values: Mapping[str, Any]) -> R:
     try:
         return kind.model_validate(expand_preset(kind, values))
     except ValidationError as error:
-        raise FedPromptError(f"Bad setting: {_explain(error)}.") from error
+        raise FedPromptError(f"Bad setting: {explain(error)}.") from error
 
 
 def expand_preset(kind: type[Record], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,7 +100,7 @@ def suggest(typed: str, valid: Iterable[str]) -> str:
     return f"{hint}Choose from: {', '.join(choices) or 'none'}."
 
 
-def _explain(error: ValidationError) -> str:
+def explain(error: ValidationError) -> str:
     problem = error.errors()[0]
     field = ".".join(str(part) for part in problem["loc"])[:80]
     cause = problem["msg"].removeprefix("Value error, ")

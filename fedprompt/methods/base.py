@@ -115,7 +115,7 @@ class Learner(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Closing:
+class AggregationContext:
     """What the aggregator closes a round with."""
 
     spec: ModelSpec
@@ -196,9 +196,9 @@ class Method(ABC, Generic[Options, Tuning]):
     def learner(self, towers: Towers, options: Options, tuning: Tuning, start: Start) -> Learner:
         """Begin a device's round."""
 
-    def aggregate(self, options: Options, closing: Closing) -> Tensors:
+    def aggregate(self, options: Options, context: AggregationContext) -> Tensors:
         """The next global tensors."""
-        return closing.average()
+        return context.average()
 
     def aggregates_with_torch(self, options: Options) -> bool:
         return False

@@ -5,14 +5,14 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedprompt.broker.embedded import embedded_broker, free_port
+from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.core.bundle import GRAPH, Bundle
 from fedprompt.core.files import atomic_file, exclusive_folder, sha256_of, write_atomically
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.scoring import EmbeddedCrops
+from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
 from fedprompt.simulation.picture import draw_matches, sample_searches
 from fedprompt.simulation.processes import Processes
 from fedprompt.simulation.sites import Sites, real_sites, synthetic_sites

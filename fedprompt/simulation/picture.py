@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from fedprompt.core.metrics import rank_gallery
 from fedprompt.data.crops import Crop, Trial
-from fedprompt.edge_runtime.scoring import EmbeddedCrops
+from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
 
 _MATCHES = 5
 _CROP = (48, 96)

@@ -1,7 +1,7 @@
 """The aggregator on Mosquitto, with devices played by hand."""
 
-from fedprompt.broker import aggregator as aggregator_module
-from fedprompt.broker import roster
+from fedprompt.broker.rounds import coordinator
+from fedprompt.broker.transport import registry
 from tests.support.waiting import wait_until
 
 
@@ -38,7 +38,7 @@ def test_a_device_without_a_heartbeat_is_not_invited_again(serve, join, caplog, 
         frozen, other = join("frozen", "other")
         frozen.send(store.latest)
         frozen.await_directive(stored=True)
-        monkeypatch.setattr(roster, "SILENCE_S", 0.1)
+        monkeypatch.setattr(registry, "SILENCE_S", 0.1)
         wait_until(lambda: "frozen went silent" in caplog.text)
         other.say("left")
         wait_until(lambda: "Round 2: waiting for devices with data, 0 of 1" in caplog.text)
@@ -59,7 +59,7 @@ def test_a_restart_keeps_the_updates_that_were_acknowledged(serve, join, capture
 
 
 def test_the_result_waits_for_a_device_that_dropped_off(serve, join, caplog, monkeypatch):
-    monkeypatch.setattr(aggregator_module, "_MIN_LIFETIME_S", 0)
+    monkeypatch.setattr(coordinator, "_MIN_LIFETIME_S", 0)
     with serve(rounds=1, min_clients=2) as store:
         a, b = join("a", "b")
         b.send(store.latest)

@@ -6,7 +6,7 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.edge_runtime import Device, Embedder
-from fedprompt.edge_runtime.tuner import Tuner
+from fedprompt.edge_runtime.training.tuner import Tuner
 from tests.support.brokers import Capture, Mosquitto
 from tests.support.fleet import TOPICS, Puppet, aggregator
 from tests.support.tiny import noise
@@ -108,7 +108,7 @@ def test_a_device_that_stays_outlives_a_tuning_error(serve, device, monkeypatch,
         return tune(*arguments)
 
     monkeypatch.setattr(Tuner, "tune", fails_once)
-    monkeypatch.setattr("fedprompt.edge_runtime.contributor._REST_S", 0.5)
+    monkeypatch.setattr("fedprompt.edge_runtime.training.tuning_job._REST_S", 0.5)
     with serve(rounds=1) as store, device(stay=True):
         wait_until(lambda: store.latest.header.round == 1)
     assert "could not tune: out of memory" in caplog.text

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedprompt.broker.embedded import free_port
+from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.bundle import GRAPH
 from fedprompt.core.files import sha256_of
 from fedprompt.core.prompts import LATEST, Prompts

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from fedprompt.broker.embedded import free_port
+from fedprompt.broker.transport.embedded import free_port
 from tests.manual.pages import ROOT, commands_of
 from tests.support.brokers import Mosquitto
 

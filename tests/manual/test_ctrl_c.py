@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fedprompt.broker.embedded import free_port
+from fedprompt.broker.transport.embedded import free_port
 from tests.support.waiting import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.real

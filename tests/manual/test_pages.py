@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fedprompt.broker.store import Store
+from fedprompt.broker.storage.store import Store
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.prompts import Prompts
 from tests.manual.pages import PAGES, blocks_of

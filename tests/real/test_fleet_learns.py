@@ -9,7 +9,7 @@ from fedprompt.core.files import sha256_of
 from fedprompt.core.prompts import LATEST
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.scoring import score
+from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.simulation.sites import sample_held_out
 from tests.support.brokers import Capture
 from tests.support.wire import updates_in

@@ -8,15 +8,15 @@ import av
 import numpy as np
 import pytest
 
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.progress import never
 from fedprompt.data.crops import by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder, Gallery
+from fedprompt.edge_runtime.federation.rollout import is_worse
 from fedprompt.edge_runtime.gallery.calibration import Trials
-from fedprompt.edge_runtime.gallery.learning import Tracks
 from fedprompt.edge_runtime.gallery.limits import DEFAULT_THRESHOLD
-from fedprompt.edge_runtime.rollout import is_worse
+from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.export import export_bundle
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.tiny import loud_prompts
@@ -52,7 +52,7 @@ def test_tracks_alone_reject_harmful_prompts_and_pass_harmless_ones(reid, real_d
     gallery = Gallery(reid, tmp_path / "gallery.sqlite", threshold=1)
     for crops in list(by_person(read_dataset(real_data("cuhk01")).train).values())[:200]:
         gallery.identify([c.path for c in crops if c.camera == crops[0].camera], "door")
-    judge = Tracks(gallery).judge()
-    bare = judge(reid, never)
-    assert is_worse(judge(reid.trying(loud_prompts(reid.bundle)), never), bare)
-    assert not is_worse(judge(reid.trying(first_prompts(reid.bundle, "0", {})), never), bare)
+    validator = Tracks(gallery).validator()
+    bare = validator(reid, never)
+    assert is_worse(validator(reid.trying(loud_prompts(reid.bundle)), never), bare)
+    assert not is_worse(validator(reid.trying(first_prompts(reid.bundle, "0", {})), never), bare)

@@ -4,7 +4,7 @@ import inspect
 
 from fedprompt import edge_runtime
 from fedprompt.core.mqtt.topics import Topics
-from fedprompt.edge_runtime.gallery.api import create_api
+from fedprompt.edge_runtime.api.routes import create_api
 from tests.manual.test_links_and_flags import COMMANDS
 
 _RUNNER = "engine round load_prompts"

@@ -14,7 +14,7 @@ from fedprompt import FedPromptError
 from fedprompt.broker.limits import Limits
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.provisioning.folder import Roster
-from fedprompt.broker.store import Store
+from fedprompt.broker.storage.store import Store
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.mqtt.chunks import Chunk
 from fedprompt.core.mqtt.credentials import Holder
@@ -24,9 +24,9 @@ from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import Update
 from fedprompt.core.records import decode_record
 from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
+from fedprompt.edge_runtime.federation.privacy import Budget
 from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.privacy import Budget
 from fedprompt.methods import METHODS
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.trainer.backbones import load_backbone

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from fedprompt.broker.embedded import free_port
+from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.link import Link, Message
 from tests.support.waiting import wait_until

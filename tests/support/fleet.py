@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from fedprompt.broker.aggregator import Aggregator, Policy
 from fedprompt.broker.limits import Limits
-from fedprompt.broker.rounds import Rules
-from fedprompt.broker.store import Store
+from fedprompt.broker.rounds.coordinator import Aggregator, Policy
+from fedprompt.broker.rounds.round import Rules
+from fedprompt.broker.storage.store import Store
 from fedprompt.core.files import exclusive_folder
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.mqtt.link import Link

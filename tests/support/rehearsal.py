@@ -8,12 +8,12 @@ from functools import cache
 import numpy as np
 from paho.mqtt.client import topic_matches_sub
 
-from fedprompt.broker.aggregator import Aggregator
-from fedprompt.broker.store import Store
+from fedprompt.broker.rounds.coordinator import Aggregator
+from fedprompt.broker.storage.store import Store
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.mqtt.link import Connected, Message
 from fedprompt.core.prompts import Update
-from fedprompt.edge_runtime.session import Report, Session
+from fedprompt.edge_runtime.federation.client import FederatedClient, Report
 from tests.support.fleet import TOPICS
 
 _matches = cache(topic_matches_sub)
@@ -108,7 +108,7 @@ class Rehearsal:
             self._steps[name] = self.aggregator.step
             return
         member = self.members[name]
-        session = Session(
+        session = FederatedClient(
             self._bundle, lambda *own: Wire(self, *own), TOPICS, member.name, lambda: self.now
         )
         self.wires[name], self._steps[name] = session.link, lambda e: session.step(member, e)

@@ -9,7 +9,7 @@ from contextlib import suppress
 import av
 import pytest
 
-from fedprompt.broker.embedded import free_port
+from fedprompt.broker.transport.embedded import free_port
 from tests.support.brokers import is_listening
 from tests.support.waiting import wait_until
 

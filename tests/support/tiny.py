@@ -9,7 +9,7 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.prompts import Prompts
 from fedprompt.export import export_bundle

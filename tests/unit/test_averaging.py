@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedprompt.broker.closing import next_prompts
+from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.core.prompts import Update
 from fedprompt.methods import averaging
 from fedprompt.methods.averaging import Averaging, average

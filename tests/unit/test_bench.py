@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.scoring import score
+from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.simulation.bench.parts import PARTS
 from fedprompt.simulation.bench.serving import multiplications
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone

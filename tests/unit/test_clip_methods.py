@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fedprompt import FedPromptError
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.edge_runtime import Classifier
 from fedprompt.export import export_bundle

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from fedprompt import FedPromptError
-from fedprompt.broker.aggregator import Policy
 from fedprompt.broker.limits import Limits, admitted
 from fedprompt.broker.monitoring.metrics import metrics_of
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.rounds.coordinator import Policy
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.bundle import MANIFEST, Bundle
 from fedprompt.core.compression import compress
 from fedprompt.core.mqtt.chunks import Chunk, Transfer

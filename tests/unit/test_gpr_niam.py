@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from fedprompt.broker.closing import next_prompts
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.rounds.aggregation import next_prompts
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.architecture import BLOCKED
 from fedprompt.core.prompts import Update
 from fedprompt.core.vectors import unit

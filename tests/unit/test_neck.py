@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from fedprompt import FedPromptError
-from fedprompt.broker.closing import next_prompts
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.rounds.aggregation import next_prompts
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.prompts import Update
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Embedder

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from fedprompt import FedPromptError
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.bundle import GRAPH
 from fedprompt.core.machine import Resources
 from fedprompt.edge_runtime import Classifier, Embedder
-from fedprompt.edge_runtime.contributor import Contributor
 from fedprompt.edge_runtime.local_state import LocalState
+from fedprompt.edge_runtime.training.tuning_job import TuningJob
 from fedprompt.export import export_bundle
 from fedprompt.export.quantise import quantise_weight
 from fedprompt.methods import get_method, method_of, options_of
@@ -157,7 +157,7 @@ def test_auto_takes_bf16_only_where_the_cpu_has_it(bundle, monkeypatch, flags, d
 @pytest.mark.skipif(sys.platform != "linux", reason="threads have priorities on Linux only")
 def test_tuning_gives_way_and_other_threads_keep_their_priority():
     before = os.nice(0)
-    contributor = Contributor(LocalState(), print, lambda: os.nice(0), None, print)
+    contributor = TuningJob(LocalState(), print, lambda: os.nice(0), None, print)
     assert contributor._tuner.result() == min(before + 15, 19)
     contributor.close()
     with ThreadPoolExecutor(1) as other:

@@ -4,7 +4,7 @@ from scipy import optimize, stats
 
 from fedprompt import FedPromptError
 from fedprompt.core.records import parse_settings
-from fedprompt.edge_runtime.privacy import Budget, check_privacy, epsilon_of, privatised
+from fedprompt.edge_runtime.federation.privacy import Budget, check_privacy, epsilon_of, privatised
 from fedprompt.methods.base import TuningSettings
 
 START = {name: np.ones(100_000, np.float32) for name in ("a", "b", "neck")}

@@ -6,7 +6,7 @@ import torch
 
 from fedprompt import FedPromptError
 from fedprompt.broker.limits import Limits, admitted
-from fedprompt.broker.store import Store, first_prompts
+from fedprompt.broker.storage.store import Store, first_prompts
 from fedprompt.core.prompts import BACKBONE, Update
 from fedprompt.core.records import expand_preset, parse_settings
 from fedprompt.core.tensorfile import under

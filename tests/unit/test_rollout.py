@@ -1,4 +1,4 @@
-"""A device's check of new prompts, with a judge that reads the score off the prompts."""
+"""A device's check of new prompts, with a validator that reads the score off the prompts."""
 
 import errno
 import os
@@ -12,9 +12,9 @@ from fedprompt.core.prompts import LATEST, Rollback
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Embedder, state_folder
-from fedprompt.edge_runtime.judging import judge_for
-from fedprompt.edge_runtime.rollout import Rollout, is_worse
-from fedprompt.edge_runtime.scoring import score
+from fedprompt.edge_runtime.federation.rollout import Rollout, is_worse
+from fedprompt.edge_runtime.federation.validation import validator_for
+from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
 from tests.support.tiny import loud_prompts
 from tests.support.waiting import wait_until
@@ -30,7 +30,7 @@ class Camera:
 
     def restart(self):
         self.model, self.folder = Embedder(self._bundle, engine="cpu"), StateFolder(self.path)
-        self.rollout = Rollout(self.model, self.folder, lambda: self._judge, lambda: None)
+        self.rollout = Rollout(self.model, self.folder, lambda: self._validator, lambda: None)
         self.rollout.restore(None)
         return self.model.round
 
@@ -44,7 +44,7 @@ class Camera:
         wait_until(lambda: self.rollout.advance() or not self.rollout.is_checking)
         return self.model.round
 
-    def _judge(self, model, _):
+    def _validator(self, model, _):
         if self._scores[model.round] is None:
             raise FedPromptError("Nothing can be read.")
         return np.full(50, float(self._scores[model.round]))
@@ -115,7 +115,7 @@ def test_a_full_disk_does_not_stop_a_swap_and_is_caught_up_with(camera, monkeypa
 
 def test_the_real_judge_gives_map_and_leaves_the_live_prompts_alone(bundle, sites):
     data, live, loud = read_dataset(sites["a"]), Embedder(bundle), loud_prompts(bundle)
-    found = judge_for(bundle, data)(live.trying(loud), never)
+    found = validator_for(bundle, data)(live.trying(loud), never)
     assert found.mean() == pytest.approx(score(Embedder(bundle, loud), data)["mAP"])
     assert live.round is None
-    assert judge_for(bundle, read_dataset(sites["a"], Split(holdout=0))) is None
+    assert validator_for(bundle, read_dataset(sites["a"], Split(holdout=0))) is None

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedprompt.broker.rounds import Round, Rules
+from fedprompt.broker.rounds.round import Round, Rules
 
 
 def opened(*devices, **rules):

@@ -13,9 +13,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fedprompt.broker import pacing
-from fedprompt.broker.aggregator import Policy
-from fedprompt.broker.rounds import Rules
+from fedprompt.broker.rounds.coordinator import Policy
+from fedprompt.broker.rounds.round import Rules
+from fedprompt.broker.transport import pacing
 from fedprompt.core.mqtt import chunks
 from fedprompt.core.mqtt.link import Message
 from fedprompt.core.prompts import Prompts, Update
@@ -145,7 +145,7 @@ def test_a_sample_takes_turns(rehearse):
 
 
 def test_endless_rounds_take_bounded_room(rehearse, monkeypatch):
-    monkeypatch.setattr("fedprompt.broker.archive._SUMMARISED_ROUNDS", 8)
+    monkeypatch.setattr("fedprompt.broker.storage.archive._SUMMARISED_ROUNDS", 8)
     fleet, files = rehearse(2, kept_rounds=3), []
     for number in (10, 40):
         fleet.run_until(lambda: fleet.round == number and not fleet.workers.jobs)  # noqa: B023

@@ -10,7 +10,7 @@ from PIL import Image
 
 from fedprompt import FedPromptError
 from fedprompt.data.classes import Example
-from fedprompt.edge_runtime.tuner import Tuner
+from fedprompt.edge_runtime.training.tuner import Tuner
 from fedprompt.simulation.experiments.class_fleets import ClassSource
 from fedprompt.simulation.experiments.config import read_experiment
 from fedprompt.simulation.experiments.partitions import deal, dirichlet, pathological

@@ -8,7 +8,8 @@ from fedprompt.core.metrics import Embedded, match_ranks, summarise_ranks
 from fedprompt.core.standardising import CameraMean
 from fedprompt.core.vectors import unit
 from fedprompt.data.layouts import read_dataset
-from fedprompt.edge_runtime import CameraEmbedder, Embedder, camera
+from fedprompt.edge_runtime import CameraEmbedder, Embedder
+from fedprompt.edge_runtime.inference import camera_embedder
 from tests.support.tiny import loud_prompts, noise
 
 
@@ -65,7 +66,7 @@ def test_after_a_swap_the_mean_is_rebuilt_a_few_crops_at_a_time(bundle):
 
 
 def test_calls_save_by_themselves_and_go_on_when_that_fails(bundle, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(camera, "_SAVE_EVERY_S", 0)
+    monkeypatch.setattr(camera_embedder, "_SAVE_EVERY_S", 0)
     embedder, state = Embedder(bundle), tmp_path / "door"
     door = CameraEmbedder(embedder, state)
     door(noise(3))

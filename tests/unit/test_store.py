@@ -1,10 +1,10 @@
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.broker.archive import Summary
-from fedprompt.broker.closing import next_prompts
 from fedprompt.broker.limits import Limits
-from fedprompt.broker.store import Store
+from fedprompt.broker.rounds.aggregation import next_prompts
+from fedprompt.broker.storage.archive import Summary
+from fedprompt.broker.storage.store import Store
 from fedprompt.core.files import atomic_file, exclusive_folder
 from fedprompt.core.mqtt.chunks import Chunk, Transfer
 from tests.support.fleet import flat_update

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.errors import CancelledError
 from fedprompt.data.checks import crops_for_tuning
 from fedprompt.data.crops import Crop, by_person
@@ -15,7 +15,7 @@ from fedprompt.data.layouts import read_dataset
 from fedprompt.data.sampler import balanced_batches
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.tuner import Tuner
+from fedprompt.edge_runtime.training.tuner import Tuner
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.model.towers import Towers
 

@@ -1,14 +1,15 @@
 """Each layout must give the same box."""
 
+import av
 import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.edge_runtime.video.detector import Detector
-from fedprompt.edge_runtime.video.sources import Frame
+from fedprompt.edge_runtime.video.frames import Frame
 from tests.support.detectors import fixed_detector
 
-FRAME = Frame(np.zeros((320, 640, 3), np.uint8), 1, 0)
+FRAME = Frame(av.VideoFrame.from_ndarray(np.zeros((320, 640, 3), np.uint8), "rgb24"), 1, 0)
 PADDED, RELATIVE, OTHER = [48, 48, 32, 64], [0.15, 0.3, 0.1, 0.4], [0.7, 0.7, 0.2, 0.2]
 
 

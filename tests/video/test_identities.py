@@ -9,8 +9,8 @@ import pytest
 
 from fedprompt.edge_runtime.gallery.database import Database
 from fedprompt.edge_runtime.video.boxes import Boxes
+from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.identifying import Identifier
-from fedprompt.edge_runtime.video.sources import Frame
 from tests.support.scenes import PEOPLE, Walk, film, ids_of_people
 from tests.support.tiny import loud_prompts
 
@@ -75,7 +75,8 @@ def test_someone_who_is_forgotten_while_in_view_loses_their_name(gallery):
     identifier, pixels = Identifier(gallery, "a", tell), np.pad(PEOPLE[0], ((9, 9), (9, 9), (0, 0)))
     boxes = Boxes(np.array([[9, 9, 41, 73]]), np.ones(1), np.ones(1, int))
     for number in range(1, 20):
-        identifier.update(Frame(pixels, number, number / 10), boxes)
+        picture = av.VideoFrame.from_ndarray(pixels, "rgb24")
+        identifier.update(Frame(picture, number, number / 10), boxes)
     gallery.forget(ana.number)
     identifier.end_all()
     assert names == ["Ana", None]

@@ -12,7 +12,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Update
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods.averaging import Share
-from fedprompt.methods.base import Closing, Head, Learner, Method, Start
+from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Start
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.neck import (
     CENTRE,
@@ -89,12 +89,12 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
 
         return LEARNERS[tuning.objective](towers, options, tuning, start)
 
-    def aggregate(self, options: PromptOptions, closing: Closing) -> Tensors:
+    def aggregate(self, options: PromptOptions, context: AggregationContext) -> Tensors:
         def share(update: Update) -> Share:
             return min(update.header.samples, options.max_weight), as_covariance(update.tensors)
 
-        averaged = closing.average_of(as_covariance(closing.previous), share)
-        return from_covariance(averaged, closing.previous)
+        averaged = context.average_of(as_covariance(context.previous), share)
+        return from_covariance(averaged, context.previous)
 
 
 def _neck_shapes(spec: ModelSpec, options: PromptOptions) -> Shapes:

@@ -11,7 +11,7 @@ from fedprompt.core.progress import with_progress
 from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.core.seeding import shuffled_batches
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import Batch, Closing, Start
+from fedprompt.methods.base import AggregationContext, Batch, Start
 from fedprompt.methods.classifying.base import PRIOR
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod
 from fedprompt.methods.classifying.clip_learner import TextPromptLearner
@@ -62,21 +62,23 @@ class _Refiner(TextPromptLearner):
         return self.scale * inputs @ self.class_vectors(self.sent[TEXT_PROMPTS]).T
 
 
-def refine(method: ClipMethod, options: GprOptions, closing: Closing, averaged: Tensors) -> Tensors:
+def refine(
+    method: ClipMethod, options: GprOptions, context: AggregationContext, averaged: Tensors
+) -> Tensors:
     """Train the averaged prompt on all devices' prototypes, as if they were image features."""
-    pooled = [(u.tensors[PROTOTYPES], u.tensors[PROTOTYPE_CLASSES]) for u in closing.updates()]
+    pooled = [(u.tensors[PROTOTYPES], u.tensors[PROTOTYPE_CLASSES]) for u in context.updates()]
     prototypes, labels = (np.concatenate(part) for part in zip(*pooled, strict=True))
     present, labels = np.unique(labels, return_inverse=True)
     if len(present) < 2:
         return averaged
-    towers, classes = closing.towers(), [closing.spec.classes[index] for index in present]
+    towers, classes = context.towers(), [context.spec.classes[index] for index in present]
     tuning = GprTuning(
         epochs=options.refinement_epochs, learning_rate=options.refinement_learning_rate, momentum=0
     )
     learner = _Refiner(method, towers, options, tuning, classes=classes, sent=averaged)
-    batches = shuffled_batches(len(labels), tuning.batch_size, closing.rng)
+    batches = shuffled_batches(len(labels), tuning.batch_size, context.rng)
     steps = range(tuning.step_count(len(labels)))
-    for _ in with_progress(steps, "Refining the prompt, steps done", closing.cancelled):
+    for _ in with_progress(steps, "Refining the prompt, steps done", context.cancelled):
         rows = next(batches)
         targets = towers.tensor(labels[rows])
         learner.step(Batch(inputs=towers.tensor(prototypes[rows]), labels=targets))

@@ -12,7 +12,7 @@ from fedprompt.core.bundle import Shapes
 from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import Closing, Learner, Start
+from fedprompt.methods.base import AggregationContext, Learner, Start
 from fedprompt.methods.classifying.clip import PHOTO_TEMPLATE, TEXT_PROMPTS, ClipMethod
 from fedprompt.methods.gpr_niam.masks import isolating_mask
 from fedprompt.methods.gpr_niam.settings import GprOptions, GprTuning
@@ -49,13 +49,13 @@ class GprNiam(ClipMethod[GprOptions, GprTuning]):
 
         return GprLearner(self, towers, options, tuning, start)
 
-    def aggregate(self, options: GprOptions, closing: Closing) -> Tensors:
-        averaged = closing.average()
+    def aggregate(self, options: GprOptions, context: AggregationContext) -> Tensors:
+        averaged = context.average()
         if not options.refinement_epochs:
             return averaged
         from fedprompt.methods.gpr_niam.learner import refine
 
-        return refine(self, options, closing, averaged)
+        return refine(self, options, context, averaged)
 
     def aggregates_with_torch(self, options: GprOptions) -> bool:
         return options.refinement_epochs > 0

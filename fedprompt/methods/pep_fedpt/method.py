@@ -11,7 +11,7 @@ from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import Closing, Learner, Start
+from fedprompt.methods.base import AggregationContext, Learner, Start
 from fedprompt.methods.classifying.base import key_mask, log_prior
 from fedprompt.methods.classifying.linear import LinearHeadMethod, head_shapes
 from fedprompt.methods.pep_fedpt.settings import CLASS_MEANS, PepOptions, PepTuning, mixing_blocks
@@ -82,14 +82,14 @@ class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
         inputs = self.engine_inputs(towers.spec, options, start.tensors, start.local_state)
         return PepLearner(towers, options, tuning, start.tensors, inputs)
 
-    def aggregate(self, options: PepOptions, closing: Closing) -> Tensors:
+    def aggregate(self, options: PepOptions, context: AggregationContext) -> Tensors:
         """Prototypes move towards the plain mean of their reports, so no class count is sent."""
-        old = closing.previous[CLASS_MEANS]
+        old = context.previous[CLASS_MEANS]
         sums, reports = np.zeros(old.shape), np.zeros((len(old), 1, 1))
-        for update in closing.updates():
+        for update in context.updates():
             np.add.at(sums, update.tensors[PROTOTYPE_CLASSES], update.tensors[PROTOTYPES])
             np.add.at(reports, update.tensors[PROTOTYPE_CLASSES], 1)
         momentum = options.prototype_momentum * old.any(axis=2, keepdims=True)  # none at first
         moved = momentum * old + (1 - momentum) * sums / np.maximum(reports, 1)
         means = np.where(reports > 0, moved, old).astype(np.float32)
-        return closing.average() | {CLASS_MEANS: means}
+        return context.average() | {CLASS_MEANS: means}

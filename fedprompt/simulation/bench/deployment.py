@@ -13,7 +13,7 @@ from PIL import Image
 
 from fedprompt.core.images import images_under, to_pixels
 from fedprompt.data.synthetic import draw_site
-from fedprompt.edge_runtime.bulk import Rows, run_files
+from fedprompt.edge_runtime.inference.bulk import Rows, run_files
 from fedprompt.simulation.bench.figures import Figure, Plan, Row, ratio, take_turns
 from fedprompt.simulation.bench.fresh import embed_lists, in_fresh_process
 from fedprompt.simulation.bench.subject import Subject

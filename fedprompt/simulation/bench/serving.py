@@ -14,7 +14,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.reference import IMAGES
 from fedprompt.core.vectors import unit
 from fedprompt.data.layouts import read_dataset
-from fedprompt.edge_runtime.scoring import score
+from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.engines import GPU_ENGINES, open_on_cpu
 from fedprompt.engines.base import USUAL_BATCH
 from fedprompt.export.graph import Graph, write_graph

@@ -14,8 +14,8 @@ from fedprompt.data.classes import Example, hold_out, read_class_data
 from fedprompt.data.labelled import readable
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Classifier
+from fedprompt.edge_runtime.inference.scoring import score_classes
 from fedprompt.edge_runtime.local_state import prior_of
-from fedprompt.edge_runtime.scoring import score_classes
 from fedprompt.simulation.experiments.config import Experiment
 from fedprompt.simulation.experiments.fleet import VALIDATION, left_out_domains
 from fedprompt.simulation.experiments.partitions import deal, dirichlet, pathological

@@ -1,17 +1,15 @@
 """The experiment file."""
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from pydantic import Field, field_validator
 
 from fedprompt.core.architecture import Size, parse_size
+from fedprompt.core.config_files import inside, read_toml, tidy_key
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import PRESET, R, Record, parse_settings, suggest
-from fedprompt.core.textfiles import read_text
 from fedprompt.methods import METHODS, get_method
 from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import Method, TuningSettings
@@ -19,11 +17,6 @@ from fedprompt.methods.classifying.base import ClassifyingMethod
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.methods.fedbprompt.settings import Objective
 from fedprompt.simulation.experiments.harm import Harm
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 # Baselines that tune nothing, and the method whose bundle serves each without prompts.
 UNTUNED = {"zero-shot": "promptfl", "no-prompts": "fedbprompt"}
@@ -127,13 +120,8 @@ class Experiment(Record):
 
 def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
     """Check all of the file before any work starts. Its paths are relative to its own folder."""
-    try:
-        fields = _tidy(tomllib.loads(read_text(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise FedPromptError(
-            f"{path} is not valid TOML: {error}. Put text in straight quotes, and use / in paths."
-        ) from error
-    with _inside(path):
+    fields = _tidy(read_toml(path))
+    with inside(path):
         if isinstance(data := fields.get("data"), str | list):
             folders = [data] if isinstance(data, str) else data
             fields["data"] = [path.parent / Path(str(folder)).expanduser() for folder in folders]
@@ -152,7 +140,7 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
 def _check_together(experiment: Experiment, path: Path) -> None:
     runs = experiment.runs
     for run in runs:
-        with _inside(f"{path}, run {run.label!r}"):
+        with inside(f"{path}, run {run.label!r}"):
             _ = run.parsed_options, experiment.tuning_of(run)
             if isinstance(run.implementation, ClassifyingMethod) != experiment.classifies:
                 raise FedPromptError("One experiment cannot both classify and re-identify.")
@@ -178,24 +166,16 @@ def _check_together(experiment: Experiment, path: Path) -> None:
 
 
 def _table(kind: type[R], values: object, place: object) -> R:
-    with _inside(place):
+    with inside(place):
         if not isinstance(values, dict):
             raise FedPromptError("This must be a table of KEY = VALUE lines.")
         return parse_settings(kind, values)
 
 
-@contextmanager
-def _inside(place: object) -> Iterator[None]:
-    try:
-        yield
-    except FedPromptError as error:
-        raise FedPromptError(f"{place}: {error}") from error
-
-
 def _tidy(value: Any, key: str = "") -> Any:
     """Letter case and stray spaces matter only in names and paths."""
     if isinstance(value, dict):
-        keys = {name: name.strip().lower().replace("-", "_") for name in value}
+        keys = {name: tidy_key(name) for name in value}
         return {keys[name]: _tidy(item, keys[name]) for name, item in value.items()}
     if isinstance(value, list):
         return [_tidy(item, key) for item in value]

@@ -14,7 +14,7 @@ from fedprompt.core.bundle import WEIGHTS, Bundle
 from fedprompt.core.prompts import BACKBONE, Prompts
 from fedprompt.core.tensorfile import Tensors, prefixed, under
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.runner import Runner
+from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.export import export_bundle
 from fedprompt.simulation.experiments.config import Trained
 from fedprompt.trainer.backbones import Backbone

@@ -13,7 +13,7 @@ from fedprompt.data.crops import Crop, Dataset, by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split, all_against_all, camera_against_camera
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.scoring import EmbeddedCrops
+from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
 from fedprompt.simulation.experiments.config import Experiment
 from fedprompt.simulation.experiments.fleet import (
     OF_SITE,

@@ -9,7 +9,7 @@ from pathlib import Path
 from fedprompt import __version__
 from fedprompt.core.files import exclusive_folder
 from fedprompt.core.seeding import stable_hash
-from fedprompt.edge_runtime.tasks import open_runner
+from fedprompt.edge_runtime.inference.tasks import open_runner
 from fedprompt.export import export_bundle
 from fedprompt.model.towers import Towers
 from fedprompt.simulation.experiments.class_fleets import ClassSource

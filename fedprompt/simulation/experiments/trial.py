@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from fedprompt.broker.closing import next_prompts
-from fedprompt.broker.rounds import Round, Rules
-from fedprompt.broker.store import first_prompts
+from fedprompt.broker.rounds.aggregation import next_prompts
+from fedprompt.broker.rounds.round import Round, Rules
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.files import read_bytes, write_atomically
 from fedprompt.core.prompts import Prompts, Update
 from fedprompt.core.records import Record, Versioned
@@ -17,8 +17,8 @@ from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors, p
 from fedprompt.data.crops import Crops
 from fedprompt.data.labelled import Labelled
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.runner import Runner
-from fedprompt.edge_runtime.tuner import Tuner
+from fedprompt.edge_runtime.inference.runner import Runner
+from fedprompt.edge_runtime.training.tuner import Tuner
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import TuningSettings

@@ -12,10 +12,10 @@ from fedprompt.core.prompts import Prompts, Update, backbone_shapes, check_updat
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tensorfile import Tensors, prefixed, under
 from fedprompt.data.labelled import Labelled
-from fedprompt.edge_runtime.batches import Batches
+from fedprompt.edge_runtime.federation.privacy import CLAIMED_SAMPLES, check_privacy, privatised
+from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.local_state import CARRIED, prior_of
-from fedprompt.edge_runtime.privacy import CLAIMED_SAMPLES, check_privacy, privatised
-from fedprompt.edge_runtime.runner import Runner
+from fedprompt.edge_runtime.training.batches import Batches
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import Start, TuningSettings
 from fedprompt.model.towers import Towers, gpu_memory_explained

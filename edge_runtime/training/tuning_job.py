@@ -13,11 +13,11 @@ from fedprompt.core.errors import CancelledError, StorageError, TooFewImagesErro
 from fedprompt.core.machine import run_in_background
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.prompts import Prompts
+from fedprompt.edge_runtime.federation.privacy import Budget
 from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.privacy import Budget
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.tuner import Tuner
+    from fedprompt.edge_runtime.training.tuner import Tuner
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _RETRY_S, _REST_S = 5.0, 60.0
 _SPENT = "Its privacy budget is spent, so it serves on without tuning."
 
 
-class Contributor:
+class TuningJob:
     def __init__(
         self,
         local: LocalState,

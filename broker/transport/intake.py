@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 
 from fedprompt.broker.limits import TRANSFERS_PER_ROUND
-from fedprompt.broker.pacing import Uploads
-from fedprompt.broker.store import Inbox, Receipt
+from fedprompt.broker.storage.store import Inbox, Receipt
+from fedprompt.broker.transport.pacing import Uploads
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.mqtt.chunks import Chunk
 from fedprompt.core.mqtt.messages import Offer

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import cut_out
 from fedprompt.core.vectors import unit
-from fedprompt.edge_runtime.occlusion import with_hidden
-from fedprompt.edge_runtime.runner import (
+from fedprompt.edge_runtime.inference.occlusion import with_hidden
+from fedprompt.edge_runtime.inference.runner import (
     BundleLike,
     Images,
     Live,

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedprompt.broker.archive import DEFAULT_KEPT_ROUNDS, ROUNDS, Archive
 from fedprompt.broker.limits import Limits, admitted
+from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS, ROUNDS, Archive
 from fedprompt.core.bundle import FIRST_PROMPTS, Bundle
 from fedprompt.core.errors import DamagedError, FedPromptError
 from fedprompt.core.files import (

@@ -10,9 +10,9 @@ from fedprompt.core.progress import Cancelled, never
 from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.data.classes import Example
 from fedprompt.data.crops import Crop, Crops, Dataset
-from fedprompt.edge_runtime.bulk import run_readable
-from fedprompt.edge_runtime.classifier import Classifier
-from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.inference.bulk import run_readable
+from fedprompt.edge_runtime.inference.classifier import Classifier
+from fedprompt.edge_runtime.inference.embedder import Embedder
 
 
 class EmbeddedCrops:

@@ -17,18 +17,18 @@ from fedprompt.data.checks import check_scorable
 from fedprompt.data.classes import ClassData, Example, among
 from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person
 from fedprompt.data.tracks import Track, TrackCrop
-from fedprompt.edge_runtime.bulk import run_readable
-from fedprompt.edge_runtime.classifier import Classifier
-from fedprompt.edge_runtime.embedder import Embedder
-from fedprompt.edge_runtime.rollout import Judge
-from fedprompt.edge_runtime.runner import Runner
-from fedprompt.edge_runtime.scoring import EmbeddedCrops, correctness
+from fedprompt.edge_runtime.federation.rollout import Validator
+from fedprompt.edge_runtime.inference.bulk import run_readable
+from fedprompt.edge_runtime.inference.classifier import Classifier
+from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.inference.runner import Runner
+from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops, correctness
 
 _PEOPLE, _CROPS_EACH, _EXAMPLES = 48, 4, 256
 _MIN_TRACKS = 8
 
 
-def judge_for(bundle: Bundle, data: Dataset | ClassData) -> Judge | None:
+def validator_for(bundle: Bundle, data: Dataset | ClassData) -> Validator | None:
     """None if too little is held out."""
     if isinstance(data, ClassData):
         held_out = among(bundle.spec.classes, data.test, data.root)
@@ -45,7 +45,7 @@ def judge_for(bundle: Bundle, data: Dataset | ClassData) -> Judge | None:
     return partial(_precisions, sample)
 
 
-def judge_of_tracks(tracks: Sequence[Track]) -> Judge | None:
+def validator_of_tracks(tracks: Sequence[Track]) -> Validator | None:
     """Needs no labels: each track, of a different person, must find its own restyled last crop."""
     return partial(_reciprocal_ranks, tracks[:_PEOPLE]) if len(tracks) >= _MIN_TRACKS else None
 

@@ -12,8 +12,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.core.vectors import softmax, unit
 from fedprompt.data.class_names import as_prior, checked_classes
-from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.runner import (
+from fedprompt.edge_runtime.inference.runner import (
     BundleLike,
     Images,
     Live,
@@ -23,6 +22,7 @@ from fedprompt.edge_runtime.runner import (
     open_bundle,
     read_prompts,
 )
+from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.state_folder import served_in
 from fedprompt.engines import open_text_engine
 from fedprompt.methods import method_of, options_of

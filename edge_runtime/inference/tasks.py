@@ -11,10 +11,10 @@ from fedprompt.data.crops import Dataset
 from fedprompt.data.labelled import Labelled, readable
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
-from fedprompt.edge_runtime.classifier import Classifier
-from fedprompt.edge_runtime.embedder import Embedder
-from fedprompt.edge_runtime.runner import Runner
-from fedprompt.edge_runtime.scoring import score, score_classes
+from fedprompt.edge_runtime.inference.classifier import Classifier
+from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.inference.runner import Runner
+from fedprompt.edge_runtime.inference.scoring import score, score_classes
 
 
 def open_runner(

@@ -11,7 +11,7 @@ from fedprompt.core.prompts import Prompts, Update, backbone_shapes, check_tenso
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.averaging import Averaging
-from fedprompt.methods.base import Closing
+from fedprompt.methods.base import AggregationContext
 
 if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
@@ -38,7 +38,7 @@ def next_prompts(
         for sender in with_progress(ordered, "Updates averaged", cancelled):
             yield update_from(sender).expanded(latest)
 
-    closing = Closing(
+    closing = AggregationContext(
         spec=bundle.spec,
         previous=latest.tensors,
         updates=updates,

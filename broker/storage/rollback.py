@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fedprompt.broker.archive import Archive
 from fedprompt.broker.monitoring.snapshot import read_snapshot
+from fedprompt.broker.storage.archive import Archive
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.files import exclusive_folder, is_held, read_bytes, write_atomically
 from fedprompt.core.prompts import LATEST, Prompts, Rollback

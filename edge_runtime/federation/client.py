@@ -61,7 +61,7 @@ class Member(Protocol):
     def report(self) -> Report: ...
 
 
-class Session:
+class FederatedClient:
     def __init__(
         self,
         bundle: Bundle,

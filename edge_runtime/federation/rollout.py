@@ -17,14 +17,16 @@ from fedprompt.core.progress import Cancelled
 from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.edge_runtime.runner import Runner
+from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
 
 log = logging.getLogger(__name__)
 
-Judge: TypeAlias = Callable[[Runner, Cancelled], np.ndarray]  # a score in percent for each query
-Judges: TypeAlias = Callable[
-    [], Judge | None
+Validator: TypeAlias = Callable[
+    [Runner, Cancelled], np.ndarray
+]  # a score in percent for each query
+ValidatorSource: TypeAlias = Callable[
+    [], Validator | None
 ]  # the one for now: its data may change, or be lacking
 _Scores: TypeAlias = tuple[np.ndarray, np.ndarray] | None  # of the new prompts, and those to beat
 
@@ -42,10 +44,14 @@ class Rollout:
     """Checks run in the background. All else is for the session's thread."""
 
     def __init__(
-        self, model: Runner, folder: StateFolder, judges: Judges | None, wake: Callable[[], None]
+        self,
+        model: Runner,
+        folder: StateFolder,
+        validators: ValidatorSource | None,
+        wake: Callable[[], None],
     ) -> None:
-        self._model, self._folder, self._judges, self._wake = model, folder, judges, wake
-        self._last_judge: Judge | None = None
+        self._model, self._folder, self._validators, self._wake = model, folder, validators, wake
+        self._last_validator: Validator | None = None
         self._worker = ThreadPoolExecutor(1, "checking", run_in_background)
         self._job: tuple[Prompts, Tensors | None, threading.Event, Future[_Scores]] | None = None
         self._waiting: tuple[Prompts, Tensors | None] | None = None
@@ -100,7 +106,7 @@ class Rollout:
         self._worker.shutdown(cancel_futures=True)
 
     def _consider(self, prompts: Prompts, own: Tensors | None) -> None:
-        if self._judges and not prompts.header.rollback:
+        if self._validators and not prompts.header.rollback:
             self._waiting = prompts, own
         else:  # an operator's order overrules the check
             self._cancel()
@@ -114,17 +120,17 @@ class Rollout:
     def _score(
         self, prompts: Prompts, own: Tensors | None, best: np.ndarray | None, cancelled: Cancelled
     ) -> _Scores:
-        if not (judge := self._judges and self._judges()):
+        if not (validator := self._validators and self._validators()):
             return None
-        new = judge(self._model.trying(prompts, own), cancelled)
-        has_changed, self._last_judge = self._last_judge not in (None, judge), judge
+        new = validator(self._model.trying(prompts, own), cancelled)
+        has_changed, self._last_validator = self._last_validator not in (None, validator), validator
         if best is None or best.shape != new.shape or has_changed:
             try:
-                best = judge(self._model, cancelled)
+                best = validator(self._model, cancelled)
             except FedPromptError:  # as for a classifier whose head is in the prompts that it lacks
                 best = np.zeros_like(new)
         if has_changed:  # earlier scores no longer compare, so the backbone is the floor
-            best = max(best, judge(self._model.trying(None), cancelled), key=np.mean)
+            best = max(best, validator(self._model.trying(None), cancelled), key=np.mean)
         return new, best
 
     def _decide(self, prompts: Prompts, own: Tensors | None, result: Future[_Scores]) -> None:

@@ -17,10 +17,10 @@ from fedprompt import __version__
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.images import decode_image
 from fedprompt.core.loopback import names_loopback
-from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.gallery.crops import BARE
 from fedprompt.edge_runtime.gallery.database import NoSuchPersonError, Person
 from fedprompt.edge_runtime.gallery.gallery import Found, Gallery
-from fedprompt.edge_runtime.gallery.space import BARE
+from fedprompt.edge_runtime.inference.embedder import Embedder
 
 MAX_BODY_BYTES, MAX_PIXELS = 8 * 2**20, 16_000_000
 

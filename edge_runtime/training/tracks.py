@@ -9,11 +9,11 @@ from fedprompt.core.errors import BrokenImageError, TooFewImagesError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import stable_hash
 from fedprompt.data.tracks import MAX_TRACKS, Track, TrackCrop, people_in
+from fedprompt.edge_runtime.federation.rollout import Validator
+from fedprompt.edge_runtime.federation.validation import validator_of_tracks
 from fedprompt.edge_runtime.gallery.crops import from_jpeg
 from fedprompt.edge_runtime.gallery.database import Person
 from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.edge_runtime.judging import judge_of_tracks
-from fedprompt.edge_runtime.rollout import Judge
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _HELD_OUT_ONE_IN = 5
 
 class Tracks:
     def __init__(self, gallery: Gallery) -> None:
-        self._database, self._upkeep = gallery._database, gallery._upkeep
+        self._database, self._reindexer = gallery._database, gallery._reindexer
         self._counted: tuple[list[int], int] = [], 0
         self._said = ""
 
@@ -49,20 +49,22 @@ class Tracks:
             raise TooFewImagesError("Its tracks show fewer than 2 people.")
         return crops
 
-    def judge(self) -> Judge | None:
+    def validator(self) -> Validator | None:
         """At a small site, it makes do with people who are tuned on."""
         tracks = dict(self._tracks())
         held_out = [track for person, track in tracks.items() if _is_held_out(person)]
-        if not (judge := judge_of_tracks(held_out) or judge_of_tracks(list(tracks.values()))):
+        if not (
+            validator := validator_of_tracks(held_out) or validator_of_tracks(list(tracks.values()))
+        ):
             log.info("Too few people have passed to check new prompts, so they will be served")
-        return judge
+        return validator
 
     def _tracks(self) -> list[tuple[Person, Track]]:
         database, beside = self._database, dict[int, set[int]]()
         for key, other in database.pairs_seen_together(32 * MAX_TRACKS):
             beside.setdefault(key, set()).add(other)
         with database.lock:
-            keys, version = database.newest(None, MAX_TRACKS), self._upkeep.space().version
+            keys, version = database.newest(None, MAX_TRACKS), self._reindexer.index().version
             rows = list(database.vectors(keys, version))
         return [
             (

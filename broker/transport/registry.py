@@ -31,7 +31,7 @@ class Peer:
         return self.status is not None and self.status.instance != status.instance
 
 
-class Roster:
+class DeviceRegistry:
     def __init__(self, limit: int) -> None:
         self.limit, self.peers = limit, dict[str, Peer]()
 

@@ -8,7 +8,7 @@ import faiss
 import numpy as np
 
 from fedprompt.core.standardising import CameraMean
-from fedprompt.edge_runtime.embedder import Embedder
+from fedprompt.edge_runtime.gallery.crops import version_of
 from fedprompt.edge_runtime.gallery.database import Database, Stored
 from fedprompt.edge_runtime.gallery.limits import PEOPLE_TO_STANDARDISE
 from fedprompt.edge_runtime.gallery.similarity import (
@@ -16,19 +16,14 @@ from fedprompt.edge_runtime.gallery.similarity import (
     mean_cosine,
     similarity,
 )
-
-BARE = "bare"
+from fedprompt.edge_runtime.inference.embedder import Embedder
 
 _RECENT_PEOPLE, _RECENT_PAIRS = 500, 1000
 _PAIRS_A_GUESS_IS_WORTH = 3
 _STALE_S = 600.0
 
 
-def version_of(embedder: Embedder) -> str:
-    return prompts.digest if (prompts := embedder.prompts) else BARE
-
-
-class Space:
+class EmbeddingIndex:
     """Its `embedder` never swaps. The camera means are as they were when it was built."""
 
     def __init__(self, database: Database, embedder: Embedder) -> None:

@@ -15,10 +15,10 @@ from fedprompt.core.tensorfile import Tensors
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
 from fedprompt.data.labelled import Labelled
-from fedprompt.edge_runtime.judging import judge_for
+from fedprompt.edge_runtime.federation.rollout import ValidatorSource
+from fedprompt.edge_runtime.federation.validation import validator_for
+from fedprompt.edge_runtime.inference.tasks import read_data, training_items
 from fedprompt.edge_runtime.local_state import prior_of
-from fedprompt.edge_runtime.rollout import Judges
-from fedprompt.edge_runtime.tasks import read_data, training_items
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class OwnData:
     items: Sequence[Labelled] | Callable[[Prompts], Sequence[Labelled]] = ()
-    judges: Judges | None = None
+    validators: ValidatorSource | None = None
     shortage: Callable[[], str | None] | None = None
     prior: Tensors = field(default_factory=dict)
 
@@ -45,17 +45,17 @@ def own_data(
     if isinstance(data, str | os.PathLike):
         data = read_data(bundle, Path(data).expanduser())
     if not isinstance(data, Dataset | ClassData):
-        from fedprompt.edge_runtime.gallery.learning import Tracks
+        from fedprompt.edge_runtime.training.tracks import Tracks
 
         tracks = Tracks(data)
-        return OwnData(tracks.to_tune_on, tracks.judge if check else None, tracks.shortage)
+        return OwnData(tracks.to_tune_on, tracks.validator if check else None, tracks.shortage)
     items = training_items(bundle, data)
     log.info(
         "Tuning on %d images with %d labels in %s (%s); %d images are held out",
         *(len(items), len({item.label for item in items})),
         *(data.root, data.layout, len(data.test)),
     )
-    judge = judge_for(bundle, data) if check else None
-    if check and not judge:
+    validator = validator_for(bundle, data) if check else None
+    if check and not validator:
         log.info("Too little is held out to check new prompts, so all will be served")
-    return OwnData(items, (lambda: judge) if judge else None, prior=prior_of(bundle, items))
+    return OwnData(items, (lambda: validator) if validator else None, prior=prior_of(bundle, items))

@@ -1,4 +1,4 @@
-"""The aggregator: it moves rounds on, and leaves the talk with devices to its `Desk`."""
+"""The aggregator: it moves rounds on, and leaves the talk with devices to its `DeviceGateway`."""
 
 import logging
 import time
@@ -6,14 +6,14 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from statistics import fmean
 
-from fedprompt.broker.archive import Summary
-from fedprompt.broker.closing import next_prompts
-from fedprompt.broker.desk import Desk
 from fedprompt.broker.limits import Limits
 from fedprompt.broker.monitoring.reporter import Reporter
-from fedprompt.broker.rollback import follow_order
-from fedprompt.broker.rounds import Round, Rules
-from fedprompt.broker.store import Store
+from fedprompt.broker.rounds.aggregation import next_prompts
+from fedprompt.broker.rounds.round import Round, Rules
+from fedprompt.broker.storage.archive import Summary
+from fedprompt.broker.storage.rollback import follow_order
+from fedprompt.broker.storage.store import Store
+from fedprompt.broker.transport.gateway import DeviceGateway
 from fedprompt.core.errors import brief_list
 from fedprompt.core.mqtt.link import MAX_RETRY_DELAY_S, Channel, Connected, Event, Message
 from fedprompt.core.mqtt.topics import Topics
@@ -51,7 +51,7 @@ class Aggregator:
         self._store, self._policy, self._link, self._clock = store, policy, link, clock
         # Checking updates and a server step take time, during which devices must be answered.
         self._workers = workers or ThreadPoolExecutor(_WORKERS, "aggregator")
-        self._desk = Desk(store, policy.rules, policy.limits, link, topics, self._workers)
+        self._desk = DeviceGateway(store, policy.rules, policy.limits, link, topics, self._workers)
         self.reporter = Reporter(store, self._desk, topics.fleet, policy.averaging)
         self._reminders = Reminders(log)
         self._now, self._ticked_at = 0.0, clock()  # `now` stands still while the broker is away

@@ -1,9 +1,9 @@
-"""Keeping a gallery's space current: after new sightings, other processes' changes, and swaps."""
+"""Keeping a gallery's index current: after new sightings, other processes' changes, and swaps."""
 
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,10 +11,10 @@ import numpy as np
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.reminders import Reminders
-from fedprompt.edge_runtime.embedder import Embedder
-from fedprompt.edge_runtime.gallery.crops import prototype
+from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, prototype, version_of
 from fedprompt.edge_runtime.gallery.database import Database
-from fedprompt.edge_runtime.gallery.space import Space, version_of
+from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
+from fedprompt.edge_runtime.inference.embedder import Embedder
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _CLOCK_SET_S = 3600.0  # a board without a battery starts in 1970, until it find
 _QUICK_TO_BUILD = 256  # vectors
 
 
-class Upkeep:
+class Reindexer:
     """The gallery stays on its old prompts until every sighting has a vector from the new.
 
     Swaps that come meanwhile are skipped, but for the last.
@@ -33,38 +33,40 @@ class Upkeep:
     def __init__(self, database: Database, live: Embedder) -> None:
         self._database, self._live, self._reminders = database, live, Reminders(log)
         self._file_version = self._read_file_version()
-        self._space = Space(database, self._stored_embedder())
+        self._index = EmbeddingIndex(database, self._stored_embedder())
         self._next: Embedder | None = None
-        self._to_embed = self._missing(self._space.embedder)
+        self._to_embed = self._missing(self._index.embedder)
         self._began = self._expired_at = time.monotonic()
         self.problem: str | None = None
 
     @property
     def is_behind(self) -> bool:
-        return self._space.version != version_of(self._live)
+        return self._index.version != version_of(self._live)
 
-    def space(self) -> Space:
+    def index(self) -> EmbeddingIndex:
         """Hold the database's lock while using it."""
         with self._database.lock:
             if self._file_version != (version := self._read_file_version()):
                 self._file_version = version
-                if self._database.setting("prompts_digest") != self._space.version:
-                    self._space = Space(self._database, self._stored_embedder())
-                self._space.catch_up()
-                self._to_embed += self._missing(self._space.embedder)
-            if self._space.is_stale and len(self._space) < _QUICK_TO_BUILD:
-                self._space = Space(self._database, self._space.embedder)
-            return self._space
+                if self._database.setting("prompts_digest") != self._index.version:
+                    self._index = EmbeddingIndex(self._database, self._stored_embedder())
+                self._index.catch_up()
+                self._to_embed += self._missing(self._index.embedder)
+            if self._index.is_stale and len(self._index) < _QUICK_TO_BUILD:
+                self._index = EmbeddingIndex(self._database, self._index.embedder)
+            return self._index
 
     @contextmanager
-    def embedded(self, jpegs: list[bytes]) -> Iterator[tuple[Space, np.ndarray]]:
-        """The crops' vector, and a space that it belongs to for the length of the block."""
+    def embedded(
+        self, crops: Sequence[bytes | EmbeddedCrop]
+    ) -> Iterator[tuple[EmbeddingIndex, np.ndarray]]:
+        """The crops' vector, and an index that it belongs to for the length of the block."""
         while True:
-            embedder = self.space().embedder
-            vector = prototype(embedder, jpegs)
+            embedder = self.index().embedder
+            vector = prototype(embedder, crops)
             with self._database.lock:
-                if (space := self.space()).embedder is embedder:
-                    yield space, vector
+                if (index := self.index()).embedder is embedder:
+                    yield index, vector
                     return
 
     def run(self, stop: threading.Event) -> None:
@@ -85,22 +87,22 @@ class Upkeep:
             self._expired_at = time.monotonic()
             with database.lock:
                 database.expire(trusts_clock=self._expired_at - self._began > _CLOCK_SET_S)
-                self.space().catch_up()
-        space = self.space()
+                self.index().catch_up()
+        index = self.index()
         if self._to_embed:
             self._embed(*self._to_embed[0])
             del self._to_embed[0]
             if not self._to_embed:
                 with database.lock:
-                    self.space().catch_up()
+                    self.index().catch_up()
         elif self._next:
             self._move_to(self._next)
         elif self.is_behind:
             self._next = self._live.trying(self._live.prompts)
             self._to_embed += self._missing(self._next)
             log.info("Gallery: embedding %d sightings for the new prompts", len(self._to_embed))
-        elif space.is_stale:
-            self._move_to(space.embedder)
+        elif index.is_stale:
+            self._move_to(index.embedder)
         else:
             return False
         return True
@@ -109,17 +111,17 @@ class Upkeep:
         database = self._database
         for job in self._missing(embedder):  # seen in the meantime
             self._embed(*job)
-        space = Space(database, embedder)  # slow, so not under the lock
+        index = EmbeddingIndex(database, embedder)  # slow, so not under the lock
         with database.lock:
             with database.transaction():
                 for job in self._missing(embedder):
                     self._embed(*job)
-                if space.version != self._space.version:
-                    database.drop_old_vectors(self._space.version, space.version)
+                if index.version != self._index.version:
+                    database.drop_old_vectors(self._index.version, index.version)
                     store_prompts(database, embedder)
                     log.info("Gallery: now on the new prompts")
-            space.catch_up()
-            self._space, self._next = space, None
+            index.catch_up()
+            self._index, self._next = index, None
 
     def _missing(self, embedder: Embedder) -> list[tuple[int, Embedder]]:
         return [(key, embedder) for key in self._database.without_vectors(version_of(embedder))]

@@ -4,14 +4,14 @@ import logging
 from concurrent.futures import Executor
 from dataclasses import replace
 
-from fedprompt.broker.disk import Disk
-from fedprompt.broker.intake import Intake
 from fedprompt.broker.limits import MESSAGES_PER_S, MUTED_S, Limits
 from fedprompt.broker.monitoring.refusals import Refusals
-from fedprompt.broker.pacing import STALL_S, Downloads
-from fedprompt.broker.roster import Peer, Roster
-from fedprompt.broker.rounds import Round, Rules
-from fedprompt.broker.store import Receipt, Store
+from fedprompt.broker.rounds.round import Round, Rules
+from fedprompt.broker.storage.disk import Disk
+from fedprompt.broker.storage.store import Receipt, Store
+from fedprompt.broker.transport.intake import Intake
+from fedprompt.broker.transport.pacing import STALL_S, Downloads
+from fedprompt.broker.transport.registry import DeviceRegistry, Peer
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.mqtt.chunks import Chunk, Transfer
 from fedprompt.core.mqtt.link import Channel, Message
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _MAX_BACKLOG = 40  # unacknowledged messages, beyond which prompts would hold up directives
 
 
-class Desk:
+class DeviceGateway:
     round: Round
     intake: Intake
     _pardoned_at: float
@@ -47,7 +47,11 @@ class Desk:
     ) -> None:
         self._store, self._limits, self._workers = store, limits, workers
         self._link, self._topics = link, topics
-        self.roster, self.refusals, self.disk = Roster(limits.max_devices), Refusals(), Disk()
+        self.roster, self.refusals, self.disk = (
+            DeviceRegistry(limits.max_devices),
+            Refusals(),
+            Disk(),
+        )
         self.bytes_received = self.bytes_sent = 0
         self._begin(Round(rules=rules))
         answered = frozenset(self.intake.receipts)

@@ -18,8 +18,8 @@ from fedprompt.core.images import open_image, to_pixels
 from fedprompt.core.records import Versioned
 from fedprompt.core.standardising import CameraMean
 from fedprompt.core.tensorfile import decode_tensors, encode_tensors
-from fedprompt.edge_runtime.embedder import Embedder
-from fedprompt.edge_runtime.runner import Images, each_image
+from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.inference.runner import Images, each_image
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The rules of a round, the coordinator that drives it, and aggregation."""

@@ -1,0 +1,1 @@
+"""Running the exported model with the live prompts: embedding, classifying and scoring."""

@@ -1,0 +1,1 @@
+"""Tuning prompts on a device: its data, labels from tracks, batches and the tuning job."""

@@ -1,0 +1,187 @@
+"""TOML files as people write them, and a command's settings from such a file and its flags."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.records import Record, explain, suggest
+from fedprompt.core.textfiles import read_text
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+C = TypeVar("C", bound="Config")
+
+_REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")  # ${NAME} or ${file:PATH}; $${ stays text
+_FROM_FILE = "file:"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise FedPromptError(
+            f"{path} is not valid TOML: {error}. Put text in straight quotes, and use / in paths."
+        ) from error
+
+
+@contextmanager
+def inside(place: object) -> Iterator[None]:
+    """Say where the errors of this block were found."""
+    try:
+        yield
+    except FedPromptError as error:
+        raise FedPromptError(f"{place}: {error}") from error
+
+
+def tidy_key(key: str) -> str:
+    """A key may be spelt as its flag is, or with underscores, in any letter case."""
+    return key.strip().lower().lstrip("-").replace("-", "_")
+
+
+def with_tidy_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    tidied: dict[str, Any] = {}
+    for key, value in table.items():
+        if tidy_key(key) in tidied:
+            raise FedPromptError(f"The key {tidy_key(key)!r} is given twice. Keep one.")
+        tidied[tidy_key(key)] = value
+    return tidied
+
+
+def as_list(value: Any) -> list[Any]:
+    """For a flag that repeats, whose key may hold one value."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def parse_assignments(assignments: Any) -> dict[str, Any]:
+    """The values of --set KEY=VALUE, or of a [set] table."""
+    if not isinstance(assignments, Mapping):
+        pairs = [str(text).partition("=") for text in as_list(assignments or [])]
+        for key, equals, _ in pairs:
+            if not equals:
+                raise FedPromptError(f"--set {key!r} has no value. Write it as KEY=VALUE.")
+        assignments = {key: value for key, _, value in pairs}
+    return {
+        tidy_key(key): value.strip().lower() if isinstance(value, str) else value
+        for key, value in assignments.items()
+    }
+
+
+def beside(folder: Path, path: Any) -> Any:
+    """A path as written in a file of that folder. What is no path is left for validation."""
+    if isinstance(path, list):
+        return [beside(folder, each) for each in path]
+    if not isinstance(path, str) or not path.strip():
+        return path
+    return str(folder / os.path.expanduser(path.strip()))  # noqa: PTH111 (it never raises)
+
+
+def _checked_path(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        raise ValueError("this must be a path, in quotes")
+    if any(ord(letter) < 32 for letter in str(value)):
+        raise ValueError(r"a \ in this path was read as an escape. Use / instead")
+    return value
+
+
+Assignments: TypeAlias = Annotated[dict[str, Any], BeforeValidator(parse_assignments)]
+UserPath: TypeAlias = Annotated[
+    Path,
+    BeforeValidator(_checked_path),
+    AfterValidator(lambda path: Path(os.path.expanduser(path))),  # noqa: PTH111
+]
+
+
+class Config(Record):
+    """A command's settings, or one table of them. Keys are the flags' names."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    @classmethod
+    def load(cls: type[C], path: Path | None = None, flags: Mapping[str, Any] | None = None) -> C:
+        """From a file, whose paths are relative to itself, and from flags, which override it."""
+        if path is None:
+            return cls.checked(flags or {})
+        stored = read_toml(path)
+        with inside(path):
+            stored = cls.located(_expanded(stored, path.parent), path.parent)
+            return cls.checked(cls.overridden(stored, flags or {}))
+
+    @classmethod
+    def checked(cls: type[C], values: Mapping[str, Any]) -> C:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise FedPromptError(f"Bad setting: {explain(error)}.") from error
+
+    @classmethod
+    def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        """With its paths made relative to the folder."""
+        paths = {key for key, field in cls.model_fields.items() if _holds_path(field.annotation)}
+        return {
+            key: beside(folder, value) if key in paths else value
+            for key, value in with_tidy_keys(table).items()
+        }
+
+    @classmethod
+    def overridden(cls, stored: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+        """A flag takes the place of its key, but --set only of the settings that it names."""
+        merged = stored | dict(flags)
+        if "set" in stored and "set" in flags:
+            merged["set"] = parse_assignments(stored["set"]) | parse_assignments(flags["set"])
+        return merged
+
+    @classmethod
+    def advice_on(cls, unknown_key: str) -> str:
+        return suggest(unknown_key, cls.model_fields)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, table: Any) -> Any:
+        if not isinstance(table, Mapping):
+            raise ValueError("this must be a table of KEY = VALUE lines")
+        for key in table:
+            if tidy_key(key) not in cls.model_fields:
+                raise FedPromptError(f"Unknown key {key[:40]!r}. {cls.advice_on(tidy_key(key))}")
+        return with_tidy_keys(table)
+
+
+def _holds_path(annotation: Any) -> bool:
+    return annotation is Path or any(map(_holds_path, get_args(annotation)))
+
+
+def _expanded(value: Any, folder: Path) -> Any:
+    """With each reference to the environment, or to a file, replaced by what that holds."""
+    if isinstance(value, dict):
+        return {key: _expanded(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expanded(item, folder) for item in value]
+    if isinstance(value, str):
+        return _REFERENCE.sub(lambda reference: _resolved(reference, folder), value)
+    return value
+
+
+def _resolved(reference: re.Match[str], folder: Path) -> str:
+    is_escaped, name = reference[1], reference[2].strip()
+    if is_escaped:
+        return reference[0][1:]
+    if name.startswith(_FROM_FILE):
+        path = Path(beside(folder, name.removeprefix(_FROM_FILE)))
+        lines = [line for line in read_text(path).splitlines() if line.strip()]
+        if len(lines) != 1:
+            raise FedPromptError(f"{path} has {len(lines)} lines. Put the secret alone on one.")
+        return lines[0]
+    if not os.environ.get(name):
+        raise FedPromptError(
+            f"The environment variable {name[:40]!r} is not set. Set it, or write $${{ for ${{."
+        )
+    return os.environ[name]

@@ -1,0 +1,158 @@
+"""Supervised workers: an error is logged once, shown, and tried again, and stops nothing else."""
+
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from fedprompt.core.errors import FedPromptError, first_line
+
+log = logging.getLogger(__name__)
+
+FIRST_BACKOFF_S = 1.0
+MAX_BACKOFF_S = 60.0
+_STABLE_S = 60.0  # without a failure, after which the next one is news again
+
+
+@dataclass(frozen=True)
+class WorkerState:
+    """How one worker is doing."""
+
+    name: str
+    state: Literal["running", "restarting"]
+    failures: int  # since the program started
+    problem: str | None
+
+
+class Worker:
+    """One job's record of failures, which decides when it may try again."""
+
+    def __init__(self, name: str, max_backoff_s: float | None = None) -> None:
+        self.name = name
+        self.stopping = threading.Event()
+        self.problem: str | None = None
+        self._max_backoff_s = max_backoff_s or MAX_BACKOFF_S
+        self._failures = 0
+        self._backoff_s = 0.0
+        self._retry_at = float("-inf")
+        self._logged: set[str] = set()
+
+    @property
+    def state(self) -> WorkerState:
+        problem = self.problem
+        state: Literal["running", "restarting"] = "restarting" if problem else "running"
+        return WorkerState(self.name, state, self._failures, problem)
+
+    @property
+    def backoff_left_s(self) -> float:
+        return max(0.0, self._retry_at - time.monotonic()) if self.problem else 0.0
+
+    @property
+    def is_due(self) -> bool:
+        """False while it backs off after a failure."""
+        return not self.backoff_left_s
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Record how the block ends. An error in it goes no further."""
+        try:
+            yield
+        except Exception as error:
+            self.failed(error)
+        else:
+            self.recovered()
+
+    def failed(self, error: Exception) -> None:
+        now = time.monotonic()
+        if not self.problem and now - self._retry_at > _STABLE_S:
+            self._backoff_s = 0.0
+            self._logged.clear()
+        self._backoff_s = min(max(2 * self._backoff_s, FIRST_BACKOFF_S), self._max_backoff_s)
+        self._retry_at = now + self._backoff_s
+        self._failures += 1
+        self.problem = f"{self.name}: {describe(error)}"
+        if (origin := _origin_of(error)) not in self._logged:
+            self._logged.add(origin)
+            if isinstance(error, FedPromptError):  # which says all that there is to say
+                log.warning("%s Trying again.", self.problem)
+            else:
+                log.error("%s Trying again.", self.problem, exc_info=error)
+
+    def recovered(self) -> None:
+        """A step that lasts, such as reading a stream, calls this as soon as it works."""
+        self.problem = None
+
+    def rest(self, seconds: float) -> None:
+        """Sleep, but not beyond a request to stop."""
+        self.stopping.wait(seconds)
+
+
+class Supervisor:
+    """Runs a program's long-lived threads, and knows how all of its workers are doing."""
+
+    def __init__(self) -> None:
+        self._workers: list[Worker] = []
+
+    def worker(self, name: str, *, max_backoff_s: float | None = None) -> Worker:
+        """For a job on its caller's thread, or a pool's. It replaces any worker of that name."""
+        worker = Worker(name, max_backoff_s)
+        self._workers = [*(other for other in self._workers if other.name != name), worker]
+        return worker
+
+    @contextmanager
+    def running(
+        self,
+        name: str,
+        step: Callable[[Worker], object],
+        *,
+        wake: Callable[[], object] | None = None,
+        max_backoff_s: float | None = None,
+        patience_s: float | None = None,
+    ) -> Iterator[Worker]:
+        """Call `step` over and over on a thread, until the block ends or `stopping` is set.
+
+        `wake` interrupts a step that waits. A step that cannot be interrupted is left behind
+        after `patience_s`.
+        """
+        worker = self.worker(name, max_backoff_s=max_backoff_s)
+        may_be_left = patience_s is not None
+        thread = threading.Thread(
+            target=_repeat, args=(step, worker), name=name, daemon=may_be_left
+        )
+        thread.start()
+        try:
+            yield worker
+        finally:
+            worker.stopping.set()
+            if wake:
+                wake()
+            thread.join(patience_s)
+
+    def states(self) -> list[WorkerState]:
+        return [worker.state for worker in self._workers]
+
+    def problems(self) -> list[str]:
+        return [state.problem for state in self.states() if state.problem]
+
+
+def describe(error: BaseException) -> str:
+    """One sentence or two, for a log line or a health report."""
+    if isinstance(error, FedPromptError):
+        return str(error)
+    return f"Unexpected {type(error).__name__}: {first_line(error)}."
+
+
+def _repeat(step: Callable[[Worker], object], worker: Worker) -> None:
+    while not worker.stopping.wait(worker.backoff_left_s):
+        with worker.attempt():
+            step(worker)
+
+
+def _origin_of(error: Exception) -> str:
+    """The same for each repeat of one fault, whatever values its message holds."""
+    places = [f"{f.filename}:{f.lineno}" for f in traceback.extract_tb(error.__traceback__)[-1:]]
+    return " ".join([type(error).__name__, *places])
