@@ -1,10 +1,17 @@
 """One picture of a source. It stays as the decoder gave it until a stage needs its pixels."""
 
+import threading
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import av
 import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+
+from fedprompt.edge_runtime.video.orientation import Orientation, orientation_of
+
+# FFmpeg's numbers for BT.709, FCC, BT.470, SMPTE 170M, SMPTE 240M and BT.2020.
+_CONVERTIBLE_COLORSPACES = (1, 4, 5, 6, 7, 9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +28,7 @@ class Frame:
     def size(self) -> tuple[int, int]:
         """Width and height."""
         width, height = self.picture.width, self.picture.height
-        return (height, width) if self._turns % 2 else (width, height)
+        return (height, width) if self._orientation.transposes else (width, height)
 
     @cached_property
     def pixels(self) -> np.ndarray:
@@ -29,12 +36,35 @@ class Frame:
         return self.resized(*self.size)
 
     def resized(self, width: int, height: int, layout: str = "rgb24") -> np.ndarray:
-        """Scaled and converted in one pass. The layout may also be bgr24 or gray."""
-        if self._turns % 2:
+        """Scaled and converted in one pass, from 0 to 255. The layout may also be bgr24 or gray."""
+        if self._orientation.transposes:
             width, height = height, width
-        pixels = self.picture.to_ndarray(width=width, height=height, format=layout)
-        return np.ascontiguousarray(np.rot90(pixels, self._turns))
+        picture = self.picture
+        stored_as = (picture.width, picture.height, picture.format.name)
+        scaler = _scaler(threading.get_ident(), stored_as, (width, height, layout))
+        is_tagged = picture.colorspace in _CONVERTIBLE_COLORSPACES
+        scaled = scaler.reformat(
+            picture,
+            width,
+            height,
+            layout,
+            src_colorspace=None if is_tagged else Colorspace.ITU601,
+            dst_colorspace=None if is_tagged else Colorspace.ITU601,
+            src_color_range=picture.color_range,
+            dst_color_range=ColorRange.JPEG,
+            interpolation=Interpolation.AREA,  # the cheapest that counts every pixel
+            threads=1,
+        )
+        return np.ascontiguousarray(self._orientation.upright(scaled.to_ndarray()))
 
     @cached_property
-    def _turns(self) -> int:
-        return round(self.picture.rotation / 90)
+    def _orientation(self) -> Orientation:
+        return orientation_of(self.picture)
+
+
+@lru_cache(maxsize=128)
+def _scaler(
+    thread: int, stored_as: tuple[int, int, str], wanted_as: tuple[int, int, str]
+) -> VideoReformatter:
+    """One for each thread and conversion, as setting one up can cost more than using it."""
+    return VideoReformatter()

@@ -3,12 +3,13 @@
 import json
 import signal
 import threading
-from contextlib import closing
 
 import numpy as np
 import pytest
 
-from fedprompt.edge_runtime.video.sources import Origin
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.video.sources.opening import open_source
+from fedprompt.edge_runtime.video.sources.origin import Origin
 from tests.support.detectors import fixed_detector
 from tests.support.rtsp import RtspServer
 from tests.support.scenes import Walk, film
@@ -21,11 +22,11 @@ def server(tmp_path):
     return RtspServer(tmp_path, tmp_path / "a.mkv")
 
 
-def test_a_slow_reader_gets_the_newest_frame(server):
+def test_a_slow_reader_loses_the_oldest_frames(server):
     wake = threading.Event()
-    with server, closing(Origin("a", server.url).open(wake)) as source:
+    with server, open_source(Origin(name="a", place=server.url), wake, Supervisor()) as source:
         first = wait_until(source.next_frame)
-        for _ in range(6):
+        for _ in range(12):
             wake.clear()
             assert wake.wait(30)
         assert source.next_frame().number >= first.number + 5

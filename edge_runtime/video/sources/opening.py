@@ -1,0 +1,56 @@
+"""From an origin to its source."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.video.sources.connecting import has_srt
+from fedprompt.edge_runtime.video.sources.files import FileSource
+from fedprompt.edge_runtime.video.sources.live import LiveSource
+from fedprompt.edge_runtime.video.sources.origin import Origin
+from fedprompt.edge_runtime.video.sources.source import Source
+from fedprompt.edge_runtime.video.sources.tls import Trust
+
+_MAX_BACKOFF_S = 5.0
+_CLOSING_S = 1.0  # after which a worker that waits for the network is left behind
+
+
+@contextmanager
+def open_source(origin: Origin, wake: threading.Event, supervisor: Supervisor) -> Iterator[Source]:
+    """A file that cannot be read fails at once. Anything else is tried for as long as it is open.
+
+    `wake` is set when a live source has a new frame, or has lost its connection.
+    """
+    if not origin.is_live:
+        with closing(FileSource(origin)) as file:
+            yield file
+        return
+    _check_protocol(origin)
+    live = LiveSource(origin, wake)
+    with supervisor.running(
+        f"camera {origin.name}",
+        live.read,
+        wake=live.interrupt,
+        max_backoff_s=_MAX_BACKOFF_S,
+        patience_s=_CLOSING_S,
+    ):
+        yield live
+
+
+def check_source(origin: Origin) -> None:
+    """Raise what opening it would, without touching the network or a camera."""
+    if not origin.is_live:
+        FileSource(origin).close()
+    else:
+        _check_protocol(origin)
+        Trust(origin)
+
+
+def _check_protocol(origin: Origin) -> None:
+    if origin.scheme == "srt" and not has_srt():
+        raise FedPromptError(
+            f"The source {origin.name} is srt://, which this build of PyAV lacks. Relay it as "
+            "RTSP, as MediaMTX can, or build PyAV against an FFmpeg that has libsrt."
+        )

@@ -1,0 +1,171 @@
+"""Where video comes from, and how to get at it. No message repeats a URL: it may hold secrets."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import quote
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.topics import checked_name
+from fedprompt.edge_runtime.video.sources.urls import UrlError, split_login
+
+MAX_SOURCES = 32
+TRANSPORTS = ("auto", "tcp", "udp")
+HARDWARE_DECODERS = ("cuda", "vaapi", "videotoolbox", "d3d11va", "drm")  # as `auto` tries them
+DECODERS = ("auto", "software", *HARDWARE_DECODERS)
+
+_CAMERA_PREFIXES = ("/dev/video", "/dev/v4l/")
+_SIGNS_OF_A_URL = re.compile(r"[@?&]|\w\w:[/\\]|^[\w.-]+:\d+/")
+_MAX_LOGIN_CHARACTERS = 127  # FFmpeg cuts a longer one short
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """One source's settings, checked and in one spelling. A URL's login moves to its own fields."""
+
+    name: str
+    place: str = field(repr=False)  # a path, a camera's number or a URL
+    user: str | None = field(default=None, repr=False)
+    password: str | None = field(default=None, repr=False)
+    start: datetime | None = None  # of a recording
+    certificate: Path | None = None  # the camera's own, or its authority's
+    verify: bool = True
+    transport: str = "auto"
+    decoder: str = "auto"
+
+    def __post_init__(self) -> None:
+        self._set("name", checked_name(self.name, "camera name"))
+        self._set("place", self.place.strip())
+        if "://" in self.place:
+            self._normalise_url()
+        else:
+            self._normalise_path()
+        self._check_values()
+        self._check_effects()
+        self._check_login()
+
+    @property
+    def scheme(self) -> str | None:
+        scheme, is_url, _ = self.place.partition("://")
+        return scheme if is_url else None
+
+    @property
+    def is_camera(self) -> bool:
+        return self.place.startswith(_CAMERA_PREFIXES)
+
+    @property
+    def is_live(self) -> bool:
+        """A URL or a local camera, and not a file."""
+        return not is_path(self.place)
+
+    @property
+    def may_be_recording(self) -> bool:
+        """Whether an HTTP URL is a stream or a file shows only once it is connected."""
+        return self.scheme in ("http", "https")
+
+    @property
+    def uses_tls(self) -> bool:
+        """Whether `certificate` and `verify` apply."""
+        return self.scheme in ("rtsps", "https")
+
+    @property
+    def url_login(self) -> str:
+        """USER:PASSWORD, as FFmpeg reads it in a URL. It decodes RTSP's, but not RTMP's."""
+        login = f"{self.user}:{self.password or ''}"
+        return login if self.scheme == "rtmp" else quote(login, safe=":!$&'()*,;=")
+
+    def _normalise_url(self) -> None:
+        try:
+            typed = split_login(self.place)
+        except UrlError as error:
+            raise self._error(str(error)) from None
+        self._set("place", typed.url)
+        for setting, value in (("user", typed.user), ("password", typed.password)):
+            if value is None:
+                continue
+            if getattr(self, setting) not in (None, value):
+                raise self._error(f"has one {setting} in its URL and another beside it. Give one.")
+            self._set(setting, value)
+
+    def _normalise_path(self) -> None:
+        if not self.place:
+            raise self._error("is empty. Give a video file, a URL or a camera's number.")
+        if self.place.isdecimal():
+            self._set("place", f"/dev/video{int(self.place)}")
+        self._set("place", os.path.expanduser(self.place))  # noqa: PTH111 (Path's may raise)
+        if _SIGNS_OF_A_URL.search(self.place) and not _exists(self.place):
+            raise self._error("is no file. Begin a stream's URL with rtsp:// or http://.")
+
+    def _check_values(self) -> None:
+        for setting, choices in (("transport", TRANSPORTS), ("decoder", DECODERS)):
+            self._set(setting, getattr(self, setting).strip().lower())
+            if (value := getattr(self, setting)) not in choices:
+                raise self._error(f"has the {setting} {value!r}. Use one of {', '.join(choices)}.")
+        if self.start and self.start.utcoffset() is None:
+            raise self._error("has a start with no time zone. Add one, as in 2026-03-01T08:00Z.")
+        if self.certificate and not self.verify:
+            raise self._error("has a certificate, but is told not to verify. Leave one out.")
+        if self.scheme == "rtsps" and self.transport == "udp":
+            raise self._error("is rtsps://, which runs over TCP only. Leave out the transport.")
+
+    def _check_effects(self) -> None:
+        has_login = self.user is not None or self.password is not None
+        is_rtsp = self.scheme in ("rtsp", "rtsps")
+        takes_start = self.may_be_recording or not self.is_live
+        takes_login = self.scheme not in (None, "srt")
+        for setting, is_given, applies, where in (
+            ("a login", has_login, takes_login, "RTSP, HTTP and RTMP"),
+            ("a start", self.start is not None, takes_start, "recordings"),
+            ("a certificate", self.certificate is not None, self.uses_tls, "rtsps:// and https://"),
+            ("verifying turned off", not self.verify, self.uses_tls, "rtsps:// and https://"),
+            ("a transport", self.transport != "auto", is_rtsp, "RTSP"),
+        ):
+            if is_given and not applies:
+                raise self._error(f"has {setting}, which is only for {where}. Leave it out.")
+
+    def _check_login(self) -> None:
+        if self.user is None:
+            if self.password is not None:
+                raise self._error("has a password but no user. Give both.")
+            return
+        if not f"{self.user}{self.password}".isprintable():
+            raise self._error("has a line break or a hidden character in its login. Remove it.")
+        if ":" in self.user:
+            raise self._error("has a colon in its user. Give the password separately.")
+        if self.scheme == "rtmp" and re.search(r"[/?#]", self.url_login):
+            raise self._error("has a /, ? or # in its login, which RTMP cannot send. Change it.")
+        if self.scheme not in ("http", "https") and len(self.url_login) > _MAX_LOGIN_CHARACTERS:
+            raise self._error(
+                f"has a login of over {_MAX_LOGIN_CHARACTERS} characters once it is "
+                "percent-encoded. Give the camera a shorter password."
+            )
+
+    def _set(self, setting: str, value: str) -> None:
+        object.__setattr__(self, setting, value)
+
+    def _error(self, complaint: str) -> FedPromptError:
+        return FedPromptError(f"The source {self.name} {complaint}")
+
+
+def split_name(text: str, position: int) -> tuple[str, str]:
+    """The name and place in a typed [NAME=]SOURCE. `position` counts from 1."""
+    text = text.strip()
+    named = re.fullmatch(r"([^=/:?]+)=\s*(.*)", text, re.DOTALL)
+    if named and not _exists(text):
+        return checked_name(named[1], "camera name"), named[2]
+    return f"camera{position}", text
+
+
+def is_path(place: str) -> bool:
+    """Whether it names a file or pictures, and not a URL or a local camera."""
+    place = place.strip()
+    return not ("://" in place or place.isdecimal() or place.startswith(_CAMERA_PREFIXES))
+
+
+def _exists(place: str) -> bool:
+    """Numbered pictures count if their folder is there."""
+    path = Path(place)
+    is_numbered = bool(path.parent.name and re.search(r"%\d*d", path.name))
+    return os.path.exists(path.parent if is_numbered else path)  # noqa: PTH110 (Path's may raise)

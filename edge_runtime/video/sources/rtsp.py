@@ -1,0 +1,126 @@
+"""Finding the URL that FFmpeg should play for an RTSP camera.
+
+FFmpeg would take the login along to wherever a camera redirects it (as PyAV 17's does), and would
+not check that server's certificate. So redirects are followed here first.
+"""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from email.message import Message
+from http import HTTPStatus
+from http.client import parse_headers
+from urllib.parse import urlsplit
+
+from fedprompt.edge_runtime.video.sources.failures import NoVideoError
+from fedprompt.edge_runtime.video.sources.logins import authorization
+from fedprompt.edge_runtime.video.sources.origin import Origin
+from fedprompt.edge_runtime.video.sources.timing import PATIENCE_S
+from fedprompt.edge_runtime.video.sources.tls import Trust
+from fedprompt.edge_runtime.video.sources.tunnel import tunnel_to
+from fedprompt.edge_runtime.video.sources.urls import address_of, may_share_login, with_login
+
+_MAX_REDIRECTS = 5
+_MAX_LINE_BYTES = 4096
+_MAX_BODY_BYTES = 1 << 16
+
+
+def rtsp_options(origin: Origin) -> dict[str, str]:
+    options = {
+        "allowed_media_types": "video",
+        "analyzeduration": "400000",  # microseconds; what is read meanwhile must fit the queue
+        "buffer_size": str(4 << 20),  # so that a key frame fits, over UDP
+        "protocol_whitelist": "tcp,udp,rtp",  # no TLS but the tunnel's
+    }
+    if origin.uses_tls:
+        return options | {"rtsp_transport": "tcp"}
+    if origin.transport == "auto":
+        return options | {"rtsp_flags": "prefer_tcp"}
+    return options | {"rtsp_transport": origin.transport}
+
+
+@contextmanager
+def playable_url(origin: Origin, trust: Trust) -> Iterator[str]:
+    url = _final_url(origin, trust)
+    has_login = _has_login_for(origin, url)
+    with _without_tls(url, trust) as plain:
+        yield with_login(plain, origin.url_login) if has_login else plain
+
+
+@contextmanager
+def _without_tls(url: str, trust: Trust) -> Iterator[str]:
+    parts = urlsplit(url)
+    if parts.scheme == "rtsp":
+        yield url
+        return
+    path = url.partition(parts.netloc)[2]
+    with _connect(url, trust) as server, tunnel_to(server) as port:
+        yield f"rtsp://127.0.0.1:{port}{path}"
+
+
+def _final_url(origin: Origin, trust: Trust) -> str:
+    url = origin.place
+    for _ in range(_MAX_REDIRECTS):
+        with _connect(url, trust) as connection:
+            target = _Enquiry(connection, url, origin).redirect()
+        if target is None:
+            return url
+        if urlsplit(target).scheme not in ("rtsp", "rtsps"):
+            raise NoVideoError("it redirects to something other than RTSP", "Check its URL.")
+        url = target
+    raise NoVideoError("it redirects without end", "Check its URL.")
+
+
+def _connect(url: str, trust: Trust) -> socket.socket:
+    host, port = address_of(url)
+
+    def plain() -> socket.socket:
+        return socket.create_connection((host, port), PATIENCE_S)
+
+    if urlsplit(url).scheme == "rtsp":
+        return plain()
+    return trust.connect(lambda context: context.wrap_socket(plain(), server_hostname=host))
+
+
+def _has_login_for(origin: Origin, url: str) -> bool:
+    return origin.user is not None and may_share_login(origin.place, url)
+
+
+class _Enquiry:
+    """The first requests of an RTSP session, which are those that servers redirect."""
+
+    def __init__(self, connection: socket.socket, url: str, origin: Origin) -> None:
+        self._connection = connection
+        self._replies = connection.makefile("rb")
+        self._url = url
+        self._origin = origin
+        self._sequence = 0
+
+    def redirect(self) -> str | None:
+        """Any other answer is left for FFmpeg to get again, and to judge."""
+        with self._replies:
+            for method in ("OPTIONS", "DESCRIBE"):
+                status, headers = self._ask(method)
+                if status == HTTPStatus.UNAUTHORIZED and _has_login_for(self._origin, self._url):
+                    challenges = headers.get_all("WWW-Authenticate", [])
+                    login = authorization(self._origin, challenges, method, self._url)
+                    status, headers = self._ask(method, login)
+                if HTTPStatus.MULTIPLE_CHOICES <= status < HTTPStatus.BAD_REQUEST:
+                    return headers.get("Location", "").strip()
+                if status != HTTPStatus.OK:
+                    break
+        return None
+
+    def _ask(self, method: str, login: str | None = None) -> tuple[int, Message]:
+        self._sequence += 1
+        lines = [f"{method} {self._url} RTSP/1.0", f"CSeq: {self._sequence}"]
+        lines += ["User-Agent: fedprompt", "Accept: application/sdp"]
+        if login:
+            lines.append(f"Authorization: {login}")
+        self._connection.sendall("\r\n".join([*lines, "", ""]).encode())
+        words = self._replies.readline(_MAX_LINE_BYTES).split()
+        if len(words) < 2 or not words[0].startswith(b"RTSP/"):
+            raise NoVideoError("it does not answer in RTSP", "Check its scheme and its port.")
+        headers = parse_headers(self._replies)
+        self._replies.read(min(int(headers.get("Content-Length", 0)), _MAX_BODY_BYTES))
+        return int(words[1]), headers
