@@ -12,7 +12,7 @@ from fedprompt.edge_runtime.video.boxes import Finder
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.identifying import Identifier, Tracklet
 from fedprompt.edge_runtime.video.outputs import Events
-from fedprompt.edge_runtime.video.sources import Source
+from fedprompt.edge_runtime.video.sources.source import Source
 from fedprompt.edge_runtime.video.tracking import STARTS_A_TRACK, Tracker
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,8 @@ class Camera:
     def step(self) -> bool:
         """Return whether there was a frame."""
         if (frame := self.source.next_frame()) is None:
-            self.has_ended = not self.source.is_live
-            if self.source.problem:
+            self.has_ended = self.source.has_ended
+            if not self.source.is_connected:
                 self._disconnect()
             return False
         if frame.connection != self._connection:

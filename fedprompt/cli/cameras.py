@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +14,7 @@ import typer
 
 from fedprompt.cli.options import DEFAULT_DETECTOR
 from fedprompt.core.errors import FedPromptError, require_extra
+from fedprompt.core.workers import Supervisor
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery
@@ -85,9 +86,18 @@ class Cameras:
         from fedprompt.edge_runtime.video.annotating import container_of
         from fedprompt.edge_runtime.video.detector import Detector
         from fedprompt.edge_runtime.video.given import GivenBoxes
-        from fedprompt.edge_runtime.video.sources import parse_sources
+        from fedprompt.edge_runtime.video.sources.opening import open_source
+        from fedprompt.edge_runtime.video.sources.origin import MAX_SOURCES, Origin, split_name
 
-        origins, self._given, self._wake = parse_sources(given.source), given, threading.Event()
+        self._given = given
+        self._wake = threading.Event()
+        self._supervisor = Supervisor()
+        typed = [split_name(text, position) for position, text in enumerate(given.source, 1)]
+        origins = [Origin(name=name, place=place) for name, place in typed]
+        if len({origin.name for origin in origins}) < len(origins):
+            raise FedPromptError("Two sources have one name. Give each its own, as NAME=SOURCE.")
+        if len(origins) > MAX_SOURCES:
+            raise FedPromptError(f"One process takes {MAX_SOURCES} sources at most. Start another.")
         self.are_live = any(origin.is_live for origin in origins)
         if self.are_live and given.detections:
             raise FedPromptError(
@@ -100,14 +110,16 @@ class Cameras:
             [detector, *given.detections, *(Path(o.place) for o in origins if not o.is_live)],
             [*given.mot_out, *given.video_out, *filter(None, [given.events])],
         )
-        self._sources = [stack.enter_context(closing(o.open(self._wake))) for o in origins]
+        self._sources = [
+            stack.enter_context(open_source(o, self._wake, self._supervisor)) for o in origins
+        ]
         self._boxes = [GivenBoxes(path) for path in given.detections]
         self._finders: Sequence[Finder] = self._boxes or [
             Detector(detector, threads, given.person_class)
         ] * len(origins)
 
     def problems(self) -> list[str]:
-        return [source.problem for source in self._sources if source.problem]
+        return self._supervisor.problems()
 
     def watch(self, gallery: Gallery, between: Callable[[], None]) -> None:
         """Until every file has ended."""
