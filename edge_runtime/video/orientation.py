@@ -30,9 +30,9 @@ class Orientation:
 def orientation_of(picture: av.VideoFrame) -> Orientation:
     # `picture.side_data` makes a reference cycle, which would keep the pixels until a collection.
     try:
-        side_data = SideDataContainer(picture)
+        side_data = SideDataContainer(picture)  # type: ignore[call-arg]
     except ValueError:  # PyAV 17 cannot list side data that has EXIF among it
-        side_data = SideDataContainer(_without_exif(picture))
+        side_data = SideDataContainer(_without_exif(picture))  # type: ignore[call-arg]
     matrix = side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return Orientation()

@@ -56,7 +56,9 @@ class RtspServer:
             "rtspTransports": ["tcp"],
             "paths": {path: {} for path in paths},
         }
-        (folder / "mediamtx.yml").write_text(json.dumps(defaults | settings))
+        settings = defaults | settings
+        self._transport = settings["rtspTransports"][-1]
+        (folder / "mediamtx.yml").write_text(json.dumps(settings))
 
     def __enter__(self):
         with (self._folder / "mediamtx.log").open("w") as log:
@@ -64,12 +66,14 @@ class RtspServer:
         wait_until(lambda: is_listening("127.0.0.1", self.port) or self._process.poll())
         assert self._process.poll() is None, self.log
         self.began = None
+        self._closing = threading.Event()
         self._feeder = threading.Thread(target=self._feed, daemon=True)
         self._feeder.start()
         wait_until(lambda: self.began, lambda: self.log)
         return self
 
     def __exit__(self, *_):
+        self._closing.set()
         self._process.kill()
         self._process.wait()
         self._feeder.join()
@@ -79,7 +83,7 @@ class RtspServer:
         return (self._folder / "mediamtx.log").read_text()
 
     def _feed(self):
-        """Until the server is gone."""
+        """Until the server is closed."""
         with suppress(av.FFmpegError), ExitStack() as stack:
             source = stack.enter_context(av.open(str(self._video)))
             own = source.streams.video[0]
@@ -87,12 +91,14 @@ class RtspServer:
             packets = [(bytes(p), p.is_keyframe) for p in source.demux(own) if p.size]
             streams = []
             for url in self.urls:
-                out = stack.enter_context(av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}))
+                options = {"rtsp_transport": self._transport}
+                out = stack.enter_context(av.open(url, "w", "rtsp", options))
                 streams.append(out.add_stream_from_template(own))
                 out.start_encoding()
             self.began = time.time()
             for position, (data, is_keyframe) in enumerate(itertools.cycle(packets)):
-                time.sleep(max(0, self.began + position * period - time.time()))
+                if self._closing.wait(max(0, self.began + position * period - time.time())):
+                    return
                 for stream in streams:
                     packet = av.Packet(data)
                     packet.pts = packet.dts = position

@@ -6,18 +6,18 @@ from collections import deque
 from fedprompt.edge_runtime.video.frames import Frame
 
 MAX_DELAY_S = 0.5
-
-_MAX_LIVE_FRAMES = 32
-_MAX_RECORDED_FRAMES = 4
+MAX_LIVE_FRAMES = 32
+MAX_RECORDED_FRAMES = 4
 
 
 class FrameQueue:
     """A bounded queue. Live frames push out the oldest, and recorded ones wait for room."""
 
-    def __init__(self) -> None:
-        self._frames: deque[Frame] = deque(maxlen=_MAX_LIVE_FRAMES)
+    def __init__(self, wake: threading.Event) -> None:
+        self.is_closed = False
+        self._wake = wake
+        self._frames: deque[Frame] = deque(maxlen=MAX_LIVE_FRAMES)
         self._changed = threading.Condition()
-        self._is_closed = False
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -27,23 +27,22 @@ class FrameQueue:
             self._frames.append(frame)
             while frame.seconds - self._frames[0].seconds > MAX_DELAY_S:
                 self._frames.popleft()
+        self._wake.set()
 
     def put_recorded(self, frame: Frame) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._is_closed or len(self) < _MAX_RECORDED_FRAMES)
+            self._changed.wait_for(lambda: self.is_closed or len(self) < MAX_RECORDED_FRAMES)
             self._frames.append(frame)
-            self._changed.notify_all()
+        self._wake.set()
 
-    def take(self, *, wait: bool) -> Frame | None:
-        """With `wait`, it gives None only once it is closed and empty."""
+    def take(self) -> Frame | None:
         with self._changed:
-            if wait:
-                self._changed.wait_for(lambda: self._is_closed or len(self) > 0)
-            self._changed.notify_all()
+            self._changed.notify()
             return self._frames.popleft() if self._frames else None
 
     def close(self) -> None:
-        """End all waiting."""
+        """No more frames are wanted, or none will come."""
         with self._changed:
-            self._is_closed = True
-            self._changed.notify_all()
+            self.is_closed = True
+            self._changed.notify()
+        self._wake.set()

@@ -1,24 +1,26 @@
 """One connection to a stream, a local camera or a recording on a web server."""
 
+import io
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from http.client import HTTPResponse
 
 import av
-from av.container import InputContainer
 
 from fedprompt.edge_runtime.video.sources import timing
-from fedprompt.edge_runtime.video.sources.decoding import open_container, video_track
+from fedprompt.edge_runtime.video.sources.decoding import Decoder, open_container
+from fedprompt.edge_runtime.video.sources.downloads import Download, Snapshots
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
-from fedprompt.edge_runtime.video.sources.hardware import Hardware
+from fedprompt.edge_runtime.video.sources.hls import is_playlist, open_part, read_playlist
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.rtsp import playable_url, rtsp_options
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
 from fedprompt.edge_runtime.video.sources.tls import Trust
 from fedprompt.edge_runtime.video.sources.urls import with_login
-from fedprompt.edge_runtime.video.sources.web import Download, WebClient, is_playlist, read_playlist
+from fedprompt.edge_runtime.video.sources.web import WebClient
 
 _QUICK_START = {"analyzeduration": "1000000"}  # microseconds
 _WEB_OPTIONS = {"protocol_whitelist": "none"}  # FFmpeg opens nothing by itself
@@ -28,19 +30,21 @@ _HLS_OPTIONS = {
     "http_persistent": "0",  # these two need FFmpeg's own HTTP
     "http_multiple": "0",
 }
+_JPEG_OPTIONS = {"probesize": "32"}  # or dozens of pictures would be held to guess at their rate
+_OPTIONS_OF_KINDS: dict[str | None, dict[str, str]] = {
+    "hls": _HLS_OPTIONS,
+    "mjpeg": _JPEG_OPTIONS,
+    "mpjpeg": _JPEG_OPTIONS,
+}
 
 
 @dataclass(frozen=True)
 class Connection:
-    """An open container, and what has been learnt about it."""
+    """An open video track, and what has been learnt about it."""
 
-    container: InputContainer
+    decoder: Decoder
     is_recording: bool = False
     web: WebClient | None = None
-
-    @property
-    def comes_in_bursts(self) -> bool:
-        return self.container.format.name == "hls"
 
     @property
     def failure(self) -> NoVideoError | None:
@@ -50,7 +54,7 @@ class Connection:
 
 @contextmanager
 def connect(
-    origin: Origin, trust: Trust, hardware: Hardware, watchdog: Watchdog
+    origin: Origin, trust: Trust, hardware: str | None, watchdog: Watchdog
 ) -> Iterator[Connection]:
     with ExitStack() as stack:
         if origin.scheme in ("http", "https"):
@@ -68,9 +72,9 @@ def connect(
             hardware,
             format="v4l2" if origin.is_camera else None,
             container_options=options,
-            timeout=watchdog.patience_s,
+            timeout=timing.PATIENCE_S,
         )
-        yield Connection(stack.enter_context(container))
+        yield Connection(Decoder(stack.enter_context(container), hardware))
 
 
 @cache
@@ -84,48 +88,58 @@ def has_srt() -> bool:
 
 
 def _connect_web(
-    origin: Origin, web: WebClient, hardware: Hardware, stack: ExitStack
+    origin: Origin, web: WebClient, hardware: str | None, stack: ExitStack
 ) -> Connection:
-    response = stack.enter_context(web.get(origin.place))
-    is_mjpeg = response.headers.get_content_maintype() == "multipart"
-    is_hls = is_playlist(response)
-    is_file = response.length is not None and not is_hls and not is_mjpeg
-    options = _WEB_OPTIONS if is_file else _WEB_OPTIONS | _QUICK_START
-    kind = "mpjpeg" if is_mjpeg else None
-    if is_hls:
-        kind = "hls"
-        options = options | _HLS_OPTIONS
-        web.watchdog.patience_s = timing.SEGMENT_PATIENCE_S
-    elif is_file:
-        web.watchdog.patience_s = math.inf  # its index may be at the end of a long download
-    file = read_playlist(response) if is_hls else Download(web, response, may_seek=is_file)
+    file, kind = _as_file(web, stack.enter_context(web.get(origin.place)))
     stack.enter_context(file)
+    is_file = kind is None and file.seekable()
+    options = _WEB_OPTIONS | _OPTIONS_OF_KINDS.get(kind, {})
+    if is_file:
+        hardware = None  # it may be a turned video, whose turn would be lost
+        web.watchdog.allow(math.inf)  # its index may be at the end of a long download
+    else:
+        options |= _QUICK_START
+    if kind == "hls":
+        web.watchdog.allow(timing.LONG_PATIENCE_S)
     try:
         container = open_container(
             file,
             hardware,
             format=kind,
             container_options=options,
-            io_open=web.open_part,
-            timeout=web.watchdog.patience_s if is_hls else None,
+            io_open=partial(open_part, web),
+            timeout=timing.LONG_PATIENCE_S if kind == "hls" else None,
         )
     except av.FFmpegError as error:
         raise web.failure or error from None
     stack.enter_context(container)
     if web.failure and not container.streams.video:
         raise web.failure
-    if is_hls:
-        _download_video_only(container)
-    return Connection(container, is_file or _declares_its_length(container), web)
+    decoder = Decoder(container, hardware)
+    if kind == "hls":
+        _download_video_only(decoder)
+    return Connection(decoder, is_file or _declares_its_length(decoder), web)
 
 
-def _download_video_only(container: InputContainer) -> None:
-    wanted = video_track(container)
-    for stream in container.streams:
-        if stream.index != wanted.index:
+def _as_file(web: WebClient, response: HTTPResponse) -> tuple[io.IOBase, str | None]:
+    """With FFmpeg's name for its format, where FFmpeg would not find that by itself."""
+    if response.headers.get_content_maintype() == "multipart":
+        return Download(web, response, may_seek=False), "mpjpeg"
+    if response.headers.get_content_type() == "image/jpeg" and response.length:
+        return Snapshots(web, response), "mjpeg"
+    if is_playlist(response):
+        return read_playlist(response), "hls"
+    return Download(web, response), None
+
+
+def _download_video_only(decoder: Decoder) -> None:
+    for stream in decoder.container.streams:
+        if stream.index != decoder.stream.index:
             stream.discard = av.stream.Discard.all
 
 
-def _declares_its_length(container: InputContainer) -> bool:
+def _declares_its_length(decoder: Decoder) -> bool:
     """As finished HLS does. A live, fragmented MP4 declares that of its first fragment."""
-    return bool(container.duration) and "mp4" not in container.format.name
+    if "mp4" in decoder.container.format.name:
+        return decoder.stream.frames > 0
+    return bool(decoder.container.duration)

@@ -1,17 +1,15 @@
 """The pictures of an open container."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
-from fedprompt.edge_runtime.video.sources.hardware import Hardware, HardwareError
+from fedprompt.edge_runtime.video.sources.hardware import HardwareError
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
-
-log = logging.getLogger(__name__)
 
 USUAL_RATE = 25.0
 
@@ -22,18 +20,17 @@ _IS_STRICT = int(av.__version__.partition(".")[0]) < 19
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if _IS_STRICT else {}
 
 
-def open_container(file: Any, hardware: Hardware | None, **settings: Any) -> InputContainer:
-    acceleration = hardware.acceleration if hardware else None
+def open_container(file: Any, hardware: str | None, **settings: Any) -> InputContainer:
+    acceleration = HWAccel(hardware, allow_software_fallback=True) if hardware else None
     try:
         return av.open(file, "r", hwaccel=acceleration, **_ANY_METADATA, **settings)
     except (av.error.MemoryError, av.error.ExternalError) as error:  # a device that is full
-        if hardware is None or acceleration is None:
-            raise
-        hardware.give_up(error.strerror)
-        raise HardwareError from None
+        if hardware:
+            raise HardwareError(error.strerror) from None
+        raise
 
 
-def video_track(container: InputContainer) -> av.VideoStream:
+def _video_track(container: InputContainer) -> av.VideoStream:
     """The first that is more than an album's cover. FFmpeg can draw text files, which are not."""
     for stream in container.streams.video:
         is_cover = av.stream.Disposition.attached_pic in stream.disposition
@@ -47,13 +44,13 @@ def video_track(container: InputContainer) -> av.VideoStream:
 class Decoder:
     """Decodes a container's video track, past any damage, and notes how far that went."""
 
-    def __init__(self, container: InputContainer, name: str, hardware: Hardware) -> None:
+    def __init__(self, container: InputContainer, hardware: str | None) -> None:
         self.container = container
-        self.stream = video_track(container)
+        self.stream = _video_track(container)
         self.damaged_packets = 0
         self.ends_in_damage = False
         self.reached_s = 0.0  # the latest timestamp of any track
-        self._name = name
+        self.read_error: str | None = None
         self._hardware = hardware
 
     @property
@@ -68,7 +65,7 @@ class Decoder:
     @property
     def has_timestamps(self) -> bool:
         """If not, as in MJPEG over HTTP, FFmpeg makes them up from a rate that it assumes."""
-        return not self.container.format.flags & av.format.Flags.no_timestamps.value
+        return av.format.Flags.no_timestamps not in av.format.Flags(self.container.format.flags)
 
     def stamp_s(self, picture: av.VideoFrame) -> float | None:
         # AVI stores no times for showing, and those that FFmpeg infers can be out of order.
@@ -77,8 +74,14 @@ class Decoder:
         time_base = self.stream.time_base
         return None if stamp is None or time_base is None else float(stamp * time_base)
 
+    def describe(self, picture: av.VideoFrame) -> str:
+        context = self.stream.codec_context
+        # FFmpeg falls back to software in silence. Only a picture from a device changes format.
+        is_hardware = context.is_hwaccel and context.pix_fmt != picture.format.name
+        where = f"hardware ({self._hardware})" if is_hardware else "software"
+        return f"{picture.width}x{picture.height} {context.name}, decoded in {where}"
+
     def pictures(self, watchdog: Watchdog | None = None) -> Iterator[av.VideoFrame]:
-        is_first = True
         for packet in self.container.demux():
             if watchdog:
                 watchdog.check()
@@ -86,28 +89,33 @@ class Decoder:
             if packet.stream.index != self.stream.index:
                 continue
             for picture in self._decode(packet):
-                if is_first:
-                    self._announce(picture)
-                    is_first = False
                 yield picture
                 if watchdog:
                     watchdog.feed()
 
-    def held_pictures(self) -> list[av.VideoFrame]:
-        """Those that are still in the decoder when reading has failed."""
-        return self._decode(None)
+    def recorded_pictures(self, watchdog: Watchdog | None = None) -> Iterator[av.VideoFrame]:
+        """When reading fails, it ends with those that are still in the decoder."""
+        try:
+            yield from self.pictures(watchdog)
+        except av.FFmpegError as error:
+            self.read_error = error.strerror
+            yield from self._decode(None)
 
     def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        context = self.stream.codec_context
         try:
-            return self.stream.decode(packet)
+            pictures = self.stream.decode(packet)
         except av.FFmpegError as error:
-            is_damage = isinstance(error, av.InvalidDataError)
-            if self.stream.codec_context.is_hwaccel and not is_damage:
-                self._hardware.give_up(error.strerror)
-                raise HardwareError from None
+            if context.is_hwaccel and not isinstance(error, av.InvalidDataError):
+                raise HardwareError(error.strerror) from None
             self.damaged_packets += 1  # the picture heals at the next key frame
             self.ends_in_damage = True
             return []
+        if context.is_hwaccel:  # PyAV 17 loses these on the way from a device
+            for picture in pictures:
+                picture.color_range = context.color_range
+                picture.colorspace = context.colorspace
+        return pictures
 
     def _note(self, packet: av.Packet) -> None:
         if packet.size:
@@ -116,16 +124,3 @@ class Decoder:
         if stamp is not None and packet.time_base:
             end_s = (stamp + (packet.duration or 0)) * float(packet.time_base)
             self.reached_s = max(self.reached_s, end_s)
-
-    def _announce(self, picture: av.VideoFrame) -> None:
-        context = self.stream.codec_context
-        # FFmpeg falls back to software in silence. Only a picture from a device changes format.
-        is_hardware = context.is_hwaccel and context.pix_fmt != picture.format.name
-        log.info(
-            "%s: %dx%d %s, decoded %s",
-            self._name,
-            picture.width,
-            picture.height,
-            context.name,
-            f"in hardware ({self._hardware.kind})" if is_hardware else "in software",
-        )

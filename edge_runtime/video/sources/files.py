@@ -1,13 +1,18 @@
-"""A video file, or numbered pictures, as a source."""
+"""A video file, numbered pictures or a pipe as a source."""
 
+import itertools
+import os
+import re
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import av
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.sources.decoding import Decoder, open_container
+from fedprompt.edge_runtime.video.orientation import Orientation, orientation_of
+from fedprompt.edge_runtime.video.sources.decoding import USUAL_RATE, Decoder, open_container
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
 from fedprompt.edge_runtime.video.sources.hardware import Hardware, HardwareError
 from fedprompt.edge_runtime.video.sources.origin import Origin
@@ -24,9 +29,9 @@ class FileSource:
 
     def __init__(self, origin: Origin) -> None:
         self.name = origin.name
-        self.rate = 0.0
+        self.rate = USUAL_RATE
         self.has_ended = False
-        self._path = origin.place
+        self._path = Path(origin.place)
         self._hardware = Hardware(origin)
         self._recording = Recording(origin)
         self._frames = self._all_frames()
@@ -42,41 +47,92 @@ class FileSource:
         self._frames.close()
 
     def _all_frames(self) -> Generator[Frame, None, None]:
-        try:
-            yield from self._read()
-        except HardwareError:
-            yield from self._read()
-
-    def _read(self) -> Iterator[Frame]:
-        with self._open() as container:
+        if self._hardware.kind and _suits_hardware(self._path):
             try:
-                decoder = Decoder(container, self.name, self._hardware)
-            except NoVideoError as error:
-                raise FedPromptError(
-                    f"{self._path} holds no video ({error.cause}). {_REMEDY}"
-                ) from error
+                yield from self._read(self._hardware.kind)
+                return
+            except HardwareError as error:
+                self._hardware.give_up(error)
+        yield from self._read(None)
+
+    def _read(self, hardware: str | None) -> Iterator[Frame]:
+        with _decoding(self._path, hardware) as decoder:
             self.rate = decoder.rate
             yield from self._recording.frames(decoder)
             if not self._recording.count:
-                raise FedPromptError(
-                    f"No frame of {self._path} can be decoded. Check the path, or convert it."
-                )
-            self._recording.report_losses(decoder)
+                raise _undecodable(self._path)
+            self._recording.report_losses(decoder, _gap_in_pictures(self._path))
 
-    def _open(self) -> av.container.InputContainer:
-        try:
-            return open_container(f"file:{self._path}", self._hardware)
-        except av.FFmpegError as error:
-            if isinstance(error, av.InvalidDataError | av.EOFError) and _is_mp4(self._path):
-                raise FedPromptError(
-                    f"Cannot open {self._path}: it is truncated, or still being written, and has "
-                    "no index. Copy it again once it is closed, or record as MKV or fragmented MP4."
-                ) from error
+
+def check_file(path: Path) -> None:
+    if not _is_read_once(path):
+        _first_picture(path)
+
+
+def _suits_hardware(path: Path) -> bool:
+    """Not numbered pictures, nor a turned video: PyAV loses the turn on the way from a device."""
+    is_video_file = os.path.isfile(path)  # noqa: PTH113 (Path's may raise)
+    return is_video_file and orientation_of(_first_picture(path)) == Orientation()
+
+
+def _first_picture(path: Path) -> av.VideoFrame:
+    with _decoding(path, None) as decoder:
+        for picture in decoder.recorded_pictures():
+            return picture
+    raise _undecodable(path)
+
+
+@contextmanager
+def _decoding(path: Path, hardware: str | None) -> Iterator[Decoder]:
+    numbers = _picture_numbers(path)
+    options = {"start_number": str(numbers[0])} if numbers else {}
+    try:
+        container = open_container(f"file:{path}", hardware, container_options=options)
+    except av.FFmpegError as error:
+        if isinstance(error, av.InvalidDataError | av.EOFError) and _is_mp4(path):
             raise FedPromptError(
-                f"Cannot open {self._path}: {error.strerror}. {_REMEDY}"
+                f"Cannot open {path}: it is truncated, or still being written, and has no index. "
+                "Copy it again once it is closed, or record as MKV or fragmented MP4."
             ) from error
+        raise FedPromptError(f"Cannot open {path}: {error.strerror}. {_REMEDY}") from error
+    with container:
+        try:
+            decoder = Decoder(container, hardware)
+        except NoVideoError as error:
+            raise FedPromptError(f"{path} holds no video ({error.cause}). {_REMEDY}") from error
+        yield decoder
 
 
-def _is_mp4(path: str) -> bool:
-    with Path(path).open("rb") as file:
+def _picture_numbers(path: Path) -> list[int]:
+    """Those that a name such as %06d.jpg stands for, in order."""
+    parts = re.fullmatch(r"([^%]*)%(\d*)d([^%]*)", path.name)
+    if parts is None:
+        return []
+    before, width, after = parts.groups()
+    pattern = re.compile(f"{re.escape(before)}([0-9]+){re.escape(after)}")
+    found = filter(None, (pattern.fullmatch(other.name) for other in path.parent.glob("*")))
+    return sorted(int(m[1]) for m in found if m[1] == str(int(m[1])).zfill(int(width or 0)))
+
+
+def _gap_in_pictures(path: Path) -> str | None:
+    numbers = _picture_numbers(path)
+    for number, following in itertools.pairwise(numbers):
+        if following > number + 1:
+            return f"picture {number + 1} is missing"
+    return None
+
+
+def _is_read_once(path: Path) -> bool:
+    """A pipe, of which a check would use up the start."""
+    return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
+
+
+def _is_mp4(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
         return file.read(8).endswith(b"ftyp")
+
+
+def _undecodable(path: Path) -> FedPromptError:
+    return FedPromptError(f"No frame of {path} can be decoded. Check the path, or convert it.")

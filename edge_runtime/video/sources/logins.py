@@ -1,8 +1,10 @@
 """Answering a server's request for a login, which HTTP and RTSP do alike."""
 
 import base64
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from urllib import request
+from urllib.error import URLError
 
 from fedprompt.edge_runtime.video.sources.origin import Origin
 
@@ -29,6 +31,18 @@ def _digest(origin: Origin, challenge: str, method: str, uri: str) -> str | None
     try:
         fields = request.parse_keqv_list(list(filter(None, request.parse_http_list(challenge))))
         fields["algorithm"] = fields.get("algorithm", "MD5").upper()
-        return request.HTTPDigestAuthHandler(passwords).get_authorization(asked, fields)
-    except ValueError:  # an algorithm that this Python lacks; cameras offer MD5 beside it
+        return _Digest(passwords).get_authorization(asked, fields)
+    except (ValueError, URLError):  # a rare variant; cameras offer MD5 beside it
         return None
+
+
+class _Digest(request.HTTPDigestAuthHandler):
+    """Python's own takes ASCII passwords only, and SHA-256 only from 3.14."""
+
+    def get_algorithm_impls(
+        self, algorithm: str
+    ) -> tuple[Callable[[str], str], Callable[[str, str], str]]:
+        def hashed(text: str) -> str:
+            return hashlib.new(algorithm.replace("-", "").lower(), text.encode()).hexdigest()
+
+        return hashed, lambda secret, data: hashed(f"{secret}:{data}")

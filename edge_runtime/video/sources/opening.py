@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.video.sources.connecting import has_srt
-from fedprompt.edge_runtime.video.sources.files import FileSource
+from fedprompt.edge_runtime.video.sources.files import FileSource, check_file
 from fedprompt.edge_runtime.video.sources.live import LiveSource
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.source import Source
@@ -21,7 +22,7 @@ _CLOSING_S = 1.0  # after which a worker that waits for the network is left behi
 def open_source(origin: Origin, wake: threading.Event, supervisor: Supervisor) -> Iterator[Source]:
     """A file that cannot be read fails at once. Anything else is tried for as long as it is open.
 
-    `wake` is set when a live source has a new frame, or has lost its connection.
+    `wake` is set when a URL or a camera has a new frame, has lost its connection, or has ended.
     """
     if not origin.is_live:
         with closing(FileSource(origin)) as file:
@@ -42,7 +43,7 @@ def open_source(origin: Origin, wake: threading.Event, supervisor: Supervisor) -
 def check_source(origin: Origin) -> None:
     """Raise what opening it would, without touching the network or a camera."""
     if not origin.is_live:
-        FileSource(origin).close()
+        check_file(Path(origin.place))
     else:
         _check_protocol(origin)
         Trust(origin)

@@ -152,10 +152,13 @@ class Origin:
 def split_name(text: str, position: int) -> tuple[str, str]:
     """The name and place in a typed [NAME=]SOURCE. `position` counts from 1."""
     text = text.strip()
-    named = re.fullmatch(r"([^=/:?]+)=\s*(.*)", text, re.DOTALL)
-    if named and not _exists(text):
-        return checked_name(named[1], "camera name"), named[2]
-    return f"camera{position}", text
+    named = re.fullmatch(r"([^=/:]+)=\s*(.*)", text, re.DOTALL)
+    if named is None or _exists(text):
+        return f"camera{position}", text
+    name, place = named.groups()
+    if "?" in name and is_path(place) and not _exists(place):  # a URL without its scheme
+        return f"camera{position}", text
+    return checked_name(name, "camera name"), place
 
 
 def is_path(place: str) -> bool:

@@ -34,7 +34,6 @@ class Recording:
         self._label = origin.name if origin.is_live else origin.place
         self._began = time.time()
         self._seconds = 0.0
-        self._read_error: str | None = None
 
     def frames(self, decoder: Decoder, watchdog: Watchdog | None = None) -> Iterator[Frame]:
         decoder.stream.thread_type = "AUTO"  # FFmpeg then decodes ahead while a frame is in use
@@ -42,7 +41,9 @@ class Recording:
         timeline = Timeline()
         period_s = 1 / decoder.rate
         is_numbered = decoder.container.format.name == "image2"
-        for number, picture in enumerate(self._pictures(decoder, watchdog), 1):
+        for number, picture in enumerate(decoder.recorded_pictures(watchdog), 1):
+            if number == 1:
+                log.info("%s: %s", self._origin.name, decoder.describe(picture))
             seconds = timeline.place(decoder.stamp_s(picture), period_s, math.inf)
             if is_numbered and picture.pts is not None:
                 number = picture.pts + 1  # a broken picture must not shift those after it
@@ -51,9 +52,9 @@ class Recording:
                 self._seconds = seconds
                 yield Frame(picture, number, seconds, start + seconds)
 
-    def report_losses(self, decoder: Decoder, download_failure: str | None = None) -> None:
+    def report_losses(self, decoder: Decoder, known_cut: str | None = None) -> None:
         """Call it after the last frame."""
-        if sign := download_failure or self._read_error or _sign_of_truncation(decoder):
+        if sign := known_cut or decoder.read_error or _sign_of_truncation(decoder):
             log.warning(
                 "%s is truncated (%s). It was processed as far as it goes: %d frames, %.1f s.",
                 self._label,
@@ -67,13 +68,6 @@ class Recording:
                 self._label,
                 decoder.damaged_packets,
             )
-
-    def _pictures(self, decoder: Decoder, watchdog: Watchdog | None) -> Iterator[av.VideoFrame]:
-        try:
-            yield from decoder.pictures(watchdog)
-        except av.FFmpegError as error:
-            self._read_error = error.strerror
-            yield from decoder.held_pictures()
 
     def _start(self, metadata: Mapping[str, str]) -> float:
         if self._origin.start:
@@ -106,7 +100,7 @@ def _sign_of_truncation(decoder: Decoder) -> str | None:
         return f"it should last {declared_s:.1f} s"
     if decoder.ends_in_damage:
         return "its last frame is incomplete"
-    if kind == "mpegts" and all(max(container.size, 0) % size for size in _TS_PACKET_BYTES):
+    if kind == "mpegts" and all(max(container.size or 0, 0) % size for size in _TS_PACKET_BYTES):
         return "its last packet is incomplete"
     if kind.startswith("matroska") and not container.duration:
         return "its recorder never closed it"

@@ -7,11 +7,11 @@ import time
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
 
 PATIENCE_S = 10.0  # without a picture, after which a stream counts as disconnected
-SEGMENT_PATIENCE_S = 30.0  # the same for HLS, which is silent between its segments
+LONG_PATIENCE_S = 30.0  # the same for the first key frame, and for HLS between its segments
 
 _LEAST_STEP_S = 0.001
 _JITTER_S = 1.0  # a timestamp that goes back by less is out of order, and not a new start
-_CATCH_UP = 1.05  # the speed of playing, which wears down the delay that a late segment left
+_CATCH_UP = 1.25  # the speed of playing, which makes up for the time that requests take
 
 
 class Timeline:
@@ -58,18 +58,23 @@ class Watchdog:
     """Ends a connection that gives no pictures. Sound alone would keep FFmpeg reading for ever."""
 
     def __init__(self, stopping: threading.Event) -> None:
-        self.patience_s = PATIENCE_S
+        self._patience_s = PATIENCE_S
+        self._limit_s = LONG_PATIENCE_S
         self._stopping = stopping
         self._fed_at = time.monotonic()
 
+    def allow(self, patience_s: float) -> None:
+        self._patience_s = self._limit_s = patience_s
+
     def feed(self) -> None:
         self._fed_at = time.monotonic()
+        self._limit_s = self._patience_s
 
     def check(self) -> None:
         if self._stopping.is_set():
             raise NoVideoError("it is being closed")
-        if time.monotonic() - self._fed_at > self.patience_s:
-            raise NoVideoError(f"no picture for {self.patience_s:g} s", "Check the camera.")
+        if time.monotonic() - self._fed_at > self._limit_s:
+            raise NoVideoError(f"no picture for {self._limit_s:g} s", "Check the camera.")
 
     def rest(self, seconds: float) -> None:
         self._stopping.wait(seconds)

@@ -28,7 +28,7 @@ class Trust:
             _accept_any(self._context)
         elif origin.certificate:
             self._load(origin.certificate.expanduser(), origin.name)
-        elif origin.scheme:
+        else:
             self._context.load_default_certs()
 
     def connect(self, attempt: Callable[[ssl.SSLContext], T]) -> T:

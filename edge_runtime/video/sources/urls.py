@@ -72,19 +72,24 @@ def may_share_login(given: str, other: str) -> bool:
 
 def _at_the_login(rest: str) -> tuple[str, str]:
     """Cut what follows the scheme into the login, which may be empty, and the address."""
+    if rest.startswith("@"):
+        return "", rest[1:]
     authority = _authority(rest)
     before, _, after = rest.rpartition("@")
     if len(before) < len(authority):
         return before, after
     # There is an @ after the first /, ? or #. It is part of the path, or it ends a password.
-    if ":" not in before:
+    # It ends none if no colon comes before it, or if what follows it is plainly a query.
+    may_be_hosts = map(_authority, rest[len(authority) :].split("@")[1:])
+    if ":" not in before or all(re.search("[&=]", text) for text in may_be_hosts):
         login, _, host = authority.rpartition("@")
         return login, host + rest[len(authority) :]
     if rest.count("@") == 1 and not _is_host(authority):
         return before, after
     raise UrlError(
         "has a URL that can be read in two ways, as an @ follows a /, ? or #. Percent-encode those "
-        "in a password (%2F, %3F and %23), and write an @ in the path as %40."
+        "in a password (%2F, %3F and %23). If the @ is the path's, put another straight after "
+        "the ://, and give any login separately."
     )
 
 

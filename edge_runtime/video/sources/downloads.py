@@ -1,0 +1,114 @@
+"""Responses as files for FFmpeg to read. An error ends one, and is kept by its client."""
+
+import io
+from http import HTTPStatus
+from http.client import HTTPException, HTTPResponse
+
+from fedprompt.edge_runtime.video.sources.failures import NoVideoError, explained
+from fedprompt.edge_runtime.video.sources.web import WebClient
+
+MAX_WHOLE_BYTES = 32 << 20  # of a snapshot, a playlist or an encrypted segment
+
+_SNAPSHOT_REST_S = 0.1
+_SKIP_BYTES = 1 << 18  # reading on is quicker than a new request, up to about here
+_ATTEMPTS = 3  # to go on with a download that broke off
+
+
+class Download(io.RawIOBase):
+    """A response as a file. With a known length, it goes on after a break, and can seek."""
+
+    def __init__(
+        self, client: WebClient, response: HTTPResponse, offset: int = 0, *, may_seek: bool = True
+    ) -> None:
+        self._client = client
+        self._url = response.url
+        self._may_seek = may_seek
+        self._position = offset
+        self._take(response, offset)
+        self.length = None if response.length is None else self._received + response.length
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._may_seek and self.length is not None
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self.length or 0}
+        self._position = starts[whence] + offset
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        if self.length is not None and self._position >= self.length:
+            return b""
+        try:
+            data = self._read_on(size) if self.length is None else self._read_resuming(size)
+        except Exception as error:
+            self._client.failure = explained(error)
+            self.length = self._position  # FFmpeg asks again, and must not wait again
+            return b""
+        self._position += len(data)
+        return data
+
+    def close(self) -> None:
+        self._response.close()
+        super().close()
+
+    def _read_resuming(self, size: int) -> bytes:
+        for attempt in range(_ATTEMPTS):
+            ahead = self._position - self._received
+            try:
+                if attempt or ahead < 0 or (ahead > _SKIP_BYTES and self._may_have_ranges):
+                    self._response.close()
+                    self._take(self._client.get(self._url, self._position), self._position)
+                if data := self._read_on(size):
+                    return data
+            except (OSError, HTTPException):
+                self._client.watchdog.rest(attempt)
+        raise NoVideoError("the download breaks off")
+
+    def _read_on(self, size: int) -> bytes:
+        while (ahead := self._position - self._received) > 0:
+            if not self._receive(min(ahead, _SKIP_BYTES)):
+                return b""
+        return self._receive(size)
+
+    def _receive(self, size: int) -> bytes:
+        self._client.watchdog.check()
+        data = self._response.read1(size)
+        self._received += len(data)
+        return data
+
+    def _take(self, response: HTTPResponse, offset: int) -> None:
+        """A server that knows no ranges sends everything from the start."""
+        is_partial = response.status == HTTPStatus.PARTIAL_CONTENT
+        self._response = response
+        self._received = offset if is_partial else 0
+        self._may_have_ranges = is_partial or not offset
+
+
+class Snapshots(io.RawIOBase):
+    """A URL that gives one picture for each request, as an endless file of pictures."""
+
+    def __init__(self, client: WebClient, response: HTTPResponse) -> None:
+        self._client = client
+        self._url = response.url
+        self._picture = io.BytesIO(response.read(MAX_WHOLE_BYTES))
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if data := self._picture.read(size):
+            return data
+        try:
+            self._client.watchdog.rest(_SNAPSHOT_REST_S)
+            self._client.watchdog.check()
+            with self._client.get(self._url) as response:
+                self._picture = io.BytesIO(response.read(MAX_WHOLE_BYTES))
+        except Exception as error:
+            self._client.failure = explained(error)
+        return self._picture.read(size)
