@@ -1,5 +1,6 @@
 """Why a stream gives no video, in words that hold nothing of its URL or its login."""
 
+import errno
 import ssl
 from http import HTTPStatus
 from urllib.error import URLError
@@ -48,6 +49,8 @@ def explained(error: Exception) -> NoVideoError:
             return NoVideoError(cause, _CHECK_CERTIFICATE)
         case ssl.SSLError():
             return NoVideoError(f"TLS fails with {error.reason}", "Check that this port has TLS.")
+        case av.FFmpegError() if error.errno == errno.EPROTONOSUPPORT:
+            return NoVideoError("it does not offer that transport", "Leave out the transport.")
         case av.FFmpegError() | OSError() if error.strerror:
             return NoVideoError(error.strerror)
     return NoVideoError(f"reading it fails with {type(error).__name__}")

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import socket
 import socketserver
+import string
 import threading
 from contextlib import contextmanager, suppress
 from http.client import parse_headers
@@ -16,7 +17,7 @@ from tests.support.clips import clip, position_of, problem_of, watching
 from tests.support.rtsp import RtspServer
 from tests.support.web import Certificates
 
-PASSWORD = "secret#/?@:%41 +é"
+PASSWORD = "secret#/?@%41 +é"  # MediaMTX takes no colon
 
 
 @pytest.fixture(autouse=True)
@@ -112,7 +113,7 @@ def test_low_latency_hls(guarded):
 
 
 def test_a_wrong_scheme_or_port_is_named(guarded):
-    assert "TLS fails" in problem_of(guarded.url.replace("rtsp", "rtsps"))
+    assert "TLS fails" in problem_of(guarded.hls_url.replace("http", "rtsps"))
     assert "does not answer in RTSP" in problem_of(guarded.hls_url.replace("http", "rtsp"))
 
 
@@ -159,11 +160,20 @@ def camera(target=None):
             server.shutdown()
 
 
+def test_a_password_arrives_as_it_was_given():
+    password = string.punctuation + " é"
+    with camera() as only:
+        problem_of(only.url, user="me@site", password=password)
+    assert {login and base64.b64decode(login.split()[1]).decode() for login in only.logins} == {
+        None,
+        f"me@site:{password}",
+    }
+
+
 def test_a_redirect_is_followed_without_the_login():
     with camera() as other, camera(other.url) as first:
         assert "login is refused" in problem_of(first.url, user="me", password=PASSWORD)
-    assert f"Basic {base64.b64encode(f'me:{PASSWORD}'.encode()).decode()}" in first.logins
-    assert set(other.logins) == {None}
+    assert any(first.logins) and set(other.logins) == {None}
 
 
 def test_a_redirect_to_tls_is_verified(guarded):
