@@ -12,6 +12,7 @@ from fedprompt.edge_runtime.video.orientation import Orientation, orientation_of
 
 # FFmpeg's numbers for BT.709, FCC, BT.470, SMPTE 170M, SMPTE 240M and BT.2020.
 _CONVERTIBLE_COLORSPACES = (1, 4, 5, 6, 7, 9)
+_UNSPECIFIED = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class Frame:
         if self._orientation.transposes:
             width, height = height, width
         picture = self.picture
+        # These change no pixel, but PyAV 17 stops at the reserved values that some cameras send.
+        picture.color_trc = picture.color_primaries = _UNSPECIFIED
         stored_as = (picture.width, picture.height, picture.format.name)
         scaler = _scaler(threading.get_ident(), stored_as, (width, height, layout))
         is_tagged = picture.colorspace in _CONVERTIBLE_COLORSPACES

@@ -37,7 +37,7 @@ def add_video(container, codec="h264", b_frames=0):
     if codec == "h264":
         settings |= {"x264-params": "scenecut=0:b-adapt=0:rc-lookahead=0:force-cfr=1", "crf": "10"}
     stream = container.add_stream(codec, RATE, settings, width=64, height=48)
-    stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+    stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
     return stream
 
 

@@ -60,6 +60,6 @@ def _sample(codec: str) -> list[av.Packet]:
     encoder: Any = av.CodecContext.create(codec, "w")
     encoder.width = encoder.height = _SAMPLE_SIDE
     encoder.pix_fmt = "yuv420p"
-    encoder.options = {"preset": "ultrafast", "x265-params": "log-level=none"}
+    encoder.options = {"x265-params": "log-level=none"} if codec == "hevc" else {}
     black = av.VideoFrame.from_ndarray(np.zeros((_SAMPLE_SIDE, _SAMPLE_SIDE, 3), np.uint8))
     return encoder.encode(black) + encoder.encode(None)

@@ -31,7 +31,7 @@ def open_source(origin: Origin, wake: threading.Event, supervisor: Supervisor) -
     _check_protocol(origin)
     live = LiveSource(origin, wake)
     with supervisor.running(
-        f"camera {origin.name}",
+        f"source {origin.name}",
         live.read,
         wake=live.interrupt,
         max_backoff_s=_MAX_BACKOFF_S,

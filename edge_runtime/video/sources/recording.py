@@ -36,7 +36,7 @@ class Recording:
         self._seconds = 0.0
 
     def frames(self, decoder: Decoder, watchdog: Watchdog | None = None) -> Iterator[Frame]:
-        decoder.stream.thread_type = "AUTO"  # FFmpeg then decodes ahead while a frame is in use
+        decoder.stream.codec_context.thread_type = "AUTO"  # decode ahead while a frame is in use
         start = self._start(decoder.container.metadata)
         timeline = Timeline()
         period_s = 1 / decoder.rate

@@ -102,7 +102,7 @@ def test_a_download_that_cannot_go_on_is_called_truncated(tmp_path, caplog):
 def test_closing_ends_the_reader_of_a_file_that_nobody_takes(mp4):
     with WebServer({"/": mp4}) as server, watching(server.url) as watched:
         watched.take(1)
-        (reader,) = [thread for thread in threading.enumerate() if thread.name == "camera door"]
+        (reader,) = [thread for thread in threading.enumerate() if thread.name == "source door"]
     reader.join(30)
     assert not reader.is_alive()
 
