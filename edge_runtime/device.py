@@ -5,15 +5,15 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedprompt.core.bundle import WEIGHTS
+from fedprompt.core.bundle import WEIGHTS, Bundle
 from fedprompt.core.errors import require_extra
 from fedprompt.core.files import exclusive_folder
 from fedprompt.core.mqtt.address import Address
@@ -21,6 +21,7 @@ from fedprompt.core.mqtt.credentials import Holder
 from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import parse_settings
+from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
 from fedprompt.edge_runtime.federation.client import FederatedClient
@@ -29,17 +30,20 @@ from fedprompt.edge_runtime.federation.rollout import Rollout
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.member import RealMember
+from fedprompt.edge_runtime.member import DeviceMember
 from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
 from fedprompt.edge_runtime.training.own_data import own_data
 from fedprompt.edge_runtime.training.tuning_job import TuningJob
 from fedprompt.methods import method_of
+from fedprompt.methods.base import TuningSettings
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery
     from fedprompt.edge_runtime.training.tuner import Tuner
 
 log = logging.getLogger(__name__)
+
+_MAX_BACKOFF_S = 5.0  # of the client, which must be heard from to count as present
 
 
 class Device:
@@ -70,21 +74,19 @@ class Device:
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        self._model, self._bundle = model, model.bundle
-        self._id, self._state = checked_name(id, "device id"), Path(state).expanduser()
+        self._model = model
+        self._bundle = model.bundle
+        self._id = checked_name(id, "device id")
+        self._state = Path(state).expanduser()
         self._topics = Topics(fleet)
-        holder = Holder(fleet=self._topics.fleet, device=self._id)
-        self._address = Address.parse(mqtt).opened_by(holder, credentials)
-        self._settings = parse_settings(method_of(self._bundle).tuning_type, tuning or {})
-        self._seed, self._threads, self._stays = seed, threads, stay
+        self._address = broker_address(mqtt, self._topics.fleet, self._id, credentials)
         self._tunes = tune and data is not None
-        if self._tunes:
-            require_extra("tune", "Tuning")
-            check_privacy(self._bundle, self._settings)
-            if self._settings.privacy_noise:
-                require_extra("privacy", "Differential privacy")
-            self._bundle.checked_path(WEIGHTS)
+        self._settings = tuning_settings(self._bundle, tuning or {}, tunes=self._tunes)
         self._data = own_data(self._bundle, data, check=check)
+        self._seed = seed
+        self._threads = threads
+        self._stays = stay
+        self._supervisor = Supervisor()
         self._ended = threading.Event()
         self._error: Exception | None = None
 
@@ -92,32 +94,7 @@ class Device:
         """Serve the prompts that this device last stored, then join the fleet."""
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(self._state))
-            folder, connect = StateFolder(self._state), partial(Link, self._address)
-            session = FederatedClient(self._bundle, connect, self._topics, self._id)
-            rollout = Rollout(self._model, folder, self._data.validators, session.link.wake)
-            stack.enter_context(closing(rollout))
-            local, contributor = self._local_state(folder), None
-            rollout.restore(local.tensors or None)
-            if self._tunes:
-                # Not on the tuning thread: at its low priority, it would hold the GIL for seconds.
-                importing = threading.Thread(target=import_module, args=("torch",))
-                importing.start()
-                contributor = TuningJob(
-                    local,
-                    lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
-                    partial(self._tuner, importing),
-                    Budget(self._state, self._settings) if self._settings.privacy_noise else None,
-                    session.link.wake,
-                    self._data.shortage,
-                    outlives_errors=self._stays,
-                )
-                stack.enter_context(closing(contributor))
-            self._ended.clear()
-            member = RealMember(self._model, folder, rollout, contributor, self._stays)
-            thread = threading.Thread(target=self._run, args=(session, member))
-            thread.start()
-            stack.callback(thread.join)
-            stack.callback(session.stop)
+            stack.enter_context(self.in_fleet(StateFolder(self._state), Supervisor()))
             self._cleanup = stack.pop_all()
         return self
 
@@ -125,6 +102,38 @@ class Device:
         self._cleanup.close()
         if kind is None:
             self.wait()
+
+    @contextmanager
+    def in_fleet(
+        self, folder: StateFolder, supervisor: Supervisor, *, unattended: bool = False
+    ) -> Iterator[None]:
+        """As `with`, for a program that holds the folder and has other workers too.
+
+        If it is `unattended`, it also waits out an aggregator that has another bundle.
+        """
+        self._supervisor = supervisor
+        with ExitStack() as stack:
+            stack.callback(self._ended.set)
+            connect = partial(Link, self._address)
+            client = FederatedClient(self._bundle, connect, self._topics, self._id)
+            wake = client.link.wake
+            rollout = Rollout(self._model, folder, self._data.validators, wake, supervisor)
+            stack.enter_context(closing(rollout))
+            local = self._local_state(folder)
+            rollout.restore(local.tensors or None)
+            job = self._tuning_job(local, folder, wake) if self._tunes else None
+            if job:
+                stack.enter_context(closing(job))
+            member = DeviceMember(self._model, folder, rollout, job, supervisor, self._stays)
+            connection = stack.enter_context(ExitStack())
+            connection.enter_context(client.connected())
+            mismatches = supervisor.worker("following the aggregator") if unattended else None
+            self._ended.clear()
+            step = partial(self._step, client, member, connection, mismatches)
+            stack.enter_context(
+                supervisor.running("fleet client", step, wake=wake, max_backoff_s=_MAX_BACKOFF_S)
+            )
+            yield
 
     @property
     def can_tune(self) -> bool:
@@ -151,13 +160,28 @@ class Device:
             raise error
         return ended
 
-    def _run(self, session: FederatedClient, member: RealMember) -> None:
-        try:
-            session.run(member)
-        except Exception as error:
+    def _step(
+        self,
+        client: FederatedClient,
+        member: DeviceMember,
+        connection: ExitStack,
+        mismatches: Worker | None,
+        worker: Worker,
+    ) -> None:
+        client.poll(member)
+        error = member.job.fatal_error if member.job else None
+        if mismatches is None:
+            error = error or client.mismatch
+        elif client.mismatch is None:
+            mismatches.recovered()
+        elif mismatches.is_due:
+            mismatches.failed(client.mismatch)
+        if error:
             log.warning("%s left the fleet after an error", self._id)
+        if error or client.stopping:
             self._error = error
-        finally:
+            worker.stopping.set()
+            connection.close()
             self._ended.set()
 
     def _local_state(self, folder: StateFolder) -> LocalState:
@@ -170,6 +194,24 @@ class Device:
             folder.write(LOCAL, local.encode(self._bundle))
         return local
 
+    def _tuning_job(
+        self, local: LocalState, folder: StateFolder, wake: Callable[[], None]
+    ) -> TuningJob:
+        budget = Budget(self._state, self._settings) if self._settings.privacy_noise else None
+        # Not on the tuning thread: at its low priority, it would hold the GIL for seconds.
+        importing = threading.Thread(target=_import_torch)
+        importing.start()
+        return TuningJob(
+            local=local,
+            store=lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
+            make_tuner=partial(self._tuner, importing),
+            on_done=wake,
+            supervisor=self._supervisor,
+            budget=budget,
+            shortage=self._data.shortage,
+            outlives_errors=self._stays,
+        )
+
     def _tuner(self, importing: threading.Thread) -> Tuner:
         importing.join()
         from fedprompt.edge_runtime.training.tuner import Tuner
@@ -179,3 +221,26 @@ class Device:
         return Tuner(
             self._model, towers, self._data.items, self._settings, name=self._id, seed=self._seed
         )
+
+
+def broker_address(
+    url: str, fleet: str, device: str, credentials: str | os.PathLike[str] | None
+) -> Address:
+    return Address.parse(url).opened_by(Holder(fleet=fleet, device=device), credentials)
+
+
+def tuning_settings(bundle: Bundle, values: Mapping[str, Any], *, tunes: bool) -> TuningSettings:
+    """The method's settings with these values. All that tuning needs is checked now."""
+    settings = parse_settings(method_of(bundle).tuning_type, values)
+    if tunes:
+        require_extra("tune", "Tuning")
+        check_privacy(bundle, settings)
+        if settings.privacy_noise:
+            require_extra("privacy", "Differential privacy")
+        bundle.checked_path(WEIGHTS)
+    return settings
+
+
+def _import_torch() -> None:
+    with suppress(Exception):  # the tuning job meets the same error, and reports it
+        import_module("torch")

@@ -1,9 +1,10 @@
-"""What a session sees of a real device."""
+"""Where the federated client meets the rest of a device."""
 
 from dataclasses import dataclass
 
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.prompts import Prompts
+from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.client import Report
 from fedprompt.edge_runtime.federation.rollout import Rollout
 from fedprompt.edge_runtime.inference.runner import Runner
@@ -12,11 +13,14 @@ from fedprompt.edge_runtime.training.tuning_job import TuningJob
 
 
 @dataclass(frozen=True)
-class RealMember:
+class DeviceMember:
+    """Hands new prompts to the rollout and requests to the tuning job, and reports on both."""
+
     model: Runner
     folder: StateFolder
     rollout: Rollout
-    contributor: TuningJob | None
+    job: TuningJob | None
+    supervisor: Supervisor
     stays: bool = False  # after the last round
 
     @property
@@ -24,22 +28,22 @@ class RealMember:
         return self.rollout.held
 
     def take(self, prompts: Prompts) -> None:
-        self.rollout.take(prompts, self.contributor.local.tensors if self.contributor else None)
+        self.rollout.take(prompts, self.job.local.tensors if self.job else None)
 
     def update_for(self, start: Prompts | None) -> Transfer | None:
         self.folder.catch_up()
         self.rollout.advance()
-        return self.contributor.update_for(start) if self.contributor else None
+        return self.job.update_for(start) if self.job else None
 
     def report(self) -> Report:
-        contributor, check = self.contributor, self.rollout.check
-        budget = contributor.budget if contributor else None
-        problem = self.folder.problem or self.rollout.problem
+        job, check = self.job, self.rollout.check
+        budget = job.budget if job else None
+        problems = [self.folder.problem, *self.supervisor.problems(), job.problem if job else None]
         return Report(
-            tunes=contributor is not None and contributor.may_answer(self.held),
+            tunes=job is not None and job.may_answer(self.held),
             serves=self.model.round,
             check=check.model_copy(update={"score": None}) if check and budget else check,
             epsilon=budget.spent if budget else None,
-            problem=problem or (contributor.problem if contributor else None),
-            may_leave=contributor is not None and not (self.stays or self.rollout.is_checking),
+            problem=" ".join(dict.fromkeys(filter(None, problems))) or None,
+            may_leave=job is not None and not (self.stays or self.rollout.is_checking),
         )

@@ -32,11 +32,15 @@ def served_in(folder: Path) -> Path | None:
 
 
 class StateFolder:
+    """Reads and writes a device's files, and holds in memory what it cannot write yet."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.problem: str | None = None
         self._unwritten: dict[str, bytes | None] = {}
-        self._lock, self._reminders, self._tried_at = threading.Lock(), Reminders(log), 0.0
+        self._lock = threading.Lock()
+        self._reminders = Reminders(log)
+        self._tried_at = 0.0
 
     def read(self, name: str, load: Callable[[Path], T]) -> T | None:
         path = self.path / name

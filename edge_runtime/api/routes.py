@@ -14,15 +14,17 @@ from PIL import Image
 from starlette.requests import ClientDisconnect
 
 from fedprompt import __version__
-from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.images import decode_image
 from fedprompt.core.loopback import names_loopback
+from fedprompt.core.workers import Supervisor, WorkerState
 from fedprompt.edge_runtime.gallery.crops import BARE
 from fedprompt.edge_runtime.gallery.database import NoSuchPersonError, Person
 from fedprompt.edge_runtime.gallery.gallery import Found, Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
 
-MAX_BODY_BYTES, MAX_PIXELS = 8 * 2**20, 16_000_000
+MAX_BODY_BYTES = 8 * 2**20
+MAX_PIXELS = 16_000_000
 
 _PICTURE: dict[str, Any] = {
     "requestBody": {
@@ -31,21 +33,26 @@ _PICTURE: dict[str, Any] = {
         "content": {"image/*": {"schema": {"type": "string", "format": "binary"}}},
     }
 }
-_STATUSES = {NoSuchPersonError: 404, StorageError: 507}
+_STATUSES = {NoSuchPersonError: 404, StorageError: 507, DamagedError: 500}
 
 
 @dataclass(frozen=True)
 class Embedding:
+    """One picture's unit vector."""
+
     vector: list[float]
     prompts: str  # compare only vectors that agree in this
 
 
 @dataclass(frozen=True)
 class Health:
+    """Whether the device does its job, and if not, why."""
+
     healthy: bool
     problems: list[str]
     round: int | None
     gallery_is_behind: bool
+    workers: list[WorkerState]
 
 
 async def _picture(request: Request) -> Image.Image:
@@ -84,8 +91,14 @@ def _guard(token: str | None) -> Callable[..., None]:
 
 
 def create_api(
-    embedder: Embedder, gallery: Gallery, token: str | None, problems: Callable[[], list[str]]
+    embedder: Embedder,
+    gallery: Gallery,
+    token: str | None,
+    problems: Callable[[], list[str]],
+    supervisor: Supervisor | None = None,
 ) -> FastAPI:
+    supervisor = supervisor or Supervisor()
+    requests = supervisor.worker("API requests")
     app = FastAPI(
         title="fedprompt device",
         version=__version__,
@@ -97,7 +110,14 @@ def create_api(
     @app.exception_handler(FedPromptError)
     def explain(_: Request, error: FedPromptError) -> JSONResponse:
         status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 400)
+        if status >= 500:
+            requests.record(error, f"Answered with status {status}.")
         return JSONResponse({"detail": str(error)}, status)
+
+    @app.exception_handler(Exception)
+    def apologise(_: Request, error: Exception) -> JSONResponse:
+        requests.record(error, "Answered with status 500.")
+        return JSONResponse({"detail": "An internal error. The device's log has its cause."}, 500)
 
     @app.post("/v1/embed", openapi_extra=_PICTURE)
     def embed(picture: Picture) -> Embedding:
@@ -128,8 +148,8 @@ def create_api(
 
     @app.get("/v1/health", responses={503: {"model": Health}})
     def health(response: Response) -> Health:
-        found = [*problems(), *filter(None, [gallery.problem])]
+        found = problems()
         response.status_code = 503 if found else 200
-        return Health(not found, found, embedder.round, gallery.is_behind)
+        return Health(not found, found, embedder.round, gallery.is_behind, supervisor.states())
 
     return app

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,14 +13,18 @@ from fastapi import FastAPI
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.loopback import http_url, is_loopback
 from fedprompt.core.textfiles import read_text
+from fedprompt.core.workers import Supervisor, Worker
 
 TOKEN_VARIABLE = "FEDPROMPT_API_TOKEN"
 
-_MIN_TOKEN, _MAX_CONNECTIONS = 16, 32
+_MIN_TOKEN = 16
+_MAX_CONNECTIONS = 32
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """The API's address, and its token if it has one."""
+
     host: str
     port: int
     token: str | None = field(repr=False)
@@ -50,7 +53,7 @@ class Endpoint:
         return cls(host, int(port), token or None)
 
     @contextmanager
-    def serving(self, app: FastAPI) -> Iterator[str]:
+    def serving(self, app: FastAPI, supervisor: Supervisor) -> Iterator[str]:
         """Give its URL."""
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
@@ -63,13 +66,22 @@ class Endpoint:
         config = uvicorn.Config(
             app, log_config=None, limit_concurrency=_MAX_CONNECTIONS, timeout_graceful_shutdown=3
         )
-        server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener],), name="api")
-        with listener:
-            url = http_url(self.host, listener.getsockname()[1])
-            thread.start()
-            try:
-                yield url
-            finally:
-                server.should_exit = True
-                thread.join()
+
+        def serve(worker: Worker) -> None:
+            worker.recovered()
+            with listener.dup() as own:  # uvicorn closes what it is given
+                _Server(config, worker).run([own])
+
+        with listener, supervisor.running("API", serve):
+            yield http_url(self.host, listener.getsockname()[1])
+
+
+class _Server(uvicorn.Server):
+    """Serves until its worker is asked to stop."""
+
+    def __init__(self, config: uvicorn.Config, worker: Worker) -> None:
+        super().__init__(config)
+        self._worker = worker
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._worker.stopping.is_set()

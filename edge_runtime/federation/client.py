@@ -3,7 +3,8 @@
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -38,6 +39,8 @@ _DOWNLOAD_PATIENCE_S = 3.0
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """What a device tells the aggregator about itself."""
+
     tunes: bool
     serves: int | None = None
     check: Check | None = None
@@ -47,7 +50,7 @@ class Report:
 
 
 class Member(Protocol):
-    """The device behind a session. Its slow work is in the background, and wakes the link."""
+    """The device behind a client. Its slow work is in the background, and wakes the link."""
 
     @property
     def held(self) -> Prompts | None:
@@ -62,6 +65,8 @@ class Member(Protocol):
 
 
 class FederatedClient:
+    """Speaks the protocol for one device: heartbeats, downloads of prompts, and uploads."""
+
     def __init__(
         self,
         bundle: Bundle,
@@ -70,8 +75,12 @@ class FederatedClient:
         device: str,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._bundle, self._topics, self._device, self._clock = bundle, topics, device, clock
-        self._instance, self._max_size = secrets.token_hex(8), max_transfer_bytes(bundle)
+        self._bundle = bundle
+        self._topics = topics
+        self._device = device
+        self._clock = clock
+        self._instance = secrets.token_hex(8)
+        self._max_size = max_transfer_bytes(bundle)
         self.link = connect(topics.read_by(device), self._farewell("lost"))
         self._reminders = Reminders(log)
         self._download = Assembler()
@@ -83,15 +92,34 @@ class FederatedClient:
         self._answer_due_at = float("inf")
         self.stopping = False
 
-    def run(self, member: Member) -> None:
-        """Return when stopped or, for a device that tunes, when the last round is done."""
+    @property
+    def mismatch(self) -> FedPromptError | None:
+        """The error to show while the aggregator runs another bundle than this device."""
+        directive = self._directive
+        if directive is None or directive.fingerprint == self._bundle.manifest.fingerprint:
+            return None
+        source = "The aggregator's run"
+        return mismatch_error(source, directive.made_for, directive.fingerprint, self._bundle)
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Keep the link up, and say goodbye at the end."""
         with self.link:
             try:
-                while not self.stopping:
-                    self.step(member, self.link.next_event(_TICK_S))
+                yield
             finally:
                 farewell = self._farewell("left")
                 self.link.publish(farewell.topic, farewell.payload)
+
+    def run(self, member: Member) -> None:
+        """Return when stopped or, for a device that tunes, when the last round is done."""
+        with self.connected():
+            while not self.stopping:
+                self.poll(member)
+
+    def poll(self, member: Member) -> None:
+        """Wait briefly for a message, and take one step."""
+        self.step(member, self.link.next_event(_TICK_S))
 
     def stop(self) -> None:
         self.stopping = True
@@ -100,9 +128,10 @@ class FederatedClient:
     def step(self, member: Member, event: Event | None) -> None:
         directive = self._hear(member, event) if event else None
         request = self._follow(member, was_answered=directive is not None)
-        ruling, held = self._directive, member.held
-        action = ruling.action if ruling and held and held.digest == ruling.prompts else "wait"
-        is_addressed = ruling is not None and ruling.instance == self._instance
+        latest = self._directive
+        held = member.held
+        action = latest.action if latest and held and held.digest == latest.prompts else "wait"
+        is_addressed = latest is not None and latest.instance == self._instance
         update = member.update_for(held if action == "tune" and is_addressed else None)
         if update and directive and directive.request:
             self._upload(update, directive.request, directive.round + 1)
@@ -154,11 +183,8 @@ class FederatedClient:
     def _follow(self, member: Member, *, was_answered: bool) -> Request | None:
         """Take the prompts that the aggregator names, or return what to ask for."""
         directive = self._directive
-        if directive is None:
+        if directive is None or self.mismatch:
             return None
-        if directive.fingerprint != self._bundle.manifest.fingerprint:
-            source = "The aggregator's run"
-            raise mismatch_error(source, directive.made_for, directive.fingerprint, self._bundle)
         if self._received and self._received.digest == directive.prompts:
             member.take(self._received)
             self._received = None
@@ -169,7 +195,8 @@ class FederatedClient:
             return None
         missing = self._download.missing(directive.prompts, min(directive.size, self._max_size))
         chunks = missing[:MAX_REQUESTED_CHUNKS]
-        self._download_at, self._awaited_chunks = self._clock(), set(chunks)
+        self._download_at = self._clock()
+        self._awaited_chunks = set(chunks)
         return Request(transfer=directive.prompts, chunks=chunks) if chunks else None
 
     def _upload(self, update: Transfer, request: Request, number: int) -> None:
@@ -186,7 +213,8 @@ class FederatedClient:
         if not self.link.connected:
             return
         if request or status != self._said or now - self._said_at >= HEARTBEAT_S:
-            self._said, self._said_at = status, now
+            self._said = status
+            self._said_at = now
             sent = status.model_copy(update={"request": request})
             self.link.publish(self._topics.status(self._device), sent.encode())
         if now > self._answer_due_at:

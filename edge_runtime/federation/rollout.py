@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -17,31 +18,46 @@ from fedprompt.core.progress import Cancelled
 from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.tensorfile import Tensors
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.federation.validation import Validator, ValidatorSource
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
 
 log = logging.getLogger(__name__)
 
-Validator: TypeAlias = Callable[
-    [Runner, Cancelled], np.ndarray
-]  # a score in percent for each query
-ValidatorSource: TypeAlias = Callable[
-    [], Validator | None
-]  # the one for now: its data may change, or be lacking
-_Scores: TypeAlias = tuple[np.ndarray, np.ndarray] | None  # of the new prompts, and those to beat
+_TOLERATED_POINTS = 1.0
+_TOLERATED_STANDARD_ERRORS = 2.0
 
-_TOLERATED_POINTS, _TOLERATED_ERRORS = 1.0, 2.0
+_Scores: TypeAlias = tuple[np.ndarray, np.ndarray] | None  # of the new prompts, and those to beat
 
 
 def is_worse(new: np.ndarray, old: np.ndarray) -> bool:
     """By more than a point, and by more than chance would give on this many queries."""
     drops = old - new
     error = drops.std() / math.sqrt(len(drops))
-    return bool(drops.mean() > max(_TOLERATED_POINTS, _TOLERATED_ERRORS * error))
+    return bool(drops.mean() > max(_TOLERATED_POINTS, _TOLERATED_STANDARD_ERRORS * error))
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """Prompts that are not live yet, with the local tensors that came of the same round."""
+
+    prompts: Prompts
+    local_tensors: Tensors | None
+    has_failed: bool = False
+
+
+@dataclass(frozen=True)
+class _Validation:
+    """A candidate that is being scored in the background."""
+
+    candidate: _Candidate
+    cancelled: threading.Event
+    scores: Future[_Scores]
 
 
 class Rollout:
-    """Checks run in the background. All else is for the session's thread."""
+    """Validates new prompts in the background, and swaps them in on the client's thread."""
 
     def __init__(
         self,
@@ -49,36 +65,40 @@ class Rollout:
         folder: StateFolder,
         validators: ValidatorSource | None,
         wake: Callable[[], None],
+        supervisor: Supervisor,
     ) -> None:
-        self._model, self._folder, self._validators, self._wake = model, folder, validators, wake
+        self._model = model
+        self._folder = folder
+        self._validators = validators
+        self._wake = wake
+        self._worker = supervisor.worker("checking prompts")
+        self._pool = ThreadPoolExecutor(1, "checking", run_in_background)
         self._last_validator: Validator | None = None
-        self._worker = ThreadPoolExecutor(1, "checking", run_in_background)
-        self._job: tuple[Prompts, Tensors | None, threading.Event, Future[_Scores]] | None = None
-        self._waiting: tuple[Prompts, Tensors | None] | None = None
+        self._validation: _Validation | None = None
+        self._waiting: _Candidate | None = None
         self._served: Prompts | None = None
         self._best: np.ndarray | None = None  # of all that were served, or small drops would add up
         self.held: Prompts | None = None
         self.check: Check | None = None
-        self.problem: str | None = None
 
     @property
     def is_checking(self) -> bool:
-        return bool(self._job or self._waiting)
+        return bool(self._validation or (self._waiting and not self._waiting.has_failed))
 
-    def restore(self, own: Tensors | None) -> None:
+    def restore(self, local_tensors: Tensors | None) -> None:
         load = partial(Prompts.load, bundle=self._model.bundle)
         try:
-            self.held, self._served = (self._folder.read(name, load) for name in (LATEST, SERVING))
+            self.held = self._folder.read(LATEST, load)
+            self._served = self._folder.read(SERVING, load)
         except FedPromptError as error:
             raise FedPromptError(f"{error} To start afresh, give another --state.") from error
         if self._served:
-            self._model.load_prompts(self._served, own)
+            self._model.load_prompts(self._served, local_tensors)
             log.info("Serving the stored %s", _describe(self._served))
         if self.held and not (self._served and self._served.digest == self.held.digest):
-            self._consider(self.held, own)
+            self._consider(_Candidate(self.held, local_tensors))
 
-    def take(self, prompts: Prompts, own: Tensors | None) -> None:
-        """`own` are the local tensors that came of the same round, and go live with them."""
+    def take(self, prompts: Prompts, local_tensors: Tensors | None) -> None:
         before, self.held = self.held, prompts
         if before and before.header.round and before.header.run != prompts.header.run:
             # If the aggregator lost its state, this may be the last copy of all that was learnt.
@@ -86,85 +106,113 @@ class Rollout:
             self._folder.write(name, before.content)
             log.warning("The aggregator began a new run. The last run's prompts are in %s", name)
         self._folder.write(LATEST, prompts.content)
-        self._consider(prompts, own)
+        self._consider(_Candidate(prompts, local_tensors))
 
     def advance(self) -> None:
-        if self._job and self._job[3].done():
-            (prompts, own, cancelled, result), self._job = self._job, None
-            if not cancelled.is_set():
-                self._decide(prompts, own, result)
-        if self._waiting and not self._job:
-            (prompts, own), self._waiting, cancelled = self._waiting, None, threading.Event()
-            if self._missed_a_rollback(prompts):
-                self._go_live(None, own)
-            result = self._worker.submit(self._score, prompts, own, self._best, cancelled.is_set)
-            result.add_done_callback(lambda _: self._wake())
-            self._job = prompts, own, cancelled, result
+        """Act on a validation that has ended, and begin the next. It raises nothing."""
+        if (validation := self._validation) and validation.scores.done():
+            self._validation = None
+            if not validation.cancelled.is_set():
+                self._try(validation.candidate, partial(self._decide, validation))
+        candidate = self._waiting
+        if not candidate or (candidate.has_failed and not self._worker.is_due):
+            return
+        if not self._needs_validation(candidate):
+            self._waiting = None
+            self._try(candidate, partial(self._go_live, candidate.prompts, candidate.local_tensors))
+        elif not self._validation:
+            self._waiting = None
+            self._try(candidate, partial(self._begin_validation, candidate))
 
     def close(self) -> None:
         self._cancel()
-        self._worker.shutdown(cancel_futures=True)
+        self._pool.shutdown(cancel_futures=True)
 
-    def _consider(self, prompts: Prompts, own: Tensors | None) -> None:
-        if self._validators and not prompts.header.rollback:
-            self._waiting = prompts, own
-        else:  # an operator's order overrules the check
+    def _needs_validation(self, candidate: _Candidate) -> bool:
+        """An operator's rollback overrules the check."""
+        return bool(self._validators and not candidate.prompts.header.rollback)
+
+    def _consider(self, candidate: _Candidate) -> None:
+        if self._needs_validation(candidate):
+            self._waiting = candidate
+        else:
             self._cancel()
-            self._go_live(prompts, own)
+            self._waiting = candidate
+            self.advance()
+
+    def _try(self, candidate: _Candidate, action: Callable[[], None]) -> None:
+        """After an error the old prompts stay live, and the newest candidate is tried later."""
+        try:
+            action()
+        except Exception as error:
+            self._worker.failed(error)
+            self.check = Check(round=candidate.prompts.header.round, passed=False)
+            self._waiting = self._waiting or replace(candidate, has_failed=True)
+
+    def _begin_validation(self, candidate: _Candidate) -> None:
+        if self._missed_a_rollback(candidate.prompts):
+            self._go_live(None, candidate.local_tensors)
+        cancelled = threading.Event()
+        scores = self._pool.submit(self._score, candidate, self._best, cancelled.is_set)
+        scores.add_done_callback(lambda _: self._wake())
+        self._validation = _Validation(candidate, cancelled, scores)
 
     def _missed_a_rollback(self, prompts: Prompts) -> bool:
         """Then what is served was withdrawn, and the bare backbone is the one to beat."""
-        served, new = self._served and self._served.header, prompts.header
-        return bool(served and new.rollbacks > (served.rollbacks if served.run == new.run else 0))
+        if not self._served:
+            return False
+        served, new = self._served.header, prompts.header
+        return new.rollbacks > (served.rollbacks if served.run == new.run else 0)
 
     def _score(
-        self, prompts: Prompts, own: Tensors | None, best: np.ndarray | None, cancelled: Cancelled
+        self, candidate: _Candidate, best: np.ndarray | None, cancelled: Cancelled
     ) -> _Scores:
         if not (validator := self._validators and self._validators()):
             return None
-        new = validator(self._model.trying(prompts, own), cancelled)
-        has_changed, self._last_validator = self._last_validator not in (None, validator), validator
+        new = validator(self._model.trying(candidate.prompts, candidate.local_tensors), cancelled)
+        has_changed = self._last_validator not in (None, validator)
         if best is None or best.shape != new.shape or has_changed:
             try:
                 best = validator(self._model, cancelled)
-            except FedPromptError:  # as for a classifier whose head is in the prompts that it lacks
-                best = np.zeros_like(new)
+            except FedPromptError:
+                if self._model.prompts or not self._model.bundle.spec.classes:
+                    raise
+                best = np.zeros_like(new)  # this classifier's head is in the prompts that it lacks
         if has_changed:  # earlier scores no longer compare, so the backbone is the floor
             best = max(best, validator(self._model.trying(None), cancelled), key=np.mean)
+        self._last_validator = validator
         return new, best
 
-    def _decide(self, prompts: Prompts, own: Tensors | None, result: Future[_Scores]) -> None:
-        number = prompts.header.round
-        try:
-            scores = result.result()
-        except FedPromptError as error:
-            self.check, self.problem = Check(round=number, passed=False), str(error)
-            log.warning("Round %d: keeping the old prompts, as the check failed. %s", number, error)
-            return
-        if scores is None:
-            self._go_live(prompts, own)
+    def _decide(self, validation: _Validation) -> None:
+        prompts, local_tensors = validation.candidate.prompts, validation.candidate.local_tensors
+        if (scores := validation.scores.result()) is None:
+            self._go_live(prompts, local_tensors)
             return
         new, best = scores
         if passed := not is_worse(new, best):
-            self._go_live(prompts, own)
+            self._go_live(prompts, local_tensors)
         else:
+            self._worker.recovered()
             log.warning(
                 "Round %d: its prompts score %.1f on held-out data, against %.1f. Keeping the %s",
-                *(number, new.mean(), best.mean(), _describe(self._served)),
+                *(prompts.header.round, new.mean(), best.mean(), _describe(self._served)),
             )
         self._best = max(best, new, key=np.mean) if passed else best
-        self.check, self.problem = Check(round=number, passed=passed, score=new.mean()), None
+        self.check = Check(round=prompts.header.round, passed=passed, score=new.mean())
 
-    def _go_live(self, prompts: Prompts | None, own: Tensors | None) -> None:
-        self._model.load_prompts(prompts, own)
-        self._served, self._best, self.check = prompts, None, None
+    def _go_live(self, prompts: Prompts | None, local_tensors: Tensors | None) -> None:
+        self._model.load_prompts(prompts, local_tensors)
+        self._served = prompts
+        self._best = None
+        self.check = None
         self._folder.write(SERVING, prompts.content if prompts else None)
+        self._worker.recovered()
         log.info("Serving the %s", _describe(prompts))
 
     def _cancel(self) -> None:
         self._waiting = None
-        if self._job:
-            self._job[2].set()
+        if self._validation:
+            self._validation.cancelled.set()
 
 
 def _describe(prompts: Prompts | None) -> str:

@@ -1,10 +1,10 @@
 """Scoring prompts quickly, on a fixed sample of a device's held-out data."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -17,14 +17,20 @@ from fedprompt.data.checks import check_scorable
 from fedprompt.data.classes import ClassData, Example, among
 from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person
 from fedprompt.data.tracks import Track, TrackCrop
-from fedprompt.edge_runtime.federation.rollout import Validator
 from fedprompt.edge_runtime.inference.bulk import run_readable
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops, correctness
 
-_PEOPLE, _CROPS_EACH, _EXAMPLES = 48, 4, 256
+# Scores a model, in percent for each query.
+Validator: TypeAlias = Callable[[Runner, Cancelled], np.ndarray]
+# Gives the validator for now, since a device's data may change, or be lacking.
+ValidatorSource: TypeAlias = Callable[[], Validator | None]
+
+_PEOPLE = 48
+_CROPS_EACH = 4
+_EXAMPLES = 256
 _MIN_TRACKS = 8
 
 
@@ -72,7 +78,8 @@ def _few(crops: Crops, people: set[str]) -> list[Crop]:
     """Of each of these people, from as many cameras as possible."""
     kept = []
     for own in by_person(crop for crop in crops if crop.person in people).values():
-        seen, turns = Counter[str](), {}
+        seen = Counter[str]()
+        turns = {}
         for crop in own:
             seen[crop.viewpoint] += 1
             turns[crop] = seen[crop.viewpoint]

@@ -17,6 +17,7 @@ from fedprompt.edge_runtime.gallery.limits import (
 )
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_JPEG = "CAST(ifnull(jpeg, '') AS BLOB)"  # bytes, even from a damaged row
 _PAGE = 2000  # rows read at once, so that other threads get their turn
 
 
@@ -122,8 +123,11 @@ class Database(Connection):
         return [row[0] for row in self.run("SELECT DISTINCT device FROM sightings") if row[0]]
 
     def crops(self, key: int) -> list[bytes]:
-        rows = self.run("SELECT jpeg FROM crops WHERE sighting = ? ORDER BY rowid", key)
+        rows = self.run(f"SELECT {_JPEG} FROM crops WHERE sighting = ? ORDER BY rowid", key)
         return [row[0] for row in rows]
+
+    def delete_crop(self, key: int, jpeg: bytes) -> None:
+        self.run(f"DELETE FROM crops WHERE sighting = ? AND {_JPEG} = ?", key, jpeg)
 
     def crop_count(self, key: int) -> int:
         return self.one("SELECT count(*) FROM crops WHERE sighting = ?", key)
@@ -158,9 +162,16 @@ class Database(Connection):
     def without_vectors(self, prompts: str) -> list[int]:
         """Of those that have crops."""
         return self._keys(
-            "SELECT key FROM sightings WHERE device IS NULL AND NOT EXISTS "
+            "SELECT key FROM sightings WHERE EXISTS "
+            "(SELECT 1 FROM crops WHERE sighting = key) AND NOT EXISTS "
             "(SELECT 1 FROM vectors WHERE sighting = key AND prompts = ?)",
             prompts,
+        )
+
+    def drop_damaged_vectors(self, width: int) -> None:
+        """They are then made again from their crops."""
+        self.run(
+            "DELETE FROM vectors WHERE typeof(vector) != 'blob' OR length(vector) != ?", 2 * width
         )
 
     def keep_vectors(self, key: int, prompts: Sequence[str]) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
-import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import numpy as np
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.reminders import Reminders
+from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, as_jpegs, embed, jpeg_of, prototype
 from fedprompt.edge_runtime.gallery.database import (
     Database,
@@ -27,9 +28,11 @@ from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
 from fedprompt.edge_runtime.gallery.limits import (
     CROPS_PER_SIGHTING,
     DEFAULT_THRESHOLD,
+    check_threshold,
     parse_duration,
 )
 from fedprompt.edge_runtime.gallery.reindexer import Reindexer, store_prompts
+from fedprompt.edge_runtime.gallery.retention import Retention
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Images
 
@@ -78,9 +81,9 @@ class Gallery:
         threshold: float | None = None,
     ) -> None:
         retention_s = None if retention is None else parse_duration(retention)
-        if threshold is not None and not 0 < threshold <= 1:
-            raise FedPromptError(f"The threshold is {threshold}. Give one above 0 and up to 1.")
-        self._size, self._reminders = embedder.bundle.architecture.size, Reminders(log)
+        check_threshold(threshold)
+        self._size = embedder.bundle.architecture.size
+        self._reminders = Reminders(log)
         self._database = database = Database(Path(path).expanduser())
         with database.transaction():
             _claim(database, embedder)
@@ -90,23 +93,29 @@ class Gallery:
                 database.set("threshold", threshold)
             database.expire()
         self._reindexer = Reindexer(database, embedder)
-        self._stop, self._unstored = threading.Event(), ""
+        self._unstored: str | None = None
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Gallery:
+        self._cleanup.enter_context(self.maintained(Supervisor()))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @contextmanager
+    def maintained(self, supervisor: Supervisor) -> Iterator[None]:
+        """As `with`, for a program that has other workers too."""
         hours = self._database.retention_s / 3600
         log.info(
             "Gallery: sightings are kept for %.4g hours; the threshold is %g", hours, self.threshold
         )
-        self._thread = threading.Thread(
-            target=self._reindexer.run, args=(self._stop,), name="gallery"
-        )
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._thread.join()
-        self._stop.clear()
+        retention = Retention(self._database, self._reindexer)
+        with (
+            supervisor.running("gallery retention", retention.step),
+            supervisor.running("gallery reindexing", self._reindexer.step),
+        ):
+            yield
 
     @property
     def threshold(self) -> float:
@@ -119,7 +128,8 @@ class Gallery:
 
     @property
     def problem(self) -> str | None:
-        return self._unstored or self._reindexer.problem
+        """Why the last sighting could not be stored."""
+        return self._unstored
 
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
         """Who these pictures of one person show. Nothing is stored."""
@@ -164,7 +174,7 @@ class Gallery:
                     raise
                 self._reminders.warn("", f"{error} Known people are still matched.")
                 return Sighting(key, match.person, match.similarity)
-            self._unstored = ""
+            self._unstored = None
             index.add([(seen, vector)])
             return Sighting(key, person, match.similarity if match else None)
 

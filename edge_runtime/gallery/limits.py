@@ -18,6 +18,11 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _DURATION = r"(\d{1,6}(?:\.\d+)?) ?(s|sec|second|min|minute|h|hour|d|day|w|week)s?"
 
 
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold <= 1:
+        raise FedPromptError(f"The threshold is {threshold}. Give one above 0 and up to 1.")
+
+
 def parse_duration(text: str) -> float:
     """In seconds."""
     typed = text.strip().lower()

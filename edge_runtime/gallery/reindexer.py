@@ -1,17 +1,16 @@
 """Keeping a gallery's index current: after new sightings, other processes' changes, and swaps."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import BrokenImageError
 from fedprompt.core.prompts import Prompts
-from fedprompt.core.reminders import Reminders
-from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, prototype, version_of
+from fedprompt.core.workers import Worker
+from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, from_jpeg, prototype, version_of
 from fedprompt.edge_runtime.gallery.database import Database
 from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
 from fedprompt.edge_runtime.inference.embedder import Embedder
@@ -19,25 +18,25 @@ from fedprompt.edge_runtime.inference.embedder import Embedder
 log = logging.getLogger(__name__)
 
 _REST_PER_WORK = 4  # so re-embedding takes a fifth of the engine's time at most
-_IDLE_S, _EXPIRE_EVERY_S = 0.25, 60.0
-_CLOCK_SET_S = 3600.0  # a board without a battery starts in 1970, until it finds a time server
+_IDLE_S = 0.25
 _QUICK_TO_BUILD = 256  # vectors
 
 
 class Reindexer:
-    """The gallery stays on its old prompts until every sighting has a vector from the new.
+    """Embeds stored crops again after a swap, and moves the gallery to an index of them.
 
+    The gallery stays on its old prompts until every sighting has a vector from the new.
     Swaps that come meanwhile are skipped, but for the last.
     """
 
     def __init__(self, database: Database, live: Embedder) -> None:
-        self._database, self._live, self._reminders = database, live, Reminders(log)
+        self._database = database
+        self._live = live
+        database.drop_damaged_vectors(live.width)
         self._file_version = self._read_file_version()
         self._index = EmbeddingIndex(database, self._stored_embedder())
         self._next: Embedder | None = None
         self._to_embed = self._missing(self._index.embedder)
-        self._began = self._expired_at = time.monotonic()
-        self.problem: str | None = None
 
     @property
     def is_behind(self) -> bool:
@@ -69,25 +68,16 @@ class Reindexer:
                     yield index, vector
                     return
 
-    def run(self, stop: threading.Event) -> None:
-        rest_s = 0.0
-        while not stop.wait(rest_s):
-            began = time.monotonic()
-            try:
-                has_worked, self.problem = self.step(), None
-            except FedPromptError as error:
-                has_worked, self.problem = False, str(error)
-                self._reminders.warn("problem", str(error))
-            rest_s = _REST_PER_WORK * (time.monotonic() - began) + _IDLE_S * (not has_worked)
+    def step(self, worker: Worker) -> None:
+        began = time.monotonic()
+        has_worked = self._work()
+        worker.recovered()
+        rest_s = _REST_PER_WORK * (time.monotonic() - began)
+        worker.rest(rest_s + (0 if has_worked else _IDLE_S))
 
-    def step(self) -> bool:
+    def _work(self) -> bool:
         """Do one small piece of work, and return whether there was any."""
         database = self._database
-        if time.monotonic() - self._expired_at > min(_EXPIRE_EVERY_S, database.retention_s / 10):
-            self._expired_at = time.monotonic()
-            with database.lock:
-                database.expire(trusts_clock=self._expired_at - self._began > _CLOCK_SET_S)
-                self.index().catch_up()
         index = self.index()
         if self._to_embed:
             self._embed(*self._to_embed[0])
@@ -121,14 +111,26 @@ class Reindexer:
                     store_prompts(database, embedder)
                     log.info("Gallery: now on the new prompts")
             index.catch_up()
-            self._index, self._next = index, None
+            self._index = index
+            self._next = None
 
     def _missing(self, embedder: Embedder) -> list[tuple[int, Embedder]]:
         return [(key, embedder) for key in self._database.without_vectors(version_of(embedder))]
 
     def _embed(self, key: int, embedder: Embedder) -> None:
-        if jpegs := self._database.crops(key):
+        if jpegs := [jpeg for jpeg in self._database.crops(key) if self._is_whole(key, jpeg)]:
             self._database.put_vector(key, version_of(embedder), prototype(embedder, jpegs))
+
+    def _is_whole(self, key: int, jpeg: bytes) -> bool:
+        """A damaged crop is deleted, or it would be met again after every swap."""
+        try:
+            from_jpeg(jpeg)
+        except BrokenImageError as error:
+            self._database.delete_crop(key, jpeg)
+            for seen in self._database.sightings([key]).values():
+                log.warning("%s. Person %d goes on without it.", error, seen.person.number)
+            return False
+        return True
 
     def _stored_embedder(self) -> Embedder:
         content, bundle = self._database.setting("prompts"), self._live.bundle

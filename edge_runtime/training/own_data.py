@@ -15,8 +15,7 @@ from fedprompt.core.tensorfile import Tensors
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
 from fedprompt.data.labelled import Labelled
-from fedprompt.edge_runtime.federation.rollout import ValidatorSource
-from fedprompt.edge_runtime.federation.validation import validator_for
+from fedprompt.edge_runtime.federation.validation import ValidatorSource, validator_for
 from fedprompt.edge_runtime.inference.tasks import read_data, training_items
 from fedprompt.edge_runtime.local_state import prior_of
 
@@ -28,6 +27,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class OwnData:
+    """A device's training items, and its validator of new prompts."""
+
     items: Sequence[Labelled] | Callable[[Prompts], Sequence[Labelled]] = ()
     validators: ValidatorSource | None = None
     shortage: Callable[[], str | None] | None = None

@@ -9,8 +9,7 @@ from fedprompt.core.errors import BrokenImageError, TooFewImagesError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import stable_hash
 from fedprompt.data.tracks import MAX_TRACKS, Track, TrackCrop, people_in
-from fedprompt.edge_runtime.federation.rollout import Validator
-from fedprompt.edge_runtime.federation.validation import validator_of_tracks
+from fedprompt.edge_runtime.federation.validation import Validator, validator_of_tracks
 from fedprompt.edge_runtime.gallery.crops import from_jpeg
 from fedprompt.edge_runtime.gallery.database import Person
 from fedprompt.edge_runtime.gallery.gallery import Gallery
@@ -23,8 +22,11 @@ _HELD_OUT_ONE_IN = 5
 
 
 class Tracks:
+    """Reads a gallery's tracks for the tuning job and the validator."""
+
     def __init__(self, gallery: Gallery) -> None:
-        self._database, self._reindexer = gallery._database, gallery._reindexer
+        self._database = gallery._database
+        self._reindexer = gallery._reindexer
         self._counted: tuple[list[int], int] = [], 0
         self._said = ""
 
@@ -82,7 +84,7 @@ class Tracks:
         ]
 
     def _load(self, key: int, position: int) -> Image.Image:
-        if jpegs := self._database.crops(key):
+        if position < len(jpegs := self._database.crops(key)):
             return from_jpeg(jpegs[position])
         raise BrokenImageError("A track has left the gallery")
 

@@ -1,4 +1,4 @@
-"""A device's contribution to a round: tuned in the background, stored, and never tuned twice."""
+"""A device's update for a round: tuned in the background, stored, and never tuned twice."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedprompt.core.errors import CancelledError, StorageError, TooFewImagesError, first_line
+from fedprompt.core.errors import CancelledError, FedPromptError, StorageError, TooFewImagesError
 from fedprompt.core.machine import run_in_background
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.prompts import Prompts
+from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.privacy import Budget
 from fedprompt.edge_runtime.local_state import LocalState
 
@@ -21,102 +23,142 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RETRY_S, _REST_S = 5.0, 60.0
+_RETRY_WRITING_S = 5.0
+_TRIES = 3  # in a row, before a device that does not stay gives up
 _SPENT = "Its privacy budget is spent, so it serves on without tuning."
 
 
+@dataclass(frozen=True)
+class _Task:
+    """Work on the tuning thread: tuning from `start`, or without one, only loading the tuner."""
+
+    start: Prompts | None
+    cancelled: threading.Event
+    future: Future[None]
+
+
 class TuningJob:
+    """Tunes on a thread of low priority, whenever the client asks for an update."""
+
     def __init__(
         self,
+        *,
         local: LocalState,
         store: Callable[[LocalState], None],
         make_tuner: Callable[[], Tuner],
-        budget: Budget | None,
         on_done: Callable[[], None],
+        supervisor: Supervisor,
+        budget: Budget | None = None,
         shortage: Callable[[], str | None] | None = None,  # of data that comes and goes
-        *,
         outlives_errors: bool = False,
     ) -> None:
-        self.local, self._store, self.budget, self._on_done = local, store, budget, on_done
-        self._shortage, self._outlives_errors = shortage, outlives_errors
-        self._setback, self._resting_until = "", float("-inf")
+        self.local = local
+        self.budget = budget
+        self.fatal_error: Exception | None = None
+        self._store = store
+        self._make_tuner = make_tuner
+        self._on_done = on_done
+        self._shortage = shortage
+        self._outlives_errors = outlives_errors
+        self._worker = supervisor.worker("tuning")
+        self._data_worker = supervisor.worker("reading tracks") if shortage else None
+        self._failures_in_a_row = 0
         self._transfer = Transfer.of(local.update.encode()) if local.update else None
         self._unrecorded: str | None = None  # why the budget cannot be written
-        self._worker = ThreadPoolExecutor(1, "tuning", run_in_background)  # serving comes first
-        self._tuner = self._worker.submit(make_tuner)  # torch loads while the device connects
-        self._job: tuple[str, threading.Event, Future[None]] | None = None
+        self._tuner: Tuner | None = None
+        self._pool = ThreadPoolExecutor(1, "tuning", run_in_background)  # serving comes first
+        self._task: _Task | None = self._begin(None)  # torch loads while the device connects
 
     @property
     def problem(self) -> str | None:
+        """Why it cannot tune, apart from the failures that its worker shows."""
         return self._unrecorded or self._obstacle
 
     def may_answer(self, start: Prompts | None) -> bool:
-        return self._may_tune or self._job is not None or self._has_update_from(start)
+        is_tuning = self._task is not None and self._task.start is not None
+        return is_tuning or self._may_tune or self._has_update_from(start)
 
     def update_for(self, start: Prompts | None) -> Transfer | None:
         """Work towards the update from `start`, and return it once ready. None stops the work."""
-        if self._tuner.done() and not self._outlives_errors:
-            self._tuner.result()  # raises what the worker did
-        if self._job:
-            digest, cancelled, future = self._job
-            if future.done():
-                self._job = None
-                future.result()
-            else:
-                if start is None or start.digest != digest:
-                    cancelled.set()
-                return None
+        if self._task and self._task.future.done():
+            self._task = None
+        if self._task and self._task.start:
+            if start is None or start.digest != self._task.start.digest:
+                self._task.cancelled.set()
+            return None
         if self._has_update_from(start):
             return self._transfer
-        if start and self._may_tune:
-            cancelled = threading.Event()
-            future = self._worker.submit(self._tune, start, cancelled)
-            future.add_done_callback(lambda _: self._on_done())
-            self._job = start.digest, cancelled, future
+        if not self._task and not self.fatal_error:
+            if start and self._may_tune:
+                self._task = self._begin(start)
+            elif self._tuner is None and self._worker.is_due:
+                self._task = self._begin(None)
         return None
 
     def close(self) -> None:
-        if self._job:
-            self._job[1].set()
-        self._worker.shutdown(cancel_futures=True)
+        if self._task:
+            self._task.cancelled.set()
+        self._pool.shutdown(cancel_futures=True)
 
     @property
     def _may_tune(self) -> bool:
-        return self._obstacle is None
+        return self._worker.is_due and self._obstacle is None
 
     @property
     def _obstacle(self) -> str | None:
         if self.budget and not self.budget.allows_more:
             return _SPENT
-        if time.monotonic() < self._resting_until:
-            return self._setback
-        return self._shortage() if self._shortage else None
+        if not (self._shortage and self._data_worker):
+            return None
+        if self._data_worker.is_due:
+            with self._data_worker.attempt():
+                return self._shortage()
+        return self._data_worker.problem
 
     def _has_update_from(self, start: Prompts | None) -> bool:
         update = self.local.update
         return bool(start and update and update.header.tuned_from == start.digest)
 
-    def _tune(self, start: Prompts, cancelled: threading.Event) -> None:
-        number, began = start.header.round + 1, time.monotonic()
-        log.info("Round %d: tuning", number)
+    def _begin(self, start: Prompts | None) -> _Task:
+        cancelled = threading.Event()
+        future = self._pool.submit(self._work, start, cancelled)
+        future.add_done_callback(lambda _: self._on_done())
+        return _Task(start, cancelled, future)
+
+    def _work(self, start: Prompts | None, cancelled: threading.Event) -> None:
         try:
-            tuned = self._tuner.result().tune(start, self.local.tensors, cancelled.is_set)
-            if self.budget:
-                self._spend(self.budget, cancelled)
+            self._tuner = self._tuner or self._make_tuner()
+            if start:
+                self._tune(self._tuner, start, cancelled)
         except CancelledError:
-            log.info("Round %d: tuning stopped early", number)
-            return
+            log.info("Tuning stopped early")
         except Exception as error:  # such as a GPU that is out of memory
-            is_shortage = self._shortage and isinstance(error, TooFewImagesError)
-            if not (is_shortage or self._outlives_errors):
-                raise
-            self._setback = f"It could not tune: {first_line(error)}."
-            self._resting_until = time.monotonic() + _REST_S
-            log.warning("Round %d: %s Trying again in %.0f s", number, self._setback, _REST_S)
-            return
+            self._failures_in_a_row += 1
+            if self._is_fatal(error):
+                self.fatal_error = error
+            else:
+                self._worker.failed(error)
+        else:
+            self._failures_in_a_row = 0
+            self._worker.recovered()
+
+    def _is_fatal(self, error: Exception) -> bool:
+        """Someone who waits for the run to end would rather hear what to mend."""
+        if self._outlives_errors or (self._shortage and isinstance(error, TooFewImagesError)):
+            return False
+        return isinstance(error, FedPromptError) or self._failures_in_a_row >= _TRIES
+
+    def _tune(self, tuner: Tuner, start: Prompts, cancelled: threading.Event) -> None:
+        number = start.header.round + 1
+        log.info("Round %d: tuning", number)
+        began = time.monotonic()
+        tuned = tuner.tune(start, self.local.tensors, cancelled.is_set)
+        if self.budget:
+            self._spend(self.budget, cancelled)
         local = LocalState(tuned.local_state, tuned.update, self.local.settings)
         self._store(local)
-        self.local, self._transfer = local, Transfer.of(tuned.update.encode())
+        self._transfer = Transfer.of(tuned.update.encode())
+        self.local = local
         seconds = time.monotonic() - began
         log.info("Round %d: tuned in %.0f s, mean loss %.3f", number, seconds, tuned.mean_loss)
 
@@ -130,7 +172,7 @@ class TuningJob:
                 if not self._unrecorded:
                     log.warning("%s The update is held back until then.", error)
                 self._unrecorded = str(error)
-            if cancelled.wait(_RETRY_S):
+            if cancelled.wait(_RETRY_WRITING_S):
                 raise CancelledError
         self._unrecorded = None
-        log.info("Epsilon spent: %.2f. %s", budget.spent, self.problem or "")
+        log.info("Epsilon spent: %.2f. %s", budget.spent, "" if budget.allows_more else _SPENT)

@@ -108,7 +108,6 @@ def test_a_device_that_stays_outlives_a_tuning_error(serve, device, monkeypatch,
         return tune(*arguments)
 
     monkeypatch.setattr(Tuner, "tune", fails_once)
-    monkeypatch.setattr("fedprompt.edge_runtime.training.tuning_job._REST_S", 0.5)
     with serve(rounds=1) as store, device(stay=True):
         wait_until(lambda: store.latest.header.round == 1)
-    assert "could not tune: out of memory" in caplog.text
+    assert "tuning: Unexpected RuntimeError: out of memory" in caplog.text

@@ -1,6 +1,7 @@
 """int8 and fp16 graphs, and tuning in bf16 or in little memory."""
 
 import os
+import queue
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from fedprompt import FedPromptError
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.bundle import GRAPH
 from fedprompt.core.machine import Resources
+from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Classifier, Embedder
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.training.tuning_job import TuningJob
@@ -157,8 +159,15 @@ def test_auto_takes_bf16_only_where_the_cpu_has_it(bundle, monkeypatch, flags, d
 @pytest.mark.skipif(sys.platform != "linux", reason="threads have priorities on Linux only")
 def test_tuning_gives_way_and_other_threads_keep_their_priority():
     before = os.nice(0)
-    contributor = TuningJob(LocalState(), print, lambda: os.nice(0), None, print)
-    assert contributor._tuner.result() == min(before + 15, 19)
-    contributor.close()
+    niceness = queue.SimpleQueue()
+    job = TuningJob(
+        local=LocalState(),
+        store=print,
+        make_tuner=lambda: niceness.put(os.nice(0)),
+        on_done=print,
+        supervisor=Supervisor(),
+    )
+    assert niceness.get(timeout=60) == min(before + 15, 19)
+    job.close()
     with ThreadPoolExecutor(1) as other:
         assert os.nice(0) == other.submit(os.nice, 0).result() == before

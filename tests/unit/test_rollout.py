@@ -9,6 +9,7 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.core.progress import never
 from fedprompt.core.prompts import LATEST, Rollback
+from fedprompt.core.workers import Supervisor
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Embedder, state_folder
@@ -30,7 +31,10 @@ class Camera:
 
     def restart(self):
         self.model, self.folder = Embedder(self._bundle, engine="cpu"), StateFolder(self.path)
-        self.rollout = Rollout(self.model, self.folder, lambda: self._validator, lambda: None)
+        self.supervisor = Supervisor()
+        self.rollout = Rollout(
+            self.model, self.folder, lambda: self._validator, lambda: None, self.supervisor
+        )
         self.rollout.restore(None)
         return self.model.round
 
@@ -89,7 +93,7 @@ def test_a_device_that_was_away_for_a_rollback_drops_the_withdrawn_prompts(camer
 
 def test_a_check_that_fails_keeps_the_old_prompts_and_says_why(camera):
     assert [camera.serves_after(points) for points in (50, None)] == [1, 1]
-    assert camera.rollout.problem == "Nothing can be read."
+    assert camera.supervisor.problems() == ["checking prompts: Nothing can be read."]
 
 
 @pytest.mark.parametrize(("name", "served"), [(LATEST, 1), (SERVING, None)])
@@ -113,7 +117,7 @@ def test_a_full_disk_does_not_stop_a_swap_and_is_caught_up_with(camera, monkeypa
     assert (camera.folder.problem, camera.restart()) == (None, 1)
 
 
-def test_the_real_judge_gives_map_and_leaves_the_live_prompts_alone(bundle, sites):
+def test_the_real_validator_gives_map_and_leaves_the_live_prompts_alone(bundle, sites):
     data, live, loud = read_dataset(sites["a"]), Embedder(bundle), loud_prompts(bundle)
     found = validator_for(bundle, data)(live.trying(loud), never)
     assert found.mean() == pytest.approx(score(Embedder(bundle, loud), data)["mAP"])
