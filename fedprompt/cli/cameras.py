@@ -1,26 +1,9 @@
-"""The part of `edge_runtime run` that watches cameras: its options, and what they open."""
+"""The flags of `edge_runtime run` that concern cameras."""
 
-from __future__ import annotations
-
-import logging
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-from fedprompt.cli.options import DEFAULT_DETECTOR
-from fedprompt.core.errors import FedPromptError, require_extra
-
-if TYPE_CHECKING:
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
-    from fedprompt.edge_runtime.video.boxes import Finder
-    from fedprompt.edge_runtime.video.pipeline import Writer
-
-log = logging.getLogger(__name__)
 
 Sources = Annotated[
     list[str] | None,
@@ -28,9 +11,28 @@ Sources = Annotated[
         metavar="[NAME=]SOURCE", help="A video file, a stream's URL or a camera's number. Repeats."
     ),
 ]
+Start = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TIME", help="When a recording began, in ISO 8601. One for each source."),
+]
+Certificate = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.pem", help="Trust these for rtsps:// and https:// cameras."),
+]
+NoVerify = Annotated[bool, typer.Option("--no-verify", help="Accept any camera's certificate.")]
 Detector = Annotated[
     Path | None,
-    typer.Option(metavar="FILE.onnx", help=f"A person detector. Default: {DEFAULT_DETECTOR}."),
+    typer.Option(
+        metavar="FILE.onnx", help="Default: detector.onnx, or else a small one that is fetched."
+    ),
+]
+DetectorFormat = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Its family, such as yolox, where the file does not tell."),
+]
+DetectorScore = Annotated[
+    float | None,
+    typer.Option(metavar="0..1", help="The score that starts a track. Default: its family's."),
 ]
 PersonClass = Annotated[
     int | None,
@@ -51,97 +53,3 @@ VideoOut = Annotated[
 EventsOut = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Append events here. Default: print them.")
 ]
-
-
-@dataclass(frozen=True, kw_only=True)
-class CameraOptions:
-    source: Sequence[str]
-    detector: Path | None
-    person_class: int | None
-    detections: Sequence[Path]
-    mot_out: Sequence[Path]
-    video_out: Sequence[Path]
-    events: Path | None
-
-    def check(self) -> None:
-        given = [name for name, value in vars(self).items() if value or value == 0]
-        if given and not self.source:
-            raise FedPromptError(f"{_flag(given[0])} needs video. Give it with --source.")
-        if self.detections and (self.detector or self.person_class is not None):
-            raise FedPromptError("--detections takes the place of a detector. Give only one.")
-        for name in ("detections", "mot_out", "video_out"):
-            if (count := len(getattr(self, name))) not in (0, len(self.source)):
-                raise FedPromptError(
-                    f"There are {len(self.source)} of --source and {count} of {_flag(name)}. "
-                    "Give one for each source, in the same order."
-                )
-
-
-class Cameras:
-    """Opens every input at once, so that a mistake shows before anything is written."""
-
-    def __init__(self, given: CameraOptions, threads: int | None, stack: ExitStack) -> None:
-        require_extra("video", "--source")
-        from fedprompt.edge_runtime.video.annotating import container_of
-        from fedprompt.edge_runtime.video.detector import Detector
-        from fedprompt.edge_runtime.video.given import GivenBoxes
-        from fedprompt.edge_runtime.video.sources import parse_sources
-
-        origins, self._given, self._wake = parse_sources(given.source), given, threading.Event()
-        self.are_live = any(origin.is_live for origin in origins)
-        if self.are_live and given.detections:
-            raise FedPromptError(
-                "--detections count frames, so they fit files only. Use --detector."
-            )
-        for path in given.video_out:
-            container_of(path)
-        detector = given.detector or DEFAULT_DETECTOR
-        _check_apart(
-            [detector, *given.detections, *(Path(o.place) for o in origins if not o.is_live)],
-            [*given.mot_out, *given.video_out, *filter(None, [given.events])],
-        )
-        self._sources = [stack.enter_context(closing(o.open(self._wake))) for o in origins]
-        self._boxes = [GivenBoxes(path) for path in given.detections]
-        self._finders: Sequence[Finder] = self._boxes or [
-            Detector(detector, threads, given.person_class)
-        ] * len(origins)
-
-    def problems(self) -> list[str]:
-        return [source.problem for source in self._sources if source.problem]
-
-    def watch(self, gallery: Gallery, between: Callable[[], None]) -> None:
-        """Until every file has ended."""
-        from fedprompt.edge_runtime.video.annotating import VideoWriter
-        from fedprompt.edge_runtime.video.outputs import Events, MotWriter
-        from fedprompt.edge_runtime.video.pipeline import Camera, run_cameras
-
-        given, events = self._given, Events(self._given.events)
-        with ExitStack() as stack:
-            writers: list[list[Writer]] = [[] for _ in self._sources]
-            for kind, paths in ((VideoWriter, given.video_out), (MotWriter, given.mot_out)):
-                for own, path in zip(writers, paths, strict=False):
-                    own.append(writer := kind(path))
-                    stack.callback(writer.close)
-            parts = zip(self._sources, self._finders, writers, strict=True)
-            cameras = [Camera(source, find, gallery, events, own) for source, find, own in parts]
-            run_cameras(cameras, self._wake, between)
-        for camera, boxes, path in zip(cameras, self._boxes, given.detections, strict=False):
-            if boxes.last_frame > camera.frames:
-                log.warning(
-                    "%s goes on to frame %d, but %s has %d. Check that they belong together.",
-                    *(path, boxes.last_frame, camera.source.name, camera.frames),
-                )
-
-
-def _check_apart(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
-    taken = {path.expanduser().resolve() for path in inputs}
-    for path in outputs:
-        if path.is_dir():
-            raise FedPromptError(f"{path} is a folder. Give the name of a file to write.")
-        if path.resolve() in taken:
-            raise FedPromptError(f"{path} is named twice, and would be overwritten. Give another.")
-        taken.add(path.resolve())
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"

@@ -1,7 +1,6 @@
 """`fedprompt eval`"""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -13,13 +12,6 @@ from fedprompt.cli.classify import open_classifier
 from fedprompt.core.errors import FedPromptError
 
 log = logging.getLogger(__name__)
-
-_LABELS = {
-    "accuracy": "accuracy",
-    "mAP": "mAP",
-    **{f"rank{k}": f"Rank-{k}" for k in (1, 5, 10)},
-    "mINP": "mINP",
-}
 
 
 def evaluate(
@@ -47,6 +39,7 @@ def evaluate(
     Example: fedprompt eval --prompts state/aggregator/latest.safetensors --data crops
     """
     from fedprompt.core.bundle import Bundle
+    from fedprompt.core.metrics import SCORE_LABELS, describe_scores
     from fedprompt.data.checks import without_cameras
     from fedprompt.data.crops import Dataset
     from fedprompt.data.splits import Split
@@ -82,12 +75,6 @@ def evaluate(
     served = "the bare backbone" if model.round is None else f"round {model.round}'s prompts"
     served += ", standardised per camera" if standardise else ""
     counts = [
-        f"{n} {key.replace('_', ' ')}" for key, n in scores.items() if key not in _LABELS and n
+        f"{n} {key.replace('_', ' ')}" for key, n in scores.items() if key not in SCORE_LABELS and n
     ]
     print(f"{describe_scores(scores)}\nIn percent, with {served}: {', '.join(counts)}")
-
-
-def describe_scores(scores: Mapping[str, float]) -> str:
-    return "  ".join(
-        f"{label} {scores[key]:.1f}" for key, label in _LABELS.items() if key in scores
-    )

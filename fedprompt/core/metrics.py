@@ -1,6 +1,6 @@
 """Retrieval scores by the Market-1501 single-query protocol."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,13 @@ import numpy as np
 from fedprompt.core.errors import FedPromptError
 
 _QUERY_BLOCK = 256  # bounds the similarity matrix held at once
+
+SCORE_LABELS = {
+    "accuracy": "accuracy",
+    "mAP": "mAP",
+    **{f"rank{k}": f"Rank-{k}" for k in (1, 5, 10)},
+    "mINP": "mINP",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,3 +68,9 @@ def summarise_ranks(ranks: Sequence[np.ndarray]) -> dict[str, float]:
         "mINP": [len(found) / found[-1] for found in ranks],
     }
     return {name: 100 * float(np.mean(values)) for name, values in per_query.items()}
+
+
+def describe_scores(scores: Mapping[str, float]) -> str:
+    return "  ".join(
+        f"{label} {scores[key]:.1f}" for key, label in SCORE_LABELS.items() if key in scores
+    )

@@ -1,0 +1,250 @@
+"""A whole device: it builds the parts that a config asks for, and supervises them."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.errors import FedPromptError, is_installed, require_extra
+from fedprompt.core.files import check_writable, exclusive_folder
+from fedprompt.core.metrics import describe_scores
+from fedprompt.core.prompts import Prompts
+from fedprompt.core.workers import Supervisor, describe
+from fedprompt.data.splits import Split
+from fedprompt.edge_runtime.config import DeviceConfig
+from fedprompt.edge_runtime.device import Device, broker_address, tuning_settings
+from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.inference.tasks import (
+    check_scorable,
+    open_runner,
+    read_data,
+    score_held_out,
+)
+from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
+
+if TYPE_CHECKING:
+    from fedprompt.edge_runtime.video.detectors import Detector
+
+    from fedprompt.edge_runtime.api.server import Endpoint
+    from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.edge_runtime.video.cameras import Cameras
+    from fedprompt.edge_runtime.video.pipeline import Pipeline
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.2
+
+
+class DeviceApp:
+    """Building one checks every setting and input, and leaves the state folder alone.
+
+    `with` starts the workers, and `run` returns once the work is done or `stop` is called.
+    """
+
+    def __init__(self, config: DeviceConfig) -> None:
+        self.config = config
+        self.supervisor = Supervisor()
+        self.gallery: Gallery | None = None
+        self.device: Device | None = None
+        self.pipeline: Pipeline | None = None
+        self.api_url: str | None = None
+        self._folder = StateFolder(config.state_folder)
+        self._stopping = threading.Event()
+        self._fleet_error: Exception | None = None
+        for path in (config.state_folder / GALLERY, *config.outputs):
+            check_writable(path)
+        self._endpoint = self._read_endpoint() if config.api else None
+        self._bundle = bundle = Bundle.open(config.bundle)
+        if config.has_gallery and bundle.spec.classes:
+            raise FedPromptError(
+                f"{config.bundle} classifies. To identify people, export one without classes."
+            )
+        split = Split(holdout=config.holdout, seed=config.split_seed)
+        self._dataset = read_data(bundle, config.data, split) if config.data else None
+        if self._dataset and config.score:
+            check_scorable(self._dataset)
+        self._prompts = Prompts.load(config.prompts, bundle) if config.prompts else None
+        self._tunes = bool(config.broker) and self._decide_tuning()
+        if config.broker:
+            broker_address(config.broker, config.fleet, config.id, config.credentials)
+            tuning_settings(bundle, config.tuning, tunes=self._tunes)
+        self._cameras = self._read_cameras() if config.cameras else None
+        self._detector = self._open_detector() if config.needs_detector else None
+        self.model = open_runner(bundle, engine=config.engine, threads=config.threads)
+
+    def __enter__(self) -> DeviceApp:
+        config = self.config
+        with ExitStack() as stack:
+            stack.enter_context(exclusive_folder(self._folder.path))
+            if not config.broker:
+                self.model.load_prompts(self._prompts or self._stored_prompts())
+            if config.has_gallery:
+                self.gallery = self._open_gallery()
+            if config.broker:
+                self.device = self._join_fleet(config.broker, stack)
+            if self.gallery:
+                # Only now, as it follows the prompts that are served.
+                stack.enter_context(self.gallery.maintained(self.supervisor))
+                if self.device and config.share:
+                    stack.enter_context(self.device.sharing(self.gallery))
+                if self._endpoint:
+                    self.api_url = self._serve_api(self._endpoint, self.gallery, stack)
+                if self._cameras:
+                    pipeline = self._cameras.pipeline(self._detector, self.gallery, self.supervisor)
+                    self.pipeline = stack.enter_context(pipeline)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def run(self) -> None:
+        """Watch the cameras on this thread, and then stay for whatever else was asked for."""
+        if self._cameras and self.pipeline:
+            self._watch(self.pipeline, self._cameras.wake)
+        if self._cameras and not self.config.stay:
+            if self.device and self.device.can_tune and not self._stopping.is_set():
+                log.info("The video has ended. To remain for the fleet's rounds, give --stay.")
+        else:
+            self._stay()
+        self._raise_what_was_lost()
+
+    def stop(self) -> None:
+        """Safe from any thread."""
+        self._stopping.set()
+
+    def problems(self) -> list[str]:
+        """Why the device is not healthy."""
+        found = [*self.supervisor.problems(), self._folder.problem]
+        if self.gallery:
+            found.append(self.gallery.problem)
+        if self._fleet_error:
+            found.append(describe(self._fleet_error))
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _decide_tuning(self) -> bool:
+        config = self.config
+        if config.no_tune or not (config.data or config.cameras):
+            if config.tuning:
+                log.warning("--steps and --set have no effect with --no-tune")
+            return False
+        if config.data or config.tuning or is_installed("torch"):
+            return True
+        log.info("Without the 'tune' extra, this device only follows the fleet's prompts")
+        return False
+
+    def _read_endpoint(self) -> Endpoint:
+        require_extra("api", "--api")
+        from fedprompt.edge_runtime.api.server import Endpoint
+
+        return Endpoint.parse(self.config.api or "", self.config.api_token_file)
+
+    def _read_cameras(self) -> Cameras:
+        require_extra("video", "--source")
+        from fedprompt.edge_runtime.video.cameras import Cameras
+
+        return Cameras(self.config.cameras, self.config.events)
+
+    def _open_detector(self) -> Detector:
+        from fedprompt.edge_runtime.video.detectors import Detector
+
+        config = self.config
+        return Detector(
+            config.detector_file,
+            format=config.detector_format,
+            score=config.detector_score,
+            person_class=config.person_class,
+            engine=config.engine,
+            threads=config.threads,
+        )
+
+    def _stored_prompts(self) -> Prompts | None:
+        return self._folder.read(SERVING, lambda path: Prompts.load(path, self._bundle))
+
+    def _open_gallery(self) -> Gallery:
+        from fedprompt.edge_runtime import Gallery
+
+        assert isinstance(self.model, Embedder)
+        path, config = self._folder.path / GALLERY, self.config
+        return Gallery(self.model, path, retention=config.retention, threshold=config.threshold)
+
+    def _join_fleet(self, broker: str, stack: ExitStack) -> Device:
+        config = self.config
+        is_unattended = bool(config.api or (self._cameras and self._cameras.are_live))
+        device = Device(
+            self.model,
+            mqtt=broker,
+            id=config.id,
+            state=self._folder.path,
+            data=self._dataset or (self.gallery if self._cameras else None),
+            tune=self._tunes,
+            tuning=config.tuning,
+            check=not config.no_check,
+            stay=is_unattended,
+            fleet=config.fleet,
+            credentials=config.credentials,
+            seed=config.seed,
+            threads=config.threads,
+        )
+        stack.enter_context(
+            device.in_fleet(self._folder, self.supervisor, unattended=is_unattended)
+        )
+        return device
+
+    def _serve_api(self, endpoint: Endpoint, gallery: Gallery, stack: ExitStack) -> str:
+        from fedprompt.edge_runtime.api.routes import create_api
+
+        assert isinstance(self.model, Embedder)
+        api = create_api(self.model, gallery, endpoint.token, self.problems, self.supervisor)
+        url = stack.enter_context(endpoint.serving(api, self.supervisor))
+        log.info("API: %s", url)
+        return url
+
+    def _watch(self, pipeline: Pipeline, wake: threading.Event) -> None:
+        worker = self.supervisor.worker("video")
+        while not (pipeline.has_ended or self._stopping.wait(worker.backoff_left_s)):
+            with worker.attempt():
+                wake.clear()
+                if not pipeline.step() and not pipeline.has_ended:
+                    wake.wait(_POLL_S)
+            self._fleet_has_finished(0)
+        pipeline.close()
+
+    def _stay(self) -> None:
+        """With an API, for ever. Otherwise until the fleet's last round."""
+        scoring = self.supervisor.worker("scoring") if self.config.score else None
+        scored_round = None
+        while not self._stopping.is_set():
+            has_finished = self._fleet_has_finished(_POLL_S)
+            if scoring and self._dataset and scored_round != self.model.round:
+                scored_round = self.model.round
+                with scoring.attempt():
+                    scores = score_held_out(self.model, self._dataset)
+                    log.info("Round %s: %s", scored_round, describe_scores(scores))
+            if has_finished and not self.config.api:
+                return
+            if has_finished:
+                self._stopping.wait(_POLL_S)
+
+    def _fleet_has_finished(self, timeout_s: float) -> bool:
+        """Cameras go on after the fleet's side has given up."""
+        try:
+            return self.device is None or self.device.wait(timeout_s)
+        except Exception as error:
+            self._fleet_error = error
+            if self.gallery:
+                log.warning("%s Going on with the prompts that are live.", describe(error))
+            return True
+
+    def _raise_what_was_lost(self) -> None:
+        """A run that ends by itself must not report success if part of its work is missing."""
+        if self._fleet_error:
+            raise FedPromptError(describe(self._fleet_error)) from self._fleet_error
+        if self.pipeline and self.pipeline.has_ended and (failed := self.pipeline.failed_workers()):
+            raise FedPromptError(
+                f"The results are incomplete, after errors in: {', '.join(failed)}. "
+                "The log above has the cause."
+            )

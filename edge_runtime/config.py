@@ -1,0 +1,221 @@
+"""Every setting of a device, validated once, from flags or a TOML file."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedprompt.edge_runtime.video.sources.origin import is_path
+from pydantic import Field, field_validator, model_validator
+
+from fedprompt.core.config_files import (
+    Assignments,
+    Config,
+    UserPath,
+    Word,
+    flag_of,
+    parse_assignments,
+    tidy_key,
+    with_tidy_keys,
+)
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.defaults import LOCAL_BROKER
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
+from fedprompt.edge_runtime.gallery.limits import check_threshold, parse_duration
+from fedprompt.edge_runtime.video.config import (
+    ONE_FOR_EACH_CAMERA,
+    CameraConfig,
+    CameraFlags,
+    camera_tables,
+)
+
+_FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
+_FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")
+
+
+class DeviceConfig(Config):
+    """What `edge_runtime run` does. Each field is the flag of that name.
+
+    The flags that describe cameras, such as --source, are folded into `cameras`.
+    """
+
+    bundle: UserPath = Path("bundle")
+    id: str = Field(default_factory=socket.gethostname, validate_default=True)
+    state: UserPath | None = None
+    engine: Word = "auto"
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    prompts: UserPath | None = None
+    json_logs: bool = False
+
+    cameras: dict[str, CameraConfig] = Field(default_factory=dict)
+    detector: UserPath | None = None
+    detector_format: Word | None = None
+    detector_score: float | None = Field(default=None, gt=0, lt=1)
+    person_class: int | None = Field(default=None, ge=0)
+    events: UserPath | None = None
+    stay: bool = False
+
+    retention: str | None = None
+    threshold: float | None = None
+    share: bool = False
+    api: str | None = None
+    api_token_file: UserPath | None = None
+
+    mqtt: str | None = None
+    fleet: str = DEFAULT_FLEET
+    credentials: UserPath | None = None
+    data: UserPath | None = None
+    holdout: float = Field(default=0.5, ge=0, le=1)
+    split_seed: int = 0
+    steps: int | None = Field(default=None, ge=1)
+    set: Assignments = Field(default_factory=dict)
+    seed: int = 0
+    score: bool = False
+    no_tune: bool = False
+    no_check: bool = False
+
+    @property
+    def state_folder(self) -> Path:
+        return self.state or self.home / "state" / folder_name(self.id)
+
+    @property
+    def has_gallery(self) -> bool:
+        return bool(self.cameras or self.api)
+
+    @property
+    def broker(self) -> str | None:
+        """A device with nothing else to do joins the fleet on this machine."""
+        if self.mqtt is None and (self.data or not self.has_gallery):
+            return LOCAL_BROKER
+        return self.mqtt
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        return self.set | ({"steps": self.steps} if self.steps else {})
+
+    @property
+    def needs_detector(self) -> bool:
+        return any(not camera.detections for camera in self.cameras.values())
+
+    @property
+    def detector_file(self) -> Path | None:
+        """None for the default detector."""
+        usual = self.home / "detector.onnx"
+        return self.detector or (usual if usual.exists() else None)
+
+    @property
+    def outputs(self) -> list[Path]:
+        own = (path for each in self.cameras.values() for path in (each.mot_out, each.video_out))
+        return [path for path in (self.events, *own) if path]
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [*cls.model_fields, *CameraFlags.model_fields]
+
+    @classmethod
+    def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        table = super().located({"bundle": "bundle"} | with_tidy_keys(table), folder)
+        tables = camera_tables(table.get("cameras", {}))
+        cameras = {name: CameraConfig.located(own, folder) for name, own in tables.items()}
+        return CameraFlags.located(table, folder) | {"cameras": cameras}
+
+    @classmethod
+    def overridden(cls, stored: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+        """A flag also overrides the keys that say the same thing in another way."""
+        replaced: list[str] = []
+        if "source" in flags:
+            replaced += ["cameras", *ONE_FOR_EACH_CAMERA]
+        if "detections" in flags:
+            replaced += _FOR_THE_DETECTOR
+        if "detector" in flags:
+            replaced += ["detections", *_FOR_THE_DETECTOR]
+            for camera in stored["cameras"].values():
+                camera.pop("detections", None)
+        if "steps" in parse_assignments(flags.get("set")):
+            replaced.append("steps")
+        return super().overridden({k: v for k, v in stored.items() if k not in replaced}, flags)
+
+    @classmethod
+    def prepared(cls, table: dict[str, Any]) -> dict[str, Any]:
+        flags = {key: table.pop(key) for key in CameraFlags.model_fields if key in table}
+        tables = camera_tables(table.get("cameras", {}))
+        device_only = set(cls.setting_names()) - set(CameraConfig.setting_names())
+        for name, own in tables.items():
+            if misplaced := sorted(device_only.intersection(map(tidy_key, own))):
+                raise FedPromptError(
+                    f"Camera {name!r} has the key {misplaced[0]!r}, which is the whole device's. "
+                    "Move it up, above the first [table]."
+                )
+        return table | {"cameras": CameraFlags.checked(flags).cameras(tables)}
+
+    @classmethod
+    def advice_on(cls, unknown_key: str) -> str:
+        if unknown_key in CameraConfig.model_fields:
+            return "It is one camera's. Move it into that camera's table, [cameras.NAME]."
+        return super().advice_on(unknown_key)
+
+    @field_validator("id")
+    @classmethod
+    def _check_id(cls, name: str) -> str:
+        return checked_name(name, "device id")
+
+    @field_validator("fleet")
+    @classmethod
+    def _check_fleet(cls, name: str) -> str:
+        return checked_name(name, "fleet name")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> DeviceConfig:
+        if self.retention is not None:
+            parse_duration(self.retention)
+        check_threshold(self.threshold)
+        self._check_video()
+        has_images = self.data or self.cameras
+        uses_gallery = self.retention or self.threshold or self.share
+        uses_fleet = self.tuning or self.share or self.credentials
+        for given, needed, message in (
+            (self.tuning, has_images, "--steps and --set need images. Give --data or --source."),
+            (self.score, self.data, "--score needs labelled images. Give them with --data."),
+            (uses_fleet, self.broker, "This needs a fleet. Give its broker with --mqtt."),
+            (uses_gallery, self.has_gallery, "There is no gallery. Give --source."),
+            (
+                self.api_token_file,
+                self.api,
+                "--api-token-file needs an API. Give its port with --api.",
+            ),
+            (self.prompts, not self.broker, "A fleet brings its own prompts. Leave out --prompts."),
+        ):
+            if given and not needed:
+                raise FedPromptError(message)
+        return self
+
+    def _check_video(self) -> None:
+        given = [key for key in _FOR_VIDEO if self._is_given(key)]
+        if given and not self.cameras:
+            raise FedPromptError(f"{flag_of(given[0])} needs video. Give it with --source.")
+        if not self.needs_detector and any(map(self._is_given, _FOR_THE_DETECTOR)):
+            raise FedPromptError("--detections takes the place of a detector. Give only one.")
+        inputs = [self.detector_file]
+        for name, camera in self.cameras.items():
+            origin = camera.origin(name)
+            if camera.detections and origin.is_live and not origin.may_be_recording:
+                raise FedPromptError(
+                    "--detections count frames, so they fit files only. Use --detector."
+                )
+            inputs += [camera.detections, Path(camera.source) if is_path(camera.source) else None]
+        _check_apart(list(filter(None, inputs)), self.outputs)
+
+    def _is_given(self, key: str) -> bool:
+        return getattr(self, key) is not type(self).model_fields[key].default
+
+
+def _check_apart(inputs: list[Path], outputs: list[Path]) -> None:
+    taken = {path.expanduser().resolve() for path in inputs}
+    for path in outputs:
+        if path.is_dir():
+            raise FedPromptError(f"{path} is a folder. Give the name of a file to write.")
+        if path.resolve() in taken:
+            raise FedPromptError(f"{path} is named twice, and would be overwritten. Give another.")
+        taken.add(path.resolve())

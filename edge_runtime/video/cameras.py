@@ -1,0 +1,68 @@
+"""From the cameras' settings to a running pipeline: what is opened, and in which order."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from fedprompt.edge_runtime.events.annotated_video import AnnotatedVideoSink, container_of
+from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
+from fedprompt.edge_runtime.events.mot import MotSink
+from fedprompt.edge_runtime.video.detectors import Detector
+from fedprompt.edge_runtime.video.sources.opening import check_source, open_source
+
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.video.config import CameraConfig
+from fedprompt.edge_runtime.video.given import GivenBoxes
+from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+
+log = logging.getLogger(__name__)
+
+
+class Cameras:
+    """Reads every input when it is built, so that a mistake shows before anything is written."""
+
+    def __init__(self, configs: Mapping[str, CameraConfig], events: Path | None) -> None:
+        self._configs = configs
+        self._events = events
+        self._origins = {name: config.origin(name) for name, config in configs.items()}
+        self._boxes: dict[str, GivenBoxes] = {}
+        self.wake = threading.Event()  # set when a live source has a new frame
+        for name, config in configs.items():
+            check_source(self._origins[name])
+            if config.video_out:
+                container_of(config.video_out)
+            if config.detections:
+                self._boxes[name] = GivenBoxes(config.detections)
+
+    @property
+    def are_live(self) -> bool:
+        return any(origin.is_live for origin in self._origins.values())
+
+    @contextmanager
+    def pipeline(
+        self, detector: Detector | None, gallery: Gallery, supervisor: Supervisor
+    ) -> Iterator[Pipeline]:
+        with ExitStack() as stack:
+            sources = {
+                name: stack.enter_context(open_source(origin, self.wake, supervisor))
+                for name, origin in self._origins.items()
+            }
+            events = JsonLinesSink(self._events)
+            cameras = [
+                Camera(source, self._boxes.get(name), _sinks_of(self._configs[name]))
+                for name, source in sources.items()
+            ]
+            pipeline = Pipeline(cameras, detector, gallery, [events], supervisor)
+            yield stack.enter_context(closing(pipeline))
+
+
+def _sinks_of(config: CameraConfig) -> list[AnnotatedVideoSink | MotSink]:
+    sinks: list[AnnotatedVideoSink | MotSink] = []
+    if config.video_out:
+        sinks.append(AnnotatedVideoSink(config.video_out))
+    if config.mot_out:
+        sinks.append(MotSink(config.mot_out))
+    return sinks

@@ -1,0 +1,149 @@
+"""A device's cameras, as a config file's tables or as flags that repeat."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+from fedprompt.edge_runtime.video.sources.origin import MAX_SOURCES, Origin, is_path, split_name
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from fedprompt.core.config_files import (
+    Config,
+    UserPath,
+    Word,
+    as_list,
+    beside,
+    flag_of,
+    inside,
+    with_tidy_keys,
+)
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.topics import checked_name
+
+ONE_FOR_EACH_CAMERA = ("detections", "mot_out", "video_out", "start")
+
+_Moment: TypeAlias = Annotated[datetime, AfterValidator(lambda at: at.astimezone())]  # or local
+_Paths: TypeAlias = Annotated[list[UserPath], BeforeValidator(as_list)]
+_TLS_SCHEMES = ("rtsps://", "https://")
+
+
+class CameraConfig(Config):
+    """One table [cameras.NAME]: where its video comes from, and what is written of it."""
+
+    source: str = Field(repr=False)  # a URL may hold a password
+    user: str | None = None
+    password: str | None = Field(default=None, repr=False)
+    certificate: UserPath | None = None
+    verify: bool = True
+    transport: Word = "auto"
+    decoder: Word = "auto"
+    start: _Moment | None = None
+    detections: UserPath | None = None
+    mot_out: UserPath | None = None
+    video_out: UserPath | None = None
+
+    def origin(self, name: str) -> Origin:
+        return Origin(
+            name=name,
+            place=self.source,
+            user=self.user,
+            password=self.password,
+            start=self.start,
+            certificate=self.certificate,
+            verify=self.verify,
+            transport=self.transport,
+            decoder=self.decoder,
+        )
+
+    @classmethod
+    def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        table = super().located(table, folder)
+        if "source" in table:
+            table["source"] = _located_source(table["source"], folder)
+        return table
+
+
+class CameraFlags(Config):
+    """The flags that describe cameras. They make tables, or override those of a file."""
+
+    source: Annotated[list[str], BeforeValidator(as_list)] = Field(default=[], repr=False)
+    detections: _Paths = Field(default=[])
+    mot_out: _Paths = Field(default=[])
+    video_out: _Paths = Field(default=[])
+    start: Annotated[list[_Moment], BeforeValidator(as_list)] = Field(default=[])
+    camera_certificate: UserPath | None = None
+    no_verify: bool = False
+
+    def cameras(self, tables: Mapping[str, dict[str, Any]]) -> dict[str, CameraConfig]:
+        if self.source and tables:
+            raise FedPromptError("There are both a source and [cameras] tables. Keep the tables.")
+        named = [(name, {"source": place}) for name, place in _named_sources(self.source)]
+        named += tables.items()
+        cameras = {checked_name(name, "camera name"): with_tidy_keys(own) for name, own in named}
+        if len(cameras) < len(named):
+            raise FedPromptError("Two sources have one name. Give each its own, as NAME=SOURCE.")
+        if len(cameras) > MAX_SOURCES:
+            raise FedPromptError(f"One process takes {MAX_SOURCES} sources at most. Start another.")
+        if not cameras and (given := [key for key, value in self if value]):
+            raise FedPromptError(f"{flag_of(given[0])} needs video. Give it with --source.")
+        self._deal_out(list(cameras.values()))
+        self._share_trust(list(cameras.values()))
+        checked = {}
+        for name, camera in cameras.items():
+            with inside(f"Camera {name!r}"):
+                checked[name] = CameraConfig.checked(camera)
+        return checked
+
+    @classmethod
+    def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        table = super().located(table, folder)
+        if "source" in table:
+            named = _named_sources(as_list(table["source"]))
+            table["source"] = [f"{name}={_located_source(at, folder)}" for name, at in named]
+        return table
+
+    def _deal_out(self, cameras: list[dict[str, Any]]) -> None:
+        for key in ONE_FOR_EACH_CAMERA:
+            values = getattr(self, key)
+            if values and len(values) != len(cameras):
+                raise FedPromptError(
+                    f"There are {len(cameras)} of --source and {len(values)} of {flag_of(key)}. "
+                    "Give one for each source, in the same order."
+                )
+            for camera, value in zip(cameras, values, strict=False):
+                camera[key] = value
+
+    def _share_trust(self, cameras: list[dict[str, Any]]) -> None:
+        """With each camera that uses TLS, unless its own table says how to trust it."""
+        trust: dict[str, Any] = {"verify": False} if self.no_verify else {}
+        if self.camera_certificate:
+            trust["certificate"] = self.camera_certificate
+        secured = [c for c in cameras if str(c.get("source")).lower().startswith(_TLS_SCHEMES)]
+        if trust and not secured:
+            raise FedPromptError(
+                "--camera-certificate and --no-verify are for rtsps:// and https://. Remove them."
+            )
+        for camera in secured:
+            if not camera.keys() & {"certificate", "verify"}:
+                camera.update(trust)
+
+
+def camera_tables(cameras: Any) -> dict[str, dict[str, Any]]:
+    """The value of the key `cameras`, whose shape is checked."""
+    if isinstance(cameras, Mapping):
+        tables = {
+            name: own.model_dump(exclude_unset=True) if isinstance(own, CameraConfig) else own
+            for name, own in cameras.items()
+        }
+        if all(isinstance(own, dict) for own in tables.values()):
+            return tables
+    raise FedPromptError('Give each camera a table, as [cameras."Front door"], with its source.')
+
+
+def _named_sources(sources: list[Any]) -> list[tuple[str, str]]:
+    return [split_name(str(text), position) for position, text in enumerate(sources, 1)]
+
+
+def _located_source(place: Any, folder: Path) -> Any:
+    return beside(folder, place) if isinstance(place, str) and is_path(place) else place

@@ -1,0 +1,182 @@
+"""`edge_runtime run --config`, and the settings behind it."""
+
+import json
+from datetime import datetime, timezone
+from pathlib import Path
+
+import pytest
+
+from fedprompt import FedPromptError
+from fedprompt.core.files import exclusive_folder
+from fedprompt.edge_runtime.config import DeviceConfig
+from tests.manual.test_links_and_flags import COMMANDS
+from tests.support.scenes import Walk, film
+
+SITE = """# Le café
+bundle = "../bundle"
+state = "state"
+events = "events.jsonl"
+
+[cameras."Entrée principale"]
+source = "door.mkv"
+detections = "door.txt"
+"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "site").mkdir()
+    film(tmp_path / "site" / "door.mkv", Walk(0, 1))
+    (path := tmp_path / "site" / "device.toml").write_text(SITE, "utf-8")
+    return path
+
+
+def load(path, text, **flags):
+    path.write_text(text, "utf-8")
+    return DeviceConfig.load(path, flags)
+
+
+def test_a_file_runs_a_device_with_paths_from_its_own_folder(command, site):
+    assert command("edge_runtime run --config site/device.toml") == ""
+    lines = (site.parent / "events.jsonl").read_text().splitlines()
+    told = [(event["event"], event["camera"]) for event in map(json.loads, lines)]
+    assert told == [("identified", "Entrée principale"), ("left", "Entrée principale")]
+    assert (site.parent / "state" / "gallery.sqlite").exists()
+
+
+def test_flags_override_the_file_and_their_paths_start_from_here(command, site):
+    command("edge_runtime run --config site/device.toml --events here.jsonl --mot-out here.txt")
+    assert "identified" in Path("here.jsonl").read_text() and Path("here.txt").read_text()
+    assert not (site.parent / "events.jsonl").exists()
+
+
+def test_check_writes_nothing_and_works_beside_a_running_device(command, site):
+    before = sorted(site.parent.iterdir())
+    assert "valid" in command("edge_runtime run --config site/device.toml --check")
+    assert sorted(site.parent.iterdir()) == before
+    with exclusive_folder(site.parent / "state"):
+        command("edge_runtime run --config site/device.toml --check")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("door.mkv", "none.mkv", "none.mkv"),
+        ("door.txt", "none.txt", "none.txt"),
+        ("../bundle", "none", "none"),
+        ("# Le café", 'mqtt = "http://hub"', "scheme"),
+        ("# Le café", 'mqtt = "mqtt://hub"\nset.stepz = 3', "'steps'"),
+        ("# Le café", 'engine = "tpu"', "tpu"),
+        ("# Le café", 'api = "0.0.0.0:8000"', "token"),
+        ('"events.jsonl"', '"door.txt/events.jsonl"', "Cannot write"),
+    ],
+)
+def test_check_finds_what_would_stop_a_run(command, site, old, new, words):
+    site.write_text(SITE.replace(old, new), "utf-8")
+    assert words in command("edge_runtime run --config site/device.toml --check", status=1)
+
+
+def test_every_flag_is_a_key_with_the_flags_default():
+    options = COMMANDS["edge_runtime", "run"].params
+    defaults = {own.opts[0][2:].replace("-", "_"): own.default for own in options}
+    assert defaults.keys() - {"config", "check"} == set(DeviceConfig.setting_names()) - {"cameras"}
+    for key, value in DeviceConfig():
+        if defaults.get(key) is not None:
+            assert str(defaults[key]) == str(value), key
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_saved_by_notepad_reads_the_same(site, encoding):
+    clean = DeviceConfig.load(site)
+    site.write_bytes(SITE.replace("\n", "\r\n").encode(encoding))
+    assert DeviceConfig.load(site) == clean
+
+
+def test_keys_are_spelt_as_flags_or_with_underscores(site):
+    dashed = load(site, 'No-Check = true\napi = 8000\nid = 7\ndata = "d"\nset = ["Low-Memory=1"]')
+    plain = 'no_check = true\napi = "8000"\nid = "7"\ndata = "d"\n[set]\nlow_memory = "1"'
+    assert dashed == load(site, plain)
+    assert (dashed.no_check, dashed.api, dashed.tuning) == (True, "8000", {"low_memory": "1"})
+
+
+def test_defaults_start_from_the_files_folder_too(site):
+    config = load(site, 'id = "door"')
+    assert config.bundle == site.parent / "bundle"
+    assert config.state_folder == site.parent / "state" / "device-door"
+
+
+def test_what_each_kind_of_flag_overrides(site):
+    text = f'data = "crops"\nsteps = 5\nset = {{ loss = "a", encoding = "int8" }}\n{SITE}'
+    tuning = load(site, text, set=["loss=b", "steps=7"]).tuning
+    assert tuning == {"loss": "b", "encoding": "int8", "steps": "7"}
+    (camera,) = load(site, text, source=["other.mp4"]).cameras.values()
+    assert (camera.source, camera.detections) == ("other.mp4", None)
+    assert load(site, text, detector="own.onnx").needs_detector
+
+
+def test_cameras_of_every_kind(site):
+    config = load(
+        site,
+        """camera-certificate = "ca.pem"
+[cameras]
+usb.source = 0
+plain.source = "rtsp://127.0.0.1/a"
+secure.source = "rtsps://127.0.0.1/a"
+open = { source = "rtsps://127.0.0.1/b", verify = false }
+old = { source = "old.mp4", start = 2025-03-01T09:30:00+01:00 }
+""",
+    )
+    cameras = config.cameras
+    assert [camera.source for camera in cameras.values()][:2] == ["0", "rtsp://127.0.0.1/a"]
+    assert [name for name, camera in cameras.items() if camera.certificate] == ["secure"]
+    assert cameras["secure"].certificate == site.parent / "ca.pem"
+    assert cameras["old"].start == datetime(2025, 3, 1, 8, 30, tzinfo=timezone.utc)
+
+
+def test_secrets_come_from_the_environment_or_a_file_and_are_never_shown(site, monkeypatch):
+    monkeypatch.setenv("DOOR", "rtsp://me:hunter2@127.0.0.1/live")
+    (site.parent / "yard.secret").write_bytes(b"\xef\xbb\xbfp#ss/${word}\r\n")
+    text = """[cameras]
+door.source = "${DOOR}"
+yard = { source = "rtsp://127.0.0.1/$${x}", user = "me", password = "${file:yard.secret}" }
+"""
+    door, yard = (config := load(site, text)).cameras.values()
+    assert (door.source, yard.source) == (
+        "rtsp://me:hunter2@127.0.0.1/live",
+        "rtsp://127.0.0.1/${x}",
+    )
+    assert yard.password == "p#ss/${word}"
+    assert "hunter2" not in repr(config) and "p#ss" not in repr(config)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('retension = "1d"', "'retension'. Did you mean 'retention'"),
+        ('[cameras.a]\nsorce = "a.mp4"', "Camera 'a'.*'sorce'. Did you mean 'source'"),
+        ('[camera.a]\nsource = "a.mp4"', "Did you mean 'cameras'"),
+        ('[cameras.a]\nsource = "a.mp4"\nevents = "e"', "'events'.*Move it up"),
+        ('password = "x"', "that camera's table"),
+        ('[[cameras]]\nsource = "a.mp4"', "Give each camera a table"),
+        ('cameras.a = "a.mp4"', "Give each camera a table"),
+        ('[cameras.a]\nmot_out = "a.txt"', "Camera 'a'.*'source'.*required"),
+        ('source = "a.mp4"\n[cameras.a]\nsource = "a.mp4"', "both"),
+        ('[cameras]\n"a".source = "a"\n"a ".source = "b"', "one name"),
+        ("no-tune = true\nno_tune = true", "twice"),
+        ("threads = 0", "'threads'"),
+        ("bundle = 3", "'bundle'.*path"),
+        ('bundle = ""', "'bundle'.*path"),
+        ('bundle = "site\\new"', "Use / instead"),
+        ('bundle = "C:\\Users"', "use / in paths"),
+        ("bundle = \u201cbundle\u201d", "straight quotes"),
+        ("api = 0\nretention = 7", "not a length of time"),
+        ('source = "${FEDPROMPT_UNSET}"', "'FEDPROMPT_UNSET' is not set"),
+        ('source = "${file:none}"', "Cannot read .*none"),
+        ('source = "a.mp4"\nstart = "yesterday"', "'start"),
+        ('source = "a.mp4"\nno-verify = true', "rtsps://"),
+        ('source = "a.mp4"\nevents = "a.mp4"', "would be overwritten"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(site, text, words):
+    with pytest.raises(FedPromptError, match=rf"device\.toml.*{words}"):
+        load(site, text)
