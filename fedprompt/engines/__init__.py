@@ -1,15 +1,26 @@
-"""Running a bundle's graphs. No torch."""
+"""Running ONNX graphs: a bundle's, or a detector. No torch."""
 
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedprompt.core.bundle import GRAPH, TEXT_GRAPH, Bundle, Precision
 from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.records import suggest
-from fedprompt.core.reference import Reference, load_references
-from fedprompt.engines.base import MAX_BATCH, Engine, Graph, NotHereError, require_modules
+from fedprompt.core.reference import FEATURES, IMAGES, Reference, load_references
+from fedprompt.engines.base import (
+    MAX_BATCH,
+    USUAL_BATCH,
+    Engine,
+    Graph,
+    NotHereError,
+    require_modules,
+)
+
+if TYPE_CHECKING:
+    from fedprompt.engines.onnx_runtime import CpuEngine
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +35,14 @@ def _cuda(graph: Graph, threads: int) -> Engine:
     require_modules("cuda", "gpu", "onnxruntime")
     from fedprompt.engines.onnx_runtime import CudaEngine
 
-    return CudaEngine(graph.path, threads)
+    return CudaEngine(graph, threads)
 
 
 def _openvino(graph: Graph, threads: int) -> Engine:
     require_modules("openvino", "openvino", "openvino")
     from fedprompt.engines.openvino import OpenVinoEngine
 
-    return OpenVinoEngine(graph.path, threads)
+    return OpenVinoEngine(graph, threads)
 
 
 def _cpu(graph: Graph, threads: int) -> Engine:
@@ -49,23 +60,41 @@ GPU_ENGINES = ("tensorrt", "cuda")
 
 
 def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) -> Engine:
-    """`auto` takes the first engine that proves right. One asked for by name never falls back."""
-    name = name.strip().lower()
-    if name != "auto" and name not in ENGINES:
-        raise FedPromptError(f"Unknown engine {name!r}. {suggest(name, ['auto', *ENGINES])}")
-    manifest, threads = bundle.manifest, threads or usable_cores()
+    """A bundle's image graph, on an engine that gives the bundle's reference outputs."""
+    references = load_references(bundle, GRAPH)
+    largest = references[0].at_batch(MAX_BATCH)
     graph = Graph(
         path=bundle.checked_path(GRAPH),
-        sha256=manifest.files[GRAPH].sha256,
-        precision=manifest.precision,
-        references=load_references(bundle, GRAPH),
+        sha256=bundle.manifest.files[GRAPH].sha256,
+        batches=(1, USUAL_BATCH, MAX_BATCH),
+        batched=(IMAGES,),
+        inputs=largest.inputs,
+        outputs={FEATURES: largest.features},
     )
+
+    def open_checked(candidate: str) -> Engine:
+        _check_precision(candidate, bundle.manifest.precision)
+        engine = ENGINES[candidate](graph, threads or usable_cores())
+        # A GPU engine picks its kernels by batch size, and can be wrong at one end of the range.
+        sizes = [(1, MAX_BATCH)] * 2 if candidate in GPU_ENGINES else [(1,), (2,)]
+        cases = zip(references, sizes, strict=True)
+        _check(engine, [reference.at_batch(size) for reference, own in cases for size in own])
+        return engine
+
+    return choose_engine(name, open_checked)
+
+
+def choose_engine(name: str, open_checked: Callable[[str], Engine]) -> Engine:
+    """`auto` takes the first engine that proves right. One asked for by name never falls back."""
+    name = name.strip().lower()
+    if name in ENGINES:
+        return open_checked(name)
     if name != "auto":
-        return _open_checked(name, graph, threads)
+        raise FedPromptError(f"Unknown engine {name!r}. {suggest(name, ['auto', *ENGINES])}")
     passed_over = []
     for candidate in list(ENGINES)[:-1]:
         try:
-            engine = _open_checked(candidate, graph, threads)
+            engine = open_checked(candidate)
             break
         except NotHereError as error:
             passed_over.append(f"{candidate}: {error.cause}")
@@ -73,7 +102,7 @@ def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) 
             log.warning("%s Trying the next engine.", error)
             passed_over.append(f"{candidate}: it failed")
     else:
-        engine = _open_checked("cpu", graph, threads)
+        engine = open_checked("cpu")
     if passed_over:
         engine.description += f" ({'; '.join(passed_over)})"
     return engine
@@ -100,22 +129,12 @@ def open_text_engine(bundle: Bundle, threads: int | None = None) -> Engine:
     return engine
 
 
-def open_on_cpu(graph: Path, threads: int | None = None) -> Engine:
-    """Unchecked, for a graph that is not yet in a bundle."""
+def open_on_cpu(graph: Path, threads: int | None = None) -> "CpuEngine":
+    """Unchecked, for a graph that has no reference outputs."""
     require_extra("cpu", "Serving on the CPU")
     from fedprompt.engines.onnx_runtime import CpuEngine
 
     return CpuEngine(graph, threads or usable_cores())
-
-
-def _open_checked(name: str, graph: Graph, threads: int) -> Engine:
-    _check_precision(name, graph.precision)
-    engine = ENGINES[name](graph, threads)
-    # A GPU engine picks its kernels by batch size, and can be wrong at one end of the range only.
-    sizes = [(1, MAX_BATCH)] * 2 if name in GPU_ENGINES else [(1,), (2,)]
-    cases = zip(graph.references, sizes, strict=True)
-    _check(engine, [reference.at_batch(size) for reference, own in cases for size in own])
-    return engine
 
 
 def _check_precision(name: str, precision: Precision) -> None:

@@ -1,36 +1,49 @@
 """What every engine takes and gives."""
 
+import os
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
-from fedprompt.core.bundle import Precision
 from fedprompt.core.errors import FedPromptError, is_installed
-from fedprompt.core.reference import Reference
 from fedprompt.core.tensorfile import Tensors
 
-USUAL_BATCH, MAX_BATCH = 8, 32  # TensorRT's optimisation profile; a larger batch is split
+# A backbone's optimisation profile in TensorRT. A larger batch is split.
+USUAL_BATCH = 8
+MAX_BATCH = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class Graph:
+    """An ONNX file, and the calls that an engine must be ready for."""
+
     path: Path
     sha256: str
-    precision: Precision
-    references: list[Reference]  # which also show each input's type and shape
+    batches: tuple[int, int, int]  # the least, the usual and the most
+    batched: tuple[str, ...]  # the inputs that have a batch axis, as every output has
+    # One call at the largest batch, for its names, types and shapes.
+    inputs: Tensors
+    outputs: Tensors
 
 
-class Engine(Protocol):
+class Engine(ABC):
+    """Runs one graph. Any number of threads may call at once.
+
+    An input without a batch axis must never be changed in place: a GPU keeps its copy of one for
+    as long as the same object is passed.
+    """
+
     description: str  # what runs the graph, and why if there was a choice
 
-    def run(self, inputs: Tensors) -> np.ndarray:
-        """From the graph's inputs to its features. Any number of threads may call at once.
+    @abstractmethod
+    def run_all(self, inputs: Tensors) -> Tensors:
+        """Every output, in the graph's order."""
 
-        Arrays other than the images must never be changed in place: a GPU keeps its copy of one
-        for as long as the same object is passed.
-        """
+    def run(self, inputs: Tensors) -> np.ndarray:
+        """The first output, which in a bundle's graphs is the features."""
+        return next(iter(self.run_all(inputs).values()))
 
 
 class NotHereError(FedPromptError):
@@ -40,7 +53,8 @@ class NotHereError(FedPromptError):
         super().__init__(
             f"Cannot use the engine {engine!r}: {cause}. {remedy}, or choose another --engine."
         )
-        self.cause, self.remedy = cause, remedy
+        self.cause = cause
+        self.remedy = remedy
 
 
 def require_modules(engine: str, extra: str, *modules: str) -> None:
@@ -48,3 +62,9 @@ def require_modules(engine: str, extra: str, *modules: str) -> None:
         if not is_installed(module):
             cause = "not installed" if module == engine else f"{module} is not installed"
             raise NotHereError(engine, cause, f"Install the {extra!r} extra")
+
+
+def cache_folder() -> Path:
+    """Where files that can be built or fetched again are kept."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fedprompt")
+    return Path(os.environ.get("FEDPROMPT_CACHE") or usual).expanduser()

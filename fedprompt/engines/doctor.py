@@ -23,12 +23,16 @@ _JETPACKS = {32: 4, 35: 5, 36: 6, 38: 7, 39: 7}  # by release of Jetson Linux
 
 @dataclass(frozen=True)
 class Problem:
+    """Something that is wrong with this machine's setup."""
+
     cause: str
     remedy: str
 
 
 @dataclass(kw_only=True)
 class Facts:
+    """What was found on this machine."""
+
     python: str = ""
     processor: str = ""
     jetpack: int | None = None

@@ -1,56 +1,87 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.core.reference import FEATURES, IMAGES
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.engines.base import NotHereError
+from fedprompt.engines.base import Engine, Graph, NotHereError
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
 
 
-class CpuEngine:
+@dataclass(frozen=True)
+class DeclaredInput:
+    """An input as the graph declares it."""
+
+    type: str  # ONNX's name, such as float or uint8
+    shape: tuple[int | None, ...]  # None for a free axis
+
+
+class CpuEngine(Engine):
+    """The engine that runs everywhere. It can also say what a graph declares."""
+
     def __init__(self, graph: Path, threads: int) -> None:
         self._session = _open_session(graph, threads, "CPUExecutionProvider")
+        self._outputs = [output.name for output in self._session.get_outputs()]
         self.description = f"ONNX Runtime {onnxruntime.__version__} on CPU"
 
-    def run(self, inputs: Tensors) -> np.ndarray:
-        return self._session.run(None, inputs)[0]
+    def run_all(self, inputs: Tensors) -> Tensors:
+        return dict(zip(self._outputs, self._session.run(None, inputs), strict=True))
+
+    def metadata(self) -> dict[str, str]:
+        return self._session.get_modelmeta().custom_metadata_map
+
+    def declared_inputs(self) -> dict[str, DeclaredInput]:
+        return {
+            value.name: DeclaredInput(
+                type=value.type.removeprefix("tensor(").removesuffix(")"),
+                shape=tuple(n if isinstance(n, int) and n > 0 else None for n in value.shape),
+            )
+            for value in self._session.get_inputs()
+        }
 
 
-class CudaEngine:
-    """Only the images cross to the GPU on every call."""
+class CudaEngine(Engine):
+    """Only the batch crosses to the GPU on every call."""
 
-    def __init__(self, graph: Path, threads: int) -> None:
+    def __init__(self, graph: Graph, threads: int) -> None:
         if CUDA_PROVIDER not in onnxruntime.get_available_providers():
             raise NotHereError(
                 "cuda", "onnxruntime is the CPU build", "Install the 'gpu' extra in its place"
             )
         # TF32 would move embeddings by more than the reference check allows.
-        self._session = _open_session(graph, threads, CUDA_PROVIDER, use_tf32="0")
+        self._session = _open_session(graph.path, threads, CUDA_PROVIDER, use_tf32="0")
         if CUDA_PROVIDER not in self._session.get_providers():  # it only warns, then uses the CPU
             raise FedPromptError(
                 "ONNX Runtime cannot start CUDA. Run `fedprompt doctor`, and check the driver."
             )
+        self._batched = graph.batched
+        self._outputs = list(graph.outputs)
         self._resident: dict[str, tuple[np.ndarray, onnxruntime.OrtValue]] = {}
         self.description = f"ONNX Runtime {onnxruntime.__version__} on CUDA"
 
-    def run(self, inputs: Tensors) -> np.ndarray:
+    def run_all(self, inputs: Tensors) -> Tensors:
         try:
             # New prompts get new buffers, so a call on another thread keeps the ones it bound.
-            held = {name: self._on_gpu(name, a) for name, a in inputs.items() if name != IMAGES}
+            held = {
+                name: self._on_gpu(name, array)
+                for name, array in inputs.items()
+                if name not in self._batched
+            }
             binding = self._session.io_binding()
             for name, value in held.items():
                 binding.bind_ortvalue_input(name, value)
-            binding.bind_cpu_input(IMAGES, inputs[IMAGES])
-            binding.bind_output(FEATURES)
+            for name in self._batched:
+                binding.bind_cpu_input(name, inputs[name])
+            for name in self._outputs:
+                binding.bind_output(name)
             self._session.run_with_iobinding(binding)
-            return binding.copy_outputs_to_cpu()[0]
+            return dict(zip(self._outputs, binding.copy_outputs_to_cpu(), strict=True))
         except Exception as error:  # its errors share no base class
             raise FedPromptError(
                 f"{self.description} failed: {first_line(error)}. Run `fedprompt doctor`."
@@ -62,12 +93,6 @@ class CudaEngine:
             value = onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array), "cuda", 0)
             self._resident[name] = entry = array, value
         return entry[1]
-
-
-def open_fastest(graph: Path, threads: int) -> onnxruntime.InferenceSession:
-    """For a graph that is not a bundle's: on CUDA where there is one."""
-    has_cuda = CUDA_PROVIDER in onnxruntime.get_available_providers()
-    return _open_session(graph, threads, CUDA_PROVIDER if has_cuda else "CPUExecutionProvider")
 
 
 def _open_session(

@@ -3,13 +3,11 @@
 import importlib
 import sys
 import threading
-from pathlib import Path
 from types import ModuleType
-
-import numpy as np
 
 from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.core.tensorfile import Tensors
+from fedprompt.engines.base import Engine, Graph
 
 
 def import_openvino() -> ModuleType:
@@ -18,8 +16,10 @@ def import_openvino() -> ModuleType:
     return importlib.import_module("openvino")
 
 
-class OpenVinoEngine:
-    def __init__(self, graph: Path, threads: int) -> None:
+class OpenVinoEngine(Engine):
+    """One compiled model, with a request for each thread that calls."""
+
+    def __init__(self, graph: Graph, threads: int) -> None:
         settings = {
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",  # or it would pick bf16 where the CPU has it
@@ -27,15 +27,17 @@ class OpenVinoEngine:
         }
         try:
             openvino = import_openvino()
-            self._model = openvino.Core().compile_model(graph, "CPU", settings)
+            self._model = openvino.Core().compile_model(graph.path, "CPU", settings)
         except (ImportError, RuntimeError) as error:
             raise FedPromptError(
-                f"OpenVINO cannot load {graph}: {first_line(error)}. Upgrade openvino."
+                f"OpenVINO cannot load {graph.path}: {first_line(error)}. Upgrade openvino."
             ) from error
+        self._outputs = list(graph.outputs)
         self._own = threading.local()  # no lock, which tuning could hold at its low priority
         self.description = f"OpenVINO {openvino.__version__.partition('-')[0]} on CPU"
 
-    def run(self, inputs: Tensors) -> np.ndarray:
+    def run_all(self, inputs: Tensors) -> Tensors:
         if not hasattr(self._own, "request"):
             self._own.request = self._model.create_infer_request()
-        return self._own.request.infer(inputs, share_inputs=True)[0]
+        found = self._own.request.infer(inputs, share_inputs=True)
+        return {name: found[index] for index, name in enumerate(self._outputs)}

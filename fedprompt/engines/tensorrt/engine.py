@@ -5,9 +5,8 @@ import threading
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.core.reference import FEATURES, IMAGES
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.engines.base import MAX_BATCH, Graph, NotHereError, require_modules
+from fedprompt.engines.base import Engine, Graph, NotHereError, require_modules
 
 OLDEST_RELEASE = 10
 
@@ -37,7 +36,9 @@ def find_tensorrt() -> tuple[str, str]:
     return trt.__version__, gpu
 
 
-class TensorRtEngine:
+class TensorRtEngine(Engine):
+    """One execution context, with a buffer on the GPU for each input and output."""
+
     def __init__(self, graph: Graph) -> None:
         release, name = find_tensorrt()
         from fedprompt.engines.tensorrt import gpu, plans
@@ -48,22 +49,33 @@ class TensorRtEngine:
         self._context = self._engine.create_execution_context()
         self._ensure(self._context is not None, "make an execution context")
 
-        largest = graph.references[0].at_batch(MAX_BATCH)
-        self._feature_shape = largest.features.shape[1:]
-        arrays = largest.inputs | {FEATURES: largest.features}
+        self._batched = graph.batched
+        self._outputs = graph.outputs
+        self._set_shapes(graph.inputs)
+        for name, output in graph.outputs.items():
+            # One that depends on the picture, as after some NMS nodes, could overrun its buffer.
+            if tuple(self._context.get_tensor_shape(name)) != output.shape:
+                cause = f"the output {name} of {graph.path} has no fixed shape"
+                raise NotHereError("tensorrt", cause, "Export it without NMS")
+        arrays = graph.inputs | graph.outputs
         self._buffers = {name: gpu.Buffer(array.nbytes) for name, array in arrays.items()}
         for name, buffer in self._buffers.items():
             self._ensure(self._context.set_tensor_address(name, buffer.address), f"bind {name}")
-        self._stream, self._lock = gpu.Stream(), threading.Lock()
+        self._stream = gpu.Stream()
+        self._lock = threading.Lock()
         self._resident: Tensors = {}
 
-    def run(self, inputs: Tensors) -> np.ndarray:
-        images = inputs[IMAGES]
-        features = np.empty((len(images), *self._feature_shape), np.float32)
+    def run_all(self, inputs: Tensors) -> Tensors:
+        batch = len(inputs[self._batched[0]])
+        outputs = {
+            name: np.empty((batch, *example.shape[1:]), example.dtype)
+            for name, example in self._outputs.items()
+        }
         # The stream is idle whenever the lock is free, so a swap never touches a buffer in use.
         with self._lock:
-            self._ensure(self._context.set_input_shape(IMAGES, images.shape), "take the batch")
-            resident, self._resident = self._resident, {}  # unknown, should this call fail
+            self._set_shapes(inputs)
+            resident = self._resident
+            self._resident = {}  # unknown, should this call fail
             changed = {
                 name: np.ascontiguousarray(array)
                 for name, array in inputs.items()
@@ -73,11 +85,16 @@ class TensorRtEngine:
                 for name, array in changed.items():
                     self._stream.upload(array, self._buffers[name])
                 self._ensure(self._context.execute_async_v3(self._stream.handle), "run")
-                self._stream.download(self._buffers[FEATURES], features)
+                for name, array in outputs.items():
+                    self._stream.download(self._buffers[name], array)
             finally:
                 self._stream.wait()
-            self._resident = {name: array for name, array in inputs.items() if name != IMAGES}
-        return features
+            self._resident = {name: inputs[name] for name in inputs if name not in self._batched}
+        return outputs
+
+    def _set_shapes(self, inputs: Tensors) -> None:
+        for name in self._batched:
+            self._ensure(self._context.set_input_shape(name, inputs[name].shape), "take the batch")
 
     def _ensure(self, succeeded: bool, action: str) -> None:
         """TensorRT reports failure by what it returns."""

@@ -52,8 +52,11 @@ class Stream:
 
 
 class Buffer:
+    """Memory on the GPU, freed with this object."""
+
     def __init__(self, size: int) -> None:
-        self.address, self._size = int(_checked(cudart.cudaMalloc(size))), size
+        self.address = int(_checked(cudart.cudaMalloc(size)))
+        self._size = size
         weakref.finalize(self, cudart.cudaFree, self.address).atexit = False
 
     def fit(self, array: np.ndarray) -> int:

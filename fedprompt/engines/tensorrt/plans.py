@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import platform
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -14,13 +13,11 @@ from filelock import FileLock
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import write_atomically
-from fedprompt.core.reference import IMAGES
-from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH, Graph
+from fedprompt.engines.base import Graph, cache_folder
 
 log = logging.getLogger(__name__)
 
 _LOGGER = trt.Logger(trt.Logger.ERROR)  # TensorRT takes one for the whole process
-_PROFILE = (1, USUAL_BATCH, MAX_BATCH)
 _MARK = b"fedprompt plan 1\n"  # then the plan's SHA-256, then the plan
 _HEADER_BYTES = len(_MARK) + hashlib.sha256().digest_size
 
@@ -53,10 +50,9 @@ def runtime() -> Any:
 
 def plan_path(graph: Graph, gpu: str) -> Path:
     """Named after all that a plan depends on. The graph's hash covers its precision."""
-    key = (graph.sha256, trt.__version__, gpu, platform.system(), platform.machine(), _PROFILE)
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fedprompt")
-    folder = Path(os.environ.get("FEDPROMPT_CACHE") or usual).expanduser()
-    return folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.plan"
+    system = (platform.system(), platform.machine())
+    key = (graph.sha256, trt.__version__, gpu, *system, graph.batches)
+    return cache_folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.plan"
 
 
 def _start(kind: Any) -> Any:
@@ -90,9 +86,11 @@ def _build(graph: Graph) -> bytes:
     if not parser.parse_from_file(str(graph.path)):
         cause = parser.get_error(0).desc() if parser.num_errors else "no reason given"
         raise _failure(f"parse {graph.path} ({cause})")
-    profile, config = builder.create_optimization_profile(), builder.create_builder_config()
-    image = graph.references[0].inputs[IMAGES].shape[1:]
-    profile.set_shape(IMAGES, *((batch, *image) for batch in _PROFILE))
+    profile = builder.create_optimization_profile()
+    for name in graph.batched:
+        each = graph.inputs[name].shape[1:]
+        profile.set_shape(name, *((batch, *each) for batch in graph.batches))
+    config = builder.create_builder_config()
     if config.add_optimization_profile(profile) < 0:
         raise _failure("take the optimisation profile")
     config.clear_flag(trt.BuilderFlag.TF32)  # what is float32 in the graph stays so

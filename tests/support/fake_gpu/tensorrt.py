@@ -5,6 +5,7 @@ import json
 import types
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from tests.support.fake_gpu import cudart
@@ -35,7 +36,7 @@ class Logger:
 class IOptimizationProfile:
     def set_shape(self, input, min, opt, max):
         assert min <= opt <= max
-        self.shapes = {input: (min, max)}
+        self.shapes = getattr(self, "shapes", {}) | {input: (min, max)}
 
 
 class IBuilderConfig:
@@ -113,17 +114,30 @@ class ICudaEngine:
 class IExecutionContext:
     def __init__(self, plan):
         self._session = onnxruntime.InferenceSession(plan["path"])
-        self._limits, self._addresses = plan["shapes"], {}
+        self._limits = plan["shapes"]
+        self._addresses = {}
         self._shapes = {value.name: value.shape for value in self._session.get_inputs()}
+        self._outputs = [value.name for value in self._session.get_outputs()]
+        graph = onnx.load(plan["path"]).graph
+        self._types = {
+            value.name: onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+            for value in graph.input
+        }
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
-        return name in (*self._shapes, "features")
+        return name in (*self._shapes, *self._outputs)
 
     def set_input_shape(self, name, shape):
         self._shapes[name] = shape
         lowest, highest = self._limits[name]
         return lowest <= list(shape) <= highest
+
+    def get_tensor_shape(self, name):
+        if state.fails == "shape":
+            return (-1,)
+        zeros = {own: np.zeros(shape, self._types[own]) for own, shape in self._shapes.items()}
+        return self._session.run([name], zeros)[0].shape
 
     def execute_async_v3(self, stream_handle):
         if state.fails == "run":
@@ -132,13 +146,16 @@ class IExecutionContext:
         return True
 
     def _execute(self):
-        inputs = {name: self._view(name, shape) for name, shape in self._shapes.items()}
-        (features,) = self._session.run(None, inputs)
-        state.batches.append(len(features))
-        self._view("features", features.shape)[:] = features
-        if len(features) == state.wrong_at_batch:
-            self._view("features", features.shape)[-1] *= -1
+        inputs = {
+            name: self._view(name, shape, self._types[name]) for name, shape in self._shapes.items()
+        }
+        outputs = self._session.run(None, inputs)
+        state.batches.append(len(outputs[0]))
+        for name, output in zip(self._outputs, outputs, strict=True):
+            written = self._view(name, output.shape, output.dtype)
+            written[:] = output
+            if len(output) == state.wrong_at_batch:
+                written[-1] *= -1
 
-    def _view(self, name, shape):
-        block = cudart.state.memory[self._addresses[name]]
-        return np.ndarray(shape, np.uint8 if name == "images" else np.float32, block)
+    def _view(self, name, shape, dtype):
+        return np.ndarray(shape, dtype, cudart.state.memory[self._addresses[name]])

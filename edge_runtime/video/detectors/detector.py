@@ -1,0 +1,105 @@
+"""From frames to the boxes of the people in them."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.edge_runtime.video.boxes import MIN_SCORE, Boxes
+from fedprompt.edge_runtime.video.detectors import default
+from fedprompt.edge_runtime.video.detectors.feeding import Feeder, Placement
+from fedprompt.edge_runtime.video.detectors.layouts import Candidates
+from fedprompt.edge_runtime.video.detectors.merging import join_tiles, suppress
+from fedprompt.edge_runtime.video.detectors.network import Network
+from fedprompt.edge_runtime.video.detectors.presets import PRESETS, check_format, check_score
+from fedprompt.edge_runtime.video.detectors.recognising import choose_format, choose_person_class
+from fedprompt.edge_runtime.video.frames import Frame
+
+log = logging.getLogger(__name__)
+
+_STARTS_TRACK = 0.5  # on the scale of `Boxes`
+
+
+class Detector:
+    """An ONNX person detector, or without a path the default one.
+
+    Scores come on one scale for all families. `score`, which is on the model's own, becomes 0.5.
+    """
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        *,
+        format: str | None = None,
+        score: float | None = None,
+        person_class: int | None = None,
+        engine: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        format = None if format is None else check_format(format)
+        score = None if score is None else check_score(score)
+        if path is None:
+            path = default.fetch(default.DEFAULT)
+            format = format or default.DEFAULT.format
+        self._network = network = Network(path, threads)
+
+        plain = Feeder(PRESETS["rt-detr"], network.size, network.takes_bytes)
+        (outputs,) = network(plain.probe()[None])
+        self.format = choose_format(network, outputs, format)
+        self._preset = preset = PRESETS[self.format]
+        self._person = choose_person_class(network, preset.layout.classes(outputs), person_class)
+        self._score = score or preset.score
+        self._weakest = self._score * preset.weak_share
+
+        self._feeder = Feeder(preset, network.size, network.takes_bytes)
+        network.move_to(
+            engine,
+            self._feeder.probe(),
+            scores_of=lambda outputs: self._decode(outputs)[1],
+            is_ranked=preset.layout.is_ranked,
+        )
+        log.info(
+            "Detecting with %s (%s, %dx%d, class %d, score %g), with %s",
+            *(path, self.format, *network.size, self._person, self._score, self.engine),
+        )
+
+    @property
+    def engine(self) -> str:
+        """Which engine runs the graph."""
+        return self._network.engine.description
+
+    def __call__(self, frames: Sequence[Frame]) -> list[Boxes]:
+        """In one batch, where the graph takes one."""
+        placements = [self._feeder.place(frame) for frame in frames]
+        outputs = iter(self._network(self._feeder.batch(frames, placements)))
+        found = []
+        for frame, placement in zip(frames, placements, strict=True):
+            tiles = [self._people(next(outputs), start) for start in placement.starts]
+            found.append(self._boxes(tiles, placement, frame))
+        return found
+
+    def _decode(self, outputs: Tensors) -> Candidates:
+        # Areas and exponentials overflow in float16.
+        widened = {name: np.asarray(output, np.float32) for name, output in outputs.items()}
+        with np.errstate(all="ignore"):  # what is not finite is dropped later
+            return self._preset.layout.decode(widened, self._network.size, self._person)
+
+    def _people(self, outputs: Tensors, start: int) -> np.ndarray:
+        """One tile's rows, in pixels of the scaled frame."""
+        corners, scores = self._decode(outputs)
+        strong = np.flatnonzero(scores >= self._weakest)
+        rows = np.column_stack([corners[strong], scores[strong]]).astype(float)
+        rows[:, [0, 2]] += start
+        return suppress(rows[np.isfinite(rows).all(1)], self._preset.same_box_iou)
+
+    def _boxes(self, tiles: list[np.ndarray], placement: Placement, frame: Frame) -> Boxes:
+        rows = tiles[0]
+        if len(tiles) == 2:
+            rows = join_tiles(rows, tiles[1], placement.starts[1], self._network.size[1])
+            rows = suppress(rows, self._preset.same_box_iou)
+        scale = np.divide(frame.size, (placement.width, placement.height))
+        own_scale = (self._weakest, self._score, 1)
+        scores = np.interp(rows[:, 4], own_scale, (MIN_SCORE, _STARTS_TRACK, 1))
+        return Boxes(rows[:, :4] * np.tile(scale, 2), scores)

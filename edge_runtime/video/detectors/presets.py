@@ -1,0 +1,79 @@
+"""The families of detectors: what each is fed, how it is read, and what its scores mean."""
+
+from dataclasses import dataclass, replace
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.images import IMAGENET_MEAN, IMAGENET_STD
+from fedprompt.core.records import suggest
+from fedprompt.edge_runtime.video.detectors import layouts
+
+FORMAT_KEY = "detector_format"  # in an ONNX file's metadata, where it names a preset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Colours:
+    """What a network takes for a pixel: (value / 255 - mean) / std, in this order of channels."""
+
+    order: str = "rgb24"
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """All that sets one family apart."""
+
+    layout: layouts.Layout
+    colours: Colours = Colours()
+    is_padded: bool = False  # the frame keeps its shape, instead of being stretched
+    is_tiled: bool = False  # a wide frame is seen as two tiles
+    score: float = 0.5  # starts a track, on the model's own scale
+    weak_share: float = 0.4  # of that score, which a box needs to carry a track on
+    same_box_iou: float = 0.6
+
+
+_IMAGENET = Colours(mean=IMAGENET_MEAN, std=IMAGENET_STD)
+_BGR_BYTES = Colours(order="bgr24", std=(1 / 255,) * 3)
+# Its score is a geometric mean, which lifts even the background to 0.4 or so.
+_FASTESTDET = Preset(
+    layout=layouts.CellMap(),
+    colours=Colours(order="bgr24"),
+    score=0.7,
+    weak_share=0.8,
+    same_box_iou=0.45,
+)
+
+PRESETS = {
+    "fastestdet": _FASTESTDET,
+    "fastestdet-tiled": replace(_FASTESTDET, is_tiled=True),
+    "yolov8": Preset(layout=layouts.Columns(), is_padded=True),
+    "yolov5": Preset(layout=layouts.ObjectnessRows(), is_padded=True),
+    "yolo-end-to-end": Preset(layout=layouts.RankedRows(), is_padded=True),
+    "yolox": Preset(layout=layouts.GridRows(), colours=_BGR_BYTES, is_padded=True),
+    "yolox-decoded": Preset(layout=layouts.ObjectnessRows(), colours=_BGR_BYTES, is_padded=True),
+    "yolo-nas": Preset(layout=layouts.CornersAndScores(), is_padded=True),
+    "yolo-nas-end-to-end": Preset(
+        layout=layouts.Labelled("pred_boxes", "pred_scores", "pred_classes"), is_padded=True
+    ),
+    "detr": Preset(layout=layouts.SoftmaxLogits(), colours=_IMAGENET),
+    "rf-detr": Preset(layout=layouts.SigmoidLogits(), colours=_IMAGENET),
+    "rt-detr": Preset(layout=layouts.QueryRows()),
+    "rt-detr-end-to-end": Preset(layout=layouts.RelativeRankedRows()),
+    "rt-detr-logits": Preset(layout=layouts.SigmoidLogits()),
+    "d-fine": Preset(layout=layouts.Labelled("boxes", "scores", "labels")),
+}
+FORMATS = tuple(PRESETS)
+
+
+def check_format(typed: str) -> str:
+    """The format's name as `FORMATS` spells it."""
+    name = typed.strip().lower().replace("_", "-")
+    if name not in PRESETS:
+        raise FedPromptError(f"Unknown detector format {typed!r}. {suggest(name, FORMATS)}")
+    return name
+
+
+def check_score(score: float) -> float:
+    if not 0 < score < 1:
+        raise FedPromptError(f"--detector-score is {score}. Give a number above 0 and below 1.")
+    return score
