@@ -83,7 +83,7 @@ class Cameras:
     def __init__(self, given: CameraOptions, threads: int | None, stack: ExitStack) -> None:
         require_extra("video", "--source")
         from fedprompt.edge_runtime.video.annotating import container_of
-        from fedprompt.edge_runtime.video.detector import Detector
+        from fedprompt.edge_runtime.video.detectors import Detector
         from fedprompt.edge_runtime.video.given import GivenBoxes
         from fedprompt.edge_runtime.video.sources import parse_sources
 
@@ -102,9 +102,11 @@ class Cameras:
         )
         self._sources = [stack.enter_context(closing(o.open(self._wake))) for o in origins]
         self._boxes = [GivenBoxes(path) for path in given.detections]
-        self._finders: Sequence[Finder] = self._boxes or [
-            Detector(detector, threads, given.person_class)
-        ] * len(origins)
+        self._finders: Sequence[Finder] = self._boxes
+        if not self._boxes:
+            path = detector if given.detector or detector.exists() else None
+            detect = Detector(path, person_class=given.person_class, threads=threads)
+            self._finders = [lambda frame: detect([frame])[0]] * len(origins)
 
     def problems(self) -> list[str]:
         return [source.problem for source in self._sources if source.problem]
