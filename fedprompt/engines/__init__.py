@@ -1,7 +1,7 @@
 """Running ONNX graphs: a bundle's, or a detector. No torch."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from fedprompt.core.reference import FEATURES, IMAGES, Reference, load_reference
 from fedprompt.engines.base import (
     MAX_BATCH,
     USUAL_BATCH,
+    Batches,
     Engine,
     Graph,
     NotHereError,
@@ -66,7 +67,7 @@ def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) 
     graph = Graph(
         path=bundle.checked_path(GRAPH),
         sha256=bundle.manifest.files[GRAPH].sha256,
-        batches=(1, USUAL_BATCH, MAX_BATCH),
+        batches=Batches(1, USUAL_BATCH, MAX_BATCH),
         batched=(IMAGES,),
         inputs=largest.inputs,
         outputs={FEATURES: largest.features},
@@ -84,15 +85,22 @@ def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) 
     return choose_engine(name, open_checked)
 
 
-def choose_engine(name: str, open_checked: Callable[[str], Engine]) -> Engine:
-    """`auto` takes the first engine that proves right. One asked for by name never falls back."""
-    name = name.strip().lower()
-    if name in ENGINES:
-        return open_checked(name)
-    if name != "auto":
+def check_engine_name(typed: str) -> str:
+    name = typed.strip().lower()
+    if name != "auto" and name not in ENGINES:
         raise FedPromptError(f"Unknown engine {name!r}. {suggest(name, ['auto', *ENGINES])}")
+    return name
+
+
+def choose_engine(
+    name: str, open_checked: Callable[[str], Engine], among: Sequence[str] = tuple(ENGINES)
+) -> Engine:
+    """`auto` takes the first engine that proves right. One asked for by name never falls back."""
+    name = check_engine_name(name)
+    if name != "auto":
+        return open_checked(name)
     passed_over = []
-    for candidate in list(ENGINES)[:-1]:
+    for candidate in among[:-1]:
         try:
             engine = open_checked(candidate)
             break
@@ -102,7 +110,7 @@ def choose_engine(name: str, open_checked: Callable[[str], Engine]) -> Engine:
             log.warning("%s Trying the next engine.", error)
             passed_over.append(f"{candidate}: it failed")
     else:
-        engine = open_checked("cpu")
+        engine = open_checked(among[-1])
     if passed_over:
         engine.description += f" ({'; '.join(passed_over)})"
     return engine

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,21 @@ USUAL_BATCH = 8
 MAX_BATCH = 32
 
 
+class Batches(NamedTuple):
+    """The batch sizes that an engine is built for."""
+
+    least: int
+    usual: int
+    most: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Graph:
     """An ONNX file, and the calls that an engine must be ready for."""
 
     path: Path
     sha256: str
-    batches: tuple[int, int, int]  # the least, the usual and the most
+    batches: Batches
     batched: tuple[str, ...]  # the inputs that have a batch axis, as every output has
     # One call at the largest batch, for its names, types and shapes.
     inputs: Tensors

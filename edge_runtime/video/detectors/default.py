@@ -39,10 +39,17 @@ DEFAULT = Published(
 )
 
 
+def is_copy(path: Path, published: Published) -> bool:
+    try:
+        return path.stat().st_size == published.size and sha256_of(path) == published.sha256
+    except OSError:
+        return False
+
+
 def fetch(published: Published) -> Path:
     """Its path in the cache. The network is used only if the right file is not there."""
     path = cache_folder() / published.name
-    if _is_whole(path, published):
+    if is_copy(path, published):
         return path
     log.info("Fetching the default detector from %s, into %s", published.url, path)
     try:
@@ -56,13 +63,6 @@ def fetch(published: Published) -> Path:
     except FedPromptError as error:
         raise FedPromptError(f"{error} Or set FEDPROMPT_CACHE to another folder.") from error
     return path
-
-
-def _is_whole(path: Path, published: Published) -> bool:
-    try:
-        return sha256_of(path) == published.sha256
-    except OSError:
-        return False
 
 
 def _download(published: Published) -> bytes:

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.machine import usable_cores
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.edge_runtime.video.boxes import MIN_SCORE, Boxes
 from fedprompt.edge_runtime.video.detectors import default
+from fedprompt.edge_runtime.video.detectors.engine_choice import EngineChoice
 from fedprompt.edge_runtime.video.detectors.feeding import Feeder, Placement
-from fedprompt.edge_runtime.video.detectors.layouts import Candidates
 from fedprompt.edge_runtime.video.detectors.merging import join_tiles, suppress
 from fedprompt.edge_runtime.video.detectors.network import Network
-from fedprompt.edge_runtime.video.detectors.presets import PRESETS, check_format, check_score
+from fedprompt.edge_runtime.video.detectors.presets import PRESETS, check_format
 from fedprompt.edge_runtime.video.detectors.recognising import choose_format, choose_person_class
 from fedprompt.edge_runtime.video.frames import Frame
 
@@ -38,11 +40,13 @@ class Detector:
         engine: str = "auto",
         threads: int | None = None,
     ) -> None:
+        if score is not None and not 0 < score < 1:
+            raise FedPromptError(f"--detector-score is {score}. Give a number above 0 and below 1.")
         format = None if format is None else check_format(format)
-        score = None if score is None else check_score(score)
-        if path is None:
-            path = default.fetch(default.DEFAULT)
-            format = format or default.DEFAULT.format
+        threads = threads or usable_cores()
+        path = path or default.fetch(default.DEFAULT)
+        if format is None and default.is_copy(path, default.DEFAULT):
+            format = default.DEFAULT.format
         self._network = network = Network(path, threads)
 
         plain = Feeder(PRESETS["rt-detr"], network.size, network.takes_bytes)
@@ -54,12 +58,8 @@ class Detector:
         self._weakest = self._score * preset.weak_share
 
         self._feeder = Feeder(preset, network.size, network.takes_bytes)
-        network.move_to(
-            engine,
-            self._feeder.probe(),
-            scores_of=lambda outputs: self._decode(outputs)[1],
-            is_ranked=preset.layout.is_ranked,
-        )
+        choice = EngineChoice(network, preset, self._feeder.probe(), self._scores, threads)
+        network.runner = choice.open(engine)
         log.info(
             "Detecting with %s (%s, %dx%d, class %d, score %g), with %s",
             *(path, self.format, *network.size, self._person, self._score, self.engine),
@@ -68,7 +68,7 @@ class Detector:
     @property
     def engine(self) -> str:
         """Which engine runs the graph."""
-        return self._network.engine.description
+        return self._network.runner.engine.description
 
     def __call__(self, frames: Sequence[Frame]) -> list[Boxes]:
         """In one batch, where the graph takes one."""
@@ -80,15 +80,13 @@ class Detector:
             found.append(self._boxes(tiles, placement, frame))
         return found
 
-    def _decode(self, outputs: Tensors) -> Candidates:
-        # Areas and exponentials overflow in float16.
-        widened = {name: np.asarray(output, np.float32) for name, output in outputs.items()}
-        with np.errstate(all="ignore"):  # what is not finite is dropped later
-            return self._preset.layout.decode(widened, self._network.size, self._person)
+    def _scores(self, outputs: Tensors) -> np.ndarray:
+        _, scores = self._preset.layout.read(outputs, self._network.size, self._person)
+        return scores
 
     def _people(self, outputs: Tensors, start: int) -> np.ndarray:
         """One tile's rows, in pixels of the scaled frame."""
-        corners, scores = self._decode(outputs)
+        corners, scores = self._preset.layout.read(outputs, self._network.size, self._person)
         strong = np.flatnonzero(scores >= self._weakest)
         rows = np.column_stack([corners[strong], scores[strong]]).astype(float)
         rows[:, [0, 2]] += start

@@ -26,13 +26,19 @@ class Layout(ABC):
     def fits(self, outputs: Tensors, size: Size) -> bool:
         """Whether the shapes allow it. That does not make it the right one."""
 
-    @abstractmethod
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def read(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         """Every candidate, in the input's pixels, with its score for the class `person`."""
+        # Areas and exponentials overflow in float16.
+        widened = {name: np.asarray(output, np.float32) for name, output in outputs.items()}
+        with np.errstate(all="ignore"):  # what is not finite is dropped later
+            return self._decode(widened, size, person)
 
     def classes(self, outputs: Tensors) -> int | None:
         """How many there can be at most, if the shapes tell."""
         return None
+
+    @abstractmethod
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates: ...
 
 
 class Columns(Layout):
@@ -42,7 +48,7 @@ class Columns(Layout):
         table = first(outputs)
         return table.ndim == 2 and 5 <= table.shape[0] < table.shape[1]
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         table = first(outputs)
         return _corners(table[:4].T), table[4 + person]
 
@@ -56,7 +62,7 @@ class ObjectnessRows(Layout):
     def fits(self, outputs: Tensors, size: Size) -> bool:
         return _has_rows(outputs, 6)
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         rows = first(outputs)
         return _corners(self._centred(rows, size)), rows[:, 4] * rows[:, 5 + person]
 
@@ -86,7 +92,7 @@ class RankedRows(Layout):
     def fits(self, outputs: Tensors, size: Size) -> bool:
         return _has_rows(outputs, 6)
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         rows = first(outputs)
         return self._corners(rows[:, :4], size), rows[:, 4] * (rows[:, 5] == person)
 
@@ -109,7 +115,7 @@ class QueryRows(Layout):
     def fits(self, outputs: Tensors, size: Size) -> bool:
         return _has_rows(outputs, 5)
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         rows = first(outputs)
         return _corners_of_shares(rows[:, :4], size), rows[:, 4 + person]
 
@@ -135,7 +141,7 @@ class SigmoidLogits(_Pair):
 
     is_ranked = True
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         boxes, logits = boxes_and_classes(outputs)
         return _corners_of_shares(boxes, size), _sigmoid(logits[:, person])
 
@@ -143,7 +149,7 @@ class SigmoidLogits(_Pair):
 class SoftmaxLogits(_Pair):
     """The same, but the classes compete, with each other and with a last one for "no object"."""
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         boxes, logits = boxes_and_classes(outputs)
         return _corners_of_shares(boxes, size), softmax(logits)[:, person]
 
@@ -154,7 +160,7 @@ class SoftmaxLogits(_Pair):
 class CornersAndScores(_Pair):
     """Corners in pixels, and a score for each class."""
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         corners, scores = boxes_and_classes(outputs)
         return corners, scores[:, person]
 
@@ -173,7 +179,7 @@ class Labelled(Layout):
         corners, scores, labels = named
         return scores.ndim == 1 and labels.shape == scores.shape and corners.shape[1:] == (4,)
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         corners, scores, labels = self._named(outputs)
         return corners, scores * (labels == person)
 
@@ -189,7 +195,7 @@ class CellMap(Layout):
         grid = tuple(side // _FASTESTDET_STRIDE for side in size)
         return cells.shape[1:] == grid and len(cells) >= 6
 
-    def decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         cells = first(outputs)
         places = _cells(size, _FASTESTDET_STRIDE)[:, :2]
         table = cells.reshape(len(cells), -1)

@@ -7,8 +7,6 @@ from fedprompt.core.images import IMAGENET_MEAN, IMAGENET_STD
 from fedprompt.core.records import suggest
 from fedprompt.edge_runtime.video.detectors import layouts
 
-FORMAT_KEY = "detector_format"  # in an ONNX file's metadata, where it names a preset
-
 
 @dataclass(frozen=True, kw_only=True)
 class Colours:
@@ -45,12 +43,14 @@ _FASTESTDET = Preset(
 
 PRESETS = {
     "fastestdet": _FASTESTDET,
-    "fastestdet-tiled": replace(_FASTESTDET, is_tiled=True),
+    # Seen larger, posts and signs also score higher.
+    "fastestdet-tiled": replace(_FASTESTDET, is_tiled=True, score=0.75),
     "yolov8": Preset(layout=layouts.Columns(), is_padded=True),
     "yolov5": Preset(layout=layouts.ObjectnessRows(), is_padded=True),
     "yolo-end-to-end": Preset(layout=layouts.RankedRows(), is_padded=True),
     "yolox": Preset(layout=layouts.GridRows(), colours=_BGR_BYTES, is_padded=True),
     "yolox-decoded": Preset(layout=layouts.ObjectnessRows(), colours=_BGR_BYTES, is_padded=True),
+    "yolox-legacy": Preset(layout=layouts.GridRows(), colours=_IMAGENET, is_padded=True),
     "yolo-nas": Preset(layout=layouts.CornersAndScores(), is_padded=True),
     "yolo-nas-end-to-end": Preset(
         layout=layouts.Labelled("pred_boxes", "pred_scores", "pred_classes"), is_padded=True
@@ -62,18 +62,11 @@ PRESETS = {
     "rt-detr-logits": Preset(layout=layouts.SigmoidLogits()),
     "d-fine": Preset(layout=layouts.Labelled("boxes", "scores", "labels")),
 }
-FORMATS = tuple(PRESETS)
 
 
 def check_format(typed: str) -> str:
-    """The format's name as `FORMATS` spells it."""
+    """The format's name as `PRESETS` spells it."""
     name = typed.strip().lower().replace("_", "-")
     if name not in PRESETS:
-        raise FedPromptError(f"Unknown detector format {typed!r}. {suggest(name, FORMATS)}")
+        raise FedPromptError(f"Unknown detector format {typed!r}. {suggest(name, list(PRESETS))}")
     return name
-
-
-def check_score(score: float) -> float:
-    if not 0 < score < 1:
-        raise FedPromptError(f"--detector-score is {score}. Give a number above 0 and below 1.")
-    return score

@@ -10,7 +10,7 @@ from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.edge_runtime.video.detectors.layouts import boxes_and_classes, first, pyramids
 from fedprompt.edge_runtime.video.detectors.network import Network
-from fedprompt.edge_runtime.video.detectors.presets import FORMAT_KEY, PRESETS, check_format
+from fedprompt.edge_runtime.video.detectors.presets import PRESETS
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,13 @@ def choose_format(network: Network, outputs: Tensors, named: str | None) -> str:
             f"{network.path} has outputs of an unknown layout: {shapes}. "
             "Export it in one of the formats of docs/detectors.md."
         )
+    likely = [name for name in fitting if _gives_sane_boxes(name, outputs, network.size)] or fitting
     chosen = named or _recognise(network, outputs, fitting)
+    if named in fitting and named not in likely:
+        log.warning(
+            "Read as %s, the boxes of %s do not fit its input. Try --detector-format with: %s.",
+            *(named, network.path, ", ".join(likely)),
+        )
     if chosen in fitting:
         return chosen
     if named:
@@ -46,7 +52,7 @@ def choose_format(network: Network, outputs: Tensors, named: str | None) -> str:
     else:
         cause = f"Cannot tell the family of {network.path} from its outputs, {shapes}"
     raise FedPromptError(
-        f"{cause}. Give --detector-format with one of: {', '.join(fitting)} (docs/detectors.md)."
+        f"{cause}. Give --detector-format with one of: {', '.join(likely)} (docs/detectors.md)."
     )
 
 
@@ -68,7 +74,7 @@ def _usual_person_class(network: Network, classes: int | None, names: dict[str, 
             return names[word]
     if classes == _COCO_IDS and not names:
         return 1
-    if classes != 1 and (names or classes not in (_COCO_CLASSES, None)):
+    if names or classes not in (1, _COCO_CLASSES, None):
         log.warning(
             "%s does not say which of its classes is people, so class 0 is taken. "
             "Give --person-class to settle it.",
@@ -77,13 +83,17 @@ def _usual_person_class(network: Network, classes: int | None, names: dict[str, 
     return 0
 
 
+def _gives_sane_boxes(format: str, outputs: Tensors, size: Size) -> bool:
+    """Shares that are taken for pixels give specks, and pixels taken for shares give giants."""
+    corners, _ = PRESETS[format].layout.read(outputs, size, 0)
+    return bool(_MAX_UNDECODED < np.abs(corners).max(initial=0) < _MAX_UNDECODED * max(size))
+
+
 def _is_from_ultralytics(network: Network) -> bool:
     return network.metadata.get("author") == "Ultralytics"
 
 
 def _recognise(network: Network, outputs: Tensors, fitting: list[str]) -> str | None:
-    if FORMAT_KEY in network.metadata:
-        return check_format(network.metadata[FORMAT_KEY])
     for by_names in ("d-fine", "yolo-nas-end-to-end"):
         if by_names in fitting:
             return by_names
@@ -110,25 +120,29 @@ def _signs(table: np.ndarray, size: Size) -> dict[str, bool]:
     rows, columns = table.shape
     boxes = table[:, :4]
     are_relative = _are_relative(boxes)
-    are_pixels = bool(np.abs(boxes).max() > _MAX_UNDECODED)
-    has_scores = _are_shares(table[:, 4])
-    has_labels = columns >= 6 and _are_whole(table[:, 5])
-    has_objectness = columns >= 6 and _are_shares(table[:, 4:6])
+    if columns == 5:  # as `export-detector` writes it
+        return {"rt-detr": are_relative or not boxes.any()}
     has_row_a_cell = rows in pyramids(size)
     has_row_an_anchor = rows / _ANCHORS_A_CELL in pyramids(size)
-    has_queries = rows <= _MAX_QUERIES and not has_row_a_cell and not has_row_an_anchor
-    is_ranked = has_queries and has_scores and has_labels and (columns == 6 or rows > columns)
-    is_yolov6 = has_row_a_cell and bool((table[:, 4] == 1).all())  # it has no objectness
+    is_dense = has_row_a_cell or has_row_an_anchor or rows > _MAX_QUERIES
+    has_queries = rows <= _MAX_QUERIES and are_relative and _are_shares(boxes)
+    has_labels = _are_shares(table[:, 4]) and _are_whole(table[:, 5])
+    has_objectness = rows > columns and _are_shares(table[:, 4:6])
+    has_scores_only = _are_shares(table[:, 4:])
+    # Decoded YOLOX has a row a cell too, and takes other colours. YOLOv6 has no real objectness.
+    may_be_yolox = has_row_a_cell and not (table[:, 4] == 1).all()
+    # The YOLOX models of ByteTrack, which have one class, take other colours than the rest.
+    may_be_legacy = columns == 6
+    is_undecoded = has_row_a_cell and are_relative and not _are_shares(boxes)
     return {
         "yolov8": 5 <= rows < columns and _has_centred_columns(table),
-        "yolov5": (has_row_an_anchor or is_yolov6) and has_objectness and are_pixels,
-        "yolox": has_row_a_cell and _are_undecoded(boxes) and _are_shares(table[:, 4:]),
-        "yolo-end-to-end": is_ranked and not are_relative,
-        "rt-detr-end-to-end": is_ranked and are_relative and columns == 6,
-        "rt-detr": has_queries
-        and are_relative
-        and _are_shares(table[:, 4:])
-        and not (is_ranked and columns == 6),
+        "yolov5": is_dense and has_objectness and not are_relative and not may_be_yolox,
+        "yolox": is_undecoded and has_scores_only and not may_be_legacy,
+        "yolo-end-to-end": (
+            not is_dense and has_labels and not are_relative and (columns == 6 or rows > columns)
+        ),
+        "rt-detr-end-to-end": has_queries and has_labels and columns == 6,
+        "rt-detr": has_queries and has_scores_only and not (has_labels and columns == 6),
     }
 
 
@@ -171,7 +185,3 @@ def _are_whole(values: np.ndarray) -> bool:
 def _are_relative(boxes: np.ndarray) -> bool:
     """RF-DETR's can be larger than the picture, and those in pixels are much larger."""
     return bool(boxes.any() and np.abs(boxes).max() <= _MAX_UNDECODED)
-
-
-def _are_undecoded(boxes: np.ndarray) -> bool:
-    return _are_relative(boxes) and not _are_shares(boxes)

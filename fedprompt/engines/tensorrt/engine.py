@@ -55,8 +55,10 @@ class TensorRtEngine(Engine):
         for name, output in graph.outputs.items():
             # One that depends on the picture, as after some NMS nodes, could overrun its buffer.
             if tuple(self._context.get_tensor_shape(name)) != output.shape:
-                cause = f"the output {name} of {graph.path} has no fixed shape"
-                raise NotHereError("tensorrt", cause, "Export it without NMS")
+                raise FedPromptError(
+                    f"The output {name} of {graph.path} has no fixed shape in TensorRT. "
+                    "Export it without NMS."
+                )
         arrays = graph.inputs | graph.outputs
         self._buffers = {name: gpu.Buffer(array.nbytes) for name, array in arrays.items()}
         for name, buffer in self._buffers.items():

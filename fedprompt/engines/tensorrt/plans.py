@@ -51,7 +51,7 @@ def runtime() -> Any:
 def plan_path(graph: Graph, gpu: str) -> Path:
     """Named after all that a plan depends on. The graph's hash covers its precision."""
     system = (platform.system(), platform.machine())
-    key = (graph.sha256, trt.__version__, gpu, *system, graph.batches)
+    key = (graph.sha256, trt.__version__, gpu, *system, tuple(graph.batches))
     return cache_folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.plan"
 
 
