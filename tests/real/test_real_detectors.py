@@ -1,0 +1,93 @@
+"""The default detector on real people, and graphs of transformers' own models."""
+
+import itertools
+
+import av
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from fedprompt.edge_runtime.video.detectors import Detector, default
+from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.export.detector import export_detector
+
+pytestmark = pytest.mark.real
+
+SIDE = 128
+
+
+def best_ious(boxes, others):
+    starts = np.maximum(boxes[:, None, :2], others[:, :2])
+    shared = (np.minimum(boxes[:, None, 2:], others[:, 2:]) - starts).clip(0).prod(2)
+    own, their = ((each[:, 2:] - each[:, :2]).prod(1) for each in (boxes, others))
+    return (shared / (own[:, None] + their - shared)).max(1, initial=0)
+
+
+@pytest.mark.parametrize("engine", ["cpu", "openvino"])
+def test_fastestdet_as_published_finds_most_people_and_little_else(engine, real_data):
+    path = real_data("fastestdet") / "FastestDet.onnx"
+    assert default.is_copy(path, default.DEFAULT)
+    truth = np.loadtxt(real_data("pets") / "gt.txt", delimiter=",")
+    with av.open(str(real_data("video") / "vtest.avi")) as video:
+        pictures = itertools.islice(enumerate(video.decode(video=0), 1), 0, 397, 10)
+        frames = [Frame(picture, number, 0) for number, picture in pictures]
+    were_found = []
+    were_people = []
+    for frame, boxes in zip(frames, Detector(path, engine=engine)(frames), strict=True):
+        people = truth[truth[:, 0] == frame.number, 2:6]
+        people[:, 2:] += people[:, :2]
+        were_found.extend(best_ious(people, boxes.corners) >= 0.5)
+        were_people.extend(best_ious(boxes.corners[boxes.scores >= 0.5], people) >= 0.5)
+    assert np.mean(were_found) > 0.8
+    assert np.mean(were_people) > 0.85
+
+
+class LogitsAndBoxes(torch.nn.Module):
+    """The usual export of a DETR."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, images):
+        found = self.model(pixel_values=images)
+        return found.logits, found.pred_boxes
+
+
+@pytest.mark.filterwarnings("ignore")  # of the trace
+@pytest.mark.parametrize("by_export_detector", [False, True])
+@pytest.mark.parametrize("family", ["Detr", "ConditionalDetr"])
+def test_a_fine_tuned_detr_is_read_as_its_own_code_reads_it(family, by_export_detector, tmp_path):
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(
+        backbone_config=transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
+        ),
+        id2label={0: "person"},
+        d_model=32,
+        encoder_layers=1,
+        decoder_layers=1,
+        num_queries=10,
+        init_std=0.1,
+    )
+    model = getattr(transformers, f"{family}ForObjectDetection")(config).eval()
+    processor = getattr(transformers, f"{family}ImageProcessor")(do_resize=False)
+    pixels = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), np.uint8)
+    images = processor(images=pixels, return_tensors="pt")["pixel_values"]
+    with torch.no_grad():
+        outputs = model(pixel_values=images)
+    (expected,) = processor.post_process_object_detection(outputs, 0, [(SIDE, SIDE)])
+    best = expected["scores"].argmax()
+
+    path = tmp_path / "d.onnx"
+    if by_export_detector:
+        model.save_pretrained(tmp_path)
+        processor.save_pretrained(tmp_path)
+        export_detector(str(tmp_path), (SIDE, SIDE), path)
+    else:
+        torch.onnx.export(LogitsAndBoxes(model).eval(), (images,), path, dynamo=False)
+    detector = Detector(path, score=float(expected["scores"][best]), engine="cpu")
+    (boxes,) = detector([Frame(av.VideoFrame.from_ndarray(pixels, "rgb24"), 1, 0)])
+    np.testing.assert_allclose(boxes.corners[0], expected["boxes"][best], atol=0.01)
+    np.testing.assert_allclose(boxes.scores[0], 0.5, atol=1e-4)
