@@ -1,8 +1,6 @@
 """Boxes of people in one frame."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +11,8 @@ MIN_SCORE = 0.2  # boxes below the tracker's own threshold can still carry a tra
 
 @dataclass(frozen=True)
 class Boxes:
+    """Aligned arrays, a row for each person."""
+
     corners: np.ndarray  # (n, 4): left, top, right, bottom, in pixels
     scores: np.ndarray
     tracks: np.ndarray | None = None
@@ -34,6 +34,3 @@ class Boxes:
         areas = shared.diagonal().copy()
         np.fill_diagonal(shared, 0)
         return shared.max(1, initial=0) / areas
-
-
-Finder: TypeAlias = Callable[[Frame], Boxes | None]  # None for a frame that it passes over

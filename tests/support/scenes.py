@@ -24,6 +24,15 @@ class Walk:
             return 20 + 150 * (self.lane // 2) + 4 * (frame - self.first), 8 + 78 * (self.lane % 2)
 
 
+def draw(frame, walks):
+    """The frame's pixels, and {(left, top): person}."""
+    pixels = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
+    people = {corner: walk.person for walk in walks if (corner := walk.corner(frame))}
+    for (left, top), person in people.items():
+        pixels[top : top + 64, left : left + 32] = PEOPLE[person]
+    return pixels, people
+
+
 def film(path, *walks, codec="ffv1"):
     """Write the video, and beside it the detections. Return {(frame, left, top): person}."""
     truth = {}
@@ -31,12 +40,9 @@ def film(path, *walks, codec="ffv1"):
         stream = video.add_stream(codec, RATE, width=WIDTH, height=HEIGHT)
         stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
         for frame in range(1, max(walk.first + walk.frames for walk in walks) + 1):
-            pixels = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
-            for walk in walks:
-                if corner := walk.corner(frame):
-                    left, top = corner
-                    pixels[top : top + 64, left : left + 32] = PEOPLE[walk.person]
-                    truth[frame, left + 1, top + 1] = walk.person
+            pixels, people = draw(frame, walks)
+            for (left, top), person in people.items():
+                truth[frame, left + 1, top + 1] = person
             video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         video.mux(stream.encode())
     rows = [f"{frame},-1,{left},{top},32,64,0.9,-1,-1,-1\n" for frame, left, top in truth]

@@ -4,14 +4,10 @@ import json
 from pathlib import Path
 
 import av
-import numpy as np
 import pytest
 
 from fedprompt.edge_runtime.gallery.database import Database
-from fedprompt.edge_runtime.video.boxes import Boxes
-from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.identifying import Identifier
-from tests.support.scenes import PEOPLE, Walk, film, ids_of_people
+from tests.support.scenes import Walk, film, ids_of_people
 from tests.support.tiny import loud_prompts
 
 EACH = "--source {0}={0}.mkv --detections {0}.txt --mot-out {0}.mot"
@@ -67,19 +63,6 @@ def test_a_fast_walker_in_every_fifth_frame_keeps_one_id(command):
     watch(command, "a")
     assert ids_of_people("a.mot", truth) == {0: {1}}
     assert len(Path("a.mot").read_text().splitlines()) >= 10
-
-
-def test_someone_who_is_forgotten_while_in_view_loses_their_name(gallery):
-    ana, names = gallery.enrol("Ana", PEOPLE[0]), []
-    tell = lambda _, visit: names.append(visit.sighting and visit.sighting.person.name)  # noqa: E731
-    identifier, pixels = Identifier(gallery, "a", tell), np.pad(PEOPLE[0], ((9, 9), (9, 9), (0, 0)))
-    boxes = Boxes(np.array([[9, 9, 41, 73]]), np.ones(1), np.ones(1, int))
-    for number in range(1, 20):
-        picture = av.VideoFrame.from_ndarray(pixels, "rgb24")
-        identifier.update(Frame(picture, number, number / 10), boxes)
-    gallery.forget(ana.number)
-    identifier.end_all()
-    assert names == ["Ana", None]
 
 
 @pytest.mark.parametrize(

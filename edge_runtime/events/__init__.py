@@ -1,0 +1,1 @@
+"""What the cameras report, as typed events, and the sinks that write them out."""

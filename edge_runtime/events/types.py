@@ -1,0 +1,76 @@
+"""Everything that a camera can report."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fedprompt.edge_runtime.gallery.database import Person
+
+
+class Picture(Protocol):
+    """A frame as sinks see it. Its pixels are converted only if one asks for them."""
+
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def seconds(self) -> float: ...
+
+    @property
+    def pixels(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Track:
+    """One tracklet, as it was when last seen."""
+
+    number: int  # on its camera, in this run
+    frame: int
+    seconds: float  # since the source began
+    since: float  # when it was first seen, likewise
+    box: tuple[float, ...]  # left, top, right, bottom
+    person: Person | None = None
+    similarity: float | None = None  # None for someone new
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """Something that happened on one camera."""
+
+    camera: str
+    time: float  # of its frame, in seconds since 1970
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connected(Event):
+    """A stream gave its first frame, or its first after a break."""
+
+    frame: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disconnected(Event):
+    """A stream stopped giving video."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identified(Event):
+    """A track was given a person."""
+
+    track: Track
+
+
+@dataclass(frozen=True, kw_only=True)
+class Left(Event):
+    """A track ended, with or without a person."""
+
+    track: Track
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameTracked(Event):
+    """A frame, with everyone who is in it."""
+
+    picture: Picture
+    tracks: tuple[Track, ...]
