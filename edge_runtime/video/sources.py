@@ -34,6 +34,8 @@ class Source(Protocol):
     is_live: bool
     rate: float  # frames a second
     problem: str | None
+    has_ended: bool
+    is_connected: bool
 
     def next_frame(self) -> Frame | None:
         """A file gives None at its end, and a live source while it has nothing new."""
@@ -90,6 +92,8 @@ class FileSource:
     """Every frame, as fast as they are taken."""
 
     is_live = False
+    has_ended = False
+    is_connected = True
     problem: str | None = None
 
     def __init__(self, origin: Origin) -> None:
@@ -102,6 +106,7 @@ class FileSource:
         if not self._container.streams.video or self._container.format.name == "tty":  # text
             raise FedPromptError(f"{self._path} holds no video. {remedy}")
         self.rate = _rate_of(self._container)
+        self._start = time.time()
         self._frames, self._count = _decoded(self._container), 0
 
     def next_frame(self) -> Frame | None:
@@ -113,9 +118,11 @@ class FileSource:
         if frame is None and not self._count:
             raise FedPromptError(f"No frame of {self._path} can be decoded. Copy or convert it.")
         if frame is None:
+            self.has_ended = True
             return None
         self._count += 1
-        return Frame(frame, self._count, (self._count - 1) / self.rate, time.time())
+        seconds = (self._count - 1) / self.rate
+        return Frame(frame, self._count, seconds, self._start + seconds)
 
     def close(self) -> None:
         self._container.close()
@@ -125,6 +132,8 @@ class LiveSource:
     """A thread decodes all the time and keeps the newest frame only, so no delay builds up."""
 
     is_live = True
+    has_ended = False
+    is_connected = False
     problem: str | None = None
 
     def __init__(self, origin: Origin, wake: threading.Event) -> None:
@@ -158,6 +167,7 @@ class LiveSource:
             if not self._stop.is_set():
                 if self.problem is None:
                     reminders.forget("")
+                self.is_connected = False
                 self.problem = f"{self.name} gives no video ({cause})."
                 reminders.warn("", f"{self.problem} Retrying; check its address and login.")
             self._stop.wait(_RETRY_S)
@@ -177,6 +187,7 @@ class LiveSource:
                     return
                 if not position:
                     log.info("%s: connected, %dx%d", self.name, frame.width, frame.height)
+                self.is_connected = True
                 self.problem, self._count = None, self._count + 1
                 self._newest = frame, self._count, time.monotonic() - self._began, connection
                 self._wake.set()

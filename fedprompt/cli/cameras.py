@@ -16,9 +16,8 @@ from fedprompt.cli.options import DEFAULT_DETECTOR
 from fedprompt.core.errors import FedPromptError, require_extra
 
 if TYPE_CHECKING:
+    from fedprompt.edge_runtime.events.sink import Sink
     from fedprompt.edge_runtime.gallery.gallery import Gallery
-    from fedprompt.edge_runtime.video.boxes import Finder
-    from fedprompt.edge_runtime.video.pipeline import Writer
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +81,7 @@ class Cameras:
 
     def __init__(self, given: CameraOptions, threads: int | None, stack: ExitStack) -> None:
         require_extra("video", "--source")
-        from fedprompt.edge_runtime.video.annotating import container_of
+        from fedprompt.edge_runtime.events.annotated_video import container_of
         from fedprompt.edge_runtime.video.detector import Detector
         from fedprompt.edge_runtime.video.given import GivenBoxes
         from fedprompt.edge_runtime.video.sources import parse_sources
@@ -102,35 +101,35 @@ class Cameras:
         )
         self._sources = [stack.enter_context(closing(o.open(self._wake))) for o in origins]
         self._boxes = [GivenBoxes(path) for path in given.detections]
-        self._finders: Sequence[Finder] = self._boxes or [
-            Detector(detector, threads, given.person_class)
-        ] * len(origins)
+        self._detector = None if self._boxes else Detector(detector, threads, given.person_class)
 
     def problems(self) -> list[str]:
         return [source.problem for source in self._sources if source.problem]
 
     def watch(self, gallery: Gallery, between: Callable[[], None]) -> None:
         """Until every file has ended."""
-        from fedprompt.edge_runtime.video.annotating import VideoWriter
-        from fedprompt.edge_runtime.video.outputs import Events, MotWriter
-        from fedprompt.edge_runtime.video.pipeline import Camera, run_cameras
+        from fedprompt.core.workers import Supervisor
+        from fedprompt.edge_runtime.events.annotated_video import AnnotatedVideoSink
+        from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
+        from fedprompt.edge_runtime.events.mot import MotSink
+        from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
 
-        given, events = self._given, Events(self._given.events)
-        with ExitStack() as stack:
-            writers: list[list[Writer]] = [[] for _ in self._sources]
-            for kind, paths in ((VideoWriter, given.video_out), (MotWriter, given.mot_out)):
-                for own, path in zip(writers, paths, strict=False):
-                    own.append(writer := kind(path))
-                    stack.callback(writer.close)
-            parts = zip(self._sources, self._finders, writers, strict=True)
-            cameras = [Camera(source, find, gallery, events, own) for source, find, own in parts]
-            run_cameras(cameras, self._wake, between)
-        for camera, boxes, path in zip(cameras, self._boxes, given.detections, strict=False):
-            if boxes.last_frame > camera.frames:
-                log.warning(
-                    "%s goes on to frame %d, but %s has %d. Check that they belong together.",
-                    *(path, boxes.last_frame, camera.source.name, camera.frames),
-                )
+        given, events = self._given, JsonLinesSink(self._given.events)
+        cameras = []
+        for index, source in enumerate(self._sources):
+            sinks: list[Sink] = [MotSink(path) for path in given.mot_out[index : index + 1]]
+            sinks += [AnnotatedVideoSink(path) for path in given.video_out[index : index + 1]]
+            cameras.append(Camera(source, self._boxes[index] if self._boxes else None, sinks))
+        one = self._detector
+        detector = (lambda frames: [one(frame) for frame in frames]) if one else None
+        with closing(Pipeline(cameras, detector, gallery, [events], Supervisor())) as pipeline:
+            while not pipeline.has_ended:
+                self._wake.clear()
+                if not pipeline.step() and self.are_live:
+                    self._wake.wait(0.2)
+                between()
+        if failed := pipeline.failed_workers():
+            raise FedPromptError(f"Results are missing, as these failed: {', '.join(failed)}.")
 
 
 def _check_apart(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
