@@ -12,6 +12,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.edge_runtime.gallery.connection import Connection
 from fedprompt.edge_runtime.gallery.limits import (
     DEFAULT_RETENTION_S,
+    MAX_HEARD_ERASURES,
     MAX_SIGHTINGS,
     SIGHTINGS_PER_CAMERA,
 )
@@ -176,25 +177,50 @@ class Database(Connection):
         )
 
     def forget(self, number: int) -> None:
+        """Their fleet id is kept for good, since another device may be away for any time."""
         with self.transaction():
             fleet_id = self.numbered(number).fleet_id
             self.run("DELETE FROM people WHERE number = ?", number)
             self.run("INSERT OR REPLACE INTO forgotten VALUES (?, ?, 1)", fleet_id, time.time())
 
-    def forgotten_here(self, limit: int) -> list[str]:
-        query = "SELECT fleet_id FROM forgotten WHERE is_ours ORDER BY at DESC LIMIT ?"
+    def forgotten(self, limit: int = -1) -> list[str]:
+        """Fleet ids that were forgotten here or elsewhere, the newest first."""
+        query = "SELECT fleet_id FROM forgotten ORDER BY rowid DESC LIMIT ?"
         return [row[0] for row in self.run(query, limit)]
+
+    def last_forgotten_row(self) -> int:
+        """It grows with each erasure, whatever the clock does."""
+        return self.one("SELECT max(rowid) FROM forgotten") or 0
+
+    def forgotten_here(self, *, after: int, through: int) -> list[str]:
+        query = "SELECT fleet_id FROM forgotten WHERE is_ours AND rowid > ? AND rowid <= ?"
+        return [row[0] for row in self.run(query, after, through)]
 
     def is_forgotten(self, fleet_id: str) -> bool:
         return bool(self.one("SELECT 1 FROM forgotten WHERE fleet_id = ?", fleet_id))
 
-    def follow_forgetting(self, fleet_id: str) -> None:
-        """Another device's. Someone who is enrolled here stays, under a new fleet id."""
-        if number := self.one("SELECT number FROM people WHERE fleet_id = ?", fleet_id):
-            self.run("INSERT OR IGNORE INTO forgotten VALUES (?, ?, 0)", fleet_id, time.time())
-            self.run("DELETE FROM sightings WHERE person = ? AND camera IS NOT NULL", number)
-            self.run("DELETE FROM people WHERE number = ? AND name IS NULL", number)
-            self.run("UPDATE people SET fleet_id = ? WHERE number = ?", _new_fleet_id(), number)
+    def follow_forgetting(self, fleet_ids: Iterable[str]) -> bool:
+        """Apply other devices' erasures, and return whether anyone here was among them.
+
+        Someone who is enrolled here stays, under a new fleet id. An unknown id is recorded too,
+        as its sightings may be yet to come.
+        """
+        listed = json.dumps(list(fleet_ids))
+        with self.transaction():
+            query = "INSERT OR IGNORE INTO forgotten SELECT value, ?, 0 FROM json_each(?)"
+            self.run(query, time.time(), listed)
+            if self.one("SELECT changes()"):
+                self.run(
+                    "DELETE FROM forgotten WHERE rowid IN (SELECT rowid FROM forgotten "
+                    "WHERE NOT is_ours ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                    MAX_HEARD_ERASURES,
+                )
+            numbers = self._keys(f"SELECT number FROM people WHERE fleet_id {_AMONG}", listed)
+            for number in numbers:
+                self.run("DELETE FROM sightings WHERE person = ? AND camera IS NOT NULL", number)
+                self.run("DELETE FROM people WHERE number = ? AND name IS NULL", number)
+                self.run("UPDATE people SET fleet_id = ? WHERE number = ?", _new_fleet_id(), number)
+        return bool(numbers)
 
     def delete(self, keys: Iterable[int]) -> None:
         self.run(f"DELETE FROM sightings WHERE key {_AMONG}", _listed(keys))
@@ -204,7 +230,6 @@ class Database(Connection):
         with self.transaction():
             if trusts_clock:  # then it was set back, and these would outlive their retention
                 self.run("UPDATE sightings SET seen_at = ?1 WHERE seen_at > ?1", now)
-            self.run("DELETE FROM forgotten WHERE at < ?", now - self.retention_s)
             self.run(
                 "DELETE FROM sightings WHERE seen_at < ? AND camera IS NOT NULL",
                 now - self.retention_s,

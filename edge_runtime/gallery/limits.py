@@ -10,6 +10,7 @@ PEOPLE_TO_STANDARDISE = 16  # that one camera must have seen
 MAX_SIGHTINGS = 100_000
 MAX_SHARED = 1000  # the newest sightings of one device
 MAX_PEERS = 64
+MAX_HEARD_ERASURES = 100_000  # the newest of other devices'; a device keeps all of its own
 DEFAULT_RETENTION_S = 7 * 86_400.0
 DEFAULT_THRESHOLD = 0.6
 

@@ -1,184 +1,265 @@
 """Telling other devices whom this one has seen, so that they agree on ids. No image is sent."""
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
 
-from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.link import MAX_PAYLOAD_BYTES, Channel, Connected, Event
-from fedprompt.core.mqtt.topics import MAX_NAME_BYTES, Topics
-from fedprompt.core.records import Extensible, Versioned
+from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.mqtt.link import Channel, Connected, Event, Message
+from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.reminders import Reminders
-from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
-from fedprompt.core.vectors import unit
+from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.gallery.database import Stored
+from fedprompt.edge_runtime.gallery.erasures import ErasureOutbox
 from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.edge_runtime.gallery.limits import MAX_PEERS, MAX_SHARED
+from fedprompt.edge_runtime.gallery.limits import MAX_HEARD_ERASURES, MAX_PEERS, MAX_SHARED
+from fedprompt.edge_runtime.gallery.rate_limit import BURST, MESSAGES_PER_S, RateLimit
+from fedprompt.edge_runtime.gallery.sharing_messages import (
+    SIGHTINGS_PER_MESSAGE,
+    SharedSighting,
+    SharingHeader,
+    SharingMessage,
+)
 
 log = logging.getLogger(__name__)
 
-_PER_MESSAGE, _MAX_FORGOTTEN = 16, 256
 _TICK_S = 0.2  # one message in this time at most
-_HEARTBEAT_S, _REPEAT_AFTER_S = 60.0, 15.0
-_MESSAGES_PER_S = 25  # that are taken from one device
-
-
-_FleetId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
-
-
-class _Seen(Extensible):
-    key: int = Field(ge=0, lt=2**63)
-    fleet_id: _FleetId
-    camera: str = Field(min_length=1, max_length=MAX_NAME_BYTES)
-    age_s: float = Field(ge=0)  # not a time, since clocks differ
-
-
-class _Header(Versioned, Extensible):
-    kind: Literal["sightings"] = "sightings"
-    fingerprint: str
-    prompts: str = Field(pattern=r"^([0-9a-f]{32}|bare)$")  # that made the vectors
-    asks: bool  # for everyone's sightings, as it may have missed some
-    sightings: Annotated[list[_Seen], Field(max_length=_PER_MESSAGE)]
-    forgotten: Annotated[list[_FleetId], Field(max_length=_MAX_FORGOTTEN)]
+_HEARTBEAT_S = 60.0
+_REPEAT_AFTER_S = 15.0
+_ASK_AGAIN_AFTER_S = 60.0
+_LAST_TICK_S = 0.05  # when stopping; still within what any release takes in a second
+_LAST_TICKS = 100
 
 
 class Sharing:
-    """Each message also lists all that its sender still holds, which is how deletions spread."""
+    """One device's exchange of sightings and erasures with the others."""
 
-    def __init__(self, gallery: Gallery, link: Channel, topics: Topics, device: str) -> None:
-        self._database, self._reindexer = gallery._database, gallery._reindexer
-        self._link, self._topics, self._device = link, topics, device
-        self._fingerprint = str(self._database.setting("fingerprint"))
-        self._reminders = Reminders(log)
-        self._told, self._told_forgotten = set[int](), list[str]()
-        self._told_version, self._asks, self._was_asked = "", True, False
-        self._looked_at = self._sent_at = self._repeated_at = float("-inf")
-        self._second, self._heard = 0, dict[str, int]()
+    def __init__(
+        self,
+        gallery: Gallery,
+        link: Channel,
+        topics: Topics,
+        device: str,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._link = link
+        self._clock = clock
+        self._sender = _Sender(gallery, link, topics.sightings(device))
+        self._receiver = _Receiver(gallery, topics, device, self._sender)
+        self._looked_at = float("-inf")
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        stop = threading.Event()
-        thread = threading.Thread(target=self._run, args=(stop,), name="sharing")
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+    def running(self, supervisor: Supervisor) -> Iterator[None]:
+        with self._link:
+            try:
+                with supervisor.running("sharing", self._run, wake=self._link.wake):
+                    yield
+            finally:
+                with Worker("sharing").attempt():
+                    self.send_last_erasures()
 
     def step(self, event: Event | None) -> None:
-        now = time.monotonic()
-        if isinstance(event, Connected):
-            self._asks, self._told = True, set()
-        elif event:
-            try:
-                self._take(self._topics.sharer(event.topic), event.payload, now)
-            except FedPromptError as error:
-                topic = event.topic[:200]
-                self._reminders.warn(topic, f"Ignored a message on {topic!r}. {error}")
-        if self._link.connected and now - self._looked_at >= _TICK_S:
-            self._looked_at = now
-            self._tell(now)
+        now = self._clock()
+        try:
+            if isinstance(event, Connected):
+                self._sender.start_over()
+            elif event:
+                self._receiver.take(event, now)
+            self._receiver.store_erasures()
+        finally:  # a device that cannot store what it hears still tells what it knows
+            if self._link.connected and now - self._looked_at >= _TICK_S:
+                self._looked_at = now
+                self._sender.send(now)
 
-    def _run(self, stop: threading.Event) -> None:
-        with self._link:
-            while not stop.is_set():
-                try:
-                    self.step(self._link.next_event(_TICK_S))
-                except FedPromptError as error:
-                    self._reminders.warn("", str(error))
+    def send_last_erasures(self) -> None:
+        """Before stopping, for 5 s at most. Any that are left go out after the next start."""
+        for _ in range(_LAST_TICKS):
+            if not self._sender.has_new_erasures(self._clock()):
+                return
             if self._link.connected:
-                self._tell(time.monotonic())
+                self._sender.send(self._clock())
+            time.sleep(_LAST_TICK_S)
 
-    def _tell(self, now: float) -> None:
+    def _run(self, worker: Worker) -> None:
+        while not worker.stopping.is_set():
+            try:
+                self.step(self._link.next_event(_TICK_S))
+                worker.recovered()
+            except StorageError as error:  # no backoff, in which erasures would go unheard
+                worker.failed(error)
+
+
+class _Sender:
+    """Publishes what the others have yet to hear. Its list of held keys spreads deletions."""
+
+    def __init__(self, gallery: Gallery, link: Channel, topic: str) -> None:
+        self._database = gallery._database
+        self._reindexer = gallery._reindexer
+        self._link = link
+        self._topic = topic
+        self._fingerprint = str(self._database.setting("fingerprint"))
+        self._erasures = ErasureOutbox(self._database)
+        self._told: set[int] = set()
+        self._told_version = ""
+        self._asks = True
+        self._has_missed = False
+        self._was_asked = False
+        self._sent_at = self._asked_at = self._repeated_at = float("-inf")
+
+    def start_over(self) -> None:
+        """After connecting, when either side may have missed anything."""
+        self._asks = True
+        self._repeat()
+
+    def ask_soon(self) -> None:
+        """For everything again, as a message could not be taken."""
+        self._has_missed = True
+
+    def answer_soon(self) -> None:
+        self._was_asked = True
+
+    def has_new_erasures(self, now: float) -> bool:
+        self._erasures.refresh(now)
+        return self._erasures.has_news
+
+    def send(self, now: float) -> None:
+        """One message, if there is anything to say."""
+        if self._has_missed and now - self._asked_at > _ASK_AGAIN_AFTER_S:
+            self._asks = True
+        if self._was_asked and now - self._repeated_at > _REPEAT_AFTER_S:
+            self._was_asked = False
+            self._repeated_at = now
+            self._repeat()
         with self._database.lock:
-            index, held = self._reindexer.index(), self._database.newest(None, MAX_SHARED)
-            is_repeat = self._was_asked and now - self._repeated_at > _REPEAT_AFTER_S
-            if is_repeat:
-                self._was_asked, self._repeated_at = False, now
-            forgotten = self._database.forgotten_here(_MAX_FORGOTTEN)
-            has_news = bool(self._told - set(held)) or forgotten != self._told_forgotten
-            if is_repeat or index.version != self._told_version:
-                self._told, self._told_version = set(), index.version
-            keys = [key for key in held if key not in self._told][:_PER_MESSAGE]
+            index = self._reindexer.index()
+            held = self._database.newest(None, MAX_SHARED)
+            self._erasures.refresh(now)
+            has_deleted = not self._told.issubset(held)
+            told = self._told if index.version == self._told_version else set()
+            keys = [key for key in held if key not in told][:SIGHTINGS_PER_MESSAGE]
             rows = list(self._database.vectors(keys, index.version))
-        self._told = self._told.intersection(held).union(keys)
-        if not (rows or has_news or self._asks or now - self._sent_at > _HEARTBEAT_S):
-            return
-        header = _Header(
-            fingerprint=self._fingerprint,
-            prompts=index.version,
-            asks=self._asks,
-            sightings=[_as_sent(seen) for seen, _ in rows],
-            forgotten=forgotten,
-        )
-        vectors = np.array([vector for _, vector in rows], np.float16)
-        tensors: Tensors = {
-            "vectors": vectors.reshape(len(rows), index.embedder.width),
-            "held": np.array(held, np.int64),
-        }
-        self._link.publish(self._topics.sightings(self._device), encode_tensors(header, tensors))
-        self._asks, self._sent_at, self._told_forgotten = False, now, forgotten
+        has_news = bool(rows) or has_deleted or self._erasures.is_waiting
+        if has_news or self._asks or now - self._sent_at > _HEARTBEAT_S:
+            vectors = np.reshape([vector for _, vector in rows], (len(rows), index.embedder.width))
+            header = self._header([seen for seen, _ in rows], index.version)
+            self._link.publish(self._topic, SharingMessage(header, vectors, held).encode())
+            self._sent_at = now
+        if self._asks:
+            self._asks = self._has_missed = False
+            self._asked_at = now
+        self._told = told.intersection(held).union(keys)
+        self._told_version = index.version
 
-    def _take(self, device: str, payload: bytes, now: float) -> None:
-        if device == self._device:
+    def _repeat(self) -> None:
+        self._told_version = ""
+        self._erasures.repeat_soon()
+
+    def _header(self, sightings: list[Stored], prompts: str) -> SharingHeader:
+        return SharingHeader(
+            fingerprint=self._fingerprint,
+            prompts=prompts,
+            asks=self._asks,
+            sightings=[_as_shared(seen) for seen in sightings],
+            forgotten=self._erasures.take(),
+        )
+
+
+class _Receiver:
+    """Stores what other devices tell, their erasures first."""
+
+    def __init__(self, gallery: Gallery, topics: Topics, device: str, sender: _Sender) -> None:
+        self._database = gallery._database
+        self._reindexer = gallery._reindexer
+        self._topics = topics
+        self._device = device
+        self._sender = sender
+        self._fingerprint = str(self._database.setting("fingerprint"))
+        self._width = self._reindexer.index().embedder.width
+        self._rate_limit = RateLimit()
+        self._reminders = Reminders(log)
+        self._unstored_erasures: set[str] = set()
+
+    def take(self, event: Message, now: float) -> None:
+        try:
+            device = self._topics.sharer(event.topic)
+            if device == self._device:
+                return
+            self._check_rate(device, now)
+            message = SharingMessage.decode(event.payload, self._fingerprint, self._width)
+        except FedPromptError as error:
+            self._ignore(event, str(error))
             return
-        self._count(device, now)
-        header, vectors, held = self._read(payload)
-        self._was_asked |= header.asks
+        if message.header.asks:
+            self._sender.answer_soon()
+        if len(self._unstored_erasures) < MAX_HEARD_ERASURES:
+            self._unstored_erasures.update(message.header.forgotten)
+        try:
+            self.store_erasures()
+            if self._has_room_for(device):
+                self._store_sightings(device, message)
+            elif message.header.sightings:
+                self._ignore(event, f"Sightings are kept of {MAX_PEERS} devices at most.")
+        except Exception:
+            self._sender.ask_soon()
+            raise
+
+    def store_erasures(self) -> None:
+        """They wait in memory for as long as the file cannot be written."""
+        if self._unstored_erasures:
+            with self._database.lock:
+                if self._database.follow_forgetting(self._unstored_erasures):
+                    self._reindexer.index().catch_up()
+            self._unstored_erasures.clear()
+
+    def _check_rate(self, device: str, now: float) -> None:
+        if not self._rate_limit.allows(device, now):
+            self._sender.ask_soon()
+            raise FedPromptError(
+                f"Its sender is over the limit of {MESSAGES_PER_S} a second, and {BURST} at once."
+            )
+
+    def _has_room_for(self, device: str) -> bool:
+        return bool(self._database.newest(device, 1)) or len(self._database.peers()) < MAX_PEERS
+
+    def _store_sightings(self, device: str, message: SharingMessage) -> None:
         database = self._database
+        header = message.header
+        keys = [sent.key for sent in header.sightings]
         with database.lock:
-            index, theirs = self._reindexer.index(), set(database.newest(device, 2 * MAX_SHARED))
-            if not theirs and len(database.peers()) >= MAX_PEERS:
-                raise FedPromptError(f"Sightings are kept of {MAX_PEERS} devices at most.")
-            keys = [sent.key for sent in header.sightings]
+            index = self._reindexer.index()
+            theirs = set(database.newest(device, 2 * MAX_SHARED))
             indexed = {seen.key for seen, _ in database.vectors(keys, index.version)}
-            taken = database.sightings(keys).keys() - theirs  # not this device's to change
+            of_others = database.sightings(keys).keys() - theirs  # not the sender's to change
+            allowed = set(message.held) - of_others
             with database.transaction():
-                database.delete(theirs - held)
-                for fleet_id in header.forgotten:
-                    database.follow_forgetting(fleet_id)
-                for sent, vector in zip(header.sightings, vectors, strict=True):
-                    is_gone = sent.age_s >= database.retention_s or database.is_forgotten(
-                        sent.fleet_id
-                    )
-                    if sent.key in held - taken and not is_gone:
-                        if sent.key not in theirs:
-                            person, at = database.person(sent.fleet_id), time.time() - sent.age_s
-                            database.add(Stored(sent.key, person, device, sent.camera, at))
-                        database.put_vector(sent.key, header.prompts, vector)
-                        database.keep_vectors(sent.key, [header.prompts, index.version])
+                database.delete(theirs.difference(message.held))
+                for sent, vector in zip(header.sightings, message.vectors, strict=True):
+                    if sent.key not in allowed or self._is_gone(sent):
+                        continue
+                    if sent.key not in theirs:
+                        person = database.person(sent.fleet_id)
+                        seen_at = time.time() - sent.age_s
+                        database.add(Stored(sent.key, person, device, sent.camera, seen_at))
+                    database.put_vector(sent.key, header.prompts, vector)
+                    database.keep_vectors(sent.key, [header.prompts, index.version])
             index.add(list(database.vectors(list(set(keys) - indexed), index.version)))
 
-    def _read(self, payload: bytes) -> tuple[_Header, np.ndarray, set[int]]:
-        if len(payload) > MAX_PAYLOAD_BYTES:
-            raise FedPromptError(f"It is larger than the limit of {MAX_PAYLOAD_BYTES:,} bytes.")
-        header, tensors = decode_tensors(_Header, payload, "It")
-        if header.fingerprint != self._fingerprint:
-            raise FedPromptError("Its sender has another bundle.")
-        vectors, held = (tensors.get(name, np.zeros(0)) for name in ("vectors", "held"))
-        shape = len({sent.key for sent in header.sightings}), self._reindexer.index().embedder.width
-        is_valid = vectors.dtype == np.float16 and np.isfinite(vectors).all()
-        if not is_valid or vectors.shape != shape or len(vectors) != len(header.sightings):
-            raise FedPromptError("It needs one finite float16 vector for each distinct sighting.")
-        if held.dtype != np.int64 or held.ndim != 1 or len(held) > MAX_SHARED:
-            raise FedPromptError(f"Its `held` must be {MAX_SHARED:,} int64 keys at most.")
-        return header, unit(vectors.astype(np.float32)), set(held.tolist())
+    def _is_gone(self, sent: SharedSighting) -> bool:
+        has_expired = sent.age_s >= self._database.retention_s
+        return has_expired or self._database.is_forgotten(sent.fleet_id)
 
-    def _count(self, device: str, now: float) -> None:
-        if self._second != int(now):
-            self._second, self._heard = int(now), {}
-        self._heard[device] = self._heard.get(device, 0) + 1
-        if self._heard[device] > _MESSAGES_PER_S:
-            raise FedPromptError(f"Its sender is over the limit of {_MESSAGES_PER_S} a second.")
+    def _ignore(self, event: Message, reason: str) -> None:
+        topic = event.topic[:200]
+        self._reminders.warn(topic, f"Ignored a message on {topic!r}. {reason}")
 
 
-def _as_sent(seen: Stored) -> _Seen:
-    age_s = max(0.0, time.time() - seen.seen_at)
-    return _Seen(key=seen.key, fleet_id=seen.person.fleet_id, camera=seen.camera or "", age_s=age_s)
+def _as_shared(seen: Stored) -> SharedSighting:
+    return SharedSighting(
+        key=seen.key,
+        fleet_id=seen.person.fleet_id,
+        camera=seen.camera or "",
+        age_s=max(0.0, time.time() - seen.seen_at),
+    )

@@ -69,6 +69,16 @@ def test_vectors_of_other_prompts_are_not_compared_until_both_have_them(sharer, 
     assert wait_until(lambda: yard.search(PEOPLE[0]).match).person.fleet_id == person.fleet_id
 
 
+def test_a_device_that_stops_just_after_forgetting_still_tells(sharer, bundle, mosquitto, tmp_path):
+    _, yard = sharer("yard")
+    person = yard.identify([PEOPLE[0]], "b").person
+    embedder = Embedder(bundle, engine="cpu", threads=1)
+    door = Gallery(embedder, tmp_path / "door.sqlite")
+    with Device(embedder, mqtt=mosquitto.url, id="door", state=tmp_path / "door").sharing(door):
+        door.forget(door._database.person(person.fleet_id).number)  # perhaps before it connects
+    wait_until(lambda: not yard.people())
+
+
 def test_a_broken_message_is_passed_over(sharer, mosquitto, caplog):
     _, door = sharer("door")
     with Capture(mosquitto.address) as capture:
