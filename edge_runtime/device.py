@@ -21,6 +21,7 @@ from fedprompt.core.mqtt.credentials import Holder
 from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import parse_settings
+from fedprompt.core.workers import Supervisor
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
 from fedprompt.edge_runtime.federation.client import FederatedClient
@@ -137,7 +138,7 @@ class Device:
         from fedprompt.edge_runtime.gallery.sharing import Sharing
 
         link = Link(self._address, [self._topics.all_sightings])
-        with Sharing(gallery, link, self._topics, self._id).running():
+        with Sharing(gallery, link, self._topics, self._id).running(Supervisor()):
             yield
 
     def wait(self, timeout_s: float | None = None) -> bool:
