@@ -5,7 +5,7 @@ from torch import Tensor
 from fedprompt.methods.base import Batch, Start
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod
 from fedprompt.methods.classifying.clip_learner import TextPromptLearner
-from fedprompt.methods.promptfl.method import PromptFlOptions, PromptFlTuning
+from fedprompt.methods.promptfl.settings import PromptFlOptions, PromptFlTuning
 from fedprompt.model.towers import Towers
 
 

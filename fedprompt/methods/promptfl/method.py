@@ -4,28 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pydantic import Field
-
 from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.bundle import Shapes
-from fedprompt.core.records import Record
-from fedprompt.methods.base import ClassTuning, Learner, Start
+from fedprompt.methods.base import Learner, Start
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod
+from fedprompt.methods.promptfl.settings import PromptFlOptions, PromptFlTuning, PromptProxTuning
 
 if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
-
-
-class PromptFlOptions(Record):
-    prompts: int = Field(default=16, ge=1, le=64)
-
-
-class PromptFlTuning(ClassTuning):
-    proximal: float = Field(default=0.0, ge=0)  # FedProx's mu
-
-
-class PromptProxTuning(PromptFlTuning):
-    proximal: float = Field(default=0.5, ge=0)
 
 
 class PromptFl(ClipMethod[PromptFlOptions, PromptFlTuning]):
