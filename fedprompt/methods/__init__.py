@@ -1,6 +1,7 @@
 """The methods. Each is one subpackage and one line here."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedprompt.core.bundle import Bundle
@@ -8,8 +9,10 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.records import Record, expand_preset, parse_settings, suggest
 from fedprompt.methods import fedbprompt, fedotp, gpr_niam, pep_fedpt, pfeddc, promptfl, vpt
-from fedprompt.methods.base import Method
+from fedprompt.methods.base import Method, TuningSettings
 from fedprompt.methods.classifying.base import ClassifyingMethod
+
+log = logging.getLogger(__name__)
 
 _ALL: tuple[Method, ...] = (
     fedbprompt.FedBPrompt(),
@@ -41,6 +44,15 @@ def check_classes_given(method: Method, classes: Sequence[str]) -> None:
         )
     if classes and not isinstance(method, ClassifyingMethod):
         raise FedPromptError(f"{method.name} has no classes. Leave --classes out, or set --method.")
+
+
+def warn_of_unused(
+    method: Method, typed: Iterable[str], options: Record, tuning: TuningSettings | None = None
+) -> None:
+    """Name each of the `typed` settings that has no effect. Stored ones are not typed."""
+    reasons = method.unused_settings(options, tuning or method.tuning_type())
+    for key in sorted(reasons.keys() & set(typed)):
+        log.warning("The setting %r has no effect, as %s. Remove it.", key, reasons[key])
 
 
 def method_of(bundle: Bundle) -> Method:
@@ -76,6 +88,7 @@ def changed_options(bundle: Bundle, prompts: Prompts, changes: Mapping[str, Any]
             raise FedPromptError(
                 f"The option {key!r} decides the bundle's first prompts. Export a bundle with it."
             )
+    warn_of_unused(method, changes, after)
     return after
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _MAX_STEPS = 100_000
 
 Head: TypeAlias = Callable[[np.ndarray], np.ndarray]  # what follows the graph, on its features
+Reasons: TypeAlias = dict[str, str]  # by a setting's name, why it has no effect
 
 
 class TuningSettings(Resources):
@@ -50,6 +51,10 @@ class TuningSettings(Resources):
 
     def step_count(self, samples: int) -> int:
         raise NotImplementedError
+
+    def unused(self) -> Reasons:
+        """The settings that the values of the others leave without effect."""
+        return {}
 
 
 class ReidTuning(TuningSettings):
@@ -75,6 +80,14 @@ class ClassTuning(TuningSettings):
 
     def rate_of(self, tensor: str) -> float:
         return self.learning_rate
+
+    def unused(self) -> Reasons:
+        reasons = {}
+        if self.steps:
+            reasons["epochs"] = "steps is set in its place"
+        if self.optimiser != "sgd":
+            reasons["momentum"] = f"it is SGD's, and the optimiser is {self.optimiser}"
+        return reasons
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +183,14 @@ class Method(ABC, Generic[Options, Tuning]):
     def update_shapes(self, spec: ModelSpec, options: Options) -> Shapes:
         """Those of the largest update."""
         return self.shapes(spec, options)
+
+    def unused_settings(self, options: Options, tuning: Tuning) -> Reasons:
+        """The options and tuning settings that change nothing, beside the others' values."""
+        reasons = tuning.unused()
+        if self.caches_features:
+            names = ("erase_probability", "precision", "low_memory")
+            reasons |= dict.fromkeys(names, f"{self.name} tunes on the engine's image features")
+        return reasons
 
     def check(self, towers: Towers, options: Options) -> None:
         """Refuse, before the export, a model or options that the method cannot work with."""

@@ -12,13 +12,15 @@ from fedprompt.core.bundle import Shapes
 from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import AggregationContext, Learner, Start
+from fedprompt.methods.base import AggregationContext, Learner, Reasons, Start
 from fedprompt.methods.classifying.clip import PHOTO_TEMPLATE, TEXT_PROMPTS, ClipMethod
 from fedprompt.methods.gpr_niam.masks import isolating_mask
 from fedprompt.methods.gpr_niam.settings import GprOptions, GprTuning
 
 if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
+
+_REFINEMENT_SETTINGS = ("prototypes_per_class", "refinement_learning_rate", "min_class_size")
 
 
 class GprNiam(ClipMethod[GprOptions, GprTuning]):
@@ -35,6 +37,12 @@ class GprNiam(ClipMethod[GprOptions, GprTuning]):
         rows = len(spec.classes) * options.prototypes_per_class
         prototypes = {PROTOTYPES: (rows, spec.text_tower.projection), PROTOTYPE_CLASSES: (rows,)}
         return {**self.shapes(spec, options), **prototypes}
+
+    def unused_settings(self, options: GprOptions, tuning: GprTuning) -> Reasons:
+        reasons = super().unused_settings(options, tuning)
+        if not options.refinement_epochs:
+            reasons |= dict.fromkeys(_REFINEMENT_SETTINGS, "refinement_epochs is 0")
+        return reasons
 
     def sentences(
         self, spec: ModelSpec, options: GprOptions, tokenizer: Tokenizer, classes: Sequence[str]

@@ -11,7 +11,7 @@ from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import AggregationContext, Learner, Start
+from fedprompt.methods.base import AggregationContext, Learner, Reasons, Start
 from fedprompt.methods.classifying.base import key_mask, log_prior
 from fedprompt.methods.classifying.linear import LinearHeadMethod, head_shapes
 from fedprompt.methods.pep_fedpt.settings import CLASS_MEANS, PepOptions, PepTuning, mixing_blocks
@@ -22,6 +22,14 @@ if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
 
 _CLASS_PROMPT_SCALE = 16
+_MIXING_SETTINGS = (
+    "prior",
+    "centring",
+    "temperature",
+    "prototype_momentum",
+    "class_learning_rate",
+    "min_class_size",
+)
 
 
 class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
@@ -42,6 +50,12 @@ class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
         shapes = self.shapes(spec, options)
         prototypes = shapes.pop(CLASS_MEANS)
         return {**shapes, PROTOTYPES: prototypes, PROTOTYPE_CLASSES: prototypes[:1]}
+
+    def unused_settings(self, options: PepOptions, tuning: PepTuning) -> Reasons:
+        reasons = super().unused_settings(options, tuning)
+        if not options.mixing:
+            reasons |= dict.fromkeys(_MIXING_SETTINGS, "mixing is off")
+        return reasons
 
     def check(self, towers: Towers, options: PepOptions) -> None:
         if not towers.spec.architecture.prefix_tokens:

@@ -11,7 +11,7 @@ from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.bundle import Shapes
 from fedprompt.core.records import Record
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import Learner, Start
+from fedprompt.methods.base import Learner, Reasons, Start
 from fedprompt.methods.classifying.base import Head, Serving, key_mask, log_prior
 from fedprompt.methods.classifying.linear import LinearHeadMethod, LinearTuning, head_shapes
 
@@ -82,6 +82,12 @@ class HeadOnly(FedVpt):
 
     def shapes(self, spec: ModelSpec, options: VptOptions) -> Shapes:
         return head_shapes(spec)
+
+    def unused_settings(self, options: VptOptions, tuning: LinearTuning) -> Reasons:
+        return super().unused_settings(options, tuning) | {
+            "prompts": f"{self.name} has no prompts",
+            "learning_rate": f"{self.name} tunes at head_learning_rate alone",
+        }
 
     def network(self, towers: Towers) -> nn.Module:
         from fedprompt.methods.classifying.networks import Unprompted

@@ -44,6 +44,9 @@ class ClassSource:
             raise FedPromptError(
                 "A split by domain has no held_out_devices. Use leave_out instead."
             )
+        unused = "alpha" if split.kind == "pathological" else "classes_per_device"
+        if unused in split.model_fields_set:
+            log.warning("[split]: %r has no effect on a %s split. Remove it.", unused, split.kind)
         data = read_class_data(experiment.data[0], Split(holdout=experiment.holdout))
         train, test = (
             hold_out(data.train, VALIDATION) if experiment.validation else (data.train, data.test)
