@@ -33,7 +33,7 @@ from fedprompt.edge_runtime.member import RealMember
 from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
 from fedprompt.edge_runtime.training.own_data import own_data
 from fedprompt.edge_runtime.training.tuning_job import TuningJob
-from fedprompt.methods import method_of
+from fedprompt.methods import method_of, options_of, warn_of_unused
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery
@@ -75,7 +75,9 @@ class Device:
         self._topics = Topics(fleet)
         holder = Holder(fleet=self._topics.fleet, device=self._id)
         self._address = Address.parse(mqtt).opened_by(holder, credentials)
-        self._settings = parse_settings(method_of(self._bundle).tuning_type, tuning or {})
+        method = method_of(self._bundle)
+        self._settings = parse_settings(method.tuning_type, tuning or {})
+        warn_of_unused(method, tuning or {}, options_of(self._bundle, None), self._settings)
         self._seed, self._threads, self._stays = seed, threads, stay
         self._tunes = tune and data is not None
         if self._tunes:

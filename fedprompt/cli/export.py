@@ -58,14 +58,15 @@ def export(
     from fedprompt.core.prompts import tensor_bytes
     from fedprompt.core.records import parse_settings
     from fedprompt.engines import check_tensorrt, open_engine
-    from fedprompt.methods import check_classes_given, get_method
+    from fedprompt.methods import check_classes_given, get_method, warn_of_unused
 
     values = parse_assignments(settings)
     pixels = parse_size(size) if size is not None else None
     number_format = parse_precision(precision)
     chosen, names = get_method(method), options.read_classes(classes) if classes else []
     check_classes_given(chosen, names)
-    parse_settings(chosen.options_type, values)  # before the download, not after
+    parsed = parse_settings(chosen.options_type, values)  # before the download, not after
+    warn_of_unused(chosen, values, parsed)
     backbone = backbone or chosen.default_backbone
     check_destination(out)
     require_extra("train", "Exporting")
