@@ -225,8 +225,9 @@ def test_an_erasure_outlives_its_senders_retention(network, monkeypatch):
     door, yard = network.join("door", retention="1h"), network.join("yard", retention="4w")
     yard.see(ids(1))
     door.forget(ids(1))
+    tomorrow = time.time() + 86_400
     with monkeypatch.context() as later:
-        later.setattr(time, "time", lambda now=time.time(): now + 86_400)
+        later.setattr(time, "time", lambda: tomorrow)
         door.database.expire()
     network.run(1)
     assert not yard.knows()
