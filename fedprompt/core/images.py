@@ -8,6 +8,7 @@ from typing import BinaryIO, TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.errors import BrokenImageError, FedPromptError, first_line
@@ -86,7 +87,7 @@ def no_images_error(folder: Path) -> FedPromptError:
 
 
 def open_image(source: ImageLike) -> Image.Image:
-    """Decode to upright 8-bit RGB."""
+    """Decode to upright 8-bit RGB. Opening the result again changes nothing."""
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if not isinstance(source, str | os.PathLike | Image.Image):
@@ -146,7 +147,7 @@ def _to_rgb(image: Image.Image, max_pixels: int) -> Image.Image:
         raise ValueError(f"it is {image.height}x{image.width}; 1 to {max_pixels:,} pixels fit")
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range")
-    image.load()  # first, since TIFF turns itself upright as it loads
+    _load(image)  # first, since TIFF turns itself upright as it loads
     # Not exif_transpose, which rewrites the other tags and fails on any that is malformed.
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     upright = image if turn is None else image.transpose(turn)
@@ -154,7 +155,21 @@ def _to_rgb(image: Image.Image, max_pixels: int) -> Image.Image:
         upright = Image.fromarray(_to_8_bits(np.asarray(upright)))
     if upright.mode == "P":  # a palette with transparency warns when converted directly
         upright = upright.convert("RGBA")
-    return upright.convert("RGB")
+    rgb = upright.convert("RGB")  # a copy, even of RGB
+    rgb.info = {}  # else its orientation, in EXIF or XMP, would be applied again
+    return rgb
+
+
+def _load(image: Image.Image) -> None:
+    """Pillow scrambles a sideways TIFF that it maps into memory, which takes the file's name."""
+    if not isinstance(image, TiffImageFile):
+        image.load()
+        return
+    filename, image.filename = image.filename, ""
+    try:
+        image.load()
+    finally:
+        image.filename = filename
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
