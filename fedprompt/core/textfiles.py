@@ -1,19 +1,36 @@
 """Text files as editors and spreadsheets save them."""
 
-import codecs
+import logging
 import re
 from pathlib import Path
 
+import chardetng_py
+import webencodings
+
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
+
+log = logging.getLogger(__name__)
+
+_WESTERN_ANSI = "windows-1252"
+_WESTERN_DOMAIN = b"fr"  # chardetng's hint; without it, short Western files pass for other ANSIs
+_REMEDY = "Save it as UTF-8."
 
 
 def read_text(path: Path) -> str:
+    """Decode as a browser does, but refuse other ANSIs, which a short file cannot tell apart."""
     content = read_bytes(path)
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    guess = chardetng_py.detect(content, allow_utf8=True, tld=_WESTERN_DOMAIN)
+    unreadable = FedPromptError(f"{path} is not text in UTF-8, UTF-16 or Western ANSI. {_REMEDY}")
     try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", "replace")  # what Windows calls ANSI
+        unmarked = _WESTERN_ANSI if guess == _WESTERN_ANSI else "utf-8"  # a byte order mark wins
+        text, encoding = webencodings.decode(content, unmarked, errors="strict")
+    except UnicodeDecodeError as error:
+        raise unreadable from error
+    if "\0" in text:
+        raise unreadable
+    if encoding.name == _WESTERN_ANSI:
+        log.warning("%s was read as Western ANSI, which garbles other alphabets. %s", path, _REMEDY)
     return "\n".join(text.rstrip("\x1a").splitlines())
 
 
