@@ -2,12 +2,15 @@
 
 import difflib
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fedprompt.core.errors import FedPromptError
+
+log = logging.getLogger(__name__)
 
 PRESET = "preset"
 
@@ -91,6 +94,13 @@ def expand_preset(kind: type[Record], values: Mapping[str, Any]) -> dict[str, An
     if name not in presets:
         raise FedPromptError(f"Unknown preset {name!r}. {suggest(name, presets)}")
     return {**presets[name], **{key: value for key, value in values.items() if key != PRESET}}
+
+
+def report_unused(typed: Iterable[str], reasons: Mapping[str, str], place: str = "") -> None:
+    """Warn of each `typed` setting that `reasons` holds. An error would stop working commands."""
+    prefix = f"{place}: " if place else ""
+    for key in sorted(reasons.keys() & set(typed)):
+        log.warning("%sThe setting %r has no effect, as %s. Remove it.", prefix, key, reasons[key])
 
 
 def suggest(typed: str, valid: Iterable[str]) -> str:

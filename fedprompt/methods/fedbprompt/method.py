@@ -12,7 +12,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Update
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods.averaging import Share
-from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Start
+from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Reasons, Start
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.neck import (
     CENTRE,
@@ -48,6 +48,13 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
             "prompts": (spec.architecture.depth, options.count, spec.architecture.width),
             "bias": (options.count,),
         } | _neck_shapes(spec, options)
+
+    def unused_settings(self, options: PromptOptions, tuning: Tuning) -> Reasons:
+        reasons = super().unused_settings(options, tuning)
+        reasons["backbone_learning_rate"] = "only an experiment that trains the weights uses it"
+        if options.holistic == options.count:
+            reasons["mask"] = "upper, mid and lower are 0"
+        return reasons
 
     def check(self, towers: Towers, options: PromptOptions) -> None:
         if options.neck >= (width := towers.spec.architecture.embedding_width):

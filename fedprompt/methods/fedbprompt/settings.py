@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from fedprompt.core.prompts import MAX_SAMPLES
 from fedprompt.core.records import Presets, Record
-from fedprompt.methods.base import ReidTuning
+from fedprompt.methods.base import Reasons, ReidTuning
 
 _MAX_PROMPTS = 512
 
@@ -47,6 +47,10 @@ class LossSettings(ReidTuning):
     features: Literal["centred", "standardised", "raw"] = "centred"  # over the batch, for the loss
     temperature: float = Field(default=0.1, gt=0)  # of the contrastive loss
     margin: float = Field(default=0.5, ge=0)  # of the triplet loss
+
+    def unused(self) -> Reasons:
+        of_the_other_loss = "margin" if self.loss == "contrastive" else "temperature"
+        return super().unused() | {of_the_other_loss: f"the loss is {self.loss}"}
 
 
 class Tuning(LossSettings):

@@ -10,7 +10,7 @@ from fedprompt.core.architecture import Size, parse_size
 from fedprompt.core.config_files import inside, read_toml, tidy_key
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import PRESET, R, Record, parse_settings, suggest
-from fedprompt.methods import METHODS, get_method, warn_of_unused
+from fedprompt.methods import METHODS, get_method
 from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import Method, TuningSettings
 from fedprompt.methods.classifying.base import ClassifyingMethod
@@ -134,7 +134,6 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
         fields["runs"] = [_table(Run, run, f"{path}, run {n}") for n, run in enumerate(runs, 1)]
     experiment = _table(Experiment, fields | dict(overrides), path)
     _check_together(experiment, path)
-    _warn_of_unused(experiment)
     return experiment
 
 
@@ -164,19 +163,6 @@ def _check_together(experiment: Experiment, path: Path) -> None:
         experiment.classifies or not experiment.split.leave_out
     ):
         raise FedPromptError(f"{path}, [split]: score_sources is for ReID with leave_out.")
-
-
-def _warn_of_unused(experiment: Experiment) -> None:
-    """A key of [tuning] is in use if any one run uses it."""
-    shared = set(experiment.tuning)
-    for run in experiment.runs:
-        method, tuning = run.implementation, experiment.tuning_of(run)
-        unused = method.unused_settings(run.parsed_options, tuning)
-        if experiment.rounds_of(run):
-            shared -= set(tuning.setting_names()) - unused.keys()
-    for run in experiment.runs:
-        typed = [*run.options, *run.tuning, *shared]
-        warn_of_unused(run.implementation, typed, run.parsed_options, experiment.tuning_of(run))
 
 
 def _table(kind: type[R], values: object, place: object) -> R:

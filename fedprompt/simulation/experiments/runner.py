@@ -23,6 +23,7 @@ from fedprompt.simulation.experiments.report import (
     write_report,
 )
 from fedprompt.simulation.experiments.trial import Point, Trial
+from fedprompt.simulation.experiments.unused_settings import report_unused_settings
 from fedprompt.trainer.backbones import Backbone, load_backbone
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ _SERVING_BATCH = 32
 
 
 def run_experiment(experiment: Experiment, out: Path, threads: int | None = None) -> Results:
+    report_unused_settings(experiment)
     source = ClassSource(experiment) if experiment.classifies else ReidSource(experiment)
     seeds = {seed for run in experiment.runs for seed in experiment.seeds_of(run)}
     fleets = {(fold, seed): source.fleet(fold, seed) for fold in source.folds for seed in seeds}
