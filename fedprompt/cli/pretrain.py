@@ -42,7 +42,7 @@ def pretrain(
     from fedprompt.core.architecture import parse_size
     from fedprompt.core.config_files import parse_assignments
     from fedprompt.core.files import reserved
-    from fedprompt.core.records import parse_settings
+    from fedprompt.core.records import parse_settings, report_unused
     from fedprompt.data.checks import crops_for_tuning
     from fedprompt.data.layouts import read_dataset
     from fedprompt.data.splits import Split
@@ -60,6 +60,7 @@ def pretrain(
     from fedprompt.trainer.backbones import load_backbone
 
     recipe = parse_settings(pretraining.Pretraining, values)
+    report_unused(values, recipe.unused())
     if threads:
         torch.set_num_threads(threads)
     with reserved(out):

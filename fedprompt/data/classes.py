@@ -65,6 +65,8 @@ def read_class_data(folder: Path, split: Split | None = None) -> ClassData:
     train, test = found["train"] + found[""], found["test"] or found["val"]
     if not test:
         train, test = hold_out(train, split or Split())
+    elif split and split.holdout:  # 0 asks for every training image, and gets that
+        split.report_unused(folder)
     return ClassData(root=folder, train=train, test=test)
 
 

@@ -1,10 +1,14 @@
 """Identity-disjoint splits for data that comes without one."""
 
+import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.seeding import stable_hash
 from fedprompt.data.crops import Crop, Crops, Trial
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +19,11 @@ class Split:
     def __post_init__(self) -> None:
         if not 0 <= self.holdout <= 1:
             raise FedPromptError(f"The holdout is {self.holdout}. Give a share from 0 to 1.")
+
+    def report_unused(self, root: Path) -> None:
+        """For data that brings its own split."""
+        if self != Split():
+            log.warning("%s has its own split, so a holdout or split seed has no effect.", root)
 
     def apply(self, crops: Crops) -> tuple[list[Crop], list[Crop]]:
         """Return the training crops and the held-out ones."""

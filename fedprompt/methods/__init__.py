@@ -1,18 +1,15 @@
 """The methods. Each is one subpackage and one line here."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Prompts
-from fedprompt.core.records import Record, expand_preset, parse_settings, suggest
+from fedprompt.core.records import Record, expand_preset, parse_settings, report_unused, suggest
 from fedprompt.methods import fedbprompt, fedotp, gpr_niam, pep_fedpt, pfeddc, promptfl, vpt
 from fedprompt.methods.base import Method, TuningSettings
 from fedprompt.methods.classifying.base import ClassifyingMethod
-
-log = logging.getLogger(__name__)
 
 _ALL: tuple[Method, ...] = (
     fedbprompt.FedBPrompt(),
@@ -50,9 +47,7 @@ def warn_of_unused(
     method: Method, typed: Iterable[str], options: Record, tuning: TuningSettings | None = None
 ) -> None:
     """Name each of the `typed` settings that has no effect. Stored ones are not typed."""
-    reasons = method.unused_settings(options, tuning or method.tuning_type())
-    for key in sorted(reasons.keys() & set(typed)):
-        log.warning("The setting %r has no effect, as %s. Remove it.", key, reasons[key])
+    report_unused(typed, method.unused_settings(options, tuning or method.tuning_type()))
 
 
 def method_of(bundle: Bundle) -> Method:

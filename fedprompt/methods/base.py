@@ -54,7 +54,10 @@ class TuningSettings(Resources):
 
     def unused(self) -> Reasons:
         """The settings that the values of the others leave without effect."""
-        return {}
+        if self.privacy_noise:
+            return {}
+        names = ("privacy_clip", "privacy_epsilon", "privacy_delta")
+        return dict.fromkeys(names, "privacy_noise is 0, which turns privacy off")
 
 
 class ReidTuning(TuningSettings):
@@ -82,7 +85,7 @@ class ClassTuning(TuningSettings):
         return self.learning_rate
 
     def unused(self) -> Reasons:
-        reasons = {}
+        reasons = super().unused()
         if self.steps:
             reasons["epochs"] = "steps is set in its place"
         if self.optimiser != "sgd":

@@ -42,7 +42,9 @@ def read_own_crops(root: Path, split: Split) -> Dataset:
     if unused := [f.name for f in subfolders(root) if f not in used and images_under(f)]:
         log.warning("Skipped in %s, as not part of its split: %s", root, brief_list(unused))
     crops, gallery = (_read_people(folder) if folder else [] for folder in (train, test))
-    if not gallery:
+    if gallery:
+        split.report_unused(root)
+    else:
         crops, gallery = split.apply(crops)
     if shared := sorted({crop.person for crop in crops} & {crop.person for crop in gallery}):
         log.warning(

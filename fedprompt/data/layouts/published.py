@@ -36,8 +36,9 @@ def _is_market(root: Path) -> bool:
     return any(has_children(root, [name], _MARKET) for name in ("bounding_box_train", "query"))
 
 
-def _read_market(root: Path, _: Split) -> Dataset:
+def _read_market(root: Path, split: Split) -> Dataset:
     """Market-1501, CUHK03-NP and their repacks. A device may hold the training part alone."""
+    split.report_unused(root)
     train, query = child(root, "bounding_box_train", "train"), child(root, "query")
     trials = []
     if query:
@@ -47,7 +48,9 @@ def _read_market(root: Path, _: Split) -> Dataset:
     return Dataset(root=root, layout="Market-1501", train=crops, trials=trials)
 
 
-def _read_msmt17(root: Path, _: Split) -> Dataset:
+def _read_msmt17(root: Path, split: Split) -> Dataset:
+    split.report_unused(root)
+
     def listed(part: str, *folders: str) -> list[Crop]:
         folder, listing, crops = required_child(root, *folders), root / f"list_{part}.txt", []
         for number, line in numbered_lines(listing):
@@ -88,7 +91,9 @@ def _is_cuhk02(root: Path) -> bool:
     )
 
 
-def _read_cuhk02(root: Path, _: Split) -> Dataset:
+def _read_cuhk02(root: Path, split: Split) -> Dataset:
+    split.report_unused(root)
+
     def camera(pair: str, name: str) -> list[Crop]:
         folder = required_child(required_child(root, pair), name)
         return _NUMBER_FIRST.read(folder, lambda person: (f"{pair}/{person}", f"{pair}/{name}"))
@@ -99,7 +104,9 @@ def _read_cuhk02(root: Path, _: Split) -> Dataset:
     return Dataset(root=root, layout="CUHK02", train=train, trials=[trial])
 
 
-def _read_cuhk03(root: Path, _: Split) -> Dataset:
+def _read_cuhk03(root: Path, split: Split) -> Dataset:
+    split.report_unused(root)
+
     def part(name: str) -> list[Crop]:  # numbers restart in each part, for different people
         folder = required_child(root, name)
         return _CUHK03.read(folder, lambda person, shot: (f"{name}/{person}", 1 + shot // 5))
