@@ -15,7 +15,7 @@ from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Supervisor, describe
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.device import Device, broker_address, tuning_settings
+from fedprompt.edge_runtime.device import Device, broker_address, tuning_settings, warn_of_unused_tuning
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.tasks import (
     check_scorable,
@@ -74,6 +74,11 @@ class DeviceApp:
         self._cameras = self._read_cameras() if config.cameras else None
         self._detector = self._open_detector() if config.needs_detector else None
         self.model = open_runner(bundle, engine=config.engine, threads=config.threads)
+
+    def warn_of_unused(self) -> None:
+        """What starting would say of the settings, for an app that is only checked."""
+        settings = tuning_settings(self._bundle, self.config.tuning, tunes=False)
+        warn_of_unused_tuning(self._bundle, self.config.tuning, settings)
 
     def __enter__(self) -> DeviceApp:
         config = self.config

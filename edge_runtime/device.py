@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -34,7 +34,7 @@ from fedprompt.edge_runtime.member import DeviceMember
 from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
 from fedprompt.edge_runtime.training.own_data import own_data
 from fedprompt.edge_runtime.training.tuning_job import TuningJob
-from fedprompt.methods import method_of
+from fedprompt.methods import method_of, options_of, warn_of_unused
 from fedprompt.methods.base import TuningSettings
 
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ class Device:
         self._address = broker_address(mqtt, self._topics.fleet, self._id, credentials)
         self._tunes = tune and data is not None
         self._settings = tuning_settings(self._bundle, tuning or {}, tunes=self._tunes)
+        warn_of_unused_tuning(self._bundle, tuning or {}, self._settings)
         self._data = own_data(self._bundle, data, check=check)
         self._seed = seed
         self._threads = threads
@@ -146,7 +147,7 @@ class Device:
         from fedprompt.edge_runtime.gallery.sharing import Sharing
 
         link = Link(self._address, [self._topics.all_sightings])
-        with Sharing(gallery, link, self._topics, self._id).running():
+        with Sharing(gallery, link, self._topics, self._id).running(self._supervisor):
             yield
 
     def wait(self, timeout_s: float | None = None) -> bool:
@@ -239,6 +240,10 @@ def tuning_settings(bundle: Bundle, values: Mapping[str, Any], *, tunes: bool) -
             require_extra("privacy", "Differential privacy")
         bundle.checked_path(WEIGHTS)
     return settings
+
+
+def warn_of_unused_tuning(bundle: Bundle, typed: Iterable[str], settings: TuningSettings) -> None:
+    warn_of_unused(method_of(bundle), typed, options_of(bundle, None), settings)
 
 
 def _import_torch() -> None:
