@@ -145,3 +145,10 @@ def bundle_in(tmp_path_factory, bundle):
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDPROMPT_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """Workers try again at once."""
+    monkeypatch.setattr("fedprompt.core.workers.FIRST_BACKOFF_S", 0.02)
+    monkeypatch.setattr("fedprompt.core.workers.MAX_BACKOFF_S", 0.1)

@@ -8,7 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import Record, explain, suggest
@@ -46,6 +53,10 @@ def inside(place: object) -> Iterator[None]:
 def tidy_key(key: str) -> str:
     """A key may be spelt as its flag is, or with underscores, in any letter case."""
     return key.strip().lower().lstrip("-").replace("-", "_")
+
+
+def flag_of(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
 
 
 def with_tidy_keys(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,6 +104,7 @@ def _checked_path(value: Any) -> Any:
     return value
 
 
+Word: TypeAlias = Annotated[str, AfterValidator(lambda text: text.strip().lower())]
 Assignments: TypeAlias = Annotated[dict[str, Any], BeforeValidator(parse_assignments)]
 UserPath: TypeAlias = Annotated[
     Path,
@@ -105,6 +117,15 @@ class Config(Record):
     """A command's settings, or one table of them. Keys are the flags' names."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True)
+    _home: Path = PrivateAttr(default=Path())
+
+    def model_post_init(self, home: Path | None, /) -> None:
+        self._home = home or Path()
+
+    @property
+    def home(self) -> Path:
+        """The folder that default paths start from: the file's, or else the working one."""
+        return self._home
 
     @classmethod
     def load(cls: type[C], path: Path | None = None, flags: Mapping[str, Any] | None = None) -> C:
@@ -114,12 +135,12 @@ class Config(Record):
         stored = read_toml(path)
         with inside(path):
             stored = cls.located(_expanded(stored, path.parent), path.parent)
-            return cls.checked(cls.overridden(stored, flags or {}))
+            return cls.checked(cls.overridden(stored, flags or {}), path.parent)
 
     @classmethod
-    def checked(cls: type[C], values: Mapping[str, Any]) -> C:
+    def checked(cls: type[C], values: Mapping[str, Any], home: Path | None = None) -> C:
         try:
-            return cls.model_validate(values)
+            return cls.model_validate(values, context=home)
         except ValidationError as error:
             raise FedPromptError(f"Bad setting: {explain(error)}.") from error
 
@@ -141,8 +162,13 @@ class Config(Record):
         return merged
 
     @classmethod
+    def prepared(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """The last step before the fields are validated."""
+        return table
+
+    @classmethod
     def advice_on(cls, unknown_key: str) -> str:
-        return suggest(unknown_key, cls.model_fields)
+        return suggest(unknown_key, cls.setting_names())
 
     @model_validator(mode="before")
     @classmethod
@@ -150,9 +176,9 @@ class Config(Record):
         if not isinstance(table, Mapping):
             raise ValueError("this must be a table of KEY = VALUE lines")
         for key in table:
-            if tidy_key(key) not in cls.model_fields:
+            if tidy_key(key) not in cls.setting_names():
                 raise FedPromptError(f"Unknown key {key[:40]!r}. {cls.advice_on(tidy_key(key))}")
-        return with_tidy_keys(table)
+        return cls.prepared(with_tidy_keys(table))
 
 
 def _holds_path(annotation: Any) -> bool:

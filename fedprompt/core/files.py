@@ -1,5 +1,6 @@
 """Writing files so that a crash or a power cut leaves the old content or the new, never a mix."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -47,6 +48,16 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes) -> None:
     with atomic_file(path) as stream:
         stream.write(content)
+
+
+def check_writable(path: Path) -> None:
+    """Fail as writing would for lack of rights or of a folder, without making anything."""
+    with writing(path):
+        nearest = next(place for place in (path, *path.parents) if place.exists())
+        if nearest != path and not nearest.is_dir():
+            raise OSError(errno.ENOTDIR, f"{nearest} is not a folder")
+        if not os.access(nearest, os.W_OK):
+            raise OSError(errno.EACCES, f"{nearest} is read-only for this user")
 
 
 def flush_to_disk(path: Path) -> None:

@@ -66,21 +66,28 @@ class Worker:
         else:
             self.recovered()
 
-    def failed(self, error: Exception) -> None:
-        now = time.monotonic()
-        if not self.problem and now - self._retry_at > _STABLE_S:
+    def failed(self, error: BaseException) -> None:
+        """Show the error until the next success, and back off."""
+        if self._is_stable:
             self._backoff_s = 0.0
-            self._logged.clear()
         self._backoff_s = min(max(2 * self._backoff_s, FIRST_BACKOFF_S), self._max_backoff_s)
-        self._retry_at = now + self._backoff_s
-        self._failures += 1
+        self.record(error, "Trying again.")
+        self._retry_at += self._backoff_s
         self.problem = f"{self.name}: {describe(error)}"
-        if (origin := _origin_of(error)) not in self._logged:
-            self._logged.add(origin)
-            if isinstance(error, FedPromptError):  # which says all that there is to say
-                log.warning("%s Trying again.", self.problem)
-            else:
-                log.error("%s Trying again.", self.problem, exc_info=error)
+
+    def record(self, error: BaseException, outcome: str) -> None:
+        """Count an error that needs no retry. It is logged unless it repeats a recent one."""
+        if self._is_stable:
+            self._logged.clear()
+        self._failures += 1
+        self._retry_at = time.monotonic()
+        if (origin := _origin_of(error)) in self._logged:
+            return
+        self._logged.add(origin)
+        if isinstance(error, FedPromptError):  # which says all that there is to say
+            log.warning("%s: %s %s", self.name, error, outcome)
+        else:
+            log.error("%s: %s %s", self.name, describe(error), outcome, exc_info=error)
 
     def recovered(self) -> None:
         """A step that lasts, such as reading a stream, calls this as soon as it works."""
@@ -89,6 +96,10 @@ class Worker:
     def rest(self, seconds: float) -> None:
         """Sleep, but not beyond a request to stop."""
         self.stopping.wait(seconds)
+
+    @property
+    def _is_stable(self) -> bool:
+        return not self.problem and time.monotonic() - self._retry_at > _STABLE_S
 
 
 class Supervisor:
@@ -148,11 +159,15 @@ def describe(error: BaseException) -> str:
 
 def _repeat(step: Callable[[Worker], object], worker: Worker) -> None:
     while not worker.stopping.wait(worker.backoff_left_s):
-        with worker.attempt():
+        try:
             step(worker)
+        except BaseException as error:  # a library's sys.exit would end the thread in silence
+            worker.failed(error)
+        else:
+            worker.recovered()
 
 
-def _origin_of(error: Exception) -> str:
+def _origin_of(error: BaseException) -> str:
     """The same for each repeat of one fault, whatever values its message holds."""
     places = [f"{f.filename}:{f.lineno}" for f in traceback.extract_tb(error.__traceback__)[-1:]]
     return " ".join([type(error).__name__, *places])
