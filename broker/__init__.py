@@ -1,1 +1,1 @@
-"""The aggregator: round logic, averaging, durable state and the embedded MQTT broker."""
+"""The aggregator: `app` builds it from a `config`, and `aggregator` is its loop."""

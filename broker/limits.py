@@ -10,14 +10,18 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import MAX_SAMPLES, PROTOTYPE_CLASSES, Prompts, Update, check_update
 from fedprompt.core.records import Record
 
-MESSAGES_PER_S, MESSAGE_BURST = 50, 250  # of one device, beside the chunks that it was asked for
+MESSAGES_PER_S = 50  # of one device, beside the chunks that it was asked for
+MESSAGE_BURST = 250
 MUTED_S = 60.0  # after it has sent more
 TRANSFERS_PER_ROUND = 3  # that one device may begin
+ATTEMPTS = 3  # in one round, after which an error is taken to be lasting
 
 _SOURCE = "The update"
 
 
 class Limits(Record):
+    """The limits that an operator may change."""
+
     max_devices: int = Field(default=10_000, ge=1)
     max_samples: int = Field(default=1_000_000, ge=1, le=MAX_SAMPLES)
     max_change: float = Field(default=100.0, gt=0, le=1e6)  # root mean square, of any one tensor
@@ -29,8 +33,8 @@ def admitted(content: bytes, device: str, start: Prompts, bundle: Bundle, limits
     header = update.header
     if header.sender != device:
         raise FedPromptError(f"{_SOURCE} names another sender than its topic.")
-    meant = start.digest, start.header.run, start.header.round + 1
-    if (header.tuned_from, header.run, header.round) != meant:
+    expected = start.digest, start.header.run, start.header.round + 1
+    if (header.tuned_from, header.run, header.round) != expected:
         raise FedPromptError(f"{_SOURCE} was not tuned from this round's prompts.")
     if header.samples > limits.max_samples:
         raise FedPromptError(
@@ -41,10 +45,10 @@ def admitted(content: bytes, device: str, start: Prompts, bundle: Bundle, limits
     for name in sorted(tensors.keys() - {PROTOTYPE_CLASSES}):
         with np.errstate(over="ignore"):
             change = (tensors[name] - start.tensors.get(name, 0)).ravel()
-            size = math.sqrt(np.einsum("i,i", change, change) / max(change.size, 1))
-        if size > limits.max_change:
+            rms = math.sqrt(np.einsum("i,i", change, change) / max(change.size, 1))
+        if rms > limits.max_change:
             raise FedPromptError(
-                f"{_SOURCE} changes {name!r} by {size:.3g} (root mean square). "
+                f"{_SOURCE} changes {name!r} by {rms:.3g} (root mean square). "
                 f"--max-change is {limits.max_change:g}."
             )
     return update

@@ -16,22 +16,24 @@ def metrics_of(snapshot: Snapshot) -> bytes:
 
 
 class _Metrics(Collector):
+    """The collector of one snapshot."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
 
     def collect(self) -> Iterator[Metric]:
-        now = self._snapshot
-        scores = [summary.score for summary in now.history if summary.score is not None]
-        failed = sum(bool(d.online and d.check and not d.check.passed) for d in now.devices)
+        snapshot = self._snapshot
+        scores = [summary.score for summary in snapshot.history if summary.score is not None]
+        failed = sum(bool(d.online and d.check and not d.check.passed) for d in snapshot.devices)
         gauges: dict[str, tuple[str, float | None]] = {
-            "healthy": ("1 if the broker and the disk work", not now.problems),
-            "round": ("The round of the global prompts", now.round),
-            "devices_online": ("Devices that are online", now.online),
-            "devices_awaited": ("Devices that the open round waits for", now.awaited),
+            "healthy": ("1 if the broker, the disk and every worker work", not snapshot.problems),
+            "round": ("The round of the global prompts", snapshot.round),
+            "devices_online": ("Devices that are online", snapshot.online),
+            "devices_awaited": ("Devices that the open round waits for", snapshot.awaited),
             "devices_kept_old_prompts": ("Online devices whose last check failed", failed),
             "score": ("The devices' mean held-out score", scores[-1] if scores else None),
         }
-        for last in now.history[-1:]:
+        for last in snapshot.history[-1:]:
             gauges |= {
                 "last_round_timestamp_seconds": ("When the last round closed", last.closed_at),
                 "last_round_seconds": ("How long it was open", last.seconds),
@@ -39,9 +41,9 @@ class _Metrics(Collector):
                 "loss": ("The devices' mean loss in it", last.loss),
             }
         counters = {
-            "received_bytes": ("Payload bytes from devices", now.bytes_received),
-            "sent_bytes": ("Payload bytes to the broker", now.bytes_sent),
-            "refusals": ("Refused updates and messages", now.refusal_count),
+            "received_bytes": ("Payload bytes from devices", snapshot.bytes_received),
+            "sent_bytes": ("Payload bytes to the broker", snapshot.bytes_sent),
+            "refusals": ("Refused updates and messages", snapshot.refusal_count),
         }
         for name, (meaning, value) in gauges.items():
             if value is not None:

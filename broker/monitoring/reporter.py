@@ -6,57 +6,94 @@ from contextlib import suppress
 from typing import Any
 
 from fedprompt.broker.monitoring.snapshot import SNAPSHOT, DeviceView, Part, Snapshot
+from fedprompt.broker.rounds.coordinator import Coordinator
 from fedprompt.broker.storage.archive import stretches
 from fedprompt.broker.storage.store import Store
 from fedprompt.broker.transport.gateway import DeviceGateway
 from fedprompt.broker.transport.registry import Peer
 from fedprompt.core.errors import StorageError
 from fedprompt.core.files import write_atomically
-from fedprompt.methods.averaging import Averaging
+from fedprompt.core.workers import Supervisor
 
 _STALE_S = 30.0
 _SAVED_EVERY_S = 60.0  # if only counters have moved, which spares a flash card
 _DEVICES_PER_S = 500  # that snapshots may cost, so a large fleet's are taken less often
 _COUNTERS: dict[str, Any] = {
-    **dict.fromkeys(("at", "bytes_received", "bytes_sent"), True),
+    "at": True,
+    "bytes_received": True,
+    "bytes_sent": True,
     "devices": {"__all__": {"bytes_received"}},
 }
 
 
 class Reporter:
-    def __init__(self, store: Store, desk: DeviceGateway, fleet: str, averaging: Averaging) -> None:
-        self._store, self._desk, self._fleet, self._averaging = store, desk, fleet, averaging
+    """Keeps the latest snapshot, in memory for the status page and on disk for `status`."""
+
+    def __init__(
+        self,
+        store: Store,
+        coordinator: Coordinator,
+        gateway: DeviceGateway,
+        fleet: str,
+        supervisor: Supervisor,
+    ) -> None:
+        self._store = store
+        self._coordinator = coordinator
+        self._gateway = gateway
+        self._fleet = fleet
+        self._supervisor = supervisor
+        self._snapshots = supervisor.worker("snapshots")
+        self._status_file = supervisor.worker("status file")
         self.page: str | None = None
-        self._saved, self._saved_at = "", float("-inf")
-        self._now, self._connected = 0.0, False
-        self._alive_at = self._taken_at = time.monotonic()
+        self._saved = ""  # without its counters
+        self._saved_at = float("-inf")
+        self._now = 0.0
+        self._connected = False
+        self._refreshed_at = time.monotonic()
+        self._taken_at = self._refreshed_at
         self._snapshot = self._take()
         self._save()
 
     def current(self) -> Snapshot:
-        """Safe from any thread."""
-        if time.monotonic() - self._alive_at < _STALE_S:
-            return self._snapshot
-        return self._snapshot.model_copy(update={"problems": ["The aggregator has stalled."]})
+        """Safe from any thread. Workers' problems are added here, as taking a snapshot may fail."""
+        snapshot = self._snapshot
+        problems = [*snapshot.problems, *self._supervisor.problems()]
+        if snapshot.running and time.monotonic() - self._refreshed_at >= _STALE_S:
+            problems.insert(0, "The aggregator has stalled.")
+        # An error may quote a device, and so hold half a character.
+        problems = [problem.encode(errors="replace").decode() for problem in problems]
+        return snapshot.model_copy(update={"problems": problems})
 
     def refresh(self, now: float, *, connected: bool) -> None:
-        self._now, self._connected, self._alive_at = now, connected, time.monotonic()
-        if self._alive_at - self._taken_at >= len(self._desk.roster.peers) / _DEVICES_PER_S:
-            self._snapshot, self._taken_at = self._take(), self._alive_at
+        self._now = now
+        self._connected = connected
+        self._refreshed_at = time.monotonic()
+        if self._refreshed_at - self._taken_at < len(self._gateway.registry.peers) / _DEVICES_PER_S:
+            return
+        self._taken_at = self._refreshed_at
+        if self._snapshots.is_due:
+            with self._snapshots.attempt():
+                self._snapshot = self._take()
+        if self._status_file.is_due:
             self._save()
 
     def close(self) -> None:
-        self._snapshot = self._take().model_copy(update={"running": False})
-        self._store.archive.save_scores()
+        with self._snapshots.attempt():
+            self._snapshot = self._take()
+            self._store.archive.save_scores()
+        self._snapshot = self._snapshot.model_copy(update={"running": False})
         self._save()
 
     def _take(self) -> Snapshot:
-        desk, archive = self._desk, self._store.archive
-        header, peers = archive.latest.header, desk.roster.peers
         self._note_scores()
+        gateway = self._gateway
+        archive = self._store.archive
+        header = archive.latest.header
+        state = self._coordinator.round
+        peers = gateway.registry.peers
         problems = [
             None if self._connected else "Not connected to the broker.",
-            desk.disk.problem(self._now),
+            self._coordinator.disk.problem(self._now),
         ]
         return Snapshot(
             at=time.time(),
@@ -65,51 +102,59 @@ class Reporter:
             fleet=self._fleet,
             model=header.made_for,
             run=header.run,
-            aggregation=self._averaging.aggregation,
+            aggregation=self._coordinator.policy.averaging.aggregation,
             round=header.round,
             kept_rounds=stretches(archive.kept()),
-            doing="Finished" if desk.round.run_is_over else desk.round.waiting_for(self._now),
+            doing="Finished" if state.run_is_over else state.waiting_for(self._now),
             problems=[problem for problem in problems if problem],
-            bytes_received=desk.bytes_received,
-            bytes_sent=desk.bytes_sent,
-            refusal_count=desk.refusals.count,
+            bytes_received=gateway.bytes_received,
+            bytes_sent=gateway.dispatcher.bytes_sent,
+            refusal_count=gateway.refusals.count,
             devices=[
-                self._view(device, peers.get(device) or Peer(0))
-                for device in sorted(peers.keys() | desk.round.invited)
+                self._view(device, peers.get(device) or Peer(heard_at=0))
+                for device in sorted(peers.keys() | state.invited)
             ],
-            refusals=desk.refusals.newest_first(),
+            refusals=gateway.refusals.newest_first(),
             history=list(archive.history.values()),
         )
 
     def _note_scores(self) -> None:
-        scores = defaultdict(list)
-        for peer in self._desk.roster.peers.values():
+        scores_by_round = defaultdict(list)
+        for peer in self._gateway.registry.peers.values():
             if peer.status and (check := peer.status.check) and check.score is not None:
-                scores[check.round].append(check.score)
-        for number, each in scores.items():
-            self._store.archive.note_scores(number, each)
+                scores_by_round[check.round].append(check.score)
+        for number, scores in scores_by_round.items():
+            self._store.archive.note_scores(number, scores)
 
     def _view(self, device: str, peer: Peer) -> DeviceView:
-        state, status = self._desk.round, peer.status
-        part: Part = "serves only" if status and not status.tunes else "idle"
-        if device in state.answered:
-            part = "answered"
-        elif device in state.invited:
-            part = "refused" if device in state.refused else "awaited"
+        status = peer.status
+        notes = [peer.refusal, status.problem if status else None]
         return DeviceView(
             id=device,
             online=peer.online,
-            part=part,
+            part=self._part_of(device, peer),
             serves=("bare" if status.serves is None else status.serves) if status else None,
             check=status.check if status else None,
             epsilon=status.epsilon if status else None,
             bytes_received=peer.bytes_received,
-            note=peer.refusal or (status.problem if status else None),
+            note=" It also reports: ".join(note for note in notes if note) or None,
         )
 
+    def _part_of(self, device: str, peer: Peer) -> Part:
+        state = self._coordinator.round
+        if device in state.answered:
+            return "answered"
+        if device in state.invited:
+            return "refused" if device in state.refused else "awaited"
+        return "serves only" if peer.status and not peer.status.tunes else "idle"
+
     def _save(self) -> None:
-        news = self._snapshot.model_dump_json(exclude=_COUNTERS)
-        if news != self._saved or time.monotonic() - self._saved_at >= _SAVED_EVERY_S:
-            with suppress(StorageError):  # the page still shows it
-                write_atomically(self._store.folder / SNAPSHOT, self._snapshot.encode())
-                self._saved, self._saved_at = news, time.monotonic()
+        # If the disk fails, the page still shows the snapshot.
+        with self._status_file.attempt(), suppress(StorageError):
+            snapshot = self.current()
+            without_counters = snapshot.model_dump_json(exclude=_COUNTERS)
+            is_old = time.monotonic() - self._saved_at >= _SAVED_EVERY_S
+            if is_old or without_counters != self._saved:
+                write_atomically(self._store.folder / SNAPSHOT, snapshot.encode())
+                self._saved = without_counters
+                self._saved_at = time.monotonic()

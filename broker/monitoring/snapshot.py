@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from fedprompt.broker.storage.archive import Summary
+from fedprompt.broker.transport.refusals import Refusal
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import is_held, read_bytes
 from fedprompt.core.mqtt.messages import Check
@@ -14,14 +15,9 @@ SNAPSHOT = "status.json"
 Part: TypeAlias = Literal["awaited", "answered", "refused", "idle", "serves only"]
 
 
-class Refusal(Record):
-    at: float  # Unix time of the last
-    device: str | None
-    reason: str
-    times: int = 1
-
-
 class DeviceView(Record):
+    """One device's row in the status."""
+
     id: str
     online: bool
     part: Part  # in the open round
@@ -29,10 +25,12 @@ class DeviceView(Record):
     check: Check | None
     epsilon: float | None
     bytes_received: int
-    note: str | None  # a refusal, or a problem of its own
+    note: str | None  # its last refusal, and any problem that it reports
 
 
 class Snapshot(Versioned):
+    """The status of a fleet, as status.json holds it."""
+
     at: float  # Unix time
     running: bool
     page: str | None
@@ -43,7 +41,7 @@ class Snapshot(Versioned):
     round: int  # of the global prompts
     kept_rounds: list[tuple[int, int]]  # the first and last of each stretch
     doing: str
-    problems: list[str]
+    problems: list[str]  # of the aggregator: its link, its disk and its workers
     bytes_received: int  # by this process, as are the next two
     bytes_sent: int
     refusal_count: int

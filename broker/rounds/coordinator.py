@@ -1,185 +1,220 @@
-"""The aggregator: it moves rounds on, and leaves the talk with devices to its `DeviceGateway`."""
+"""Driving a `Round`: inviting, counting updates and closing, each made durable. It knows no MQTT."""
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fedprompt.broker.limits import Limits
-from fedprompt.broker.monitoring.reporter import Reporter
-from fedprompt.broker.rounds.aggregation import next_prompts
+from fedprompt.broker.limits import ATTEMPTS, Limits
 from fedprompt.broker.rounds.round import Round, Rules
+from fedprompt.broker.rounds.server_step import Failure, run_server_step
 from fedprompt.broker.storage.archive import Summary
-from fedprompt.broker.storage.rollback import follow_order
+from fedprompt.broker.storage.disk import DiskHealth
+from fedprompt.broker.storage.inbox import Receipt
+from fedprompt.broker.storage.rollback import apply_pending_rollback
 from fedprompt.broker.storage.store import Store
-from fedprompt.broker.transport.gateway import DeviceGateway
-from fedprompt.core.errors import brief_list
-from fedprompt.core.mqtt.link import MAX_RETRY_DELAY_S, Channel, Connected, Event, Message
-from fedprompt.core.mqtt.topics import Topics
+from fedprompt.core.errors import FedPromptError, StorageError, brief_list
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.records import Record
-from fedprompt.core.reminders import Reminders
+from fedprompt.core.workers import Supervisor, describe
 from fedprompt.methods.averaging import Averaging
 
 log = logging.getLogger(__name__)
 
-_TICK_S, _CHORES_S = 0.2, 1.0
-_WORKERS = 3
-# Long enough for a device that was already retrying the broker to get through.
-_MIN_LIFETIME_S = MAX_RETRY_DELAY_S + 1.0
-_MAX_FAREWELL_S = 60.0
-
 
 class Policy(Record):
+    """When rounds close, which updates they take, and how those are reduced."""
+
     rules: Rules = Rules()
     limits: Limits = Limits()
     averaging: Averaging = Averaging()
 
 
-class Aggregator:
+@dataclass(frozen=True)
+class _Closing:
+    """A round as it was when its server step began, and that step's outcome."""
+
+    round: Round
+    outcome: Future[Prompts | Failure]
+
+
+class Coordinator:
+    """Owns the open round, and moves it on."""
+
     def __init__(
         self,
         store: Store,
         policy: Policy,
-        link: Channel,
-        topics: Topics,
-        *,
-        clock: Callable[[], float] = time.monotonic,
-        workers: Executor | None = None,
+        pool: Executor,
+        supervisor: Supervisor,
+        wake: Callable[[], None],  # called from the pool when a server step has ended
     ) -> None:
-        self._store, self._policy, self._link, self._clock = store, policy, link, clock
-        # Checking updates and a server step take time, during which devices must be answered.
-        self._workers = workers or ThreadPoolExecutor(_WORKERS, "aggregator")
-        self._desk = DeviceGateway(store, policy.rules, policy.limits, link, topics, self._workers)
-        self.reporter = Reporter(store, self._desk, topics.fleet, policy.averaging)
-        self._reminders = Reminders(log)
-        self._now, self._ticked_at = 0.0, clock()  # `now` stands still while the broker is away
-        self._chores_at = float("-inf")
-        self._connected_at = 0.0
-        self._over_at: float | None = None
-        self._considered: Round | None = None
-        self._closing: tuple[Round, Future[Prompts]] | None = None
-        self._owed: frozenset[str] = frozenset()  # answered the last round
-        self.stopping = False
-        store.clear_old_updates()
-        header = store.latest.header
-        log.info("Run %s of %s, %d rounds done", header.run, header.made_for, header.round)
+        self._store = store
+        self.policy = policy
+        self._pool = pool
+        self._wake = wake
+        self._server_step = supervisor.worker("server step")
+        self._clean_ups = supervisor.worker("disk clean-ups")
+        self.disk = DiskHealth()
+        self.closed: Round | None = None  # what gave the current prompts, in this process
+        self.notices: deque[tuple[str, str]] = deque()  # a device, and what it is to be told
+        self.fatal_error: FedPromptError | None = None  # which trying again did not mend
+        self._closing: _Closing | None = None
+        self._begin(Round(rules=policy.rules))
+        self._resume()
+        self._clear_old_updates()
 
-    def run(self) -> None:
-        """Run rounds until the last one has been handed out, or until `stop`."""
-        try:
-            with self._link:
-                while not self.stopping:
-                    self.step(self._link.next_event(_TICK_S))
-        finally:
-            self.stopping = True  # which also ends a server step
-            self._workers.shutdown(cancel_futures=True)
-            self._store.clear_old_updates()
-            self.reporter.close()
+    @property
+    def accepts_updates(self) -> bool:
+        """False while a round is being closed, as nothing more may be acknowledged for it."""
+        return self._closing is None and self.inbox.start is self._store.latest
 
-    def stop(self) -> None:
-        self.stopping = True
-        self._link.wake()
+    def awaits(self, device: str) -> bool:
+        return self.accepts_updates and device in self.round.awaited
 
-    def step(self, event: Event | None) -> None:
-        desk, ticked_at = self._desk, self._clock()
-        self._now += (ticked_at - self._ticked_at) * self._link.connected
-        self._ticked_at = ticked_at
-        if isinstance(event, Connected):
-            self._connected_at = self._now
-            desk.greet()
-        elif isinstance(event, Message):
-            desk.receive(event, self._now)
-        desk.collect(self._now)
-        if chores_due := ticked_at - self._chores_at >= _CHORES_S:
-            self._chores_at = ticked_at
-            self._do_chores()
-        has_news = chores_due or event is None or desk.round is not self._considered
-        if has_news and self._link.connected and not self.stopping:
-            self._advance()
-            self._considered = desk.round
-        desk.pace(self._now)
+    def apply(self, change: Callable[[Round, str], Round], device: str) -> None:
+        """Note what a device did, as in `apply(Round.arrive, "door")`."""
+        self.round = change(self.round, device)
 
-    def _do_chores(self) -> None:
-        desk = self._desk
-        desk.tidy(self._now)
-        with desk.disk.guarded(self._now):
-            if not self._closing and follow_order(self._store.folder, self._store.archive):
-                log.info("Rolled back, as round %d", self._store.latest.header.round)
-                self._begin_next_round(frozenset())
-        if self._link.connected and not desk.round.run_is_over and not self._closing:
-            self._reminders.say("", desk.round.waiting_for(self._now))
-        self.reporter.refresh(self._now, connected=self._link.connected)
+    def count(self, device: str, receipt: Receipt, now: float) -> None:
+        """Count an update that has reached the disk."""
+        self.save_invitations(now)
+        self._receipts[device] = receipt
+        self.round = self.round.answer(device)
 
-    def _advance(self) -> None:
-        desk = self._desk
-        if not self._closing:
-            desk.invite(self._now)
-        if not self._closing and desk.round.can_close(self._now):
-            desk.seal()
-            result = self._workers.submit(self._aggregate, desk.round.answered)
-            result.add_done_callback(lambda _: self._link.wake())
-            self._closing = desk.round, result
-        if self._closing and self._closing[1].done() and desk.disk.may_write(self._now):
-            with desk.disk.guarded(self._now):
-                self._close_round(self._closing[0], self._closing[1].result())
-        if desk.round.run_is_over:
-            self._finish()
+    def advance(self, now: float) -> None:
+        """Invite devices, and close the round when it can be. After an error, call it again."""
+        if self.accepts_updates:
+            was_open = self.round.is_open
+            self.round = self.round.invite(now)
+            if not was_open:
+                self.save_invitations(now)
+            if self.round.can_close(now) and self._server_step.is_due:
+                self._start_server_step()
+        elif self._closing and self.inbox.start is self._store.latest:
+            if self._closing.outcome.done() and self.disk.may_write(now):
+                with self.disk.guarded(now):
+                    self._end_server_step(self._closing, now)
+        self.follow_store(now)
 
-    def _aggregate(self, senders: frozenset[str]) -> Prompts:
-        inbox = self._desk.intake.inbox
-        return next_prompts(
-            *(self._store.bundle, inbox.start, senders, inbox.update_from),
-            rule=self._policy.averaging,
-            cancelled=lambda: self.stopping,
+    def follow_store(self, now: float) -> None:
+        """Begin the next round if there are new prompts, from a server step or a rollback."""
+        if self.inbox.start is self._store.latest:
+            return
+        self._begin(self.round.following())
+        self.closed = self._closing.round if self._closing else None
+        self._closing = None
+        self._server_step.recovered()
+        self._pool.submit(self._clear_old_updates)
+        self.round = self.round.invite(now)
+        self.save_invitations(now)
+
+    def roll_back_if_asked(self, now: float) -> None:
+        if self.accepts_updates:
+            with self.disk.guarded(now):
+                if apply_pending_rollback(self._store.folder, self._store.archive):
+                    log.info("Rolled back, as round %d", self._store.latest.header.round)
+
+    def tidy(self, now: float) -> None:
+        self.save_invitations(now)
+        if self._clean_ups.problem and self._clean_ups.is_due:
+            self._pool.submit(self._clear_old_updates)
+
+    def save_invitations(self, now: float) -> None:
+        invited = self.round.invited
+        if invited is not self._saved_invited and invited != self._saved_invited:
+            with self.disk.guarded(now):
+                self._store.save_invited(invited)
+                self._saved_invited = invited
+
+    def close(self) -> None:
+        """End a server step that is under way. Its updates stay on disk."""
+        self._server_step.stopping.set()
+        self._pool.shutdown(cancel_futures=True)
+        self._clear_old_updates()
+
+    def _begin(self, state: Round) -> None:
+        inbox = self._store.inbox(self.policy.limits)
+        header = inbox.start.header
+        paused = header.rollback is not None and header.rollback.paused
+        self.round: Round = replace(state, number=header.round + 1, paused=paused)
+        self.inbox = inbox
+        self._receipts: dict[str, Receipt] = {}
+        self._saved_invited: frozenset[str] = frozenset()
+        self._failed_steps = 0  # that no update was to blame for
+
+    def _resume(self) -> None:
+        """Take up the round in which the last process stopped."""
+        self._receipts = self.inbox.receipts()
+        answered = frozenset(self._receipts)
+        invited = self._store.invited() | answered
+        if invited and not self.round.run_is_over:
+            self.round = replace(self.round, opened_at=0.0, invited=invited, answered=answered)
+
+    def _start_server_step(self) -> None:
+        outcome = self._pool.submit(
+            run_server_step,
+            self.inbox,
+            sorted(self.round.answered),
+            self.policy.averaging,
+            self._server_step.stopping.is_set,
         )
+        self._closing = _Closing(self.round, outcome)
+        outcome.add_done_callback(lambda _: self._wake())
 
-    def _close_round(self, closed: Round, prompts: Prompts) -> None:
-        receipts = [self._desk.intake.receipts[device] for device in sorted(closed.answered)]
+    def _end_server_step(self, closing: _Closing, now: float) -> None:
+        error = closing.outcome.exception()
+        outcome = Failure(error) if error else closing.outcome.result()
+        if isinstance(outcome, Failure):
+            self._closing = None  # so that updates and rollbacks are taken until the next attempt
+            self._on_failure(outcome)
+        else:
+            self._store.archive.add(outcome, self._summary(closing.round, now))
+            _log_closed(closing.round)
+
+    def _on_failure(self, failure: Failure) -> None:
+        error = failure.error
+        self._server_step.failed(error)
+        for device in failure.unreadable:
+            self.round = self.round.withdraw(device)
+            self.notices.append((device, "Its stored update was damaged, and is needed again."))
+        for device in failure.culprits:
+            self.inbox.set_aside(device)
+            self.round = self.round.withdraw(device).refuse(device)
+            self.notices.append((device, f"The update cannot be averaged. {describe(error)}"))
+        if failure.unreadable or failure.culprits or isinstance(error, StorageError):
+            return
+        self._failed_steps += 1
+        if isinstance(error, FedPromptError) and self._failed_steps >= ATTEMPTS:
+            self.fatal_error = error
+
+    def _summary(self, closed: Round, now: float) -> Summary:
+        receipts = [self._receipts[device] for device in sorted(closed.answered)]
         losses = [receipt.loss for receipt in receipts if receipt.loss is not None]
-        summary = Summary(
+        return Summary(
             round=closed.number,
             closed_at=time.time(),
-            seconds=self._now - (closed.opened_at or 0),
+            seconds=now - (closed.opened_at or 0),
             updates=len(receipts),
             missed=len(closed.awaited),
             refused=len(closed.refused),
             bytes=sum(receipt.size for receipt in receipts),
             loss=fmean(losses) if losses else None,
         )
-        self._store.archive.add(prompts, summary)
-        missing = brief_list(sorted(closed.awaited))
-        log.info(
-            "Round %d closed with %s%s",
-            closed.number,
-            brief_list(sorted(closed.answered)),
-            f"; the deadline passed without {missing}" if missing else "",
-        )
-        self._closing, self._owed = None, closed.answered & closed.invited
-        self._begin_next_round(closed.awaited)
 
-    def _begin_next_round(self, late: frozenset[str]) -> None:
-        self._desk.next_round(late, self._now)
-        self._workers.submit(self._store.clear_old_updates)
+    def _clear_old_updates(self) -> None:
+        with self._clean_ups.attempt():
+            self._store.clear_old_updates()
 
-    def _finish(self) -> None:
-        """Stay until every device that is here, or just was, has the result, but not for ever."""
-        latest, now = self._store.latest, self._now
-        if self._over_at is None:
-            self._over_at = now
-            path = self._store.archive.latest_path
-            log.info("Finished after round %d: %s", latest.header.round, path)
-        online = self._desk.roster.online()
-        # Those that tune will leave.
-        waiting = {
-            d for d, status in online.items() if status.tunes or status.holds != latest.digest
-        }
-        behind = sorted(waiting | (self._owed - online.keys() - self._desk.departed))
-        if behind and now - self._over_at > _MAX_FAREWELL_S:
-            log.warning("Stopping, though %s did not confirm the result", brief_list(behind))
-            self.stop()
-        elif behind and now - self._over_at > _MIN_LIFETIME_S:
-            self._reminders.say("", f"Waiting for {brief_list(behind)} to take the result")
-        elif not behind and now - self._connected_at > _MIN_LIFETIME_S:
-            self.stop()
+
+def _log_closed(closed: Round) -> None:
+    missing = brief_list(sorted(closed.awaited))
+    log.info(
+        "Round %d closed with %s%s",
+        closed.number,
+        brief_list(sorted(closed.answered)),
+        f"; the deadline passed without {missing}" if missing else "",
+    )

@@ -11,6 +11,8 @@ from fedprompt.core.seeding import seeded_rng
 
 
 class Rules(Record):
+    """Who takes part in a round, and when it closes."""
+
     min_clients: int = Field(default=1, ge=1)
     deadline_s: float = Field(default=600.0, gt=0)
     rounds: int | None = Field(default=None, ge=1)  # None: without end
@@ -74,11 +76,16 @@ class Round:
             return self
         return replace(self, refused=self.refused | {device})
 
+    def withdraw(self, device: str) -> "Round":
+        """Its update turned out to be unusable, and no longer counts."""
+        return replace(self, answered=self.answered - {device})
+
     def pardon(self, device: str) -> "Round":
+        """Await a refused device again."""
         return replace(self, refused=self.refused - {device}) if device in self.refused else self
 
     def invite(self, now: float) -> "Round":
-        """Open once enough devices are here, and fill free places by lot while open."""
+        """Open once enough devices are here, and fill free places at random while open."""
         if self.is_open and not self.present and not self.answered:
             return replace(self, opened_at=now)  # or the first to return would close it alone
         if not self.is_open:
@@ -94,8 +101,8 @@ class Round:
         if places <= 0 or not devices:
             return frozenset()
         names = sorted(devices)
-        lot = seeded_rng(self.rules.seed, "participants", self.number).permutation(len(names))
-        return frozenset(names[index] for index in lot[:places])
+        order = seeded_rng(self.rules.seed, "participants", self.number).permutation(len(names))
+        return frozenset(names[index] for index in order[:places])
 
     def can_close(self, now: float) -> bool:
         enough = len(self.answered) >= self.rules.min_clients
@@ -105,6 +112,7 @@ class Round:
         return self.opened_at is not None and now - self.opened_at >= self.rules.deadline_s
 
     def is_stuck(self, now: float) -> bool:
+        """Past its deadline, with too few updates to close."""
         return self.is_overdue(now) and len(self.answered) < self.rules.min_clients
 
     def following(self) -> "Round":

@@ -15,10 +15,13 @@ log = logging.getLogger(__name__)
 DEFAULT_KEPT_ROUNDS = 100
 ROUNDS = "rounds"
 
-_HISTORY, _SUMMARISED_ROUNDS = "history.json", 1000
+_HISTORY = "history.json"
+_SUMMARISED_ROUNDS = 1000
 
 
 class Summary(Record):
+    """The figures of one closed round."""
+
     round: int
     closed_at: float  # Unix time, for people only
     seconds: float = 0
@@ -33,16 +36,20 @@ class Summary(Record):
 
 
 class _History(Versioned):
+    """The stored summaries of a run's latest rounds."""
+
     run: str
     rounds: list[Summary]
 
 
 class Archive:
-    """Replacing latest.safetensors closes a round. All else is written before, and names it."""
+    """The closed rounds on disk. Writing latest.safetensors comes last, and commits a round."""
 
     def __init__(self, folder: Path, latest: Prompts, kept_rounds: int | None = None) -> None:
-        self.latest, self.latest_path = latest, folder / LATEST
-        self._folder, self._kept_rounds = folder, kept_rounds
+        self.latest = latest
+        self.latest_path = folder / LATEST
+        self._folder = folder
+        self._kept_rounds = kept_rounds
         self.history = self._read_history()
 
     def path_of(self, number: int) -> Path:
@@ -54,6 +61,7 @@ class Archive:
         return sorted(number for number in numbers if number <= self.latest.header.round)
 
     def begin(self) -> None:
+        """Write a new run's first prompts."""
         for path in (self.path_of(self.latest.header.round), self.latest_path):
             write_atomically(path, self.latest.content)
 
@@ -64,7 +72,8 @@ class Archive:
         write_atomically(self.path_of(prompts.header.round), prompts.content)
         self._write_history(history)
         write_atomically(self.latest_path, prompts.content)
-        self.latest, self.history = prompts, history
+        self.latest = prompts
+        self.history = history
 
     def roll_back(self, rollback: Rollback) -> None:
         """As a new round, so that numbers only rise and a rollback can itself be undone."""
@@ -73,6 +82,7 @@ class Archive:
         self.add(prompts, Summary(round=number, closed_at=time.time(), rollback=rollback))
 
     def restored(self, rollback: Rollback) -> Prompts:
+        """The prompts whose tensors a rollback brings back."""
         if rollback.to == "bare":
             return self.latest
         if rollback.to not in (kept := self.kept()):
@@ -80,7 +90,8 @@ class Archive:
                 f"Round {rollback.to} is not in {self._folder}. "
                 f"Choose from: {in_words(stretches(kept))}, bare."
             )
-        prompts = Prompts.load(path := self.path_of(rollback.to), None)
+        path = self.path_of(rollback.to)
+        prompts = Prompts.load(path, None)
         if prompts.header.run != self.latest.header.run:
             raise FedPromptError(f"{path} is from another run. Choose another round.")
         if prompts.is_bare:
@@ -111,13 +122,14 @@ class Archive:
         write_atomically(self._folder / _HISTORY, record.encode())
 
     def _read_history(self) -> dict[int, Summary]:
-        path, header = self._folder / _HISTORY, self.latest.header
+        path = self._folder / _HISTORY
+        header = self.latest.header
         if not path.exists():
             return {}
         remedy = "Delete it, which loses only the curves."
         record = decode_record(_History, read_bytes(path), path, remedy)
-        own = record.rounds if record.run == header.run else []
-        return {summary.round: summary for summary in own if summary.round <= header.round}
+        summaries = record.rounds if record.run == header.run else []
+        return {summary.round: summary for summary in summaries if summary.round <= header.round}
 
 
 def stretches(numbers: list[int]) -> list[tuple[int, int]]:

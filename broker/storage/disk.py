@@ -4,22 +4,26 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fedprompt.broker.incidents import SHOWN_S
 from fedprompt.core.errors import StorageError
 from fedprompt.core.reminders import Reminders
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 5.0
-_SHOWN_S = 30.0  # long enough for a device's next offer to meet the same error
 
 
-class Disk:
+class DiskHealth:
+    """Remembers the last failed write, and says when to try again."""
+
     def __init__(self) -> None:
-        self._error, self._failed_at = "", float("-inf")
+        self._error = ""
+        self._failed_at = float("-inf")
         self._reminders = Reminders(log)
 
     @contextmanager
     def guarded(self, now: float) -> Iterator[None]:
+        """A failed write ends the block, and goes no further."""
         try:
             yield
         except StorageError as error:
@@ -35,4 +39,4 @@ class Disk:
         return now - self._failed_at >= _RETRY_S
 
     def problem(self, now: float) -> str | None:
-        return self._error if now - self._failed_at < _SHOWN_S else None
+        return self._error if now - self._failed_at < SHOWN_S else None

@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.storage.archive import Archive
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.files import exclusive_folder, is_held, read_bytes, write_atomically
@@ -14,11 +13,13 @@ from fedprompt.core.records import Versioned, decode_record
 
 log = logging.getLogger(__name__)
 
-_ORDER = "rollback.json"
+_REQUEST = "rollback.json"
 _PATIENCE_S = 60.0
 
 
-class _Order(Versioned):
+class _Request(Versioned):
+    """A rollback that waits in the state folder for whoever holds it."""
+
     run: str
     rollbacks: int  # before this one, so that a crash cannot carry it out twice
     rollback: Rollback
@@ -26,20 +27,19 @@ class _Order(Versioned):
 
 def roll_back(folder: Path, rollback: Rollback) -> Prompts:
     """Through the aggregator if one runs there. Return the new global prompts."""
-    read_snapshot(folder)  # which only an aggregator's folder has
     before = Prompts.load(folder / LATEST, None)
-    Archive(folder, before).restored(rollback)
-    order = _Order(run=before.header.run, rollbacks=before.header.rollbacks, rollback=rollback)
-    write_atomically(folder / _ORDER, order.encode())
+    Archive(folder, before).restored(rollback)  # a wrong round is reported here, at once
+    request = _Request(run=before.header.run, rollbacks=before.header.rollbacks, rollback=rollback)
+    write_atomically(folder / _REQUEST, request.encode())
     deadline = time.monotonic() + _PATIENCE_S
-    while (folder / _ORDER).exists():
+    while (folder / _REQUEST).exists():
         if not is_held(folder):
             with exclusive_folder(folder):
-                follow_order(folder, Archive(folder, Prompts.load(folder / LATEST, None)))
+                apply_pending_rollback(folder, Archive(folder, Prompts.load(folder / LATEST, None)))
         elif time.monotonic() > deadline:
             raise FedPromptError(
                 f"The aggregator has not rolled back within {_PATIENCE_S:.0f} s. It will once it "
-                f"can; see its log. To call that off, delete {folder / _ORDER}."
+                f"can; see its log. To call that off, delete {folder / _REQUEST}."
             )
         time.sleep(0.05)
     after = Prompts.load(folder / LATEST, None)
@@ -48,15 +48,16 @@ def roll_back(folder: Path, rollback: Rollback) -> Prompts:
     return after
 
 
-def follow_order(folder: Path, archive: Archive) -> bool:
-    """Return whether there was one to follow. After a StorageError, it still stands."""
-    path, before = folder / _ORDER, archive.latest
+def apply_pending_rollback(folder: Path, archive: Archive) -> bool:
+    """Return whether there was one to apply. After a StorageError, it still stands."""
+    path = folder / _REQUEST
+    before = archive.latest
     if not path.exists():
         return False
     try:
-        order = decode_record(_Order, read_bytes(path), path)
-        if (order.run, order.rollbacks) == (before.header.run, before.header.rollbacks):
-            archive.roll_back(order.rollback)
+        request = decode_record(_Request, read_bytes(path), path)
+        if (request.run, request.rollbacks) == (before.header.run, before.header.rollbacks):
+            archive.roll_back(request.rollback)
     except StorageError:
         raise
     except FedPromptError as error:

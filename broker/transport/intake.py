@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 
 from fedprompt.broker.limits import TRANSFERS_PER_ROUND
-from fedprompt.broker.storage.store import Inbox, Receipt
+from fedprompt.broker.storage.inbox import Inbox, Receipt
 from fedprompt.broker.transport.pacing import Uploads
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.mqtt.chunks import Chunk
@@ -13,11 +13,14 @@ from fedprompt.core.mqtt.messages import Offer
 
 
 class Intake:
-    def __init__(self, inbox: Inbox, workers: Executor, wake: Callable[[], None]) -> None:
-        self.inbox, self._workers, self._wake = inbox, workers, wake
+    """Gathers one round's uploads, and has each checked on the pool once it is whole."""
+
+    def __init__(self, inbox: Inbox, pool: Executor, wake: Callable[[], None]) -> None:
+        self.inbox = inbox
+        self._pool = pool
+        self._wake = wake
         self.uploads = Uploads()
-        self.receipts = inbox.receipts()
-        self._begun: Counter[str] = Counter()
+        self._transfers_begun: Counter[str] = Counter()
         self._checking: set[str] = set()
         self._checked: deque[tuple[str, Future[Receipt]]] = deque()
 
@@ -30,40 +33,38 @@ class Intake:
                 f"The update has {offer.size:,} bytes. "
                 f"This bundle's limit is {self.inbox.max_size:,}."
             )
-        self._begun[device] += self.uploads.is_new(device, offer)
-        if self._begun[device] > TRANSFERS_PER_ROUND:
+        if self.uploads.is_new(device, offer):
+            self._transfers_begun[device] += 1
+        if self._transfers_begun[device] > TRANSFERS_PER_ROUND:
             raise FedPromptError(
                 f"{TRANSFERS_PER_ROUND} transfers of the update were damaged or abandoned, "
                 "which is the limit for one round."
             )
         self.uploads.offered(device, offer)
 
-    def restarted(self, device: str) -> None:
-        self._begun.pop(device, None)
+    def reset_transfer_count(self, device: str) -> None:
+        self._transfers_begun.pop(device, None)
 
     def take(self, device: str, chunk: Chunk, now: float) -> None:
         """For a chunk that `uploads` needs."""
         self.inbox.spool(device, chunk)
-        if self.uploads.received(device, chunk.index, now):
-            self._checking.add(device)
+        if not self.uploads.received(device, chunk.index, now):
+            return
 
-            def done(result: Future[Receipt]) -> None:
-                self._checked.append((device, result))
-                self._wake()
+        def on_checked(check: Future[Receipt]) -> None:
+            self._checked.append((device, check))
+            self._wake()
 
-            self._workers.submit(self.inbox.keep, device, chunk.size).add_done_callback(done)
+        self._pool.submit(self.inbox.keep, device, chunk.size).add_done_callback(on_checked)
+        self._checking.add(device)
 
-    def outcomes(self) -> Iterator[tuple[str, Receipt | FedPromptError]]:
+    def outcomes(self) -> Iterator[tuple[str, Receipt | BaseException]]:
         """A damaged transfer has none: the device's next offer begins it again."""
         while self._checked:
-            device, result = self._checked.popleft()
-            self._checking.remove(device)
-            try:
-                self.receipts[device] = result.result()
-            except DamagedError:
-                continue
-            except FedPromptError as error:
-                self._begun[device] -= isinstance(error, StorageError)  # not the device's fault
-                yield device, error
-            else:
-                yield device, self.receipts[device]
+            device, check = self._checked.popleft()
+            self._checking.discard(device)
+            error = check.exception()
+            if isinstance(error, StorageError):  # not the device's fault
+                self._transfers_begun[device] -= 1
+            if not isinstance(error, DamagedError):
+                yield device, error or check.result()

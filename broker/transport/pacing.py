@@ -1,4 +1,4 @@
-"""Which chunks cross the broker when, since a broker drops what overflows its queues. Pure."""
+"""Flow control for chunks, since a broker drops what overflows its queues. It has no I/O."""
 
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ _REQUEST_S = 1.0  # a device is asked for what it can send in this time, so slow
 
 @dataclass
 class _Upload:
+    """The progress of one device's update."""
+
     offer: Offer
     missing: set[int]
     asked: set[int] = field(default_factory=set)
@@ -25,16 +27,18 @@ class _Upload:
 
 
 class Uploads:
+    """Decides which chunks of updates to ask for, with at most `WINDOW` under way."""
+
     def __init__(self) -> None:
         self._uploads: dict[str, _Upload] = {}
-        self._waiting: OrderedDict[str, None] = OrderedDict()
+        self._waiting: OrderedDict[str, None] = OrderedDict()  # a queue of devices to ask
         self._under_way = 0
 
     def is_new(self, device: str, offer: Offer) -> bool:
         return device not in self._uploads or self._uploads[device].offer != offer
 
     def offered(self, device: str, offer: Offer) -> None:
-        """A status travels behind its sender's chunks, so it may ask for a stalled rest again."""
+        """Queue the device. An offer travels behind its chunks, so what is missing was lost."""
         if self.is_new(device, offer):
             self.drop(device)
             self._uploads[device] = _Upload(offer, set(range(chunk_count(offer.size))))
@@ -53,15 +57,16 @@ class Uploads:
         """Return whether the update is whole now."""
         upload = self._uploads[device]
         was_last_asked = upload.asked == {index}
-        self._under_way -= index in upload.asked
-        upload.asked.discard(index)
+        if index in upload.asked:
+            upload.asked.remove(index)
+            self._under_way -= 1
         upload.missing.remove(index)
         upload.heard_at = now
         if not upload.missing:
             self.drop(device)
         elif was_last_asked:
-            able = int(upload.request_size * _REQUEST_S / max(now - upload.asked_at, 1e-3))
-            upload.request_size = min(max(able, _SMALLEST_REQUEST), MAX_REQUESTED_CHUNKS)
+            sendable = int(upload.request_size * _REQUEST_S / max(now - upload.asked_at, 1e-3))
+            upload.request_size = min(max(sendable, _SMALLEST_REQUEST), MAX_REQUESTED_CHUNKS)
             self._waiting[device] = None
             self._waiting.move_to_end(device, last=False)  # finish before beginning others
         return not upload.missing
@@ -74,7 +79,9 @@ class Uploads:
                 return
             del self._waiting[device]
             chunks = sorted(upload.missing)[: upload.request_size]
-            upload.asked, upload.asked_at, upload.heard_at = set(chunks), now, now
+            upload.asked = set(chunks)
+            upload.asked_at = now
+            upload.heard_at = now
             self._under_way += len(chunks)
             yield device, Request(transfer=upload.offer.transfer, chunks=chunks)
 
@@ -89,7 +96,8 @@ class Uploads:
         self._waiting.pop(device, None)
         if upload := self._uploads.get(device):
             self._under_way -= len(upload.asked)
-            upload.asked, upload.request_size = set(), _SMALLEST_REQUEST
+            upload.asked = set()
+            upload.request_size = _SMALLEST_REQUEST
 
     def drop(self, device: str) -> None:
         self.release(device)

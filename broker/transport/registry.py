@@ -10,6 +10,8 @@ _REMEMBERED_S = 7 * 24 * 3600
 
 @dataclass
 class Peer:
+    """What the aggregator knows of one device."""
+
     heard_at: float
     status: Status | None = None  # the last that said "online"
     online: bool = False
@@ -19,21 +21,25 @@ class Peer:
     muted_until: float = float("-inf")
     _full_at: float = float("-inf")  # when its allowance of messages will be whole again
 
-    def floods(self, now: float) -> bool:
-        """Count one message, and mute the device if that is one too many."""
+    def count_message(self, now: float) -> None:
+        """Mute the device if this is one too many for its token bucket."""
         self._full_at = max(self._full_at, now) + 1 / MESSAGES_PER_S
-        if (self._full_at - now) * MESSAGES_PER_S <= MESSAGE_BURST:
-            return False
-        self.muted_until = now + MUTED_S
-        return True
+        if (self._full_at - now) * MESSAGES_PER_S > MESSAGE_BURST:
+            self.muted_until = now + MUTED_S
 
-    def is_other_than(self, status: Status) -> bool:
+    def is_muted(self, now: float) -> bool:
+        return now < self.muted_until
+
+    def is_other_instance(self, status: Status) -> bool:
         return self.status is not None and self.status.instance != status.instance
 
 
 class DeviceRegistry:
+    """The known devices by id, up to a limit."""
+
     def __init__(self, limit: int) -> None:
-        self.limit, self.peers = limit, dict[str, Peer]()
+        self.limit = limit
+        self.peers: dict[str, Peer] = {}
 
     def peer(self, device: str, now: float) -> Peer | None:
         """None if it is new and there is no room."""
@@ -42,7 +48,7 @@ class DeviceRegistry:
         return self.peers.get(device)
 
     def online(self) -> dict[str, Status]:
-        return {d: peer.status for d, peer in self.peers.items() if peer.online and peer.status}
+        return {device: peer.status for device, peer in self.peers.items() if peer.online and peer.status}
 
     def reconnected(self) -> None:
         """Wills may have been missed, so whoever speaks first under an id now has it."""
@@ -50,7 +56,7 @@ class DeviceRegistry:
             peer.confirmed = False
 
     def silent(self, now: float) -> list[str]:
-        return [d for d, p in self.peers.items() if p.online and now - p.heard_at > SILENCE_S]
+        return [device for device, peer in self.peers.items() if peer.online and now - peer.heard_at > SILENCE_S]
 
     def forget_absent(self, now: float) -> None:
         kept_s = _REMEMBERED_S if len(self.peers) < self.limit else MUTED_S

@@ -23,22 +23,26 @@ def rollback(
 
     Example: fedprompt rollback --to 12 --state state/aggregator
     """
+    from fedprompt.broker.monitoring.snapshot import read_snapshot
     from fedprompt.broker.storage.rollback import roll_back
     from fedprompt.core.files import is_held
     from fedprompt.core.prompts import Rollback
 
     typed = to.strip().lower()
     if typed == "bare":
-        order = Rollback(to="bare", paused=True)
+        request = Rollback(to="bare", paused=True)
     elif typed.isdecimal() and len(typed) < 10:
-        order = Rollback(to=int(typed), paused=pause)
+        request = Rollback(to=int(typed), paused=pause)
     else:
         raise FedPromptError(f"--to {to!r} is not a round. Give its number, or bare.")
-    number, is_running = roll_back(state, order).header.round, is_held(state)
+    state = state.expanduser()
+    read_snapshot(state)  # which only an aggregator's folder has
+    number = roll_back(state, request).header.round
+    is_running = is_held(state)
     if json:
-        print_json({"round": number, **order.model_dump(), "running": is_running})
+        print_json({"round": number, **request.model_dump(), "running": is_running})
         return
-    restored = "the bare backbone" if order.to == "bare" else f"round {order.to}"
+    restored = "the bare backbone" if request.to == "bare" else f"round {request.to}"
     when = "now" if is_running else "once `fedprompt serve` runs"
-    then = "are paused until the next rollback" if order.paused else "go on from there"
+    then = "are paused until the next rollback" if request.paused else "go on from there"
     print(f"Round {number} restores {restored}. Devices get it {when}, and rounds {then}.")

@@ -1,8 +1,8 @@
-"""The arithmetic of a round: the mean, and three rules that withstand harmful devices."""
+"""The reducers of a round: FedAvg, and three rules that withstand harmful devices."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -10,73 +10,92 @@ from pydantic import Field
 from fedprompt.core.records import Record
 from fedprompt.core.tensorfile import Tensors
 
-Share: TypeAlias = tuple[int, Tensors]  # one device's weight and tensors
-Shares: TypeAlias = Callable[[], Iterable[Share]]  # each call reads them anew, one at a time
-
 _SORTED_AT_ONCE = 32 * 2**20  # values, which bounds the memory of the trimmed mean and the median
 
 
+class Contribution(NamedTuple):
+    """What one device's update adds to a round."""
+
+    weight: int
+    tensors: Tensors
+
+
+# Each call reads them anew, one at a time, so that memory does not grow with the fleet.
+Contributions: TypeAlias = Callable[[], Iterable[Contribution]]
+
+
 class Averaging(Record):
+    """The choice of a reducer."""
+
     aggregation: Literal["mean", "clip", "trimmed", "median"] = "mean"
     trim: float = Field(default=0.2, gt=0, lt=0.5)  # the share left out at each end
 
 
-def average(rule: Averaging, previous: Tensors, shares: Shares, count: int) -> Tensors:
-    """Join `count` shares, whose tensors have the names and shapes of `previous`."""
+def average(
+    rule: Averaging, previous: Tensors, contributions: Contributions, count: int
+) -> Tensors:
+    """Reduce `count` contributions, whose tensors have the names and shapes of `previous`."""
     if rule.aggregation == "mean":
-        return _mean(shares())
+        return fedavg(contributions())
     if rule.aggregation == "clip":
-        return _clipped_mean(previous, shares)
-    most = (count - 1) // 2
-    cut = most if rule.aggregation == "median" else min(math.ceil(rule.trim * count - 1e-9), most)
-    return _trimmed_mean(previous, shares, count, cut)
+        return _clipped_mean(previous, contributions)
+    cut = (count - 1) // 2  # which leaves the median
+    if rule.aggregation == "trimmed":
+        cut = min(cut, math.ceil(rule.trim * count - 1e-9))
+    return _trimmed_mean(previous, contributions, count, cut)
 
 
-def _mean(shares: Iterable[Share]) -> Tensors:
+def fedavg(contributions: Iterable[Contribution]) -> Tensors:
+    """The weighted mean, summed in float64."""
     sums: Tensors = {}
     weighted: Tensors = {}  # reused, as fresh memory costs more than the arithmetic
-    total = 0
-    for weight, tensors in shares:
-        total += weight
+    total_weight = 0
+    for weight, tensors in contributions:
+        total_weight += weight
         for name, tensor in tensors.items():
             if name not in sums:
-                sums[name], weighted[name] = np.zeros(tensor.shape), np.empty(tensor.shape)
+                sums[name] = np.zeros(tensor.shape)
+                weighted[name] = np.empty(tensor.shape)
             sums[name] += np.multiply(tensor, weight, out=weighted[name], dtype=np.float64)
-    return {name: (sums[name] / total).astype(np.float32) for name in sorted(sums)}
+    return {name: (sums[name] / total_weight).astype(np.float32) for name in sorted(sums)}
 
 
-def _clipped_mean(previous: Tensors, shares: Shares) -> Tensors:
+def _clipped_mean(previous: Tensors, contributions: Contributions) -> Tensors:
     """No change counts as longer than the median one, and no weight as more than the median."""
+    weights = []
+    norms = []  # of each device's change to each tensor
+    for weight, tensors in contributions():
+        weights.append(weight)
+        norms.append(
+            {name: float(np.linalg.norm(t - previous[name])) for name, t in tensors.items()}
+        )
+    max_weight = int(np.median(weights))
+    max_norm = {name: float(np.median([norm[name] for norm in norms])) for name in norms[0]}
 
-    def lengths(tensors: Tensors) -> dict[str, float]:
-        return {name: float(np.linalg.norm(t - previous[name])) for name, t in tensors.items()}
-
-    weights, each = zip(*((weight, lengths(tensors)) for weight, tensors in shares()), strict=True)
-    heaviest = int(np.median(weights))
-    longest = {name: float(np.median([own[name] for own in each])) for name in each[0]}
-
-    def clipped(share: Share, own: Mapping[str, float]) -> Share:
-        weight, tensors = share
-        return min(weight, heaviest), tensors | {
-            name: previous[name] + (tensor - previous[name]) * (longest[name] / own[name])
+    def clipped(contribution: Contribution, norm: Mapping[str, float]) -> Contribution:
+        weight, tensors = contribution
+        shortened = {
+            name: previous[name] + (tensor - previous[name]) * (max_norm[name] / norm[name])
             for name, tensor in tensors.items()
-            if own[name] > longest[name]
+            if norm[name] > max_norm[name]
         }
+        return Contribution(min(weight, max_weight), tensors | shortened)
 
-    return _mean(map(clipped, shares(), each))
+    return fedavg(map(clipped, contributions(), norms))
 
 
-def _trimmed_mean(previous: Tensors, shares: Shares, count: int, cut: int) -> Tensors:
+def _trimmed_mean(previous: Tensors, contributions: Contributions, count: int, cut: int) -> Tensors:
     """Value by value, without the `cut` lowest and highest. Every device weighs the same."""
     names = sorted(previous)
     ends = np.cumsum([previous[name].size for name in names])
-    joined, step = np.empty(ends[-1], np.float32), max(1, _SORTED_AT_ONCE // count)
-    for first in range(0, len(joined), step):
-        part = slice(first, first + step)
-        block = np.empty((count, len(joined[part])), np.float32)
-        for row, (_, tensors) in zip(block, shares(), strict=True):
-            row[:] = np.concatenate([tensors[name].ravel() for name in names])[part]
+    means = np.empty(ends[-1], np.float32)  # all tensors, end to end
+    block_width = max(1, _SORTED_AT_ONCE // count)
+    for first in range(0, len(means), block_width):
+        columns = slice(first, first + block_width)
+        block = np.empty((count, len(means[columns])), np.float32)
+        for row, (_, tensors) in zip(block, contributions(), strict=True):
+            row[:] = np.concatenate([tensors[name].ravel() for name in names])[columns]
         block.sort(axis=0)
-        joined[part] = block[cut : count - cut].mean(axis=0, dtype=np.float64)
-    pieces = zip(names, np.split(joined, ends[:-1]), strict=True)
+        means[columns] = block[cut : count - cut].mean(axis=0, dtype=np.float64)
+    pieces = zip(names, np.split(means, ends[:-1]), strict=True)
     return {name: piece.reshape(previous[name].shape) for name, piece in pieces}

@@ -19,7 +19,7 @@ from fedprompt.core.progress import Cancelled
 from fedprompt.core.prompts import Update
 from fedprompt.core.records import Record
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.averaging import Averaging, Share, average
+from fedprompt.methods.averaging import Contribution
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -116,27 +116,14 @@ class Learner(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class AggregationContext:
-    """What the aggregator closes a round with."""
+    """What a server step may use, beside the average."""
 
     spec: ModelSpec
-    previous: Tensors
+    previous: Tensors  # the global ones that the round began with
     updates: Callable[[], Iterable[Update]]  # each call reads them anew, one at a time
-    count: int  # of the updates
-    rule: Averaging
     towers: Callable[[], Towers]  # imports torch
     rng: np.random.Generator
     cancelled: Cancelled
-
-    def average(self) -> Tensors:
-        """Of all but prototypes, weighted by samples."""
-        names = self.previous.keys() & next(iter(self.updates())).tensors.keys()
-        previous = {name: self.previous[name] for name in names}
-        return self.average_of(
-            previous, lambda u: (u.header.samples, {name: u.tensors[name] for name in names})
-        )
-
-    def average_of(self, previous: Tensors, share: Callable[[Update], Share]) -> Tensors:
-        return average(self.rule, previous, lambda: map(share, self.updates()), self.count)
 
 
 Options = TypeVar("Options", bound=Record)
@@ -196,9 +183,15 @@ class Method(ABC, Generic[Options, Tuning]):
     def learner(self, towers: Towers, options: Options, tuning: Tuning, start: Start) -> Learner:
         """Begin a device's round."""
 
-    def aggregate(self, options: Options, context: AggregationContext) -> Tensors:
-        """The next global tensors."""
-        return context.average()
+    def contribution(self, options: Options, tensors: Tensors, samples: int) -> Contribution:
+        """What is averaged of an update's global tensors, and with what weight."""
+        return Contribution(samples, tensors)
+
+    def server_step(
+        self, options: Options, context: AggregationContext, averaged: Tensors
+    ) -> Tensors:
+        """The next global tensors, from the average of the contributions."""
+        return averaged
 
     def aggregates_with_torch(self, options: Options) -> bool:
         return False

@@ -9,9 +9,8 @@ import numpy as np
 from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
 from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import Update
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.averaging import Share
+from fedprompt.methods.averaging import Contribution
 from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Start
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.neck import (
@@ -89,11 +88,12 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
 
         return LEARNERS[tuning.objective](towers, options, tuning, start)
 
-    def aggregate(self, options: PromptOptions, context: AggregationContext) -> Tensors:
-        def share(update: Update) -> Share:
-            return min(update.header.samples, options.max_weight), as_covariance(update.tensors)
+    def contribution(self, options: PromptOptions, tensors: Tensors, samples: int) -> Contribution:
+        return Contribution(min(samples, options.max_weight), as_covariance(tensors))
 
-        averaged = context.average_of(as_covariance(context.previous), share)
+    def server_step(
+        self, options: PromptOptions, context: AggregationContext, averaged: Tensors
+    ) -> Tensors:
         return from_covariance(averaged, context.previous)
 
 

@@ -49,8 +49,9 @@ class GprNiam(ClipMethod[GprOptions, GprTuning]):
 
         return GprLearner(self, towers, options, tuning, start)
 
-    def aggregate(self, options: GprOptions, context: AggregationContext) -> Tensors:
-        averaged = context.average()
+    def server_step(
+        self, options: GprOptions, context: AggregationContext, averaged: Tensors
+    ) -> Tensors:
         if not options.refinement_epochs:
             return averaged
         from fedprompt.methods.gpr_niam.learner import refine

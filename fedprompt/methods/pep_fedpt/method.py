@@ -82,7 +82,9 @@ class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
         inputs = self.engine_inputs(towers.spec, options, start.tensors, start.local_state)
         return PepLearner(towers, options, tuning, start.tensors, inputs)
 
-    def aggregate(self, options: PepOptions, context: AggregationContext) -> Tensors:
+    def server_step(
+        self, options: PepOptions, context: AggregationContext, averaged: Tensors
+    ) -> Tensors:
         """Prototypes move towards the plain mean of their reports, so no class count is sent."""
         old = context.previous[CLASS_MEANS]
         sums, reports = np.zeros(old.shape), np.zeros((len(old), 1, 1))
@@ -92,4 +94,4 @@ class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
         momentum = options.prototype_momentum * old.any(axis=2, keepdims=True)  # none at first
         moved = momentum * old + (1 - momentum) * sums / np.maximum(reports, 1)
         means = np.where(reports > 0, moved, old).astype(np.float32)
-        return context.average() | {CLASS_MEANS: means}
+        return averaged | {CLASS_MEANS: means}

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from fedprompt.broker.monitoring.snapshot import Refusal
+from fedprompt.core.records import Record
 from fedprompt.core.reminders import Reminders
 
 log = logging.getLogger(__name__)
@@ -11,7 +11,18 @@ log = logging.getLogger(__name__)
 _KEPT = 100
 
 
+class Refusal(Record):
+    """One reason for which a device, or a message without one, was refused."""
+
+    at: float  # Unix time of the last
+    device: str | None
+    reason: str
+    times: int = 1
+
+
 class Refusals:
+    """The log of refusals that the status shows."""
+
     def __init__(self) -> None:
         self.count = 0
         self._latest: dict[tuple[str | None, str], Refusal] = {}

@@ -1,0 +1,104 @@
+"""The open round's updates on disk. What has been acknowledged is here."""
+
+import hashlib
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedprompt.broker.limits import Limits, admitted
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import flush_to_disk, read_bytes, writing
+from fedprompt.core.mqtt.chunks import Chunk
+from fedprompt.core.prompts import Prompts, Update, max_transfer_bytes
+
+log = logging.getLogger(__name__)
+
+UPDATES = "updates"  # in the state folder, with a folder for each set of prompts
+SET_ASIDE = "set-aside"
+_SPOOLED = ".spool"
+_KEPT = ".safetensors"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The figures of an update that has been checked and stored."""
+
+    size: int
+    samples: int
+    loss: float | None
+
+
+class Inbox:
+    """The updates tuned from one set of prompts. Threads may use it for different devices."""
+
+    def __init__(self, state: Path, bundle: Bundle, start: Prompts, limits: Limits) -> None:
+        self._state = state
+        self._folder = state / UPDATES / start.digest
+        self._folder_exists = False
+        self._limits = limits
+        self.bundle = bundle
+        self.start = start
+        self.max_size = max_transfer_bytes(bundle)
+
+    def spool(self, device: str, chunk: Chunk) -> None:
+        """Write a chunk into its place in the device's unchecked update."""
+        path = self._path(device, _SPOOLED)
+        with writing(path):
+            if not self._folder_exists:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                flush_to_disk(self._folder.parent)
+                flush_to_disk(self._state)
+                self._folder_exists = True
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:  # noqa: PTH123
+                stream.seek(chunk.offset)
+                stream.write(chunk.data)
+
+    def keep(self, device: str, size: int) -> Receipt:
+        """Check what was spooled. Once this returns, the update survives a power cut."""
+        path = self._path(device, _SPOOLED)
+        with writing(path):
+            try:
+                with path.open("r+b") as stream:
+                    stream.truncate(size)  # an abandoned transfer may have been longer
+                    content = stream.read(size)
+                    update = admitted(content, device, self.start, self.bundle, self._limits)
+                    receipt = Receipt(size, update.header.samples, update.header.loss)
+                    del content, update  # many threads may be waiting for the disk
+                    os.fsync(stream.fileno())
+                path.replace(self._path(device, _KEPT))
+            finally:
+                path.unlink(missing_ok=True)
+            flush_to_disk(self._folder)
+        return receipt
+
+    def update_from(self, device: str) -> Update:
+        path = self._path(device, _KEPT)
+        return Update.decode(read_bytes(path), path, self.bundle)
+
+    def receipts(self) -> dict[str, Receipt]:
+        """Of the kept updates that can still be read."""
+        found = {}
+        for path in self._folder.glob(f"*{_KEPT}"):
+            try:
+                content = read_bytes(path)
+                header = Update.decode(content, path, self.bundle).header
+            except FedPromptError as error:
+                log.warning("%s Its device will be asked for it again.", error)
+                continue
+            found[header.sender] = Receipt(len(content), header.samples, header.loss)
+        return found
+
+    def set_aside(self, device: str) -> None:
+        """Take an update out of the round, and keep it to be looked at. One stays for a device."""
+        path = self._path(device, _KEPT)
+        destination = self._state / SET_ASIDE / path.name
+        with writing(destination):
+            destination.parent.mkdir(exist_ok=True)
+            path.replace(destination)
+        log.warning("The update from %s is set aside, as %s", device, destination)
+
+    def _path(self, device: str, suffix: str) -> Path:
+        """Named by hash: an id is any text, and some file systems ignore letter case."""
+        return self._folder / (hashlib.sha256(device.encode()).hexdigest()[:32] + suffix)
