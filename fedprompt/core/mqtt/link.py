@@ -8,7 +8,7 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -20,6 +20,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from fedprompt.core.errors import first_line
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.reminders import Reminders
+from fedprompt.core.workers import Supervisor, Worker
 
 log = logging.getLogger(__name__)
 
@@ -70,11 +71,36 @@ class Channel(Protocol):
     def publish(self, topic: str, payload: bytes) -> None: ...
 
 
+class _SupervisedClient(Client):
+    """paho's client, whose network thread would otherwise end at its first error."""
+
+    def __init__(self, worker: Worker, start_over: Callable[[], None]) -> None:
+        # A random id, because two clients that share one evict each other without end.
+        super().__init__(CallbackAPIVersion.VERSION2, f"fedprompt{secrets.token_hex(7)}")
+        self._worker = worker
+        self._start_over = start_over
+
+    def loop_forever(self, *arguments: Any, **options: Any) -> MQTTErrorCode:
+        while not self._worker.stopping.wait(self._worker.backoff_left_s):
+            try:
+                return super().loop_forever(*arguments, **options)
+            except Exception as error:
+                self._worker.failed(error)
+                self._start_over()
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+
 class Link:
-    """MQTT 3.1.1 with a clean session. paho's callbacks only enqueue: an error there is fatal."""
+    """MQTT 3.1.1 with a clean session. paho's callbacks only enqueue: an error there reconnects."""
 
     def __init__(
-        self, address: Address, subscriptions: Sequence[str], will: Message | None = None
+        self,
+        address: Address,
+        subscriptions: Sequence[str],
+        will: Message | None = None,
+        *,
+        supervisor: Supervisor | None = None,
+        name: str = "broker link",
     ) -> None:
         self._address, self._subscriptions = address, subscriptions
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
@@ -83,8 +109,8 @@ class Link:
         # Each of these is written by one thread only.
         self._published = self._acknowledged = self._bytes_queued = self._bytes_taken = 0
         self._reminders = Reminders(log)
-        # Random, because two clients that share an id evict each other without end.
-        self._client = Client(CallbackAPIVersion.VERSION2, f"fedprompt{secrets.token_hex(7)}")
+        self._worker = (supervisor or Supervisor()).worker(name, max_backoff_s=MAX_RETRY_DELAY_S)
+        self._client = _SupervisedClient(self._worker, self._connect_afresh)
         self._client.reconnect_delay_set(1, MAX_RETRY_DELAY_S)
         if address.tls:
             self._client.tls_set_context(address.credentials.tls)
@@ -101,7 +127,7 @@ class Link:
         self._client.on_publish = self._on_publish
 
     def __enter__(self) -> "Link":
-        self._client.connect_async(self._address.host, self._address.port, _KEEPALIVE_S)
+        self._connect_afresh()
         self._client.loop_start()
         return self
 
@@ -109,6 +135,7 @@ class Link:
         self._closing, deadline = True, time.monotonic() + _FLUSH_S
         while self.connected and self.backlog and time.monotonic() < deadline:
             time.sleep(0.02)
+        self._worker.stopping.set()
         self._client.disconnect()
         # Not joined for long: paho's thread may be inside a connection attempt.
         stopper = threading.Thread(target=self._client.loop_stop, daemon=True)
@@ -141,6 +168,10 @@ class Link:
             result = self._client.publish(topic, payload, _AT_LEAST_ONCE)
             self._published += result.rc != MQTTErrorCode.MQTT_ERR_QUEUE_SIZE
 
+    def _connect_afresh(self) -> None:
+        self._subscribed.clear()
+        self._client.connect_async(self._address.host, self._address.port, _KEEPALIVE_S)
+
     def _on_socket_open(self, _: Any, __: Any, opened: Any) -> None:
         with suppress(OSError):  # else each request would wait for the last one's TCP receipt
             opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -168,6 +199,7 @@ class Link:
             log.warning("The broker at %s refused a subscription. Check its ACL.", self._address)
         log.info("Connected to the broker at %s", self._address)
         self._reminders.forget("broker")
+        self._worker.recovered()
         self._subscribed.set()
         self._events.put(Connected())
 
