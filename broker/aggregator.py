@@ -48,7 +48,7 @@ class Aggregator:
         self._transfers = supervisor.worker("transfers")
         self._rollbacks = supervisor.worker("rollbacks")
         self._clean_ups = supervisor.worker("clean-ups")
-        # Checking updates and a server step take time, during which devices must be answered.
+        # Checking updates and aggregating take time, during which devices must be answered.
         pool = pool or ThreadPoolExecutor(_POOL_THREADS, "aggregator")
         self._coordinator = Coordinator(store, policy, pool, supervisor, link.wake)
         self._gateway = DeviceGateway(self._coordinator, link, topics, pool, supervisor)
@@ -98,7 +98,8 @@ class Aggregator:
         if chores_are_due:
             self._chores_at = self._stepped_at
             self._attempt(self._clean_ups, self._tidy)
-            self._attempt(self._rollbacks, self._coordinator.roll_back_if_asked)
+            if self._coordinator.accepts_updates:
+                self._attempt(self._rollbacks, self._coordinator.roll_back_if_asked)
         if chores_are_due or event is None or self._coordinator.round is not self._advanced:
             self._attempt(self._rounds, self._advance)
         self._attempt(self._transfers, self._gateway.pace)
@@ -144,7 +145,9 @@ class Aggregator:
         if self._over_at is None:
             self._over_at = now
             archive = self._store.archive
-            log.info("Finished after round %d: %s", archive.latest.header.round, archive.latest_path)
+            log.info(
+                "Finished after round %d: %s", archive.latest.header.round, archive.latest_path
+            )
         behind = self._gateway.without_the_result()
         if behind and now - self._over_at > _MAX_FAREWELL_S:
             log.warning("Stopping, though %s did not confirm the result", brief_list(behind))

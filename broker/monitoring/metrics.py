@@ -24,7 +24,8 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         snapshot = self._snapshot
         scores = [summary.score for summary in snapshot.history if summary.score is not None]
-        failed = sum(bool(d.online and d.check and not d.check.passed) for d in snapshot.devices)
+        checks = [device.check for device in snapshot.devices if device.online and device.check]
+        failed = sum(not check.passed for check in checks)
         gauges: dict[str, tuple[str, float | None]] = {
             "healthy": ("1 if the broker, the disk and every worker work", not snapshot.problems),
             "round": ("The round of the global prompts", snapshot.round),
@@ -33,7 +34,8 @@ class _Metrics(Collector):
             "devices_kept_old_prompts": ("Online devices whose last check failed", failed),
             "score": ("The devices' mean held-out score", scores[-1] if scores else None),
         }
-        for last in snapshot.history[-1:]:
+        if snapshot.history:
+            last = snapshot.history[-1]
             gauges |= {
                 "last_round_timestamp_seconds": ("When the last round closed", last.closed_at),
                 "last_round_seconds": ("How long it was open", last.seconds),

@@ -45,8 +45,10 @@ function chart(key, digits) {
   if (!points.length) return byId(key).replaceChildren(quiet("No device has reported one yet."));
   const values = points.map((point) => point[key]);
   const margin = 0.1 * (Math.max(...values) - Math.min(...values)) || 1;
-  const [low, high] = [Math.min(...values) - margin, Math.max(...values) + margin];
-  const [first, last] = [points[0].round, points.at(-1).round];
+  const low = Math.min(...values) - margin;
+  const high = Math.max(...values) + margin;
+  const first = points[0].round;
+  const last = points.at(-1).round;
   const x = (round) => (last > first ? 60 + (430 * (round - first)) / (last - first) : 275);
   const y = (value) => 170 - (160 * (value - low)) / (high - low);
   const picture = svg("svg", { viewBox: "0 0 520 200", role: "img", "aria-label": `${key} by round` });
@@ -73,9 +75,13 @@ function checkOf({ check }) {
   return check.passed ? `passed ${found}` : bad(`turned down ${found}`);
 }
 
+function urgency(device) {
+  const hasTrouble = device.note || device.check?.passed === false;
+  return (hasTrouble ? 4 : 0) + (device.online ? 0 : 2) + (device.part === "awaited" ? 1 : 0);
+}
+
 function showDevices() {
   const wanted = byId("filter").value.trim().toLowerCase();
-  const urgency = (d) => 4 * Boolean(d.note || d.check?.passed === false) + 2 * !d.online + (d.part === "awaited");
   const rows = snapshot.devices
     .filter((device) => device.id.toLowerCase().includes(wanted))
     .sort((a, b) => urgency(b) - urgency(a))
@@ -138,7 +144,7 @@ async function refresh() {
   } catch {
     problems = [`The aggregator does not answer.${snapshot ? ` This is from ${time(snapshot.at)}.` : ""}`];
   }
-  byId("problems").textContent = problems.join(" ");
+  byId("problems").textContent = problems.join("\n");
   byId("problems").hidden = !problems.length;
   setTimeout(refresh, REFRESH_MS);
   if (snapshot) show();

@@ -17,6 +17,8 @@ _LIFETIME = timedelta(days=20 * 365)
 
 @dataclass(frozen=True)
 class KeyPair:
+    """A certificate and its private key."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 

@@ -27,14 +27,20 @@ from fedprompt.core.records import Versioned, decode_record, suggest
 
 log = logging.getLogger(__name__)
 
-ROSTER, AGGREGATOR, BROKER = "roster.json", "aggregator", "broker"
-_AUTHORITY_FOLDER, _AUTHORITY_KEY = "authority", "ca.key"
+ROSTER = "roster.json"
+AGGREGATOR = "aggregator"
+BROKER = "broker"
+_AUTHORITY_FOLDER = "authority"
+_AUTHORITY_KEY = "ca.key"
 _BROKER_ACCOUNT = "mosquitto"
 _HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[^\W\d][\w-]{0,62}", re.ASCII)
 
 
 class Roster(Versioned):
-    """A certificate names its holder at random, so that one made again is not the revoked one."""
+    """A fleet's members and its broker's address, as roster.json holds them.
+
+    A certificate names its holder at random, so that one made again is not the revoked one.
+    """
 
     fleet: str = DEFAULT_FLEET
     hosts: tuple[str, ...] = ()
@@ -123,11 +129,14 @@ def _changed(
         devices.setdefault(checked_name(name, "device id"), _new_name())
     if len({device.casefold() for device in devices}) < len(devices):
         raise FedPromptError("Two ids differ in letter case alone. Spell a device one way.")
-    place = {
+    changes = {
+        "fleet": fleet,
+        "hosts": names,
+        "devices": devices,
         "listen": _checked_host(listen, to_listen=True) if listen else before.listen,
         "port": port or before.port,
     }
-    return before.model_copy(update={"fleet": fleet, "hosts": names, "devices": devices} | place)
+    return before.model_copy(update=changes)
 
 
 def _checked_host(text: str, *, to_listen: bool = False) -> str:
@@ -168,22 +177,25 @@ def _write_member(
     if is_whole and read_bytes(folder / HOLDER) == holder:
         return
     pair = certificates.for_client(authority, name)
-    files = {AUTHORITY: authority.certificate_pem, CERTIFICATE: pair.certificate_pem}
-    _write_private(folder, files | {KEY: pair.key_pem, HOLDER: holder})
+    files = {
+        AUTHORITY: authority.certificate_pem,
+        CERTIFICATE: pair.certificate_pem,
+        KEY: pair.key_pem,
+        HOLDER: holder,
+    }
+    _write_private(folder, files)
 
 
 def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
-    pair, topics = certificates.for_broker(authority, roster.hosts), Topics(roster.fleet)
+    pair = certificates.for_broker(authority, roster.hosts)
+    acl = mosquitto.acl(Topics(roster.fleet), roster.aggregator, roster.devices, roster.share)
+    configuration = mosquitto.configuration(folder, roster.listen, roster.port)
     files = {
         AUTHORITY: authority.certificate_pem,
         mosquitto.BROKER_CERTIFICATE: pair.certificate_pem,
         mosquitto.BROKER_KEY: pair.key_pem,
-        mosquitto.ACL: mosquitto.acl(
-            topics, roster.aggregator, roster.devices, roster.share
-        ).encode(),
-        mosquitto.CONFIGURATION: mosquitto.configuration(
-            folder, roster.listen, roster.port
-        ).encode(),
+        mosquitto.ACL: acl.encode(),
+        mosquitto.CONFIGURATION: configuration.encode(),
     }
     _write_private(folder, files)
     if os.geteuid() == 0:

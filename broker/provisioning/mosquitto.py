@@ -7,8 +7,10 @@ from fedprompt.core.mqtt.credentials import AUTHORITY
 from fedprompt.core.mqtt.link import MAX_PAYLOAD_BYTES
 from fedprompt.core.mqtt.topics import Topics
 
-CONFIGURATION, ACL = "mosquitto.conf", "acl"
-BROKER_CERTIFICATE, BROKER_KEY = "broker.crt", "broker.key"
+CONFIGURATION = "mosquitto.conf"
+ACL = "acl"
+BROKER_CERTIFICATE = "broker.crt"
+BROKER_KEY = "broker.key"
 
 _NOTICE = "# `fedprompt provision` rewrites this file."
 
@@ -32,8 +34,11 @@ def acl(topics: Topics, aggregator: str, devices: Mapping[str, str], share: bool
     """`devices` maps ids to the names in their certificates. Anyone else has no rights."""
     lines = [_NOTICE, *_rights(aggregator, [topics.from_devices], [topics.from_aggregator])]
     for device, user in devices.items():
-        reads = topics.read_by(device) + [topics.all_sightings] * share
-        writes = [topics.status(device), topics.update(device)] + [topics.sightings(device)] * share
+        reads = topics.read_by(device)
+        writes = [topics.status(device), topics.update(device)]
+        if share:
+            reads.append(topics.all_sightings)
+            writes.append(topics.sightings(device))
         lines += _rights(user, reads, writes)
     return "\n".join(lines) + "\n"
 

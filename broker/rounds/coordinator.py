@@ -1,4 +1,4 @@
-"""Driving a `Round`: inviting, counting updates and closing, each made durable. It knows no MQTT."""
+"""Driving a `Round`: inviting, counting and closing, each made durable. It knows no MQTT."""
 
 import logging
 import time
@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fedprompt.broker.limits import ATTEMPTS, Limits
+from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.rounds.round import Round, Rules
-from fedprompt.broker.rounds.server_step import Failure, run_server_step
 from fedprompt.broker.storage.archive import Summary
 from fedprompt.broker.storage.disk import DiskHealth
-from fedprompt.broker.storage.inbox import Receipt
+from fedprompt.broker.storage.inbox import Inbox, LostUpdateError, Receipt
 from fedprompt.broker.storage.rollback import apply_pending_rollback
 from fedprompt.broker.storage.store import Store
-from fedprompt.core.errors import FedPromptError, StorageError, brief_list
+from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.records import Record
-from fedprompt.core.workers import Supervisor, describe
+from fedprompt.core.workers import Supervisor
 from fedprompt.methods.averaging import Averaging
 
 log = logging.getLogger(__name__)
@@ -34,11 +34,11 @@ class Policy(Record):
 
 
 @dataclass(frozen=True)
-class _Closing:
-    """A round as it was when its server step began, and that step's outcome."""
+class _Aggregation:
+    """A round as it was when its aggregation began in the background, and the outcome."""
 
     round: Round
-    outcome: Future[Prompts | Failure]
+    outcome: Future[Prompts]
 
 
 class Coordinator:
@@ -50,19 +50,19 @@ class Coordinator:
         policy: Policy,
         pool: Executor,
         supervisor: Supervisor,
-        wake: Callable[[], None],  # called from the pool when a server step has ended
+        wake: Callable[[], None],  # called from the pool when an aggregation has ended
     ) -> None:
         self._store = store
         self.policy = policy
         self._pool = pool
         self._wake = wake
-        self._server_step = supervisor.worker("server step")
+        self._aggregations = supervisor.worker("aggregation")
         self._clean_ups = supervisor.worker("disk clean-ups")
         self.disk = DiskHealth()
         self.closed: Round | None = None  # what gave the current prompts, in this process
-        self.notices: deque[tuple[str, str]] = deque()  # a device, and what it is to be told
+        self.lost_updates: deque[str] = deque()  # devices that must be asked for theirs again
         self.fatal_error: FedPromptError | None = None  # which trying again did not mend
-        self._closing: _Closing | None = None
+        self._closing: _Aggregation | None = None
         self._begin(Round(rules=policy.rules))
         self._resume()
         self._clear_old_updates()
@@ -70,7 +70,11 @@ class Coordinator:
     @property
     def accepts_updates(self) -> bool:
         """False while a round is being closed, as nothing more may be acknowledged for it."""
-        return self._closing is None and self.inbox.start is self._store.latest
+        return self._closing is None and not self._has_newer_prompts
+
+    @property
+    def _has_newer_prompts(self) -> bool:
+        return self.inbox.start is not self._store.latest
 
     def awaits(self, device: str) -> bool:
         return self.accepts_updates and device in self.round.awaited
@@ -92,31 +96,29 @@ class Coordinator:
             self.round = self.round.invite(now)
             if not was_open:
                 self.save_invitations(now)
-            if self.round.can_close(now) and self._server_step.is_due:
-                self._start_server_step()
-        elif self._closing and self.inbox.start is self._store.latest:
-            if self._closing.outcome.done() and self.disk.may_write(now):
-                with self.disk.guarded(now):
-                    self._end_server_step(self._closing, now)
+            if self.round.can_close(now) and self._aggregations.is_due:
+                self._start_aggregation()
+        elif self._closing and self._closing.outcome.done() and not self._has_newer_prompts:
+            self._end_aggregation(self._closing, now)
         self.follow_store(now)
 
     def follow_store(self, now: float) -> None:
-        """Begin the next round if there are new prompts, from a server step or a rollback."""
-        if self.inbox.start is self._store.latest:
+        """Begin the next round if there are new prompts, from aggregation or a rollback."""
+        if not self._has_newer_prompts:
             return
         self._begin(self.round.following())
         self.closed = self._closing.round if self._closing else None
         self._closing = None
-        self._server_step.recovered()
+        self._aggregations.recovered()
         self._pool.submit(self._clear_old_updates)
         self.round = self.round.invite(now)
         self.save_invitations(now)
 
     def roll_back_if_asked(self, now: float) -> None:
-        if self.accepts_updates:
-            with self.disk.guarded(now):
-                if apply_pending_rollback(self._store.folder, self._store.archive):
-                    log.info("Rolled back, as round %d", self._store.latest.header.round)
+        """Only while `accepts_updates`, or a round's result would overwrite it."""
+        with self.disk.guarded(now):
+            if apply_pending_rollback(self._store.folder, self._store.archive):
+                log.info("Rolled back, as round %d", self._store.latest.header.round)
 
     def tidy(self, now: float) -> None:
         self.save_invitations(now)
@@ -131,8 +133,8 @@ class Coordinator:
                 self._saved_invited = invited
 
     def close(self) -> None:
-        """End a server step that is under way. Its updates stay on disk."""
-        self._server_step.stopping.set()
+        """End an aggregation that is under way. Its updates stay on disk."""
+        self._aggregations.stopping.set()
         self._pool.shutdown(cancel_futures=True)
         self._clear_old_updates()
 
@@ -144,7 +146,7 @@ class Coordinator:
         self.inbox = inbox
         self._receipts: dict[str, Receipt] = {}
         self._saved_invited: frozenset[str] = frozenset()
-        self._failed_steps = 0  # that no update was to blame for
+        self._failed_aggregations = 0
 
     def _resume(self) -> None:
         """Take up the round in which the last process stopped."""
@@ -154,42 +156,46 @@ class Coordinator:
         if invited and not self.round.run_is_over:
             self.round = replace(self.round, opened_at=0.0, invited=invited, answered=answered)
 
-    def _start_server_step(self) -> None:
-        outcome = self._pool.submit(
-            run_server_step,
-            self.inbox,
-            sorted(self.round.answered),
-            self.policy.averaging,
-            self._server_step.stopping.is_set,
-        )
-        self._closing = _Closing(self.round, outcome)
+    def _start_aggregation(self) -> None:
+        outcome = self._pool.submit(self._aggregate, self.inbox, self.round.answered)
+        self._closing = _Aggregation(self.round, outcome)
         outcome.add_done_callback(lambda _: self._wake())
 
-    def _end_server_step(self, closing: _Closing, now: float) -> None:
-        error = closing.outcome.exception()
-        outcome = Failure(error) if error else closing.outcome.result()
-        if isinstance(outcome, Failure):
-            self._closing = None  # so that updates and rollbacks are taken until the next attempt
-            self._on_failure(outcome)
-        else:
-            self._store.archive.add(outcome, self._summary(closing.round, now))
-            _log_closed(closing.round)
+    def _aggregate(self, inbox: Inbox, senders: frozenset[str]) -> Prompts:
+        return next_prompts(
+            self._store.bundle,
+            inbox.start,
+            senders,
+            inbox.update_from,
+            rule=self.policy.averaging,
+            cancelled=self._aggregations.stopping.is_set,
+        )
 
-    def _on_failure(self, failure: Failure) -> None:
-        error = failure.error
-        self._server_step.failed(error)
-        for device in failure.unreadable:
-            self.round = self.round.withdraw(device)
-            self.notices.append((device, "Its stored update was damaged, and is needed again."))
-        for device in failure.culprits:
-            self.inbox.set_aside(device)
-            self.round = self.round.withdraw(device).refuse(device)
-            self.notices.append((device, f"The update cannot be averaged. {describe(error)}"))
-        if failure.unreadable or failure.culprits or isinstance(error, StorageError):
+    def _end_aggregation(self, closing: _Aggregation, now: float) -> None:
+        if error := closing.outcome.exception():
+            self._closing = None  # so that updates and rollbacks are taken until the next attempt
+            self._on_failure(error)
+        elif self.disk.may_write(now):
+            with self.disk.guarded(now):
+                self._store.archive.add(closing.outcome.result(), self._summary(closing.round, now))
+                _log_closed(closing.round)
+
+    def _on_failure(self, error: BaseException) -> None:
+        self._aggregations.failed(error)
+        if isinstance(error, LostUpdateError):
+            self._withdraw_lost_updates()
             return
-        self._failed_steps += 1
-        if isinstance(error, FedPromptError) and self._failed_steps >= ATTEMPTS:
+        self._failed_aggregations += 1
+        # Someone waits for a run that has an end, and a FedPromptError tells them what to mend.
+        has_an_end = self.policy.rules.rounds is not None
+        is_lasting = self._failed_aggregations >= ATTEMPTS
+        if has_an_end and is_lasting and isinstance(error, FedPromptError):
             self.fatal_error = error
+
+    def _withdraw_lost_updates(self) -> None:
+        for device in sorted(self.round.answered - self.inbox.receipts().keys()):
+            self.round = self.round.withdraw(device)
+            self.lost_updates.append(device)
 
     def _summary(self, closed: Round, now: float) -> Summary:
         receipts = [self._receipts[device] for device in sorted(closed.answered)]

@@ -16,9 +16,12 @@ from fedprompt.core.prompts import Prompts, Update, max_transfer_bytes
 log = logging.getLogger(__name__)
 
 UPDATES = "updates"  # in the state folder, with a folder for each set of prompts
-SET_ASIDE = "set-aside"
 _SPOOLED = ".spool"
 _KEPT = ".safetensors"
+
+
+class LostUpdateError(FedPromptError):
+    """An update that was acknowledged can no longer be read from the disk."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,8 @@ class Inbox:
         self._state = state
         self._folder = state / UPDATES / start.digest
         self._folder_exists = False
+        self._bundle = bundle
         self._limits = limits
-        self.bundle = bundle
         self.start = start
         self.max_size = max_transfer_bytes(bundle)
 
@@ -63,7 +66,7 @@ class Inbox:
                 with path.open("r+b") as stream:
                     stream.truncate(size)  # an abandoned transfer may have been longer
                     content = stream.read(size)
-                    update = admitted(content, device, self.start, self.bundle, self._limits)
+                    update = admitted(content, device, self.start, self._bundle, self._limits)
                     receipt = Receipt(size, update.header.samples, update.header.loss)
                     del content, update  # many threads may be waiting for the disk
                     os.fsync(stream.fileno())
@@ -75,7 +78,10 @@ class Inbox:
 
     def update_from(self, device: str) -> Update:
         path = self._path(device, _KEPT)
-        return Update.decode(read_bytes(path), path, self.bundle)
+        try:
+            return Update.decode(read_bytes(path), path, self._bundle)
+        except FedPromptError as error:
+            raise LostUpdateError(f"The stored update of {device!r} cannot be read.") from error
 
     def receipts(self) -> dict[str, Receipt]:
         """Of the kept updates that can still be read."""
@@ -83,21 +89,12 @@ class Inbox:
         for path in self._folder.glob(f"*{_KEPT}"):
             try:
                 content = read_bytes(path)
-                header = Update.decode(content, path, self.bundle).header
+                header = Update.decode(content, path, self._bundle).header
             except FedPromptError as error:
                 log.warning("%s Its device will be asked for it again.", error)
                 continue
             found[header.sender] = Receipt(len(content), header.samples, header.loss)
         return found
-
-    def set_aside(self, device: str) -> None:
-        """Take an update out of the round, and keep it to be looked at. One stays for a device."""
-        path = self._path(device, _KEPT)
-        destination = self._state / SET_ASIDE / path.name
-        with writing(destination):
-            destination.parent.mkdir(exist_ok=True)
-            path.replace(destination)
-        log.warning("The update from %s is set aside, as %s", device, destination)
 
     def _path(self, device: str, suffix: str) -> Path:
         """Named by hash: an id is any text, and some file systems ignore letter case."""

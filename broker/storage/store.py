@@ -1,6 +1,5 @@
 """The aggregator's state folder: starting a run in it, or resuming one."""
 
-import os
 import secrets
 import shutil
 from collections.abc import Iterable, Mapping
@@ -12,7 +11,7 @@ from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS, ROUNDS, Archiv
 from fedprompt.broker.storage.inbox import UPDATES, Inbox
 from fedprompt.core.bundle import FIRST_PROMPTS, Bundle
 from fedprompt.core.errors import DamagedError, FedPromptError
-from fedprompt.core.files import clear_partial_files, read_bytes, write_atomically
+from fedprompt.core.files import check_writable, clear_partial_files, read_bytes, write_atomically
 from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.core.records import Versioned, decode_record
 from fedprompt.methods import changed_options, options_of
@@ -73,12 +72,7 @@ class Store:
 
 def check_state(folder: Path, bundle: Bundle, options: Mapping[str, Any]) -> Prompts:
     """Raise what opening a `Store` would, but write nothing. Return the prompts to start from."""
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise FedPromptError(
-            f"Cannot keep state in {folder}: {nearest} is not a folder that this user may write. "
-            "Choose another --state."
-        )
+    check_writable(folder / UPDATES)
     latest = _starting_prompts(folder, bundle, options)
     Archive(folder, latest)  # which reads the history
     _read_invited(folder, latest)

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import socket
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from fedprompt.core.errors import FedPromptError, first_line, require_extra
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.defaults import LOOPBACK
+from fedprompt.core.workers import Supervisor, Worker
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def free_port() -> int:
 
 
 @contextmanager
-def embedded_broker(port: int) -> Iterator[Address]:
+def embedded_broker(port: int, supervisor: Supervisor | None = None) -> Iterator[Address]:
     require_extra("serve", "The embedded broker")
     from amqtt.broker import Broker
 
@@ -40,7 +40,7 @@ def embedded_broker(port: int) -> Iterator[Address]:
         await broker.start()
         return broker
 
-    with _event_loop() as loop:
+    with _event_loop(supervisor or Supervisor()) as loop:
         try:
             broker = asyncio.run_coroutine_threadsafe(start(), loop).result()
         except Exception as error:
@@ -62,19 +62,23 @@ def _start_error(port: int, error: BaseException) -> FedPromptError:
 
 
 @contextmanager
-def _event_loop() -> Iterator[asyncio.AbstractEventLoop]:
+def _event_loop(supervisor: Supervisor) -> Iterator[asyncio.AbstractEventLoop]:
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(lambda _, context: log.debug("%s", context["message"]))
-    thread = threading.Thread(target=loop.run_forever, name="embedded broker", daemon=True)
-    thread.start()
-    try:
-        yield loop
-    finally:
-        with suppress(Exception):
-            asyncio.run_coroutine_threadsafe(_cancel_other_tasks(), loop).result(_PATIENCE_S)
+
+    def run(worker: Worker) -> None:
+        loop.call_soon(worker.recovered)
+        loop.run_forever()
+
+    def end_run() -> None:
         loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
+
+    with closing(loop), supervisor.running("embedded broker", run, wake=end_run):
+        try:
+            yield loop
+        finally:
+            with suppress(Exception):
+                asyncio.run_coroutine_threadsafe(_cancel_other_tasks(), loop).result(_PATIENCE_S)
 
 
 async def _cancel_other_tasks() -> None:

@@ -14,7 +14,7 @@ from fedprompt.broker.transport.intake import Intake
 from fedprompt.broker.transport.pacing import STALL_S
 from fedprompt.broker.transport.refusals import Refusals
 from fedprompt.broker.transport.registry import DeviceRegistry, Peer
-from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.mqtt.chunks import Chunk
 from fedprompt.core.mqtt.link import Channel, Message
 from fedprompt.core.mqtt.messages import MAX_TEXT, Status, decode_message
@@ -69,15 +69,18 @@ class DeviceGateway:
         """Those that have reached the disk. The bad ones are refused."""
         if not self._coordinator.accepts_updates:
             return
-        for device, outcome in self._intake.outcomes():
-            if isinstance(outcome, Receipt):
-                self._acknowledge(device, outcome, now)
-            elif isinstance(outcome, StorageError):
-                self._coordinator.disk.failed(outcome, now)
-            elif isinstance(outcome, FedPromptError):
-                self._refuse(device, str(outcome))
-            else:
-                self._on_error(self._check_errors, device, outcome, now)
+        for device, check in self._intake.finished_checks():
+            try:
+                self._acknowledge(device, check.result(), now)
+            except DamagedError:
+                pass  # on its way here, so the device's next offer begins it again
+            except StorageError as error:
+                self._intake.refund_transfer(device)
+                self._coordinator.disk.failed(error, now)
+            except FedPromptError as error:
+                self._refuse(device, str(error))
+            except Exception as error:
+                self._on_error(self._check_errors, device, error, now)
 
     def announce(self, now: float) -> None:
         """Tell the devices what the coordinator has decided since the last call."""
@@ -90,8 +93,10 @@ class DeviceGateway:
             self._invited = coordinator.round.invited
             for device in sorted(newly_invited):
                 self.dispatcher.direct(device)
-        while coordinator.notices:
-            self._tell(*coordinator.notices.popleft())
+        while coordinator.lost_updates:
+            device = coordinator.lost_updates.popleft()
+            self._pardon(device)
+            self._tell(device, "Its update was damaged on the aggregator, and is needed again.")
 
     def pace(self, now: float) -> None:
         """Ask for chunks of updates, and send chunks of prompts, as the broker has room."""
@@ -123,7 +128,9 @@ class DeviceGateway:
         online = self.registry.online()
         digest = self._intake.inbox.start.digest
         # A device that tunes confirms by leaving.
-        waiting = {name for name, status in online.items() if status.tunes or status.holds != digest}
+        waiting = {
+            device for device, status in online.items() if status.tunes or status.holds != digest
+        }
         closed = self._coordinator.closed
         contributors = closed.answered & closed.invited if closed else frozenset()
         return sorted(waiting | (contributors - online.keys() - self._departed))
@@ -220,7 +227,7 @@ class DeviceGateway:
     def _on_error(
         self, incidents: Incidents, device: str | None, error: BaseException, now: float
     ) -> None:
-        """The device's next heartbeat tries again. A round does not wait for it to fail for ever."""
+        """Its next heartbeat tries again, but a round does not wait for it to fail for ever."""
         incidents.note(error, now)
         if device not in self.registry.peers:
             return

@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future
 from fedprompt.broker.limits import TRANSFERS_PER_ROUND
 from fedprompt.broker.storage.inbox import Inbox, Receipt
 from fedprompt.broker.transport.pacing import Uploads
-from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.chunks import Chunk
 from fedprompt.core.mqtt.messages import Offer
 
@@ -42,6 +42,10 @@ class Intake:
             )
         self.uploads.offered(device, offer)
 
+    def refund_transfer(self, device: str) -> None:
+        """For one that failed through no fault of the device."""
+        self._transfers_begun[device] -= 1
+
     def reset_transfer_count(self, device: str) -> None:
         self._transfers_begun.pop(device, None)
 
@@ -58,13 +62,8 @@ class Intake:
         self._pool.submit(self.inbox.keep, device, chunk.size).add_done_callback(on_checked)
         self._checking.add(device)
 
-    def outcomes(self) -> Iterator[tuple[str, Receipt | BaseException]]:
-        """A damaged transfer has none: the device's next offer begins it again."""
+    def finished_checks(self) -> Iterator[tuple[str, Future[Receipt]]]:
         while self._checked:
             device, check = self._checked.popleft()
             self._checking.discard(device)
-            error = check.exception()
-            if isinstance(error, StorageError):  # not the device's fault
-                self._transfers_begun[device] -= 1
-            if not isinstance(error, DamagedError):
-                yield device, error or check.result()
+            yield device, check

@@ -48,7 +48,11 @@ class DeviceRegistry:
         return self.peers.get(device)
 
     def online(self) -> dict[str, Status]:
-        return {device: peer.status for device, peer in self.peers.items() if peer.online and peer.status}
+        return {
+            device: peer.status
+            for device, peer in self.peers.items()
+            if peer.online and peer.status
+        }
 
     def reconnected(self) -> None:
         """Wills may have been missed, so whoever speaks first under an id now has it."""
@@ -56,7 +60,11 @@ class DeviceRegistry:
             peer.confirmed = False
 
     def silent(self, now: float) -> list[str]:
-        return [device for device, peer in self.peers.items() if peer.online and now - peer.heard_at > SILENCE_S]
+        return [
+            device
+            for device, peer in self.peers.items()
+            if peer.online and now - peer.heard_at > SILENCE_S
+        ]
 
     def forget_absent(self, now: float) -> None:
         kept_s = _REMEMBERED_S if len(self.peers) < self.limit else MUTED_S

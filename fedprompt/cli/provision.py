@@ -52,10 +52,11 @@ def provision(
     from fedprompt.broker.provisioning import folder, mosquitto
 
     out = out.expanduser()
-    changes = {"hosts": host or (), "add": device or (), "revoke": revoke or ()}
     roster = folder.provision(
         out,
-        **changes,
+        hosts=host or (),
+        add=device or (),
+        revoke=revoke or (),
         fleet=fleet,
         listen=listen,
         port=port,
@@ -68,7 +69,9 @@ def provision(
         places = {"mosquitto": str(configuration), "aggregator": str(out / folder.AGGREGATOR)}
         print_json({"url": roster.url, "fleet": roster.fleet, **places, "devices": devices})
         return
-    shared = ["--mqtt", roster.url, *(["--fleet", roster.fleet] * (roster.fleet != DEFAULT_FLEET))]
+    shared = ["--mqtt", roster.url]
+    if roster.fleet != DEFAULT_FLEET:
+        shared += ["--fleet", roster.fleet]
     commands = [
         ["mosquitto", "-c", str(configuration)],
         ["fedprompt", "serve", *shared, "--credentials", str(out / folder.AGGREGATOR)],

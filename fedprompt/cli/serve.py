@@ -1,26 +1,16 @@
 """`fedprompt serve`"""
 
-from __future__ import annotations
-
-import logging
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from fedprompt.cli import options
 from fedprompt.cli.app import start_logging
-from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.mqtt.defaults import DEFAULT_PORT, LOOPBACK
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET
 
-if TYPE_CHECKING:
-    from fedprompt.core.records import R
-
-log = logging.getLogger(__name__)
-
-_TO_OUTVOTE_ONE = 3
+_BARE_MQTT = "fedprompt.bare_mqtt"
 
 
 class ServeCommand(TyperCommand):
@@ -33,10 +23,14 @@ class ServeCommand(TyperCommand):
             for word, after in zip(args, following, strict=False)
             if word != "--mqtt" or not after.startswith("-")
         ]
+        ctx.meta[_BARE_MQTT] = kept != args
         return super().parse_args(ctx, kept)
 
 
 def serve(
+    context: typer.Context,
+    config: options.ConfigFile = None,
+    check: options.Check = False,
     mqtt: Annotated[
         str | None,
         typer.Option(
@@ -116,87 +110,22 @@ def serve(
 ) -> None:
     """Run rounds: average the devices' prompts and send the result back.
 
+    \b
     Example: fedprompt serve --mqtt --bundle bundle --rounds 8
+    Example: fedprompt serve --config aggregator.toml
     """
-    from fedprompt.broker.limits import Limits
-    from fedprompt.broker.monitoring.server import status_page
-    from fedprompt.broker.rounds.coordinator import Aggregator, Policy
-    from fedprompt.broker.rounds.round import Rules
-    from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS
-    from fedprompt.broker.storage.store import Store, first_prompts
-    from fedprompt.broker.transport.embedded import embedded_broker
-    from fedprompt.core.bundle import WEIGHTS, Bundle
-    from fedprompt.core.config_files import parse_assignments
-    from fedprompt.core.files import exclusive_folder
-    from fedprompt.core.loopback import is_loopback
-    from fedprompt.core.mqtt.address import Address
-    from fedprompt.core.mqtt.credentials import Holder
-    from fedprompt.core.mqtt.link import Link
-    from fedprompt.core.prompts import LATEST
-    from fedprompt.methods import method_of, options_of
-    from fedprompt.methods.averaging import Averaging
+    from fedprompt.broker.app import AggregatorApp
+    from fedprompt.broker.config import AggregatorConfig
 
     start_logging(as_json=json_logs)
-    if not (is_loopback(status_host) or allow_unauthenticated):
-        raise FedPromptError(
-            f"The status page has no login, so anyone who reaches {status_host!r} could read it. "
-            "Use an SSH tunnel or a proxy with a login, or add --allow-unauthenticated."
-        )
-    aggregation = aggregation.strip().lower()
-    if trim is not None and aggregation != "trimmed":
-        raise FedPromptError("--trim is for --aggregation trimmed. Add that, or leave --trim out.")
-    averaging = _given(Averaging, aggregation=aggregation, trim=trim)
-    fewest = 1 if aggregation == "mean" else _TO_OUTVOTE_ONE
-    if min_clients and min_clients < fewest:
-        raise FedPromptError(f"--aggregation {aggregation} needs --min-clients {fewest} or more.")
-    if mqtt is not None and port is not None:
-        raise FedPromptError("--port is for the embedded broker. Put the port in the URL instead.")
-    topics, values = Topics(fleet), parse_assignments(settings)
-    if mqtt is None and credentials:
-        raise FedPromptError("The embedded broker has no login. Give your broker as --mqtt URL.")
-    broker = (
-        embedded_broker(port or DEFAULT_PORT)
-        if mqtt is None
-        else nullcontext(
-            Address.parse(mqtt).opened_by(Holder(fleet=topics.fleet, device=None), credentials)
-        )
-    )
-    opened = Bundle.open(bundle)
-    method = method_of(opened)
-    rounds = rounds or method.default_rounds
-    policy = Policy(
-        rules=_given(
-            Rules,
-            min_clients=min_clients or fewest,
-            deadline_s=deadline,
-            rounds=rounds,
-            sample=devices_per_round,
-        ),
-        limits=_given(
-            Limits, max_devices=max_devices, max_samples=max_samples, max_change=max_change
-        ),
-        averaging=averaging,
-    )
-    opened.check_present_files()
-    with exclusive_folder(state):
-        kept = keep_rounds or DEFAULT_KEPT_ROUNDS
-        # A new run is written last, as its options cannot change afterwards.
-        resumed = Store(state, opened, values, kept) if (state / LATEST).exists() else None
-        latest = resumed.latest if resumed else first_prompts(opened, "", values)
-        if method.aggregates_with_torch(options_of(opened, latest)):
-            for extra in ("tune", "clip") if method.uses_text else ("tune",):
-                require_extra(extra, f"The aggregator of {method.name}")
-            opened.checked_path(WEIGHTS)
-        with broker as address:
-            store = resumed or Store(state, opened, values, kept)
-            aggregator = Aggregator(store, policy, Link(address, [topics.from_devices]), topics)
-            with status_page(status_host, status_port, aggregator.reporter.current) as url:
-                log.info("The status page is at %s", url)
-                aggregator.reporter.page = url
-                aggregator.run()
-
-
-def _given(kind: type[R], **values: object) -> R:
-    from fedprompt.core.records import parse_settings
-
-    return parse_settings(kind, {key: value for key, value in values.items() if value is not None})
+    flags = options.given_flags(context)
+    if context.meta[_BARE_MQTT]:
+        flags.setdefault("mqtt", None)
+    aggregator_config = AggregatorConfig.load(config, flags)
+    start_logging(as_json=aggregator_config.json_logs)
+    app = AggregatorApp(aggregator_config)
+    if check:
+        print("The settings are valid.")
+        return
+    with app:
+        app.run()

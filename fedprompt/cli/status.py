@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fedprompt.cli import options
@@ -10,8 +11,11 @@ from fedprompt.cli.app import print_json
 
 if TYPE_CHECKING:
     from fedprompt.broker.monitoring.snapshot import DeviceView, Snapshot
+    from fedprompt.broker.storage.archive import Summary
+    from fedprompt.broker.transport.refusals import Refusal
 
-_SHOWN_DEVICES, _SHOWN_LINES = 30, 5
+_SHOWN_DEVICES = 30
+_SHOWN_LINES = 5
 
 
 def status(
@@ -27,53 +31,52 @@ def status(
     if json:
         print_json(snapshot.model_dump(mode="json"))
     else:
-        print("\n\n".join(part for part in _parts(snapshot) if part))
+        print("\n\n".join([_overview(snapshot), *_tables(snapshot)]))
 
 
-def _parts(now: Snapshot) -> list[str]:
+def _overview(snapshot: Snapshot) -> str:
     from fedprompt.broker.storage.archive import in_words
+
+    if snapshot.running:
+        liveness = f"The aggregator is running, with a page at {snapshot.page}"
+    else:
+        liveness = f"The aggregator is NOT running. This is from {_time(snapshot.at)}."
+    lines = [
+        f"Fleet {snapshot.fleet}: {snapshot.model}, run {snapshot.run}",
+        liveness,
+        *(f"Problem: {_printable(problem)}" for problem in snapshot.problems),
+        snapshot.doing,
+        f"Global prompts: round {snapshot.round}. Rounds kept: {in_words(snapshot.kept_rounds)}.",
+        f"Devices: {snapshot.online} of {len(snapshot.devices)} online, "
+        f"{snapshot.awaited} awaited. "
+        f"Bytes: {snapshot.bytes_received:,} in, {snapshot.bytes_sent:,} out.",
+    ]
+    return "\n".join(lines)
+
+
+def _tables(snapshot: Snapshot) -> Iterator[str]:
     from fedprompt.core.tables import aligned
 
-    running = f"The aggregator is running, with a page at {now.page}"
-    head = [
-        f"Fleet {now.fleet}: {now.model}, run {now.run}",
-        running if now.running else f"The aggregator is NOT running. This is from {_time(now.at)}.",
-        *(f"Problem: {problem}" for problem in now.problems),
-        now.doing,
-        f"Global prompts: round {now.round}. Rounds kept: {in_words(now.kept_rounds)}.",
-        f"Devices: {now.online} of {len(now.devices)} online, {now.awaited} awaited. "
-        f"Bytes: {now.bytes_received:,} in, {now.bytes_sent:,} out.",
-    ]
-    ordered = sorted(now.devices, key=lambda d: (not d.note, d.online, d.part != "awaited"))
-    devices = [_device_row(device) for device in ordered[:_SHOWN_DEVICES]]
-    rounds = [
-        [
-            *(str(r.round), _time(r.closed_at), str(r.updates), f"{r.bytes:,}"),
-            "" if r.loss is None else f"{r.loss:.3f}",
-            "" if r.score is None else f"{r.score:.1f}",
-            f"rolled back to {r.rollback.to}" if r.rollback else "",
-        ]
-        for r in now.history[-_SHOWN_LINES:]
-    ]
-    refusals = [
-        [_time(r.at), r.device or "", str(r.times), _printable(r.reason)]
-        for r in now.refusals[:_SHOWN_LINES]
-    ]
-    tables = (
-        (["device", "link", "this round", "serves", "last check", "note"], devices),
-        (["round", "closed", "updates", "bytes", "loss", "score", "note"], rounds),
-        (["refused at", "device", "times", "reason"], refusals),
-    )
-    more = len(ordered) - _SHOWN_DEVICES
-    return [
-        "\n".join(head),
-        *(aligned([headings, *rows]) for headings, rows in tables if rows),
-        f"--json has {more:,} more devices." if more > 0 else "",
-    ]
+    if devices := sorted(snapshot.devices, key=_most_urgent_first):
+        headings = ["device", "link", "this round", "serves", "last check", "note"]
+        yield aligned([headings, *map(_device_row, devices[:_SHOWN_DEVICES])])
+    if snapshot.history:
+        headings = ["round", "closed", "updates", "bytes", "loss", "score", "note"]
+        yield aligned([headings, *map(_round_row, snapshot.history[-_SHOWN_LINES:])])
+    if snapshot.refusals:
+        headings = ["refused at", "device", "times", "reason"]
+        yield aligned([headings, *map(_refusal_row, snapshot.refusals[:_SHOWN_LINES])])
+    if len(devices) > _SHOWN_DEVICES:
+        yield f"--json has {len(devices) - _SHOWN_DEVICES:,} more devices."
+
+
+def _most_urgent_first(device: DeviceView) -> tuple[bool, ...]:
+    return not device.note, device.online, device.part != "awaited"
 
 
 def _device_row(device: DeviceView) -> list[str]:
-    check, serves = device.check, device.serves
+    check = device.check
+    serves = device.serves
     return [
         device.id,
         "online" if device.online else "offline",
@@ -82,6 +85,22 @@ def _device_row(device: DeviceView) -> list[str]:
         f"{'passed' if check.passed else 'turned down'} round {check.round}" if check else "",
         _printable(device.note or ""),
     ]
+
+
+def _round_row(summary: Summary) -> list[str]:
+    return [
+        str(summary.round),
+        _time(summary.closed_at),
+        str(summary.updates),
+        f"{summary.bytes:,}",
+        "" if summary.loss is None else f"{summary.loss:.3f}",
+        "" if summary.score is None else f"{summary.score:.1f}",
+        f"rolled back to {summary.rollback.to}" if summary.rollback else "",
+    ]
+
+
+def _refusal_row(refusal: Refusal) -> list[str]:
+    return [_time(refusal.at), refusal.device or "", str(refusal.times), _printable(refusal.reason)]
 
 
 def _printable(text: str) -> str:

@@ -1,6 +1,6 @@
 """The aggregator on Mosquitto, with devices played by hand."""
 
-from fedprompt.broker.rounds import coordinator
+from fedprompt.broker import aggregator
 from fedprompt.broker.transport import registry
 from tests.support.waiting import wait_until
 
@@ -59,7 +59,7 @@ def test_a_restart_keeps_the_updates_that_were_acknowledged(serve, join, capture
 
 
 def test_the_result_waits_for_a_device_that_dropped_off(serve, join, caplog, monkeypatch):
-    monkeypatch.setattr(coordinator, "_MIN_LIFETIME_S", 0)
+    monkeypatch.setattr(aggregator, "_MIN_LIFETIME_S", 0)
     with serve(rounds=1, min_clients=2) as store:
         a, b = join("a", "b")
         b.send(store.latest)

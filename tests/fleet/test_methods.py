@@ -121,14 +121,14 @@ def test_a_device_serves_from_its_prior_before_it_has_tuned(
 
 
 def test_devices_are_answered_during_a_long_server_step(bundle, mosquitto, tmp_path, monkeypatch):
-    began, release, aggregate = threading.Event(), threading.Event(), FedBPrompt.aggregate
+    began, release, step = threading.Event(), threading.Event(), FedBPrompt.server_step
 
     def slowly(*arguments):
         began.set()
         release.wait(60)
-        return aggregate(*arguments)
+        return step(*arguments)
 
-    monkeypatch.setattr(FedBPrompt, "aggregate", slowly)
+    monkeypatch.setattr(FedBPrompt, "server_step", slowly)
     with (
         Capture(mosquitto.address) as capture,
         aggregator(bundle, tmp_path, mosquitto.address) as store,

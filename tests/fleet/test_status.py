@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import socket
-from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -17,6 +16,7 @@ from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.core.mqtt.messages import Check
 from fedprompt.core.prompts import LATEST, Prompts
 from tests.support.brokers import is_listening
+from tests.support.fleet import get
 from tests.support.waiting import wait_until
 
 MARKUP = '<img src=x onerror="document.title=1">'
@@ -28,6 +28,10 @@ def fleet(bundle, mosquitto, capture, join, programs, state):
     own = ["--bundle", bundle.folder, "--mqtt", mosquitto.url, "--json-logs"]
     serve = programs.start("fedprompt", "serve", *own)
     door, odd = join("door", MARKUP)
+
+    def notes():
+        return str([device.note for device in read_snapshot(state).devices])
+
     for number in (1, 2):
         for puppet in (door, odd):
             puppet.send(Prompts.load(state / LATEST, bundle), 1 / number)
@@ -37,7 +41,8 @@ def fleet(bundle, mosquitto, capture, join, programs, state):
     odd.send(Prompts.load(state / LATEST, bundle), np.nan)
     odd.await_refusal("not finite")
     door.say(serves=2, problem=f"\x1b[2J{MARKUP}")
-    wait_until(lambda: all(device.note for device in read_snapshot(state).devices))
+    odd.say(problem="tuner: Out of memory.")
+    wait_until(lambda: all(d.note for d in read_snapshot(state).devices) and "tuner" in notes())
     serve.url = read_snapshot(state).page
     return serve
 
@@ -59,13 +64,6 @@ def browser(tmp_path):
         yield opened
 
 
-def get(url, path, **headers):
-    connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
-    connection.request("GET", path, headers=headers)
-    answer = connection.getresponse()
-    return answer.status, answer.read().decode()
-
-
 def test_the_page_in_a_browser(fleet, browser):
     def texts(selector):
         script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
@@ -76,6 +74,7 @@ def test_the_page_in_a_browser(fleet, browser):
     assert texts("#devices td")[:4] == ["door", "online", "awaited", "round 2"]
     assert texts("#devices td:first-child") == ["door", MARKUP]
     assert "not finite" in texts("#refusals td")[-1]
+    assert re.search("not finite.* tuner: Out of memory", texts("#devices td")[-1])
     assert texts("#loss title") == ["Round 1: 1.000", "Round 2: 0.500"]
     assert texts("#score title") == ["Round 1: 51.0", "Round 2: 52.0"]
     assert (texts("img"), browser.title) == ([], "Round 2 · default · fedprompt")

@@ -58,10 +58,10 @@ class Reader:
             self._command(program, *words[1:], *_SHORTER.get(verb, []))
 
     def _broker_for(self, words):
-        url = (
-            f"mqtts://127.0.0.1:{self._secured.address.port}" if "--credentials" in words else None
-        )
-        return ["--mqtt", url or self._url]
+        has_credentials = "--credentials" in words or (self._secured and "--config" in words)
+        if has_credentials:
+            return ["--mqtt", f"mqtts://127.0.0.1:{self._secured.address.port}"]
+        return ["--mqtt", self._url]
 
     def _serve(self, words):
         own = [
@@ -116,9 +116,16 @@ def _fresh_folder(name):
 
 
 def unit_as_commands(name):
-    """A systemd unit's command, with its folders moved here."""
-    text = (ROOT / "examples" / "systemd" / f"fedprompt-{name}.service").read_text()
+    """A systemd unit's command, with its config file and its folders moved here."""
+    examples = ROOT / "examples" / "systemd"
+    if (config := examples / f"{name}.toml").exists():
+        Path(config.name).write_text(_moved_here(config.read_text()))
+    text = (examples / f"fedprompt-{name}.service").read_text()
     line = re.search(r"ExecStart=(.*?)\nUser=", text, re.S)[1]
+    return _moved_here(line.replace(f"/etc/fedprompt/{config.name}", config.name))
+
+
+def _moved_here(text):
     for there, here in {
         "/opt/fedprompt/.venv/bin/": "",
         "/etc/fedprompt/device": "credentials/device-door",
@@ -128,5 +135,5 @@ def unit_as_commands(name):
         "/srv/": "",
         "%H": "door",
     }.items():
-        line = line.replace(there, here)
-    return line
+        text = text.replace(there, here)
+    return text

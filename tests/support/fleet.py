@@ -3,11 +3,14 @@
 import json
 import threading
 from contextlib import contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import numpy as np
 
+from fedprompt.broker.aggregator import Aggregator
 from fedprompt.broker.limits import Limits
-from fedprompt.broker.rounds.coordinator import Aggregator, Policy
+from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.files import exclusive_folder
@@ -16,6 +19,7 @@ from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.messages import Offer, Status
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import Update
+from fedprompt.core.workers import Supervisor
 from tests.support.waiting import wait_until
 
 TOPICS = Topics()
@@ -27,7 +31,8 @@ def aggregator(bundle, folder, address, topics=TOPICS, limits=None, **rules):
     with exclusive_folder(folder):
         store = Store(folder, bundle, {})
         policy = Policy(rules=Rules(**rules), limits=Limits(**limits or {}))
-        running = Aggregator(store, policy, Link(address, [topics.from_devices]), topics)
+        link = Link(address, [topics.from_devices])
+        running = Aggregator(store, policy, link, topics, Supervisor())
         thread = threading.Thread(target=running.run)
         thread.start()
         try:
@@ -35,6 +40,14 @@ def aggregator(bundle, folder, address, topics=TOPICS, limits=None, **rules):
         finally:
             running.stop()
             thread.join()
+
+
+def get(url, path, **headers):
+    """The status and body of a route of the status page."""
+    connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
+    connection.request("GET", path, headers=headers)
+    answer = connection.getresponse()
+    return answer.status, answer.read().decode()
 
 
 def flat_update(start, sender, value=1.0, samples=10, **changes):

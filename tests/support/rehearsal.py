@@ -8,11 +8,12 @@ from functools import cache
 import numpy as np
 from paho.mqtt.client import topic_matches_sub
 
-from fedprompt.broker.rounds.coordinator import Aggregator
+from fedprompt.broker.aggregator import Aggregator
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.mqtt.link import Connected, Message
 from fedprompt.core.prompts import Update
+from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.client import FederatedClient, Report
 from tests.support.fleet import TOPICS
 
@@ -103,8 +104,10 @@ class Rehearsal:
         if name == "aggregator":
             self.store, self.workers = self._open(), Workers()
             self.wires[name] = wire = Wire(self, [TOPICS.from_devices])
-            parts = {"clock": lambda: self.now, "workers": self.workers}
-            self.aggregator = Aggregator(self.store, self._policy, wire, TOPICS, **parts)
+            parts = {"clock": lambda: self.now, "pool": self.workers}
+            self.aggregator = Aggregator(
+                self.store, self._policy, wire, TOPICS, Supervisor(), **parts
+            )
             self._steps[name] = self.aggregator.step
             return
         member = self.members[name]

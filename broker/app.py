@@ -1,0 +1,91 @@
+"""A whole aggregator: it builds the parts that a config asks for, and supervises them."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import ExitStack
+
+from fedprompt.broker.aggregator import Aggregator
+from fedprompt.broker.config import AggregatorConfig
+from fedprompt.broker.monitoring.server import listen
+from fedprompt.broker.storage.store import Store, check_state
+from fedprompt.broker.transport.embedded import embedded_broker
+from fedprompt.core.bundle import WEIGHTS, Bundle
+from fedprompt.core.errors import require_extra
+from fedprompt.core.files import exclusive_folder
+from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.credentials import Holder
+from fedprompt.core.mqtt.defaults import DEFAULT_PORT
+from fedprompt.core.mqtt.link import Link
+from fedprompt.core.mqtt.topics import Topics
+from fedprompt.core.prompts import Prompts
+from fedprompt.core.workers import Supervisor
+from fedprompt.methods import method_of, options_of
+
+log = logging.getLogger(__name__)
+
+
+class AggregatorApp:
+    """Building one checks every setting and input, and leaves the state folder and ports alone.
+
+    `with` takes those, and `run` returns after the last round or once `stop` is called.
+    """
+
+    def __init__(self, config: AggregatorConfig) -> None:
+        self.config = config
+        self.supervisor = Supervisor()
+        self._address = self._read_address()
+        self._bundle = Bundle.open(config.bundle)
+        self._bundle.check_present_files()
+        self._check_server_step(check_state(config.state_folder, self._bundle, config.set))
+
+    def __enter__(self) -> AggregatorApp:
+        config = self.config
+        with ExitStack() as stack:
+            stack.enter_context(exclusive_folder(config.state_folder))
+            page = stack.enter_context(
+                listen(config.status_host, config.status_port, self.supervisor)
+            )
+            address = self._address or stack.enter_context(
+                embedded_broker(config.port or DEFAULT_PORT, self.supervisor)
+            )
+            # After all that can fail, as a new run's options cannot change once it is written.
+            self.store = Store(config.state_folder, self._bundle, config.set, config.keep_rounds)
+            topics = Topics(config.fleet)
+            link = Link(address, [topics.from_devices], supervisor=self.supervisor)
+            policy = config.policy(method_of(self._bundle).default_rounds)
+            self._aggregator = Aggregator(self.store, policy, link, topics, self.supervisor)
+            self._aggregator.reporter.page = page.url
+            stack.enter_context(page.serving(self._aggregator.reporter.current))
+            log.info("The status page is at %s", page.url)
+            self.page_url = page.url
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def run(self) -> None:
+        """Run the rounds on this thread."""
+        self._aggregator.run()
+
+    def stop(self) -> None:
+        """Safe from any thread."""
+        self._aggregator.stop()
+
+    def _read_address(self) -> Address | None:
+        """None for the embedded broker."""
+        config = self.config
+        if config.mqtt is None:
+            require_extra("serve", "The embedded broker")
+            return None
+        holder = Holder(fleet=config.fleet, device=None)
+        return Address.parse(config.mqtt).opened_by(holder, config.credentials)
+
+    def _check_server_step(self, start: Prompts) -> None:
+        """One that trains needs torch and the weights, which is better found before round 1."""
+        method = method_of(self._bundle)
+        if method.aggregates_with_torch(options_of(self._bundle, start)):
+            for extra in ("tune", "clip") if method.uses_text else ("tune",):
+                require_extra(extra, f"The aggregator of {method.name}")
+            self._bundle.checked_path(WEIGHTS)

@@ -1,0 +1,129 @@
+"""Every setting of the aggregator, validated once, from flags or a TOML file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, field_validator, model_validator
+
+from fedprompt.broker.limits import Limits
+from fedprompt.broker.rounds.coordinator import Policy
+from fedprompt.broker.rounds.round import Rules
+from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS
+from fedprompt.core.config_files import Assignments, Config, UserPath, Word, with_tidy_keys
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.loopback import is_loopback
+from fedprompt.core.mqtt.defaults import LOOPBACK
+from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name
+from fedprompt.core.records import R, parse_settings
+from fedprompt.methods.averaging import Averaging
+
+_TO_OUTVOTE_ONE = 3  # devices
+
+
+class AggregatorConfig(Config):
+    """What `fedprompt serve` does. Each field is the flag of that name."""
+
+    bundle: UserPath = Path("bundle")
+    state: UserPath | None = None
+    set: Assignments = Field(default_factory=dict)
+    keep_rounds: int = Field(default=DEFAULT_KEPT_ROUNDS, ge=2)
+    json_logs: bool = False
+
+    mqtt: str | None = None  # None: an embedded broker
+    port: int | None = Field(default=None, ge=1, le=65535)
+    fleet: str = DEFAULT_FLEET
+    credentials: UserPath | None = None
+
+    rounds: int | None = Field(default=None, ge=1)
+    min_clients: int | None = Field(default=None, ge=1)
+    deadline: float = Field(default=600, gt=0)
+    devices_per_round: int | None = Field(default=None, ge=1)
+
+    # `Averaging` and `Limits` hold the ranges and defaults of these.
+    aggregation: Word = "mean"
+    trim: float | None = None
+    max_devices: int | None = None
+    max_samples: int | None = None
+    max_change: float | None = None
+
+    status_host: Word = LOOPBACK
+    status_port: int | None = Field(default=None, ge=1, le=65535)
+    allow_unauthenticated: bool = False
+
+    @property
+    def state_folder(self) -> Path:
+        return self.state or self.home / "state" / "aggregator"
+
+    def policy(self, default_rounds: int | None = None) -> Policy:
+        """`default_rounds` is the bundle's method's."""
+        averaging = self._part(Averaging)
+        fewest = 1 if self.aggregation == "mean" else _TO_OUTVOTE_ONE
+        if self.min_clients and self.min_clients < fewest:
+            raise FedPromptError(
+                f"--aggregation {self.aggregation} needs --min-clients {fewest} or more."
+            )
+        rules = {
+            "min_clients": self.min_clients or fewest,
+            "deadline_s": self.deadline,
+            "rounds": self.rounds or default_rounds,
+            "sample": self.devices_per_round,
+        }
+        return Policy(
+            rules=parse_settings(Rules, rules), limits=self._part(Limits), averaging=averaging
+        )
+
+    @classmethod
+    def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        return super().located({"bundle": "bundle"} | with_tidy_keys(table), folder)
+
+    @classmethod
+    def overridden(cls, stored: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+        """A flag also overrides the keys that only make sense with the value that it replaces."""
+        replaced = []
+        if "mqtt" in flags:
+            replaced.append("credentials" if flags["mqtt"] is None else "port")
+        if "aggregation" in flags and flags["aggregation"].strip().lower() != "trimmed":
+            replaced.append("trim")
+        return super().overridden({k: v for k, v in stored.items() if k not in replaced}, flags)
+
+    @field_validator("mqtt", mode="before")
+    @classmethod
+    def _read_bare_flag(cls, url: Any) -> Any:
+        """A file says `mqtt = true` for a flag without a value."""
+        return None if url is True else url
+
+    @field_validator("fleet")
+    @classmethod
+    def _check_fleet(cls, name: str) -> str:
+        return checked_name(name, "fleet name")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> AggregatorConfig:
+        if not (is_loopback(self.status_host) or self.allow_unauthenticated):
+            raise FedPromptError(
+                f"The status page has no login, so anyone who reaches {self.status_host!r} could "
+                "read it. Use an SSH tunnel or a proxy with a login, or add "
+                "--allow-unauthenticated."
+            )
+        self.policy()
+        if self.trim is not None and self.aggregation != "trimmed":
+            raise FedPromptError(
+                "--trim is for --aggregation trimmed. Add that, or leave --trim out."
+            )
+        if self.mqtt is not None and self.port is not None:
+            raise FedPromptError(
+                "--port is for the embedded broker. Put the port in the URL instead."
+            )
+        if self.mqtt is None and self.credentials:
+            raise FedPromptError(
+                "The embedded broker has no login. Give your broker as --mqtt URL."
+            )
+        return self
+
+    def _part(self, kind: type[R]) -> R:
+        """From the given fields that have the names of its own."""
+        given = self.model_dump(include={*kind.model_fields}, exclude_none=True)
+        return parse_settings(kind, given)
