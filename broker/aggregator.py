@@ -59,6 +59,7 @@ class Aggregator:
         self._over_at: float | None = None
         self._stepped_at = clock()
         self._chores_at = float("-inf")
+        self._rollbacks_at = float("-inf")
         self._advanced: Round | None = None  # the round as the coordinator last left it
         header = store.latest.header
         log.info("Run %s of %s, %d rounds done", header.run, header.made_for, header.round)
@@ -98,8 +99,11 @@ class Aggregator:
         if chores_are_due:
             self._chores_at = self._stepped_at
             self._attempt(self._clean_ups, self._tidy)
-            if self._coordinator.accepts_updates:
-                self._attempt(self._rollbacks, self._coordinator.roll_back_if_asked)
+        # On a timer of its own, since quick rounds could be closing whenever the chores are due.
+        rollbacks_are_due = self._stepped_at - self._rollbacks_at >= _CHORES_S
+        if rollbacks_are_due and self._coordinator.accepts_updates:
+            self._rollbacks_at = self._stepped_at
+            self._attempt(self._rollbacks, self._coordinator.roll_back_if_asked)
         if chores_are_due or event is None or self._coordinator.round is not self._advanced:
             self._attempt(self._rounds, self._advance)
         self._attempt(self._transfers, self._gateway.pace)

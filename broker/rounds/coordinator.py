@@ -44,6 +44,11 @@ class _Aggregation:
 class Coordinator:
     """Owns the open round, and moves it on."""
 
+    round: Round
+    inbox: Inbox
+    _receipts: dict[str, Receipt]
+    _saved_invited: frozenset[str]
+
     def __init__(
         self,
         store: Store,
@@ -142,10 +147,10 @@ class Coordinator:
         inbox = self._store.inbox(self.policy.limits)
         header = inbox.start.header
         paused = header.rollback is not None and header.rollback.paused
-        self.round: Round = replace(state, number=header.round + 1, paused=paused)
+        self.round = replace(state, number=header.round + 1, paused=paused)
         self.inbox = inbox
-        self._receipts: dict[str, Receipt] = {}
-        self._saved_invited: frozenset[str] = frozenset()
+        self._receipts = {}
+        self._saved_invited = frozenset()
         self._failed_aggregations = 0
 
     def _resume(self) -> None:

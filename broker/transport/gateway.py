@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 class DeviceGateway:
     """Turns devices' messages into events for the coordinator, and answers them."""
 
+    _invited: frozenset[str]  # who has been told so
+    _pardoned_at: float
+
     def __init__(
         self,
         coordinator: Coordinator,
@@ -137,7 +140,7 @@ class DeviceGateway:
 
     def _begin_round(self) -> None:
         self._intake = Intake(self._coordinator.inbox, self._pool, self._link.wake)
-        self._invited = self._coordinator.round.invited  # who has been told
+        self._invited = self._coordinator.round.invited
         self._departed: set[str] = set()  # said goodbye since these prompts came out
         self._errors_by_device: Counter[str] = Counter()
         self._pardoned_at = float("-inf")

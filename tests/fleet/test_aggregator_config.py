@@ -137,7 +137,8 @@ def test_check_writes_nothing_and_works_beside_a_running_aggregator(command, pat
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("# Le café", "min-client = 2", "aggregator.toml: Unknown key 'min-client'. Did you mean"),
+        ("# Le café", "min-client = 2", "aggregator.toml: Unknown key"),
+        ("# Le café", "min-client = 2", "Did you mean 'min_clients'?"),
         ("# Le café", "deadline = 0", "'deadline'"),
         ("# Le café", 'rounds = "many"', "'rounds'"),
         ("# Le café", "max-change = -1", "'max_change'"),

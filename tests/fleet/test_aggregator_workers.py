@@ -22,6 +22,7 @@ from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.rounds import coordinator
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Round, Rules
+from fedprompt.broker.storage import rollback
 from fedprompt.broker.storage.archive import Archive
 from fedprompt.broker.storage.inbox import Inbox
 from fedprompt.broker.storage.store import Store
@@ -29,8 +30,8 @@ from fedprompt.broker.transport.dispatcher import Dispatcher
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.broker.transport.registry import DeviceRegistry
 from fedprompt.core import workers
-from fedprompt.core.mqtt import link
 from fedprompt.core.mqtt.address import Address
+from fedprompt.core.prompts import Rollback
 from fedprompt.methods.fedbprompt import FedBPrompt
 from tests.support.brokers import Capture
 from tests.support.faults import failing
@@ -99,6 +100,18 @@ def test_a_job_that_fails_is_shown_and_tried_again(
     fleet.run_until(lambda: not problems(fleet))
 
 
+def test_a_rollback_is_not_starved_by_quick_rounds(rehearse, monkeypatch):
+    fleet = rehearse()
+    fleet.run_until(lambda: fleet.round == 2)
+    monkeypatch.setattr(rollback, "is_held", lambda _: True)
+    monkeypatch.setattr(rollback.time, "sleep", lambda _: fleet.run_until(has_rolled_back, 10))
+
+    def has_rolled_back():
+        return fleet.store.latest.header.rollbacks
+
+    assert rollback.roll_back(fleet.store.folder, Rollback(to=1, paused=True)).header.rollbacks == 1
+
+
 def test_aggregation_backs_off_and_keeps_the_updates(rehearse):
     fleet = rehearse()
     with failing(FedBPrompt, "server_step", MemoryError()) as calls:
@@ -165,48 +178,38 @@ def is_healthy(app):
     return get(app.page_url, "/health")[0] == 200
 
 
-def failures(app, worker):
-    return next(state.failures for state in app.supervisor.states() if state.name == worker)
-
-
 def finish_a_round(app, door):
     door.send(app.store.latest)
     door.await_directive(round=1)
 
 
-@pytest.mark.parametrize(
-    ("worker", "owner", "name"),
-    [("round loop", Aggregator, "step"), ("broker link", link, "_weight")],
-)
-def test_a_thread_that_fails_shows_in_health_and_comes_back(start, caplog, worker, owner, name):
-    app, door = start()
-    is_ours = {"round loop": lambda: True, "broker link": lambda: _is_link_of(app)}[worker]
-    works = getattr(owner, name)
-
-    def fail(*arguments):
-        if is_ours():
-            raise ZeroDivisionError("injected")
-        return works(*arguments)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(owner, name, fail)
-        wait_until(lambda: door.say() or failures(app, worker) >= 2)
-        health = wait_until(lambda: door.say() or _failed_health(app, worker))
-    assert f"{worker}: {INJECTED}" in health["problems"]
-    wait_until(lambda: is_healthy(app))
-    finish_a_round(app, door)
-    assert tracebacks(caplog) == [f"{worker}: {INJECTED} Trying again."]
-
-
-def _is_link_of(app):
-    return threading.current_thread() is app._aggregator._link._client._thread
-
-
-def _failed_health(app, worker):
+def failed_workers(app):
+    """By the health route, which must say 503 and why."""
     status, body = get(app.page_url, "/health")
     health = json.loads(body)
-    states = {own["name"]: own["state"] for own in health["workers"]}
-    return status == 503 and states[worker] == "restarting" and health["problems"] and health
+    assert (status == 503) == bool(health["problems"])
+    return [own["problem"] for own in health["workers"] if own["problem"] in health["problems"]]
+
+
+def test_the_round_loop_shows_its_error_in_health_and_comes_back(start, caplog):
+    app, door = start()
+    with failing(Aggregator, "step") as calls:
+        wait_until(lambda: len(calls) >= 2)
+        assert failed_workers(app) == [f"round loop: {INJECTED}"]
+    wait_until(lambda: is_healthy(app))
+    finish_a_round(app, door)
+    assert tracebacks(caplog) == [f"round loop: {INJECTED} Trying again."]
+
+
+def test_the_links_thread_shows_its_error_in_health_and_reconnects(start, caplog):
+    app, door = start()
+    with failing(app._aggregator._link._client, "loop_read") as calls:
+        door.say()
+        wait_until(lambda: len(calls) >= 2)
+        assert failed_workers(app) == [f"broker link: {INJECTED}"]
+    wait_until(lambda: is_healthy(app))
+    finish_a_round(app, door)
+    assert tracebacks(caplog) == [f"broker link: {INJECTED} Trying again."]
 
 
 def test_the_status_pages_thread_comes_back(start, caplog):

@@ -58,3 +58,10 @@ def test_two_harmful_devices_in_ten_move_a_robust_result_little(bundle, rule, ha
     for name in ("prompts", "centre"):
         robust, plain = (result(mixed, r).tensors[name] - clean[name] for r in (rule, "mean"))
         assert np.linalg.norm(robust) < 0.1 * np.linalg.norm(plain)
+
+
+def test_fedavg_is_the_float64_weighted_mean_to_the_byte():
+    values = np.random.default_rng(0).standard_normal((5, 20)).astype(np.float32)
+    weights = [3, 500, 41, 7, 1]
+    total = sum(weight * np.float64(row) for weight, row in zip(weights, values, strict=True))
+    assert joined("mean", values, weights).tobytes() == np.float32(total / 552).tobytes()
