@@ -103,12 +103,12 @@ def test_a_job_that_fails_is_shown_and_tried_again(
 def test_a_rollback_is_not_starved_by_quick_rounds(rehearse, monkeypatch):
     fleet = rehearse()
     fleet.run_until(lambda: fleet.round == 2)
+
+    def sleep(_):
+        fleet.run_until(lambda: fleet.store.latest.header.rollbacks, within_s=10)
+
     monkeypatch.setattr(rollback, "is_held", lambda _: True)
-    monkeypatch.setattr(rollback.time, "sleep", lambda _: fleet.run_until(has_rolled_back, 10))
-
-    def has_rolled_back():
-        return fleet.store.latest.header.rollbacks
-
+    monkeypatch.setattr(rollback, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
     assert rollback.roll_back(fleet.store.folder, Rollback(to=1, paused=True)).header.rollbacks == 1
 
 
