@@ -14,7 +14,8 @@ from fedprompt.core.tables import aligned
 
 def report_scale(sizes: list[int], repeats: int) -> bool:
     headings = ["devices", "counted", "broker alone", "round", "ratio", "handed out", "memory"]
-    rows, is_right = [[*headings, "aggregator CPU", "devices' CPU"]], True
+    rows = [[*headings, "aggregator CPU", "devices' CPU"]]
+    is_right = True
     for size in sizes:
         runs = []
         for repeat in range(1, repeats + 1):

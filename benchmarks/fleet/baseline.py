@@ -19,7 +19,9 @@ _UNDER_WAY = 500  # without a limit, the broker would drop some and so seem fast
 def seconds_to_carry(content: bytes, times: int, address: Address) -> float:
     transfer = Transfer.of(content)
     chunks = [transfer.chunk(index) for index in transfer.indices]
-    room, subscribed, received = SPAWN.Semaphore(_UNDER_WAY), SPAWN.Event(), SPAWN.Value("i", 0)
+    room = SPAWN.Semaphore(_UNDER_WAY)
+    subscribed = SPAWN.Event()
+    received = SPAWN.Value("i", 0)
     with processes(_discard, 1, address, room, subscribed, received):
         until(subscribed.is_set)
         client = _connected(address)
@@ -43,7 +45,8 @@ def _discard(
         room.release()
 
     client = _connected(address)
-    client.on_message, client.on_subscribe = count, lambda *_: subscribed.set()
+    client.on_message = count
+    client.on_subscribe = lambda *_: subscribed.set()
     client.subscribe(_TOPIC, qos=1)
     client.loop_forever()
 

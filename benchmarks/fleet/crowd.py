@@ -43,8 +43,11 @@ class _StandIn:
     """In place of tuning: an update that is made at once, and held back until `go`."""
 
     def __init__(self, index: int, go: threading.Event, counts: list[Synchronized]) -> None:
-        self.name, self.held = f"device-{index}", None
-        self._index, self._go, self._counts = index, go, counts
+        self.name = f"device-{index}"
+        self.held = None
+        self._index = index
+        self._go = go
+        self._counts = counts
 
     def take(self, prompts: Prompts) -> None:
         self.held = _SHARED.setdefault(prompts.digest, prompts)
@@ -69,7 +72,8 @@ def _run(
     indices: range, bundle: Bundle, address: Address, go: Event, counts: list[Synchronized]
 ) -> None:
     sys.setswitchinterval(1)  # else 500 threads spend both cores on asking for the GIL
-    own_go, sessions = threading.Event(), []
+    own_go = threading.Event()
+    sessions = []
     for index in indices:
         member = _StandIn(index, own_go, counts)
         sessions.append(FederatedClient(bundle, partial(Link, address), Topics(), member.name))
@@ -86,7 +90,8 @@ def crowd(
     size: int, bundle: Bundle, address: Address
 ) -> Iterator[tuple[Event, list[Synchronized]]]:
     """Give the signal to send, and how many devices have the prompts of rounds 0 and 1."""
-    go, counts = SPAWN.Event(), [SPAWN.Value("i", 0) for _ in range(2)]
+    go = SPAWN.Event()
+    counts = [SPAWN.Value("i", 0) for _ in range(2)]
     with processes(_run, size, bundle, address, go, counts):
         yield go, counts
 

@@ -19,7 +19,8 @@ from tests.support.brokers import Mosquitto
 from tests.support.programs import Programs, Running
 
 DEVICES = {"a": "fp32", "b": "int8"}  # b carries its rounding errors from round to round
-AGGREGATOR, BROKER = "aggregator", "broker"
+AGGREGATOR = "aggregator"
+BROKER = "broker"
 
 _MODEL = Architecture(width=192, depth=2, heads=2, mlp_width=64, patch=8, stride=8, size=(32, 16))
 _PROMPTS = {"holistic": 240}  # 4 chunks in fp32
@@ -29,6 +30,8 @@ _DURING_RECOVERY = 0.25  # the share of kills that do not wait for the last one 
 
 @dataclass(frozen=True, kw_only=True)
 class Kills:
+    """What a disturbed run lost or changed."""
+
     kills: dict[str, int]
     rounds: int
     acknowledged: int
@@ -39,9 +42,14 @@ class Kills:
 
 
 class _Fleet:
+    """An aggregator and its devices, as processes that can be killed."""
+
     def __init__(self, inputs: Path, folder: Path, broker: Mosquitto, programs: Programs) -> None:
-        self._inputs, self._broker, self._programs = inputs, broker, programs
-        self.folder, self.state = folder, folder / AGGREGATOR
+        self._inputs = inputs
+        self._broker = broker
+        self._programs = programs
+        self.folder = folder
+        self.state = folder / AGGREGATOR
         self.lives: dict[str, list[Running]] = {name: [] for name in (AGGREGATOR, *DEVICES)}
 
     def start(self, name: str, *more: object) -> None:
@@ -84,7 +92,8 @@ def measure_kills(count: int, folder: Path, seed: int = 0) -> Kills:
     export_bundle(Backbone.random("tiny", _MODEL), folder / "bundle", options=_PROMPTS)
     for name in DEVICES:
         draw_site(folder / name, people=12)
-    rng, victims = random.Random(seed), ([AGGREGATOR, BROKER, *DEVICES, AGGREGATOR] * count)[:count]
+    rng = random.Random(seed)
+    victims = ([AGGREGATOR, BROKER, *DEVICES, AGGREGATOR] * count)[:count]
     rng.shuffle(victims)
     with Mosquitto(folder) as broker, Programs(folder) as programs:
         disturbed = _Fleet(folder, folder / "disturbed", broker, programs)
@@ -117,7 +126,8 @@ def _compare(disturbed: _Fleet, calm: _Fleet, kills: Counter[str]) -> Kills:
         Archive(f.state, Prompts.load(f.state / LATEST, None)) for f in (disturbed, calm)
     )
     numbers = range(1, ours.latest.header.round + 1)
-    acknowledged, asked_again = set(), set()
+    acknowledged = set()
+    asked_again = set()
     for name in DEVICES:
         for message in disturbed.log_of(name):
             update, _, what = message.partition(": ")

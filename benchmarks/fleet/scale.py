@@ -36,6 +36,8 @@ _VIT_B = Architecture(
 
 @dataclass(frozen=True, kw_only=True)
 class Scale:
+    """The figures of one round."""
+
     devices: int
     counted: int
     mean_is_right: bool
@@ -55,8 +57,11 @@ def _cpu_s(processes: list[int]) -> float:
 
 def aggregator_bundle(folder: Path) -> Bundle:
     """ViT-B/16's manifest and random first prompts, which is all that an aggregator reads."""
-    method, options, spec = FedBPrompt(), PromptOptions(), ModelSpec(architecture=_VIT_B)
-    shapes, rng = method.shapes(spec, options), np.random.default_rng(0)
+    method = FedBPrompt()
+    options = PromptOptions()
+    spec = ModelSpec(architecture=_VIT_B)
+    shapes = method.shapes(spec, options)
+    rng = np.random.default_rng(0)
     identity = Identity(
         **dict(spec), weights_sha256="", method=method.name, shapes=shapes, update_shapes=shapes
     )
@@ -75,7 +80,8 @@ def aggregator_bundle(folder: Path) -> Bundle:
 
 
 def measure_scale(devices: int, folder: Path) -> Scale:
-    bundle, state = aggregator_bundle(folder / "bundle"), folder / "state"
+    bundle = aggregator_bundle(folder / "bundle")
+    state = folder / "state"
     first = Prompts.load(bundle.folder / FIRST_PROMPTS, bundle)
     with Mosquitto(folder) as broker, Programs(folder) as programs:
         baseline_s = seconds_to_carry(first.content, devices, broker.address)
@@ -87,7 +93,8 @@ def measure_scale(devices: int, folder: Path) -> Scale:
             time.sleep(1)  # for the answers to their joining
             sides = [serve.process.pid], [c.pid or 0 for c in multiprocessing.active_children()]
             cpu_s = [_cpu_s(side) for side in sides]
-            before, began = (state / LATEST).stat().st_ino, time.monotonic()
+            before = (state / LATEST).stat().st_ino
+            began = time.monotonic()
             go.set()
             closed = until(lambda: (state / LATEST).stat().st_ino != before)
             cpu_s = [_cpu_s(side) - earlier for side, earlier in zip(sides, cpu_s, strict=True)]

@@ -129,6 +129,8 @@ class Round:
                 f"Round {self.number}: waiting for devices with data, "
                 f"{len(self.present)} of {needed} here{here}"
             )
+        if self.can_close(now):
+            return f"Round {self.number}: aggregating {brief_list(sorted(self.answered))}"
         names = [name if name in self.present else f"{name} (offline)" for name in self.awaited]
         text = f"Round {self.number}: waiting for {brief_list(sorted(names)) or 'more devices'}"
         if self.is_overdue(now) or not names:

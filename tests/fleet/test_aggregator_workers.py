@@ -117,7 +117,9 @@ def test_aggregation_backs_off_and_keeps_the_updates(rehearse):
     with failing(FedBPrompt, "server_step", MemoryError()) as calls:
         fleet.run_until(lambda: fleet.now > 200)
     assert 5 <= len(calls) <= 9  # after 1, 2, 4, ... 60 s
-    assert "aggregation: Unexpected MemoryError" in read_snapshot(fleet.store.folder).problems[0]
+    shown = read_snapshot(fleet.store.folder)
+    assert "aggregation: Unexpected MemoryError" in shown.problems[0]
+    assert shown.doing == "Round 1: aggregating d0, d1"
     fleet.loses = lambda message: message.topic.endswith("/update")
     fleet.run_until(lambda: fleet.round)
     assert fleet.store.archive.history[1].updates == 2
