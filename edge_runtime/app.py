@@ -15,7 +15,12 @@ from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Supervisor, describe
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.device import Device, broker_address, tuning_settings, warn_of_unused_tuning
+from fedprompt.edge_runtime.device import (
+    Device,
+    broker_address,
+    tuning_settings,
+    warn_of_unused_tuning,
+)
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.tasks import (
     check_scorable,
@@ -26,11 +31,10 @@ from fedprompt.edge_runtime.inference.tasks import (
 from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.video.detectors import Detector
-
     from fedprompt.edge_runtime.api.server import Endpoint
     from fedprompt.edge_runtime.gallery.gallery import Gallery
     from fedprompt.edge_runtime.video.cameras import Cameras
+    from fedprompt.edge_runtime.video.detectors import Detector
     from fedprompt.edge_runtime.video.pipeline import Pipeline
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedprompt.edge_runtime.video.sources.origin import is_path
 from pydantic import Field, field_validator, model_validator
 
 from fedprompt.core.config_files import (
@@ -30,6 +29,7 @@ from fedprompt.edge_runtime.video.config import (
     CameraFlags,
     camera_tables,
 )
+from fedprompt.edge_runtime.video.sources.origin import is_path
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
 _FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")

@@ -6,17 +6,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.events.annotated_video import AnnotatedVideoSink, container_of
 from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.edge_runtime.events.mot import MotSink
-from fedprompt.edge_runtime.video.detectors import Detector
-from fedprompt.edge_runtime.video.sources.opening import check_source, open_source
-
-from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.video.config import CameraConfig
+from fedprompt.edge_runtime.video.detectors import Detector
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.edge_runtime.video.sources.opening import check_source, open_source
 
 log = logging.getLogger(__name__)
 

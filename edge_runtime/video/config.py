@@ -5,7 +5,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
-from fedprompt.edge_runtime.video.sources.origin import MAX_SOURCES, Origin, is_path, split_name
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedprompt.core.config_files import (
@@ -20,6 +19,7 @@ from fedprompt.core.config_files import (
 )
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.topics import checked_name
+from fedprompt.edge_runtime.video.sources.origin import MAX_SOURCES, Origin, is_path, split_name
 
 ONE_FOR_EACH_CAMERA = ("detections", "mot_out", "video_out", "start")
 

@@ -109,6 +109,7 @@ def run(
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     app = DeviceApp(device_config)
     if check:
+        app.warn_of_unused()
         print("The settings are valid.")
         return
     with app:
