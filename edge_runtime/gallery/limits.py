@@ -10,12 +10,18 @@ PEOPLE_TO_STANDARDISE = 16  # that one camera must have seen
 MAX_SIGHTINGS = 100_000
 MAX_SHARED = 1000  # the newest sightings of one device
 MAX_PEERS = 64
+MAX_HEARD_ERASURES = 100_000  # the newest of other devices'; a device keeps all of its own
 DEFAULT_RETENTION_S = 7 * 86_400.0
 DEFAULT_THRESHOLD = 0.6
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 # No bare m, which may mean a month.
 _DURATION = r"(\d{1,6}(?:\.\d+)?) ?(s|sec|second|min|minute|h|hour|d|day|w|week)s?"
+
+
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold <= 1:
+        raise FedPromptError(f"The threshold is {threshold}. Give one above 0 and up to 1.")
 
 
 def parse_duration(text: str) -> float:
