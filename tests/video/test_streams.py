@@ -1,8 +1,10 @@
-"""Live sources, from a real RTSP server."""
+"""Sources on the network, through the whole device."""
 
 import json
 import signal
 import threading
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from tests.support.detectors import fixed_detector
 from tests.support.rtsp import RtspServer
 from tests.support.scenes import Walk, film
 from tests.support.waiting import wait_until
+from tests.support.web import Certificates, WebServer, behind_login
 
 
 @pytest.fixture
@@ -36,7 +39,8 @@ def test_a_stream_is_taken_up_again_after_its_server_restarts(server, programs, 
     rows = np.zeros((1, 100, 5))
     rows[0, 0] = 0.2, 0.25, 0.1, 0.4, 0.9
     fixed_detector(tmp_path / "detector.onnx", {"people": rows})
-    path, url = tmp_path / "events.jsonl", server.url.replace("//", "//me:secret@")
+    path = tmp_path / "events.jsonl"
+    url = server.url.replace("//", "//me:secret@")
     flags = ["--bundle", bundle.folder, "--source", url, "--events", path, "--threshold", 0.1]
     running = programs.start("edge_runtime", "run", *flags)
     running.wait_for("gives no video")
@@ -49,3 +53,22 @@ def test_a_stream_is_taken_up_again_after_its_server_restarts(server, programs, 
     events = [json.loads(line) for line in path.read_text().splitlines()]
     assert [e["event"] for e in events] == ["connected", "identified", "left", "disconnected"] * 2
     assert {e["person"] for e in events if "person" in e} == {1}
+
+
+def test_a_recording_behind_https_ends_the_run_and_keeps_its_own_time(command, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    film(Path("a.mkv"), Walk(0, 11))
+    certificates = Certificates(Path("own"))
+    start = datetime(2025, 3, 1, 8, tzinfo=timezone.utc)
+    routes = {"/a.mkv": behind_login("me:secret#1", Path("a.mkv").read_bytes())}
+    with WebServer(routes, certificates) as web:
+        url = web.url.replace("//", "//me:secret#1@")
+        output = command(
+            f"edge_runtime run --engine cpu --source {url}/a.mkv --detections a.txt",
+            *("--camera-certificate", certificates.own, "--start", start.isoformat()),
+        )
+    identified, left = map(json.loads, output.splitlines())
+    assert (identified["event"], left["event"]) == ("identified", "left")
+    assert (left["frame"], left["seconds"]) == (26, 2.5)
+    recorded = datetime.fromisoformat(identified["time"].replace("Z", "+00:00"))
+    assert recorded == start + timedelta(seconds=identified["seconds"])

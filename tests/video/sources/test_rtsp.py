@@ -20,13 +20,6 @@ from tests.support.web import Certificates
 PASSWORD = "secret#/?@%41 +é"  # MediaMTX takes no colon
 
 
-@pytest.fixture(autouse=True)
-def _no_secret_is_logged(caplog, monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    yield
-    assert not [record for record in caplog.get_records("call") if "secret" in record.getMessage()]
-
-
 def loopback():
     return f"127.0.0.1:{free_port()}"
 

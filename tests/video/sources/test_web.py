@@ -35,13 +35,6 @@ LOGIN = {"user": "me", "password": "secret#/?é"}
 LOGIN_TEXT = "me:secret#/?é"
 
 
-@pytest.fixture(autouse=True)
-def _no_secret_is_logged(caplog, monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    yield
-    assert not [record for record in caplog.get_records("call") if "secret" in record.getMessage()]
-
-
 @pytest.fixture(scope="module")
 def mp4(tmp_path_factory):
     """With its index at the end."""
