@@ -11,7 +11,7 @@ from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines.base import Engine, Graph, NotHereError
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
-_ERRORS_ONLY = 3
+_FATAL_ONLY = 4  # its errors are raised too
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _open_session(
         onnxruntime.preload_dlls()  # finds CUDA libraries that pip installed
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = _ERRORS_ONLY
+    options.log_severity_level = _FATAL_ONLY
     # Threads that spin between calls would take the cores from tuning.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
