@@ -9,10 +9,9 @@ import numpy as np
 from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
 from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import Update
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.averaging import Share
-from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Start
+from fedprompt.methods.averaging import Contribution
+from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Reasons, Start
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.neck import (
     CENTRE,
@@ -48,6 +47,13 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
             "prompts": (spec.architecture.depth, options.count, spec.architecture.width),
             "bias": (options.count,),
         } | _neck_shapes(spec, options)
+
+    def unused_settings(self, options: PromptOptions, tuning: Tuning) -> Reasons:
+        reasons = super().unused_settings(options, tuning)
+        reasons["backbone_learning_rate"] = "only an experiment that trains the weights uses it"
+        if options.holistic == options.count:
+            reasons["mask"] = "upper, mid and lower are 0"
+        return reasons
 
     def check(self, towers: Towers, options: PromptOptions) -> None:
         if options.neck >= (width := towers.spec.architecture.embedding_width):
@@ -89,11 +95,12 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
 
         return LEARNERS[tuning.objective](towers, options, tuning, start)
 
-    def aggregate(self, options: PromptOptions, context: AggregationContext) -> Tensors:
-        def share(update: Update) -> Share:
-            return min(update.header.samples, options.max_weight), as_covariance(update.tensors)
+    def contribution(self, options: PromptOptions, tensors: Tensors, samples: int) -> Contribution:
+        return Contribution(min(samples, options.max_weight), as_covariance(tensors))
 
-        averaged = context.average_of(as_covariance(context.previous), share)
+    def server_step(
+        self, options: PromptOptions, context: AggregationContext, averaged: Tensors
+    ) -> Tensors:
         return from_covariance(averaged, context.previous)
 
 
