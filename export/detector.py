@@ -27,9 +27,12 @@ class _People(nn.Module):
 
     def __init__(self, model: nn.Module, person: int, classes: int, normalises: bool) -> None:
         super().__init__()
-        self.model, self.person, self.classes = model, person, classes
+        self.model = model
+        self.person = person
+        self.classes = classes
         mean, std = (IMAGENET_MEAN, IMAGENET_STD) if normalises else ((0.0,) * 3, (1.0,) * 3)
-        self.mean, self.std = (torch.tensor(values)[:, None, None] for values in (mean, std))
+        self.mean = torch.tensor(mean)[:, None, None]
+        self.std = torch.tensor(std)[:, None, None]
 
     def forward(self, images: Tensor) -> Tensor:
         found = self.model(pixel_values=(images - self.mean) / self.std)
@@ -42,7 +45,8 @@ def export_detector(source: str, size: Size, out: Path) -> None:
     with atomic_file(out) as stream:
         network = _load(source)
         log.info("Exporting it at %dx%d", *size)
-        images, graph = torch.rand(1, 3, *size, generator=torch.manual_seed(0)), io.BytesIO()
+        images = torch.rand(1, 3, *size, generator=torch.manual_seed(0))
+        graph = io.BytesIO()
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")  # of sizes that the trace fixes, as we mean it to
             torch.onnx.export(

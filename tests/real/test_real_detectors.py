@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from fedprompt.edge_runtime.video.detectors import Detector, default
+from fedprompt.edge_runtime.video.detectors.merging import iou
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.export.detector import export_detector
 
@@ -18,10 +19,7 @@ SIDE = 128
 
 
 def best_ious(boxes, others):
-    starts = np.maximum(boxes[:, None, :2], others[:, :2])
-    shared = (np.minimum(boxes[:, None, 2:], others[:, 2:]) - starts).clip(0).prod(2)
-    own, their = ((each[:, 2:] - each[:, :2]).prod(1) for each in (boxes, others))
-    return (shared / (own[:, None] + their - shared)).max(1, initial=0)
+    return iou(boxes, others).max(1, initial=0)
 
 
 @pytest.mark.parametrize("engine", ["cpu", "openvino"])

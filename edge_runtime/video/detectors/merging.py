@@ -9,7 +9,7 @@ _SAME_PERSON_IOU = 0.5  # within the strip that two tiles share
 def suppress(rows: np.ndarray, same_box_iou: float) -> np.ndarray:
     """Non-maximum suppression. The best row comes first."""
     rows = rows[np.argsort(-rows[:, 4], kind="stable")[:_MAX_CANDIDATES]]
-    hides = np.triu(_iou(rows, rows) > same_box_iou, 1)
+    hides = np.triu(iou(rows, rows) > same_box_iou, 1)
     is_kept = np.ones(len(rows), bool)
     for index in np.flatnonzero(hides.any(1)):
         if is_kept[index]:
@@ -24,7 +24,7 @@ def join_tiles(left: np.ndarray, right: np.ndarray, start: int, end: int) -> np.
     """
     lowest = (start, -np.inf, start, -np.inf)
     highest = (end, np.inf, end, np.inf)
-    agreement = _iou(left[:, :4].clip(lowest, highest), right[:, :4].clip(lowest, highest))
+    agreement = iou(left[:, :4].clip(lowest, highest), right[:, :4].clip(lowest, highest))
     # Each tile speaks for its own half of the frame, where it sees more around a person.
     middle = (start + end) / 2
     keeps_left = left[:, [0, 2]].mean(1) <= middle
@@ -39,7 +39,8 @@ def join_tiles(left: np.ndarray, right: np.ndarray, start: int, end: int) -> np.
     return np.vstack([left[keeps_left], right[keeps_right], *joined])
 
 
-def _iou(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+def iou(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Intersection over union, for each of some with each of the others."""
     starts = np.maximum(some[:, None, :2], others[None, :, :2])
     ends = np.minimum(some[:, None, 2:4], others[None, :, 2:4])
     shared = (ends - starts).clip(0).prod(2)
