@@ -38,7 +38,9 @@ class Feeder:
         frame_width, frame_height = frame.size
         if self._preset.is_padded:
             scale = min(width / frame_width, height / frame_height)
-            return Placement(*(max(1, round(side * scale)) for side in frame.size))
+            return Placement(
+                max(1, round(frame_width * scale)), max(1, round(frame_height * scale))
+            )
         if self._preset.is_tiled and frame_width > frame_height:
             both = round(width * _TILED_WIDTH / 16) * 16  # which FFmpeg scales to without a copy
             return Placement(both, height, starts=(0, both - width))
