@@ -72,7 +72,7 @@ def problems(fleet):
         ("update checks", Inbox, "keep", False),
         ("aggregation", FedBPrompt, "server_step", False),
         ("rounds", Archive, "add", False),
-        ("rounds", Round, "can_close", False),
+        ("rounds", Round, "invite", False),
         ("transfers", Dispatcher, "send_downloads", None),
         ("rollbacks", coordinator, "apply_pending_rollback", True),
         ("clean-ups", DeviceRegistry, "forget_absent", True),
