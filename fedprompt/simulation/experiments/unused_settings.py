@@ -54,7 +54,7 @@ def _unused_in(run: Run, experiment: Experiment) -> Reasons:
 
 
 def _unused_by_parts_trained(run: Run, tuning: Tuning) -> Reasons:
-    reasons = {}
+    reasons: Reasons = {}
     if run.trained in ("weights", "both"):
         reasons["precision"] = "weights are trained in float32"
     if run.trained in ("weights", "neck"):
@@ -67,7 +67,7 @@ def _unused_by_parts_trained(run: Run, tuning: Tuning) -> Reasons:
 
 
 def _unused_in_averaging(run: Run) -> Reasons:
-    reasons = {}
+    reasons: Reasons = {}
     if run.aggregation != "trimmed":
         reasons["trim"] = f"the aggregation is {run.aggregation}"
     if run.aggregation in ("trimmed", "median"):
@@ -82,7 +82,7 @@ def _unused_in_averaging(run: Run) -> Reasons:
 
 def _unused_in_split(experiment: Experiment) -> Reasons:
     split = experiment.split
-    reasons = {}
+    reasons: Reasons = {}
     if not experiment.classifies:
         reasons |= dict.fromkeys(("alpha", "classes_per_device"), "it is for classes")
     elif split.kind == "domain" and (split.devices or 1) == 1:
