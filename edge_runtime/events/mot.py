@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedprompt.core.files import writing
-from fedprompt.edge_runtime.events.types import Event, FrameTracked, Identified, Track
+from fedprompt.edge_runtime.events.types import Corrected, Event, FrameTracked, Identified, Track
 
-_MAX_DELAY_S = 10.0  # that a row waits for its person
+_MIN_DELAY_S = 3.0  # that a row waits for a correction
+_MAX_DELAY_S = 10.0  # that it waits for its person
 _UNKNOWN = -1
 
 
@@ -35,6 +36,8 @@ class MotSink:
         match event:
             case Identified():
                 self._fill_in(event.track)
+            case Corrected():
+                self._correct(event)
             case FrameTracked():
                 if tracks := {track.number: track for track in event.tracks}:
                     self._waiting.append(_WaitingFrame(event.picture.seconds, tracks))
@@ -50,6 +53,13 @@ class MotSink:
             if (track := frame.tracks.get(identified.number)) and not track.person:
                 frame.tracks[track.number] = replace(track, person=identified.person)
 
+    def _correct(self, event: Corrected) -> None:
+        owner = event.track
+        for frame in self._waiting:
+            if (track := frame.tracks.get(event.number)) and track.frame >= event.frame:
+                del frame.tracks[event.number]
+                frame.tracks[owner.number] = replace(owner, frame=track.frame, box=track.box)
+
     def _write_settled(self, seconds: float) -> bool:
         rows = []
         while self._waiting and _is_settled(self._waiting[0], seconds):
@@ -62,8 +72,8 @@ class MotSink:
 
 
 def _is_settled(frame: _WaitingFrame, seconds: float) -> bool:
-    is_overdue = seconds - frame.seconds >= _MAX_DELAY_S
-    return is_overdue or all(track.person for track in frame.tracks.values())
+    are_known = all(track.person for track in frame.tracks.values())
+    return seconds - frame.seconds >= (_MIN_DELAY_S if are_known else _MAX_DELAY_S)
 
 
 def _rows_of(frame: _WaitingFrame) -> list[str]:

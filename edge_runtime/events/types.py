@@ -62,6 +62,15 @@ class Identified(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Corrected(Event):
+    """Boxes that were already reported have proved to be another track's."""
+
+    frame: int  # the first of them
+    number: int  # that they were reported under
+    track: Track
+
+
+@dataclass(frozen=True, kw_only=True)
 class Left(Event):
     """A track ended, with or without a person."""
 

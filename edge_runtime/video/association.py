@@ -1,38 +1,57 @@
-"""Who a tracklet is. No other stage asks the gallery that."""
+"""Every call that the stages make to the gallery: to embed, to compare, and to ask who it is."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from fedprompt.core.workers import Worker
+from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING
+from fedprompt.edge_runtime.video.cropping import ID_AFTER_S, Crop
 from fedprompt.edge_runtime.video.tracklets import Tracklet
-
-_PATIENCE_S = 2.5  # then fewer crops will do
 
 
 class Associator:
-    """Gives each of one camera's tracklets a person, once."""
+    """Gives each tracklet a person, once. Errors in that go no further than its workers."""
 
-    def __init__(self, gallery: Gallery, camera: str) -> None:
+    def __init__(self, gallery: Gallery, identifying: Worker, refreshing: Worker) -> None:
         self._gallery = gallery
-        self._camera = camera
+        self._identifying = identifying
+        self._refreshing = refreshing
 
-    def is_ready(self, tracklet: Tracklet) -> bool:
-        if tracklet.sighting or not tracklet.crops or not tracklet.is_confirmed:
+    def embed(self, crops: Sequence[Crop]) -> list[EmbeddedCrop]:
+        return self._gallery.embed([crop.pixels for crop in crops])
+
+    def compare(
+        self, camera: str, first: Sequence[EmbeddedCrop], second: Sequence[EmbeddedCrop]
+    ) -> float:
+        """0 for typical strangers, and 1 for the same picture."""
+        return self._gallery.similarity(first, second, camera)
+
+    def identify(self, camera: str, tracklet: Tracklet) -> bool:
+        """Return whether it has now got a person. One who has left is asked about in any case."""
+        if not _is_ready(tracklet) or not (tracklet.has_ended or self._identifying.is_due):
             return False
-        cannot_wait = tracklet.has_ended or tracklet.age_s >= _PATIENCE_S
-        return cannot_wait or len(tracklet.crops) >= CROPS_PER_SIGHTING
-
-    def identify(self, tracklet: Tracklet) -> None:
-        beside = [other.sighting for other in tracklet.beside if other.sighting]
-        tracklet.sighting = self._gallery.identify_embedded(tracklet.crops, self._camera, beside)
-        tracklet.beside = set()
+        with self._identifying.attempt():
+            beside = [other.sighting for other in tracklet.beside if other.sighting]
+            tracklet.sighting = self._gallery.identify_embedded(tracklet.crops, camera, beside)
+            tracklet.beside = set()
+        return tracklet.sighting is not None
 
     def refresh(self, tracklet: Tracklet) -> None:
         """Its person may have been named or forgotten."""
         if not (sighting := tracklet.sighting):
             return
-        if person := self._gallery.person(sighting.person.number):
-            tracklet.sighting = replace(sighting, person=person)
-        else:
-            tracklet.sighting = None
-            tracklet.crops = []  # what was forgotten must not be stored again
+        with self._refreshing.attempt():
+            if person := self._gallery.person(sighting.person.number):
+                tracklet.sighting = replace(sighting, person=person)
+            else:
+                tracklet.sighting = None
+                tracklet.crops = []  # what was forgotten must not be stored again
+
+
+def _is_ready(tracklet: Tracklet) -> bool:
+    if tracklet.sighting or not tracklet.crops or not tracklet.is_confirmed:
+        return False
+    cannot_wait = tracklet.has_ended or tracklet.age_s >= ID_AFTER_S
+    return cannot_wait or len(tracklet.crops) >= CROPS_PER_SIGHTING

@@ -6,7 +6,8 @@ import numpy as np
 
 from fedprompt.edge_runtime.video.frames import Frame
 
-MIN_SCORE = 0.2  # boxes below the tracker's own threshold can still carry a track on
+STARTS_A_TRACK = 0.5  # a score
+MIN_SCORE = 0.2  # a weaker box than that can still carry a track on
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,15 @@ class Boxes:
         tracks = None if self.tracks is None else self.tracks[kept]
         return Boxes(corners[kept], self.scores[kept], tracks)
 
-    def covered(self) -> np.ndarray:
-        """For each, the largest share of it that lies in another."""
-        corners = self.corners
-        starts = np.maximum(corners[:, None, :2], corners[None, :, :2])
-        ends = np.minimum(corners[:, None, 2:], corners[None, :, 2:])
-        shared = (ends - starts).clip(0).prod(2)
-        areas = shared.diagonal().copy()
-        np.fill_diagonal(shared, 0)
-        return shared.max(1, initial=0) / areas
+
+NOBODY = Boxes(np.empty((0, 4)), np.empty(0))
+
+
+def shares_inside(corners: np.ndarray) -> np.ndarray:
+    """(n, n): the share of each row's box that lies in each other box."""
+    starts = np.maximum(corners[:, None, :2], corners[None, :, :2])
+    ends = np.minimum(corners[:, None, 2:], corners[None, :, 2:])
+    areas = (ends - starts).clip(0).prod(2)
+    shares = areas / areas.diagonal()[:, None]
+    np.fill_diagonal(shares, 0)
+    return shares

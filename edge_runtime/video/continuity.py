@@ -1,35 +1,80 @@
-"""Appearance corrects the tracker: a track that changed person is cut."""
+"""The backbone corrects the tracker: it mends a broken track, and cuts one that changed person."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
 
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
-from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING
-from fedprompt.edge_runtime.video.tracklets import Tracklet, Tracklets
+from fedprompt.edge_runtime.video.tracklets import Observation, Tracklet, Tracklets
+
+# On the gallery's scale, where 0 is a typical stranger and 1 the same picture.
+_MENDS_ABOVE = 0.5
+_CUTS_BELOW = 0.2
+_MARGIN = 0.2  # by which a lost tracklet must fit a crop better than its own does
+
+_REACH = 1.0  # in heights, between two boxes of one person
+_HEIGHTS_A_SECOND = 1.0
+
+Compare: TypeAlias = Callable[[Sequence[EmbeddedCrop], Sequence[EmbeddedCrop]], float]
 
 
 class Continuity:
-    """Gives each embedded crop to the tracklet that it shows."""
+    """Gives each embedded crop to the tracklet that it shows, with the boxes that led up to it."""
 
-    def __init__(self, tracklets: Tracklets, gallery: Gallery, camera: str) -> None:
+    def __init__(self, tracklets: Tracklets, compare: Compare) -> None:
         self._tracklets = tracklets
-        self._gallery = gallery
-        self._camera = camera
+        self._compare = compare
 
-    def add(self, tracklet: Tracklet, crop: EmbeddedCrop) -> None:
-        if tracklet.in_doubt and tracklet.crops:
-            similarity = self._gallery.similarity(tracklet.crops, [crop], self._camera)
-            if similarity < self._gallery.threshold:
-                tracklet = self._tracklets.cut(tracklet)
-                tracklet.cropped_at = tracklet.last.seconds
-        tracklet.in_doubt = False
-        tracklet.poor_crop = None
-        tracklet.crops = [*tracklet.crops, crop][-CROPS_PER_SIGHTING:]
+    def add(self, tracklet: Tracklet, crop: EmbeddedCrop, seen: Observation) -> None:
+        owner = self._mend(tracklet, crop) or self._check(tracklet, crop) or tracklet
+        owner.add_crop(crop, seen)
 
     def part_twins(self) -> None:
-        """If two in one frame are the same person, the one that was checked longer ago is not."""
+        """If two in one frame have the same person, the one that was checked longer ago has not."""
         people = set[int]()
-        present = self._tracklets.present
-        for tracklet in sorted(present, key=lambda own: (own.in_doubt, -own.cropped_at)):
+        for tracklet in sorted(self._tracklets.present, key=_trustworthiness, reverse=True):
             if sighting := tracklet.sighting:
                 if sighting.person.number in people:
-                    self._tracklets.cut(tracklet)
+                    self._tracklets.hand_over(tracklet, None, tracklet.last)
                 people.add(sighting.person.number)
+
+    def _mend(self, newcomer: Tracklet, crop: EmbeddedCrop) -> Tracklet | None:
+        """The lost tracklet that a new one proves to be."""
+        if newcomer.sighting or newcomer.has_ended:
+            return None
+        first = newcomer.history[0]
+        lost = self._most_alike([*newcomer.crops, crop], first, _MENDS_ABOVE)
+        return self._tracklets.hand_over(newcomer, lost, first) if lost else None
+
+    def _check(self, tracklet: Tracklet, crop: EmbeddedCrop) -> Tracklet | None:
+        """The lost or new tracklet that one in doubt has slipped to."""
+        if not tracklet.crops or not tracklet.doubted:
+            return None
+        own = self._compare(tracklet.crops, [crop])
+        lost = self._most_alike([crop], tracklet.doubted, max(own + _MARGIN, _MENDS_ABOVE))
+        if lost or own < _CUTS_BELOW:
+            return self._tracklets.hand_over(tracklet, lost, tracklet.doubted)
+        return None
+
+    def _most_alike(
+        self, crops: list[EmbeddedCrop], start: Observation, least: float
+    ) -> Tracklet | None:
+        similarities = {
+            lost: self._compare(lost.crops, crops)
+            for lost in self._tracklets.open
+            if lost.crops and _is_within_reach(lost.last, start)
+        }
+        best = max(similarities, key=similarities.__getitem__, default=None)
+        return best if best and similarities[best] >= least else None
+
+
+def _is_within_reach(earlier: Observation, later: Observation) -> bool:
+    height = max(seen.box[3] - seen.box[1] for seen in (earlier, later))
+    shift = (later.box - earlier.box).reshape(2, 2).mean(0)
+    reach = _REACH + _HEIGHTS_A_SECOND * (later.seconds - earlier.seconds)
+    return earlier.frame < later.frame and bool(np.hypot(*shift) <= reach * height)
+
+
+def _trustworthiness(tracklet: Tracklet) -> tuple[bool, int]:
+    return not tracklet.doubted, tracklet.cropped.frame if tracklet.cropped else 0

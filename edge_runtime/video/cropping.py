@@ -6,17 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedprompt.core.images import cut_out
+from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.tracklets import Observation, Tracklet
+from fedprompt.edge_runtime.video.tracklets import MAX_COVERED, Observation, PoorCrop, Tracklet
 
-_BETWEEN_CROPS_S = 0.35
+ID_AFTER_S = 0.9  # from a tracklet's first box, whatever crops it has by then
+
+_BETWEEN_CROPS_S = 0.25
 _BETWEEN_CHECKS_S = 1.0
-_PATIENCE_S = 5.0  # then a poor crop will do
-_MIN_SCORE = 0.5
 _MIN_HEIGHT = 32  # pixels
 _EDGE = 2  # pixels
-_MIN_ASPECT = 1.3
+_MIN_ASPECT = 1.3  # a wider box is the top of someone, or two people
 _MAX_ASPECT = 4.5  # a narrower box is a sliver of someone, at the edge or behind a post
+_MAX_COVERED_IF_POOR = 0.5
+_PATIENCE_S = 5.0  # for someone who is still coming in, and is too wide
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,53 +27,64 @@ class Crop:
     """A tracklet's pixels, on their way to be embedded."""
 
     tracklet: Tracklet
+    seen: Observation
     pixels: np.ndarray
 
 
 def pick_crops(frame: Frame, present: Iterable[Tracklet]) -> list[Crop]:
+    """A few good ones of each newcomer, and one of each tracklet that is in doubt."""
     crops = []
     for tracklet in present:
         seen = tracklet.last
-        if _is_good(seen, frame):
-            if _is_due(tracklet):
-                tracklet.cropped_at = seen.seconds
-                crops.append(Crop(tracklet, cut_out(frame.pixels, seen.box)))
+        if _is_due(tracklet) and _is_good(seen, frame):
+            crops.append(Crop(tracklet, seen, cut_out(frame.pixels, seen.box)))
         elif not tracklet.sighting and not tracklet.crops:
-            _keep_if_largest(tracklet, frame)
+            _keep_if_best(tracklet, frame)
     return crops
 
 
 def last_resorts(tracklets: Iterable[Tracklet]) -> list[Crop]:
-    """The poor crops of those who have waited too long for a good one."""
-    return [
-        Crop(tracklet, tracklet.poor_crop)
-        for tracklet in tracklets
-        if tracklet.poor_crop is not None and tracklet.is_confirmed and not tracklet.crops
-        if tracklet.has_ended or tracklet.age_s >= _PATIENCE_S
-    ]
+    """The poor crops of those who can wait no longer for a good one."""
+    crops = []
+    for tracklet in tracklets:
+        if (poor := tracklet.poor_crop) and tracklet.is_confirmed:
+            patience_s = ID_AFTER_S if _is_upright(poor.seen) else _PATIENCE_S
+            if tracklet.has_ended or tracklet.age_s >= patience_s:
+                crops.append(Crop(tracklet, poor.seen, poor.pixels))
+    return crops
 
 
 def _is_due(tracklet: Tracklet) -> bool:
-    waited_s = tracklet.last.seconds - tracklet.cropped_at
+    if not tracklet.cropped:
+        return tracklet.is_confirmed
+    waited_s = tracklet.last.seconds - tracklet.cropped.seconds
     if tracklet.sighting:
-        return tracklet.in_doubt and waited_s >= _BETWEEN_CHECKS_S
+        return bool(tracklet.doubted) and waited_s >= _BETWEEN_CHECKS_S
     return waited_s >= _BETWEEN_CROPS_S
 
 
 def _is_usable(seen: Observation) -> bool:
-    return seen.is_clear and seen.score >= _MIN_SCORE and seen.box[3] - seen.box[1] >= _MIN_HEIGHT
+    width, height = seen.box[2:] - seen.box[:2]
+    return seen.score >= STARTS_A_TRACK and _MIN_HEIGHT <= height <= _MAX_ASPECT * width
+
+
+def _is_upright(seen: Observation) -> bool:
+    width, height = seen.box[2:] - seen.box[:2]
+    return height >= _MIN_ASPECT * width
 
 
 def _is_good(seen: Observation, frame: Frame) -> bool:
-    left, top, right, bottom = seen.box
-    is_inside = left >= _EDGE and right <= frame.size[0] - _EDGE
-    return _is_usable(seen) and is_inside and bottom - top >= _MIN_ASPECT * (right - left)
+    is_inside = seen.box[0] >= _EDGE and seen.box[2] <= frame.size[0] - _EDGE
+    return _is_usable(seen) and is_inside and _is_upright(seen) and seen.covered <= MAX_COVERED
 
 
-def _keep_if_largest(tracklet: Tracklet, frame: Frame) -> None:
-    box = tracklet.last.box
-    width, height = box[2:] - box[:2]
+def _keep_if_best(tracklet: Tracklet, frame: Frame) -> None:
+    seen = tracklet.last
     kept = tracklet.poor_crop
-    is_largest = kept is None or width * height > kept.shape[0] * kept.shape[1]
-    if is_largest and _is_usable(tracklet.last) and height <= _MAX_ASPECT * width:
-        tracklet.poor_crop = cut_out(frame.pixels, box).copy()
+    is_best = not kept or _visible_area(seen) > _visible_area(kept.seen)
+    if is_best and _is_usable(seen) and seen.covered <= _MAX_COVERED_IF_POOR:
+        tracklet.poor_crop = PoorCrop(cut_out(frame.pixels, seen.box).copy(), seen)
+
+
+def _visible_area(seen: Observation) -> float:
+    return (seen.box[2:] - seen.box[:2]).prod() * (1 - seen.covered)

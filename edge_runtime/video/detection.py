@@ -1,11 +1,13 @@
-"""The detection stage: one batch across cameras."""
+"""The detection stage: one batch across cameras, of the frames that may show someone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from fedprompt.core.workers import Worker
-from fedprompt.edge_runtime.video.boxes import Boxes
+from fedprompt.edge_runtime.video.boxes import NOBODY, Boxes
 from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.edge_runtime.video.motion import MotionGate
 
 Detect: TypeAlias = Callable[[Sequence[Frame]], list[Boxes]]
 
@@ -16,26 +18,37 @@ class Detection:
     def __init__(self, detector: Detect, worker: Worker) -> None:
         self._detector = detector
         self._worker = worker
+        self._gates = defaultdict[str, MotionGate](MotionGate)
         self._failing: set[str] = set()
 
-    def __call__(self, frames: Mapping[str, Frame]) -> dict[str, Boxes]:
-        """By camera, without those that it failed on."""
-        found = self._detect({name: frames[name] for name in frames if name not in self._failing})
+    def __call__(self, frames: Mapping[str, Frame], busy: Collection[str]) -> dict[str, Boxes]:
+        """By camera, without those that it failed on. `busy` cameras are following someone."""
+        batch = {name: frame for name, frame in frames.items() if name not in self._failing}
+        found = self._attempt(batch, busy)
         for name in frames:
-            if name not in found and name in self._failing:
-                found |= self._detect({name: frames[name]})
+            if name not in found:
+                found |= self._attempt({name: frames[name]}, busy=[name])
         if found and not self._failing:
             self._worker.recovered()
         return found
 
-    def _detect(self, frames: Mapping[str, Frame]) -> dict[str, Boxes]:
-        if not frames:
-            return {}
+    def _attempt(self, frames: Mapping[str, Frame], busy: Collection[str]) -> dict[str, Boxes]:
         try:
-            found = dict(zip(frames, self._detector(list(frames.values())), strict=True))
+            found = self._detect(frames, busy)
         except Exception as error:
             self._worker.failed(error)
             self._failing.update(frames)
             return {}
         self._failing.difference_update(frames)
         return found
+
+    def _detect(self, frames: Mapping[str, Frame], busy: Collection[str]) -> dict[str, Boxes]:
+        for name in busy:
+            self._gates.pop(name, None)  # a new one lets its first frame through
+        wanted = {
+            name: frame
+            for name, frame in frames.items()
+            if name in busy or self._gates[name].lets_through(frame)
+        }
+        detected = self._detector(list(wanted.values())) if wanted else []
+        return dict.fromkeys(frames, NOBODY) | dict(zip(wanted, detected, strict=True))

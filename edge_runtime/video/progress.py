@@ -3,9 +3,9 @@
 import logging
 import time
 
+from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.sources import Source
-from fedprompt.edge_runtime.video.tracking import STARTS_A_TRACK
 
 log = logging.getLogger(__name__)
 

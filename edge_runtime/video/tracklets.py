@@ -1,6 +1,8 @@
 """The people whom one camera is following."""
 
 import itertools
+from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,13 +10,20 @@ import numpy as np
 from fedprompt.edge_runtime.events.types import Track
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.gallery.gallery import Sighting
-from fedprompt.edge_runtime.video.boxes import Boxes
+from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING
+from fedprompt.edge_runtime.video.boxes import Boxes, shares_inside
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.tracking import LOST_AFTER_S
 
+MAX_COVERED = 0.2  # the share of a box that may lie in another, for it to show one person
+
+_ENDS_AFTER_S = 3.0  # unseen
 _MIN_BOXES = 3  # a shorter track is likely a false detection
-_MAX_COVERED = 0.2  # a share of the box
+_HISTORY = 128  # boxes
 _BESIDE_S = 30.0  # for how long a tracklet remembers whom it cannot be
+_SAME_COLOURS = 0.5  # a cosine
+# How likely a place for a slip each is, on the scale of the share that is covered.
+_DOUBT_IF_HIDDEN = 1.0
+_DOUBT_IF_RECOLOURED = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,105 +35,169 @@ class Observation:
     time: float  # since 1970
     box: np.ndarray
     score: float
-    is_clear: bool  # of other boxes
+    covered: float  # the largest share of it that lies in another
+    colours: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class PoorCrop:
+    """A view of someone who is partly hidden, kept in case no good one comes."""
+
+    pixels: np.ndarray
+    seen: Observation
 
 
 @dataclass(eq=False)
 class Tracklet:
-    """One person's stay in view. A tracker that slips to someone else begins another."""
+    """One person's stay in view. It may pass from one of the tracker's tracks to another."""
 
     number: int
-    first: Observation
-    last: Observation
-    boxes_seen: int = 1
-    in_doubt: bool = False  # it has been hidden, or has crossed another, since its last crop
-    cropped_at: float = float("-inf")
-    crops: list[EmbeddedCrop] = field(default_factory=list)
-    poor_crop: np.ndarray | None = None  # the largest, in case no good one comes
+    since: float  # the seconds of its first box
+    made_at: float  # later than that, if it was cut from another
+    history: deque[Observation] = field(default_factory=lambda: deque(maxlen=_HISTORY))
+    crops: list[EmbeddedCrop] = field(default_factory=list)  # the newest
+    cropped: Observation | None = None
+    poor_crop: PoorCrop | None = None
+    doubt: float = 0.0  # that it has stayed on one person since its last crop
+    doubted: Observation | None = None  # where it would most likely have slipped
     beside: set["Tracklet"] = field(default_factory=set)  # those seen with it
     sighting: Sighting | None = None
     has_ended: bool = False
 
     @property
+    def last(self) -> Observation:
+        return self.history[-1]
+
+    @property
     def age_s(self) -> float:
-        return self.last.seconds - self.first.seconds
+        return self.last.seconds - self.made_at
 
     @property
     def is_confirmed(self) -> bool:
-        return self.boxes_seen >= _MIN_BOXES
+        return len(self.history) >= _MIN_BOXES or self.sighting is not None
+
+    def add_box(self, seen: Observation, was_hidden: bool = False) -> None:
+        self.history.append(seen)
+        if self.cropped:
+            doubt = _DOUBT_IF_HIDDEN if was_hidden else seen.covered
+            if seen.colours @ self.cropped.colours < _SAME_COLOURS:
+                doubt = max(doubt, _DOUBT_IF_RECOLOURED)
+            if doubt > max(self.doubt, MAX_COVERED):
+                self.doubt = doubt
+                self.doubted = seen
+
+    def add_crop(self, crop: EmbeddedCrop, seen: Observation) -> None:
+        self.crops = [*self.crops, crop][-CROPS_PER_SIGHTING:]
+        self.cropped = seen
+        self.poor_crop = None
+        self.doubt = 0.0
+        self.doubted = None
+
+    def give_up(self, start: Observation) -> list[Observation]:
+        """Its boxes from there on. One that was reported keeps a box, to be seen off with."""
+        kept = 1 if self.sighting else 0
+        given = [seen for seen in list(self.history)[kept:] if seen.frame >= start.frame]
+        for _ in given:
+            self.history.pop()
+        self.doubt = 0.0
+        self.doubted = None
+        return given
 
     def snapshot(self) -> Track:
         return Track(
             number=self.number,
             frame=self.last.frame,
             seconds=self.last.seconds,
-            since=self.first.seconds,
+            since=self.since,
             box=tuple(self.last.box.tolist()),
             person=self.sighting.person if self.sighting else None,
             similarity=self.sighting.similarity if self.sighting else None,
         )
 
 
+@dataclass(frozen=True)
+class Handover:
+    """The boxes of one tracklet, from a frame on, were another's."""
+
+    giver: int
+    start: Observation
+    taker: Track
+
+
 class Tracklets:
-    """Keeps a tracklet for each of the tracker's tracks."""
+    """Keeps a tracklet for each of the tracker's tracks, and for a while those that lost theirs."""
 
     def __init__(self) -> None:
-        self.present: list[Tracklet] = []  # in the newest frame
-        self.ended: list[Tracklet] = []  # until their end has been reported
-        self._open: dict[int, Tracklet] = {}  # by the tracker's number
+        self.open: list[Tracklet] = []
+        self.ended: list[Tracklet] = []  # until they have been reported
+        self.handovers: list[Handover] = []  # likewise
+        self._by_track: dict[int, Tracklet] = {}
+        self._present_tracks: list[int] = []
         self._numbers = itertools.count(1)
 
     @property
-    def open(self) -> list[Tracklet]:
-        return list(self._open.values())
+    def present(self) -> list[Tracklet]:
+        """Those in the newest frame."""
+        return [self._by_track[track] for track in self._present_tracks]
 
-    def update(self, frame: Frame, boxes: Boxes) -> None:
-        assert boxes.tracks is not None
-        tracks = boxes.tracks.tolist()
-        for track, tracklet in list(self._open.items()):
-            if track not in tracks or tracklet not in self.present:
-                tracklet.in_doubt = True
-                if frame.seconds - tracklet.last.seconds > LOST_AFTER_S:
-                    self._end(track)
-        rows = zip(tracks, boxes.corners, boxes.scores, boxes.covered(), strict=True)
-        for track, box, score, covered in rows:
-            is_clear = bool(covered <= _MAX_COVERED)
-            seen = Observation(frame.number, frame.seconds, frame.time, box, score, is_clear)
-            self._extend(track, seen)
-        self.present = [self._open[track] for track in tracks]
+    def update(
+        self, frame: Frame, boxes: Boxes, colours: np.ndarray, rows: Mapping[int, int]
+    ) -> None:
+        """`rows` says which box each track has."""
+        unbroken = {self._by_track[track] for track in self._present_tracks if track in rows}
+        for tracklet in list(self.open):
+            if tracklet not in unbroken and frame.seconds - tracklet.last.seconds > _ENDS_AFTER_S:
+                self._end(tracklet)
+        shares = shares_inside(boxes.corners[list(rows.values())]).max(1, initial=0)
+        for (track, row), covered in zip(rows.items(), shares.tolist(), strict=True):
+            seen = Observation(
+                frame=frame.number,
+                seconds=frame.seconds,
+                time=frame.time,
+                box=boxes.corners[row],
+                score=boxes.scores[row],
+                covered=covered,
+                colours=colours[row],
+            )
+            tracklet = self._by_track.get(track) or self._begin(seen, seen)
+            self._by_track[track] = tracklet
+            tracklet.add_box(seen, was_hidden=tracklet not in unbroken)
+        self._present_tracks = list(rows)
         for tracklet in self.present:
             if not tracklet.sighting:
                 self._note_company(tracklet)
 
-    def cut(self, tracklet: Tracklet) -> Tracklet:
-        """End a tracklet that is present, and go on with a new one."""
-        track = next(track for track, own in self._open.items() if own is tracklet)
-        self._end(track)
-        self._extend(track, tracklet.last)
-        self.present[self.present.index(tracklet)] = self._open[track]
-        return self._open[track]
+    def hand_over(self, giver: Tracklet, taker: Tracklet | None, start: Observation) -> Tracklet:
+        """Give a track, with its boxes from `start` on, to a lost tracklet or else a new one."""
+        given = giver.give_up(start)
+        taker = taker or self._begin(given[0], given[-1])
+        taker.history.extend(given)
+        self._by_track = {
+            track: taker if own is giver else own
+            for track, own in self._by_track.items()
+            if own is not taker
+        }
+        if not giver.history:  # it was the taker all along
+            self.open.remove(giver)
+        self.handovers.append(Handover(giver.number, given[0], taker.snapshot()))
+        return taker
 
     def end_all(self) -> None:
-        self.present = []
-        for track in list(self._open):
-            self._end(track)
+        self._present_tracks = []
+        for tracklet in list(self.open):
+            self._end(tracklet)
 
-    def _extend(self, track: int, seen: Observation) -> None:
-        if tracklet := self._open.get(track):
-            tracklet.last = seen
-            tracklet.boxes_seen += 1
-            tracklet.in_doubt |= not seen.is_clear
-        else:
-            self._open[track] = Tracklet(next(self._numbers), seen, seen)
+    def _begin(self, first: Observation, newest: Observation) -> Tracklet:
+        self.open.append(Tracklet(next(self._numbers), first.seconds, newest.seconds))
+        return self.open[-1]
 
     def _note_company(self, tracklet: Tracklet) -> None:
         since = tracklet.last.seconds - _BESIDE_S
-        tracklet.beside = {other for other in tracklet.beside if other.last.seconds > since}
-        tracklet.beside.update(
-            other for other in self.present if not (other.sighting and other.in_doubt)
-        )
+        tracklet.beside = {o for o in tracklet.beside if o.history and o.last.seconds > since}
+        tracklet.beside.update(o for o in self.present if not (o.sighting and o.doubted))
 
-    def _end(self, track: int) -> None:
-        tracklet = self._open.pop(track)
+    def _end(self, tracklet: Tracklet) -> None:
         tracklet.has_ended = True
+        self.open.remove(tracklet)
         self.ended.append(tracklet)
+        self._by_track = {t: own for t, own in self._by_track.items() if own is not tracklet}

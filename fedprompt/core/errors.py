@@ -11,7 +11,7 @@ _EXTRA_MODULES = {
     "privacy": ("dp_accounting",),
     "clip": ("tokenizers",),
     "gallery": ("faiss",),
-    "video": ("faiss", "av", "supervision"),
+    "video": ("faiss", "av", "trackforge"),
     "api": ("faiss", "fastapi", "uvicorn"),
     "detector": (*_TRAIN, "transformers"),
     "simulate": ("matplotlib",),

@@ -1,0 +1,92 @@
+"""One camera's way through the pipeline, from its source to its sinks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fedprompt.core.workers import Worker
+from fedprompt.edge_runtime.events.sink import Sink, SupervisedSink
+from fedprompt.edge_runtime.events.types import Connected, Disconnected, Event
+from fedprompt.edge_runtime.video.association import Associator
+from fedprompt.edge_runtime.video.boxes import Boxes
+from fedprompt.edge_runtime.video.camera_stages import CameraStages
+from fedprompt.edge_runtime.video.cropping import Crop
+from fedprompt.edge_runtime.video.feed import Feed
+from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.edge_runtime.video.given import GivenBoxes
+from fedprompt.edge_runtime.video.progress import Progress
+from fedprompt.edge_runtime.video.sources import Source
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A source, with any boxes that replace the detector's, and sinks for its events alone."""
+
+    source: Source
+    boxes: GivenBoxes | None = None
+    sinks: Sequence[Sink] = ()
+
+
+class Lane:
+    """The state of one camera. An error in it costs only its own open tracks."""
+
+    def __init__(
+        self,
+        camera: Camera,
+        associator: Associator,
+        shared_sinks: Sequence[SupervisedSink],
+        new_worker: Callable[[str], Worker],
+    ) -> None:
+        self.name = camera.source.name
+        self.source = camera.source
+        self.given = camera.boxes
+        self.feed = Feed(camera.source, new_worker(f"{self.name} frames"))
+        self.stages = CameraStages(self.name, associator, self._emit)
+        self.own_sinks = [
+            SupervisedSink(sink, new_worker(f"{self.name} {sink.name}")) for sink in camera.sinks
+        ]
+        self.has_finished = False
+        self._sinks = [*shared_sinks, *self.own_sinks]
+        self._tracking = new_worker(f"{self.name} tracking")
+        self._progress = Progress(camera.source)
+        self._connection: int | None = None
+        self._is_announced = False
+        self._time = 0.0
+
+    def is_cut_before(self, frame: Frame | None) -> bool:
+        if self._connection is None:
+            return False
+        if frame:
+            return frame.connection != self._connection
+        return self.source.is_live and not self.source.is_connected
+
+    def admit(self, frame: Frame) -> None:
+        if self._connection is None and self.source.is_live:
+            self._is_announced = True
+            self._emit(Connected(camera=self.name, time=frame.time, frame=frame.number))
+        self._connection = frame.connection
+        self._time = frame.time
+        self._progress.count_frame(frame)
+
+    def track(self, frame: Frame, boxes: Boxes) -> list[Crop]:
+        with self._tracking.attempt():
+            self.stages.track(frame, boxes, self.source.rate)
+            self._progress.count_boxes(len(boxes.scores), len(self.stages.tracklets.present))
+            return self.stages.pick_crops(frame)
+        self.stages.end_tracks()
+        return self.stages.pick_crops(None)
+
+    def disconnect(self) -> None:
+        if self._is_announced:
+            self._emit(Disconnected(camera=self.name, time=self._time))
+        self._is_announced = False
+        self._connection = None
+
+    def finish(self) -> None:
+        self.has_finished = True
+        self._progress.finish()
+        if self.given and self.feed.has_ended:
+            self.given.check_length(self.name, self._progress.frames)
+
+    def _emit(self, event: Event) -> None:
+        for sink in self._sinks:
+            sink.write(event)
