@@ -2,7 +2,7 @@
 
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.sources import Source
+from fedprompt.edge_runtime.video.sources.source import Source
 
 
 class Feed:

@@ -14,7 +14,7 @@ from fedprompt.edge_runtime.video.feed import Feed
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.progress import Progress
-from fedprompt.edge_runtime.video.sources import Source
+from fedprompt.edge_runtime.video.sources.source import Source
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import time
 
 from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.sources import Source
+from fedprompt.edge_runtime.video.sources.source import Source
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from fedprompt.core.progress import Cancelled
 from fedprompt.core.prompts import Update
 from fedprompt.core.records import Record
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.averaging import Averaging, Share, average
+from fedprompt.methods.averaging import Contribution
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _MAX_STEPS = 100_000
 
 Head: TypeAlias = Callable[[np.ndarray], np.ndarray]  # what follows the graph, on its features
+Reasons: TypeAlias = dict[str, str]  # by a setting's name, why it has no effect
 
 
 class TuningSettings(Resources):
@@ -50,6 +51,13 @@ class TuningSettings(Resources):
 
     def step_count(self, samples: int) -> int:
         raise NotImplementedError
+
+    def unused(self) -> Reasons:
+        """The settings that the values of the others leave without effect."""
+        if self.privacy_noise:
+            return {}
+        names = ("privacy_clip", "privacy_epsilon", "privacy_delta")
+        return dict.fromkeys(names, "privacy_noise is 0, which turns privacy off")
 
 
 class ReidTuning(TuningSettings):
@@ -75,6 +83,14 @@ class ClassTuning(TuningSettings):
 
     def rate_of(self, tensor: str) -> float:
         return self.learning_rate
+
+    def unused(self) -> Reasons:
+        reasons = super().unused()
+        if self.steps:
+            reasons["epochs"] = "steps is set in its place"
+        if self.optimiser != "sgd":
+            reasons["momentum"] = f"it is SGD's, and the optimiser is {self.optimiser}"
+        return reasons
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,27 +132,14 @@ class Learner(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class AggregationContext:
-    """What the aggregator closes a round with."""
+    """What a server step may use, beside the average."""
 
     spec: ModelSpec
-    previous: Tensors
+    previous: Tensors  # the global ones that the round began with
     updates: Callable[[], Iterable[Update]]  # each call reads them anew, one at a time
-    count: int  # of the updates
-    rule: Averaging
     towers: Callable[[], Towers]  # imports torch
     rng: np.random.Generator
     cancelled: Cancelled
-
-    def average(self) -> Tensors:
-        """Of all but prototypes, weighted by samples."""
-        names = self.previous.keys() & next(iter(self.updates())).tensors.keys()
-        previous = {name: self.previous[name] for name in names}
-        return self.average_of(
-            previous, lambda u: (u.header.samples, {name: u.tensors[name] for name in names})
-        )
-
-    def average_of(self, previous: Tensors, share: Callable[[Update], Share]) -> Tensors:
-        return average(self.rule, previous, lambda: map(share, self.updates()), self.count)
 
 
 Options = TypeVar("Options", bound=Record)
@@ -171,6 +174,14 @@ class Method(ABC, Generic[Options, Tuning]):
         """Those of the largest update."""
         return self.shapes(spec, options)
 
+    def unused_settings(self, options: Options, tuning: Tuning) -> Reasons:
+        """The options and tuning settings that change nothing, beside the others' values."""
+        reasons = tuning.unused()
+        if self.caches_features:
+            names = ("erase_probability", "precision", "low_memory")
+            reasons |= dict.fromkeys(names, f"{self.name} tunes on the engine's image features")
+        return reasons
+
     def check(self, towers: Towers, options: Options) -> None:
         """Refuse, before the export, a model or options that the method cannot work with."""
 
@@ -196,9 +207,15 @@ class Method(ABC, Generic[Options, Tuning]):
     def learner(self, towers: Towers, options: Options, tuning: Tuning, start: Start) -> Learner:
         """Begin a device's round."""
 
-    def aggregate(self, options: Options, context: AggregationContext) -> Tensors:
-        """The next global tensors."""
-        return context.average()
+    def contribution(self, options: Options, tensors: Tensors, samples: int) -> Contribution:
+        """What is averaged of an update's global tensors, and with what weight."""
+        return Contribution(samples, tensors)
+
+    def server_step(
+        self, options: Options, context: AggregationContext, averaged: Tensors
+    ) -> Tensors:
+        """The next global tensors, from the average of the contributions."""
+        return averaged
 
     def aggregates_with_torch(self, options: Options) -> bool:
         return False

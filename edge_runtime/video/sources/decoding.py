@@ -1,0 +1,126 @@
+"""The pictures of an open container."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.container import InputContainer
+
+from fedprompt.edge_runtime.video.sources.failures import NoVideoError
+from fedprompt.edge_runtime.video.sources.hardware import HardwareError
+from fedprompt.edge_runtime.video.sources.timing import Watchdog
+
+USUAL_RATE = 25.0
+
+_MAX_GUESSED_RATE = 61  # above this, FFmpeg has found the clock's tick and not the camera's
+_MAX_RATE = 1000
+# Before release 19, PyAV stops at a title that is not UTF-8 unless it is told otherwise.
+_IS_STRICT = int(av.__version__.partition(".")[0]) < 19
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if _IS_STRICT else {}
+
+
+def open_container(file: Any, hardware: str | None, **settings: Any) -> InputContainer:
+    acceleration = HWAccel(hardware, allow_software_fallback=True) if hardware else None
+    try:
+        return av.open(file, "r", hwaccel=acceleration, **_ANY_METADATA, **settings)
+    except (av.error.MemoryError, av.error.ExternalError) as error:  # a device that is full
+        if hardware:
+            raise HardwareError(error.strerror) from None
+        raise
+
+
+def _video_track(container: InputContainer) -> av.VideoStream:
+    """The first that is more than an album's cover. FFmpeg can draw text files, which are not."""
+    for stream in container.streams.video:
+        is_cover = av.stream.Disposition.attached_pic in stream.disposition
+        if not is_cover and container.format.name != "tty":
+            if stream.codec_context is None:
+                raise NoVideoError("PyAV has no decoder for it", "Use H.264, H.265 or MJPEG.")
+            return stream
+    raise NoVideoError("it has no video track", "Check its URL.")
+
+
+class Decoder:
+    """Decodes a container's video track, past any damage, and notes how far that went."""
+
+    def __init__(self, container: InputContainer, hardware: str | None) -> None:
+        self.container = container
+        self.stream = _video_track(container)
+        self.damaged_packets = 0
+        self.ends_in_damage = False
+        self.reached_s = 0.0  # the latest timestamp of any track
+        self.read_error: str | None = None
+        self._hardware = hardware
+
+    @property
+    def rate(self) -> float:
+        """The average comes second, as gaps in a recording lower it."""
+        guessed = self.stream.guessed_rate or 0
+        average = self.stream.average_rate or 0
+        if 0 < guessed < _MAX_GUESSED_RATE:
+            return float(guessed)
+        return float(average) if 0 < average < _MAX_RATE else USUAL_RATE
+
+    @property
+    def has_timestamps(self) -> bool:
+        """If not, as in MJPEG over HTTP, FFmpeg makes them up from a rate that it assumes."""
+        return av.format.Flags.no_timestamps not in av.format.Flags(self.container.format.flags)
+
+    def stamp_s(self, picture: av.VideoFrame) -> float | None:
+        # AVI stores no times for showing, and those that FFmpeg infers can be out of order.
+        is_avi = self.container.format.name == "avi"
+        stamp = picture.dts if is_avi or picture.pts is None else picture.pts
+        time_base = self.stream.time_base
+        return None if stamp is None or time_base is None else float(stamp * time_base)
+
+    def describe(self, picture: av.VideoFrame) -> str:
+        context = self.stream.codec_context
+        # FFmpeg falls back to software in silence. Only a picture from a device changes format.
+        is_hardware = context.is_hwaccel and context.pix_fmt != picture.format.name
+        where = f"hardware ({self._hardware})" if is_hardware else "software"
+        return f"{picture.width}x{picture.height} {context.name}, decoded in {where}"
+
+    def pictures(self, watchdog: Watchdog | None = None) -> Iterator[av.VideoFrame]:
+        for packet in self.container.demux():
+            if watchdog:
+                watchdog.check()
+            self._note(packet)
+            if packet.stream.index != self.stream.index:
+                continue
+            for picture in self._decode(packet):
+                yield picture
+                if watchdog:
+                    watchdog.feed()
+
+    def recorded_pictures(self, watchdog: Watchdog | None = None) -> Iterator[av.VideoFrame]:
+        """When reading fails, it ends with those that are still in the decoder."""
+        try:
+            yield from self.pictures(watchdog)
+        except av.FFmpegError as error:
+            self.read_error = error.strerror
+            yield from self._decode(None)
+
+    def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        context = self.stream.codec_context
+        try:
+            pictures = self.stream.decode(packet)
+        except av.FFmpegError as error:
+            if context.is_hwaccel and not isinstance(error, av.InvalidDataError):
+                raise HardwareError(error.strerror) from None
+            self.damaged_packets += 1  # the picture heals at the next key frame
+            self.ends_in_damage = True
+            return []
+        if context.is_hwaccel:  # PyAV 17 loses these on the way from a device
+            for picture in pictures:
+                picture.color_range = context.color_range
+                picture.colorspace = context.colorspace
+        return pictures
+
+    def _note(self, packet: av.Packet) -> None:
+        if packet.size:
+            self.ends_in_damage = packet.is_corrupt
+        stamp = packet.dts if packet.pts is None else packet.pts
+        if stamp is not None and packet.time_base:
+            end_s = (stamp + (packet.duration or 0)) * float(packet.time_base)
+            self.reached_s = max(self.reached_s, end_s)
