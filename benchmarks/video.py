@@ -1,111 +1,194 @@
-"""Print the speed and memory figures of docs/video.md. Run it on a quiet machine."""
+"""Print the figures of docs/tracking.md, from `edge_runtime run`. Run it on a quiet machine."""
 
 import argparse
+import json
+import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
-from statistics import median
 
 import av
 import numpy as np
 
-from fedprompt.core.tables import aligned
-from fedprompt.core.vectors import unit
-from fedprompt.data.mot_rows import read_people
-from fedprompt.data.synthetic import draw_strangers
-from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery.crops import BARE
-from fedprompt.edge_runtime.gallery.database import Database, Stored, new_key
-from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
-from fedprompt.edge_runtime.gallery.limits import MAX_SIGHTINGS
+from benchmarks.mot_scores import Frames, iou, read_boxes, score
+from tests.support.rtsp import RtspServer
+
+_STREAMS = 4
+_SAME_PERSON_IOU = 0.3
+_EMPTY_FRAMES = 300
+_SENSOR_NOISE = 3.0  # a standard deviation, in grey levels
+_ROOT = Path(__file__).parents[1]
 
 
-def looped(video: Path, detections: Path, times: int, folder: Path) -> tuple[int, float]:
-    """Write the video over and over, with its boxes as detections. Return its frames and rate."""
-    rows, count = read_people(detections), 0
-    with av.open(str(folder / "in.avi"), "w") as out, (folder / "in.txt").open("w") as text:
-        for turn in range(times):
-            text.writelines(
-                f"{count + r.frame},-1,{r.left},{r.top},{r.width},{r.height},{r.score}\n"
-                for r in rows
-            )
-            with av.open(str(video)) as source:
-                own = source.streams.video[0]
-                stream = out.streams.video[0] if turn else out.add_stream_from_template(own)
-                for packet in (packet for packet in source.demux(own) if packet.size):
-                    packet.pts = packet.dts = count
-                    packet.time_base, packet.stream = 1 / own.average_rate, stream
-                    out.mux(packet)
-                    count += 1
-                rate = float(own.average_rate)
-    return count, rate
+class Benchmark:
+    """Each run has a new folder, and so an empty gallery."""
 
+    def __init__(self, given: argparse.Namespace, folder: Path) -> None:
+        self._video = given.video.resolve()
+        self._detections = given.labels.resolve() / "det.txt"
+        self._truth = read_boxes(given.labels / "gt.txt")
+        self._flags = ["--bundle", given.bundle.resolve(), *given.flags]
+        self._folder = folder
+        with av.open(str(self._video)) as video:
+            self._rate = float(video.streams.video[0].average_rate)
+            self._frames = sum(1 for packet in video.demux(video=0) if packet.size)
 
-def watch(bundle: Path, video: Path, detections: Path, times: int) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        frames, rate = looped(video, detections, times, Path(folder))
-        flags = ["--source", "in.avi", "--detections", "in.txt", "--events", "out.jsonl"]
-        program = [sys.executable, "-m", "fedprompt.cli.edge", "run", "--bundle", bundle.resolve()]
+    def file(self) -> Iterator[str]:
+        self._run_to_end("--source", self._video, "--check")  # fills the engines' caches
         began = time.monotonic()
-        _, status, usage = os.wait4(subprocess.Popen([*program, *flags], cwd=folder).pid, 0)
-        speed = frames / (time.monotonic() - began)
-    if status:
-        sys.exit("edge_runtime failed.")
-    return [
-        f"{frames:,}",
-        f"{speed:.0f}",
-        f"{speed / rate:.1f}x",
-        f"{usage.ru_maxrss / 1024:.0f} MB",
-    ]
+        folder, peak_mb = self._run_to_end("--source", self._video)
+        speed = self._frames / (time.monotonic() - began)
+        yield f"a file, start-up included: {speed:.1f} frames/s, in {peak_mb:.0f} MB"
 
+        wall_s, busy_cpu_s = _times(folder, self._frames)
+        all_s = wall_s.pop("all")
+        wall_s["our own code"] = all_s - sum(wall_s.values())
+        for stage, seconds in wall_s.items():
+            yield f"  {stage}: {1000 * seconds:.1f} ms a frame, {seconds / all_s:.1%}"
 
-def search(bundle: Path) -> list[str]:
-    embedder, crop, rng = Embedder(bundle), draw_strangers(1), np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
-        database = Database(path := Path(folder, "gallery.sqlite"))
-        with database.transaction():
-            for vector in unit(rng.standard_normal((MAX_SIGHTINGS, embedder.width))):
-                database.add(seen := Stored(new_key(), database.person(), None, None, time.time()))
-                database.put_vector(seen.key, BARE, vector)
-        index, gallery, vector = (
-            EmbeddingIndex(database, embedder),
-            Gallery(embedder, path),
-            embedder(crop)[0],
+        empty = _film_empty_scene(self._video, self._folder / "empty.avi")
+        _, empty_cpu_s = _times(self._run_to_end("--source", empty)[0], _EMPTY_FRAMES)
+        yield (
+            f"an empty scene (synthetic), beyond decoding: {1000 * empty_cpu_s:.2f} ms of CPU a "
+            f"frame, {empty_cpu_s / busy_cpu_s:.1%} of the busy one's {1000 * busy_cpu_s:.1f} ms"
         )
-        jobs = [
-            lambda: embedder(crop),
-            lambda: database.sightings(index.nearest(vector, None, 256)),
-            lambda: gallery.search(crop),
-        ]
-        embedding, searching, both = map(_milliseconds, jobs)
-    return [
-        *(f"{ms:.1f} ms" for ms in (embedding, searching, both)),
-        f"{searching / embedding:.2f}",
-    ]
+
+    def streams(self) -> Iterator[str]:
+        paths = [f"copy{number}" for number in range(_STREAMS)]
+        with RtspServer(self._folder, self._video, paths) as server:
+            sources = [word for url in server.urls for word in ("--source", url)]
+            process, folder = self._start(*sources, stdout=subprocess.PIPE)
+            ends_at = server.began + self._frames / self._rate
+            timer = threading.Timer(ends_at - time.time(), process.terminate)
+            timer.start()
+            events = [json.loads(line) | {"read_at": time.time()} for line in process.stdout]
+            timer.cancel()
+            process.wait()
+        log = (folder / "log").read_text()
+        counts = re.findall(r"(\d+) frames \S+ a second and (\d+) dropped", log.replace(",", ""))
+        if len(counts) < _STREAMS:
+            sys.exit(f"edge_runtime failed:\n{log}")
+        taken, dropped = np.array(counts[-_STREAMS:], int).sum(0)
+        yield f"{_STREAMS} RTSP streams: {dropped / (taken + dropped):.1%} of frames dropped"
+        delays = sorted(_delays(events, self._truth, server.began, self._rate))
+        median, p95 = (delays[math.ceil(share * len(delays)) - 1] for share in (0.5, 0.95))
+        yield (
+            f"  from entry to id: {median:.2f} s at the median and {p95:.2f} s at the 95th "
+            f"percentile, over {len(delays)} entries, of which {delays.count(math.inf)} got none"
+        )
+
+    def tracks(self) -> Iterator[str]:
+        half = self._frames // 2
+        parts = {
+            "whole": range(1, self._frames + 1),
+            "first half": range(1, half + 1),
+            "second half": range(half + 1, self._frames + 1),
+        }
+        for name, flags in ("det.txt", ["--detections", self._detections]), ("the detector", []):
+            # At this threshold the gallery joins no two tracks.
+            flags += ["--source", self._video, "--threshold", "1", "--mot-out", "tracks.txt"]
+            found = read_boxes(self._run_to_end(*flags)[0] / "tracks.txt")
+            yield f"tracks alone, from {name}:"
+            for part, frames in parts.items():
+                got = score(self._truth, found, frames)
+                yield f"  {part}: IDF1 {got.idf1:.1f}, {got.switches} switches, {got.ids} tracks"
+
+    def _start(self, *flags: object, stdout: int) -> tuple[subprocess.Popen, Path]:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        command = [sys.executable, "-m", "benchmarks.stage_clock", "run", *self._flags, *flags]
+        environment = os.environ | {"PYTHONPATH": str(_ROOT)}
+        with (folder / "log").open("w") as log:
+            process = subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=stdout, stderr=log
+            )
+        return process, folder
+
+    def _run_to_end(self, *flags: object) -> tuple[Path, float]:
+        """Its folder, and its peak memory in MB."""
+        process, folder = self._start(*flags, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"edge_runtime failed:\n{(folder / 'log').read_text()}")
+        return folder, usage.ru_maxrss / 1024
 
 
-def _milliseconds(job: Callable[[], object]) -> float:
-    times = []
-    for _ in range(60):
-        began = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - began)
-    return 1000 * median(times)
+def _times(folder: Path, frames: int) -> tuple[dict[str, float], float]:
+    """For one frame: each stage's seconds, and the CPU seconds of all but decoding."""
+    times = json.loads((folder / "times.json").read_text())
+    cpu_s = Counter(times["cpu_s"])
+    wall_s = {stage: seconds / frames for stage, seconds in times["wall_s"].items()}
+    return wall_s, (cpu_s["all"] - cpu_s["decoding"]) / frames
+
+
+def _film_empty_scene(video: Path, path: Path) -> Path:
+    """The video's median picture, in which nobody is left, with a sensor's noise."""
+    with av.open(str(video)) as source:
+        rate = source.streams.video[0].average_rate
+        frames = enumerate(source.decode(video=0))
+        samples = [frame.to_ndarray(format="rgb24") for number, frame in frames if number % 40 == 0]
+    background = np.median(samples, axis=0).astype(np.float32)
+    height, width, _ = background.shape
+    random = np.random.default_rng(0)
+    with av.open(str(path), "w") as out:
+        stream = out.add_stream("mpeg4", rate, width=width, height=height, bit_rate=800_000)
+        for _ in range(_EMPTY_FRAMES):
+            noise = _SENSOR_NOISE * random.standard_normal((height, width, 1), np.float32)
+            pixels = (background + noise).clip(0, 255).astype(np.uint8)
+            out.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        out.mux(stream.encode())
+    return path
+
+
+def _delays(events: list[dict], truth: Frames, began: float, rate: float) -> Iterator[float]:
+    """From the sending of a person's first true box, until an event that gives them an id."""
+    entered_at: dict[int, float] = {}
+    for frame in sorted(truth):
+        for person in truth[frame]:
+            entered_at.setdefault(person, began + (frame - 1) / rate)
+    connected_at: dict[str, float] = {}
+    identified_at: dict[tuple[str, int], float] = {}
+    for event in events:
+        if event["event"] == "connected":
+            connected_at.setdefault(event["camera"], event["read_at"])
+        elif event["event"] == "identified":
+            seen_at = datetime.fromisoformat(event["time"]).timestamp()
+            boxes = truth[1 + int((seen_at - began) * rate)]
+            overlaps = {person: iou(box, np.array(event["box"])) for person, box in boxes.items()}
+            if max(overlaps.values(), default=0) >= _SAME_PERSON_IOU:
+                person = max(overlaps, key=overlaps.__getitem__)
+                identified_at.setdefault((event["camera"], person), event["read_at"])
+    for camera, since in connected_at.items():
+        for person, entry in entered_at.items():
+            if entry >= since:
+                yield identified_at.get((camera, person), math.inf) - entry
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.video", description=__doc__)
-    for name in ("bundle", "video", "detections"):
-        parser.add_argument(name, type=Path)
-    given = parser.parse_args()
-    rows = [watch(given.bundle, given.video, given.detections, times) for times in (1, 10)]
-    print(aligned([["frames", "a second", "of real time", "peak memory"], *rows]), flush=True)
-    headings = ["embedding a crop", f"searching {MAX_SIGHTINGS:,}", "both, in a gallery", "ratio"]
-    print(aligned([headings, search(given.bundle)]))
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.video",
+        description=__doc__,
+        epilog="Other flags go to `edge_runtime run`. Give their paths in full.",
+    )
+    parser.add_argument("bundle", type=Path)
+    parser.add_argument("video", type=Path)
+    parser.add_argument("labels", type=Path, help="a folder with the video's det.txt and gt.txt")
+    parts = ["file", "streams", "tracks"]
+    parser.add_argument("--only", choices=parts, action="append")
+    given, flags = parser.parse_known_args()
+    given.flags = flags
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark = Benchmark(given, Path(folder))
+        for part in given.only or parts:
+            for line in getattr(benchmark, part)():
+                print(line, flush=True)
 
 
 if __name__ == "__main__":

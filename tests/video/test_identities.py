@@ -113,7 +113,6 @@ def test_detections_as_people_save_them(command, save):
     [
         ("--source none.mkv --detections a.txt", "Cannot open none.mkv"),
         ("--source a.txt --detections a.txt", "a.txt"),
-        ("--source a.mkv", "fedprompt export-detector"),
         ("--source a.mkv --detector a.txt", "a.txt"),
         ("--source a.mkv --detections a.mkv", "a.mkv"),
         ("--source a.mkv --detections a.txt --mot-out a.txt", "would be overwritten"),
