@@ -19,17 +19,22 @@ def colours_of(pixels: np.ndarray, corners: np.ndarray) -> np.ndarray:
     left, top, right, bottom = corners.T[:, :, None]
     rows = (top + (bottom - top) * _DOWN).astype(int)
     columns = (left + (right - left) * _ACROSS).astype(int)
-    samples = pixels[rows[:, :, None], columns[:, None, :]].astype(np.float32)
-    red, green, blue = samples.reshape(len(corners) * _STRIPES, -1, 3).transpose(2, 0, 1)
+    places = rows[:, :, None] * pixels.shape[1] + columns[:, None, :]
+    samples = pixels.reshape(-1, 3).take(places.reshape(len(corners) * _STRIPES, -1), axis=0)
+    red, green, blue = samples.transpose(2, 0, 1).astype(np.float32, order="C")
     brightness = (red + green + blue) / 3
     redness = (red - green) / (brightness + _NOISE_FLOOR)
     blueness = (blue - green) / (brightness + _NOISE_FLOOR)
     bins = (
-        9 * np.searchsorted(_BRIGHTNESS_STEPS, brightness)
-        + 3 * np.searchsorted(_REDNESS_STEPS, redness)
-        + np.searchsorted(_BLUENESS_STEPS, blueness)
+        9 * _level(brightness, _BRIGHTNESS_STEPS)
+        + 3 * _level(redness, _REDNESS_STEPS)
+        + _level(blueness, _BLUENESS_STEPS)
+        + _BINS * np.arange(len(samples))[:, None]  # so that one count serves every stripe
     )
-    bins += _BINS * np.arange(len(bins))[:, None]  # so that one count serves every stripe
     counts = np.bincount(bins.ravel(), minlength=_BINS * len(bins))
     roots = np.sqrt(counts.reshape(len(corners), -1))
     return unit(roots - roots.mean(1, keepdims=True))
+
+
+def _level(values: np.ndarray, steps: tuple[float, ...]) -> np.ndarray:
+    return (values > np.array(steps, np.float32)[:, None, None]).sum(0, dtype=np.uint8)

@@ -20,7 +20,7 @@ _ENDS_AFTER_S = 3.0  # unseen
 _MIN_BOXES = 3  # a shorter track is likely a false detection
 _HISTORY = 128  # boxes
 _BESIDE_S = 30.0  # for how long a tracklet remembers whom it cannot be
-_SAME_COLOURS = 0.5  # a cosine
+_SAME_COLOURS = 0.7  # a cosine, from one box to the next
 # How likely a place for a slip each is, on the scale of the share that is covered.
 _DOUBT_IF_HIDDEN = 1.0
 _DOUBT_IF_RECOLOURED = 0.5
@@ -77,14 +77,14 @@ class Tracklet:
         return len(self.history) >= _MIN_BOXES or self.sighting is not None
 
     def add_box(self, seen: Observation, was_hidden: bool = False) -> None:
-        self.history.append(seen)
         if self.cropped:
             doubt = _DOUBT_IF_HIDDEN if was_hidden else seen.covered
-            if seen.colours @ self.cropped.colours < _SAME_COLOURS:
+            if seen.colours @ self.last.colours < _SAME_COLOURS:
                 doubt = max(doubt, _DOUBT_IF_RECOLOURED)
             if doubt > max(self.doubt, MAX_COVERED):
                 self.doubt = doubt
                 self.doubted = seen
+        self.history.append(seen)
 
     def add_crop(self, crop: EmbeddedCrop, seen: Observation) -> None:
         self.crops = [*self.crops, crop][-CROPS_PER_SIGHTING:]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import av
 import numpy as np
+from PIL import Image
 
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.frames import Frame
-from tests.support.scenes import RATE, draw
+from tests.support.scenes import HEIGHT, PEOPLE, RATE, WIDTH, draw
 
 START = 1_700_000_000.0
 
@@ -20,9 +21,9 @@ class DrawnFrame(Frame):
     boxes: Boxes = None
 
 
-def frame_of(pixels, number, corners=(), start=START, connection=0):
-    seconds = (number - 1) / RATE
-    boxes = Boxes(np.array(corners, float).reshape(-1, 4), np.full(len(corners), 0.9))
+def frame_of(pixels, number, corners=(), start=START, connection=0, rate=RATE, scores=0.9):
+    seconds = (number - 1) / rate
+    boxes = Boxes(np.array(corners, float).reshape(-1, 4), np.full(len(corners), scores))
     picture = av.VideoFrame.from_ndarray(pixels, "rgb24")
     return DrawnFrame(picture, number, seconds, start + seconds, connection, boxes)
 
@@ -34,6 +35,15 @@ def frames_of(*walks, **more):
         corners = [(left, top, left + 32, top + 64) for left, top in people]
         frames.append(frame_of(pixels, number, corners, **more))
     return frames
+
+
+def frame_with(number, *people, **more):
+    """Each is (person, left, top), and may be partly outside. Later ones are in front."""
+    image = Image.new("RGB", (WIDTH, HEIGHT))
+    for person, left, top in people:
+        image.paste(Image.fromarray(PEOPLE[person]), (left, top))
+    corners = [(left, top, left + 32, top + 64) for _, left, top in people]
+    return frame_of(np.array(image), number, corners, **more)
 
 
 def true_boxes(frames):

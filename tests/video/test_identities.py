@@ -7,6 +7,7 @@ import av
 import pytest
 
 from fedprompt.edge_runtime.gallery.database import Database
+from fedprompt.edge_runtime.video import given
 from tests.support.scenes import Walk, film, ids_of_people
 from tests.support.tiny import loud_prompts
 
@@ -78,6 +79,17 @@ def test_detections_that_could_be_misread_are_refused(command, first, words):
     film(Path("a.mkv"), Walk(0, 1))
     Path("a.txt").write_text(f"{first}\n{Path('a.txt').read_text()}")
     assert words in command(RUN, *EACH.format("a").split(), status=1)
+
+
+def test_detections_that_go_on_past_the_video_are_warned_of(command, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(given.log, "warning", lambda text, *values: warnings.append(text % values))
+    film(Path("a.mkv"), Walk(0, 1))
+    watch(command, "a")
+    assert not warnings
+    Path("a.txt").write_text(Path("a.txt").read_text() + "40,-1,9,9,32,64,0.9,-1,-1,-1\n")
+    watch(command, "a")
+    assert "a.txt goes on to frame 40, but a has 17" in warnings[0]
 
 
 def test_the_annotated_video_has_every_frame_and_a_box(command):

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from fedprompt.core import workers
@@ -12,11 +13,13 @@ from fedprompt.edge_runtime.events.json_lines import JsonLinesSink, record_of
 from fedprompt.edge_runtime.events.types import FrameTracked, Identified, Left
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
-from tests.support.scenes import PEOPLE, Walk
+from tests.support.scenes import HEIGHT, PEOPLE, WIDTH, Walk
 from tests.support.stages import (
     START,
     Recorder,
     ScriptedSource,
+    frame_of,
+    frame_with,
     frames_of,
     run_to_end,
     true_boxes,
@@ -94,6 +97,33 @@ def test_files_are_taken_in_the_order_of_their_recording(site):
     site.door = ScriptedSource("door", frames_of(Walk(0, 1), start=START + 3600))
     run_to_end(site.pipeline())
     assert [e.camera for e in site.recorder.of(FrameTracked)] == ["yard"] * 17 + ["door"] * 17
+
+
+def detected_frames(site, frames):
+    detected = []
+    site.door = ScriptedSource("door", frames)
+    site.yard = ScriptedSource("yard", [])
+    run_to_end(site.pipeline(lambda frames: detected.extend(frames) or true_boxes(frames)))
+    return [frame.number for frame in detected]
+
+
+def test_an_empty_scene_with_noise_and_flicker_is_looked_at_only_now_and_then(site):
+    noise = np.random.default_rng(0).normal(100, 3, (60, HEIGHT, WIDTH, 3))
+    frames = [frame_of((own + n % 2 * 20).astype("uint8"), n) for n, own in enumerate(noise, 1)]
+    assert detected_frames(site, frames) == [1, 51]
+    assert len(site.recorder.of(FrameTracked)) == 60
+
+
+def test_the_detector_runs_from_an_entry_for_as_long_as_someone_stands_still(site):
+    frames = [frame_with(n, *[(0, 50, 8)] * (20 <= n < 40)) for n in range(1, 100)]
+    assert detected_frames(site, frames) == [1, *range(20, 72)]
+
+
+def test_slow_change_adds_up_until_it_opens_the_gate(site):
+    frames = [np.zeros((HEIGHT, WIDTH, 3), "uint8") for _ in range(12)]
+    for level, pixels in enumerate(frames):
+        pixels[40:72, 40:52] = level
+    assert len(detected_frames(site, [frame_of(own, n) for n, own in enumerate(frames, 1)])) == 2
 
 
 @pytest.mark.parametrize("outage", [[], [None, None]])
