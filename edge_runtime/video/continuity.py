@@ -1,6 +1,8 @@
 """The backbone corrects the tracker: it mends a broken track, and cuts one that changed person."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from statistics import median
 from typing import TypeAlias
 
 import numpy as np
@@ -10,9 +12,12 @@ from fedprompt.edge_runtime.video.tracklets import Observation, Tracklet, Trackl
 
 # On the gallery's scale, where 0 is a typical stranger and 1 the same picture.
 _MENDS_ABOVE = 0.5
-_CUTS_BELOW = 0.2
+_NEVER_CUTS_ABOVE = 0.4
+_CUTS_AT_A_DROP_OF = 0.5  # from what is usual, as an untuned backbone finds no one much alike
+_USUAL_AT_FIRST = 0.7
 _MARGIN = 0.2  # by which a lost tracklet must fit a crop better than its own does
 
+_RECENT_CROPS = 100
 _REACH = 1.0  # in heights, between two boxes of one person
 _HEIGHTS_A_SECOND = 1.0
 
@@ -25,6 +30,7 @@ class Continuity:
     def __init__(self, tracklets: Tracklets, compare: Compare) -> None:
         self._tracklets = tracklets
         self._compare = compare
+        self._recent = deque[float](maxlen=_RECENT_CROPS)  # how like its own tracklet each was
 
     def add(self, tracklet: Tracklet, crop: EmbeddedCrop, seen: Observation) -> None:
         owner = self._mend(tracklet, crop) or self._check(tracklet, crop) or tracklet
@@ -49,11 +55,15 @@ class Continuity:
 
     def _check(self, tracklet: Tracklet, crop: EmbeddedCrop) -> Tracklet | None:
         """The lost or new tracklet that one in doubt has slipped to."""
-        if not tracklet.crops or not tracklet.doubted:
+        if not tracklet.crops:
             return None
         own = self._compare(tracklet.crops, [crop])
+        usual = median(self._recent or [_USUAL_AT_FIRST])
+        self._recent.append(own)
+        if not tracklet.doubted:
+            return None
         lost = self._most_alike([crop], tracklet.doubted, max(own + _MARGIN, _MENDS_ABOVE))
-        if lost or own < _CUTS_BELOW:
+        if lost or own < min(usual - _CUTS_AT_A_DROP_OF, _NEVER_CUTS_ABOVE):
             return self._tracklets.hand_over(tracklet, lost, tracklet.doubted)
         return None
 

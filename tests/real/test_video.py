@@ -8,6 +8,7 @@ import av
 import numpy as np
 import pytest
 
+from benchmarks.mot_scores import read_boxes, score
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.progress import never
 from fedprompt.data.crops import by_person
@@ -30,7 +31,7 @@ def reid(real_data, tmp_path_factory):
     return Embedder(export_bundle(backbone, tmp_path_factory.mktemp("reid")))
 
 
-def test_the_default_detector_finds_people_who_keep_their_ids(reid, real_data, programs, tmp_path):
+def test_an_exported_detector_finds_people_who_keep_their_ids(reid, real_data, programs, tmp_path):
     with av.open(str(real_data("video") / "vtest.avi")) as video:
         for number, frame in enumerate(itertools.islice(video.decode(video=0), 16)):
             frame.to_image().save(tmp_path / f"{number:02}.jpg", quality=95)
@@ -41,6 +42,15 @@ def test_the_default_detector_finds_people_who_keep_their_ids(reid, real_data, p
     assert sum(count >= 14 for count in Counter(ids[ids > 0]).values()) == 3
     again = programs.run("edge_runtime", "run", *flags, timeout_s=300).splitlines()
     assert {json.loads(line)["status"] for line in again if '"identified"' in line} == {"known"}
+
+
+def test_tracks_alone_follow_the_people_of_pets(reid, real_data, programs, tmp_path):
+    video, labels = real_data("video") / "vtest.avi", real_data("pets")
+    flags = ["--bundle", reid.bundle.folder, "--source", video, "--detections", labels / "det.txt"]
+    flags += ["--threshold", "1", "--mot-out", "out.txt"]
+    programs.run("edge_runtime", "run", *flags, timeout_s=300)
+    scores = score(read_boxes(labels / "gt.txt"), read_boxes(tmp_path / "out.txt"), range(1, 796))
+    assert scores.idf1 >= 60 and scores.switches <= 47  # ByteTrack: 43 and 94
 
 
 def test_the_default_threshold_takes_few_strangers_and_finds_some_people(reid, real_data):

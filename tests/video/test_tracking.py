@@ -129,6 +129,13 @@ def test_a_track_that_changed_person_is_cut_where_it_did(run, hidden):
     assert [e.track.frame for e in run.events.of(Left)] == [14 - hidden, 44]
 
 
+def test_a_backbone_that_finds_no_one_much_alike_cuts_no_track(run, monkeypatch):
+    monkeypatch.setattr(Gallery, "similarity", lambda *_: 0.1)
+    script = {n: [(0, 4 * n, 40)] * (n not in (20, 40)) for n in range(1, 60)}
+    assert run.ids_of_people(script) == {0: {1}}
+    assert not run.events.of(Corrected)
+
+
 def test_two_tracks_that_swapped_people_are_both_put_right(run):
     script = {n: [(int(n > 15), 100, 40), (int(n <= 15), 150, 40)] for n in range(1, 45)}
     assert run.ids_of_people(script) == {0: {1}, 1: {2}}
