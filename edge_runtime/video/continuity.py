@@ -15,7 +15,7 @@ _MENDS_ABOVE = 0.5
 _NEVER_CUTS_ABOVE = 0.4
 _CUTS_AT_A_DROP_OF = 0.5  # from what is usual, as an untuned backbone finds no one much alike
 _USUAL_AT_FIRST = 0.7
-_MARGIN = 0.2  # by which a lost tracklet must fit a crop better than its own does
+_MARGIN = 0.3  # by which a lost tracklet must fit a crop better than its own does
 
 _RECENT_CROPS = 100
 _REACH = 1.0  # in heights, between two boxes of one person
