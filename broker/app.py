@@ -19,8 +19,10 @@ from fedprompt.core.mqtt.defaults import DEFAULT_PORT
 from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import Prompts
+from fedprompt.core.records import report_unused
 from fedprompt.core.workers import Supervisor
 from fedprompt.methods import method_of, options_of
+from fedprompt.methods.averaging import unused_options
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,7 @@ class AggregatorApp:
         self._bundle = Bundle.open(config.bundle)
         self._bundle.check_present_files()
         self._check_server_step(check_state(config.state_folder, self._bundle, config.set))
+        report_unused(config.set, unused_options(config.aggregation))
 
     def __enter__(self) -> AggregatorApp:
         config = self.config

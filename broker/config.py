@@ -12,7 +12,7 @@ from fedprompt.broker.limits import Limits
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS
-from fedprompt.core.config_files import Assignments, Config, UserPath, Word, with_tidy_keys
+from fedprompt.core.config_files import Assignments, Config, UserPath, Word
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.loopback import is_loopback
 from fedprompt.core.mqtt.defaults import LOOPBACK
@@ -77,7 +77,7 @@ class AggregatorConfig(Config):
 
     @classmethod
     def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-        return super().located({"bundle": "bundle"} | with_tidy_keys(table), folder)
+        return super().located({"bundle": "bundle"} | cls.with_tidy_keys(table), folder)
 
     @classmethod
     def overridden(cls, stored: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -82,7 +82,7 @@ class DeviceApp:
     def warn_of_unused(self) -> None:
         """What starting would say of the settings, for an app that is only checked."""
         settings = tuning_settings(self._bundle, self.config.tuning, tunes=False)
-        warn_of_unused_tuning(self._bundle, self.config.tuning, settings)
+        warn_of_unused_tuning(self._bundle, self.config.tuning, settings, tunes=self._tunes)
 
     def __enter__(self) -> DeviceApp:
         config = self.config
@@ -137,8 +137,6 @@ class DeviceApp:
     def _decide_tuning(self) -> bool:
         config = self.config
         if config.no_tune or not (config.data or config.cameras):
-            if config.tuning:
-                log.warning("--steps and --set have no effect with --no-tune")
             return False
         if config.data or config.tuning or is_installed("torch"):
             return True

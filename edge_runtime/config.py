@@ -17,7 +17,6 @@ from fedprompt.core.config_files import (
     flag_of,
     parse_assignments,
     tidy_key,
-    with_tidy_keys,
 )
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.defaults import LOCAL_BROKER
@@ -116,7 +115,7 @@ class DeviceConfig(Config):
 
     @classmethod
     def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-        table = super().located({"bundle": "bundle"} | with_tidy_keys(table), folder)
+        table = super().located({"bundle": "bundle"} | cls.with_tidy_keys(table), folder)
         tables = camera_tables(table.get("cameras", {}))
         cameras = {name: CameraConfig.located(own, folder) for name, own in tables.items()}
         return CameraFlags.located(table, folder) | {"cameras": cameras}

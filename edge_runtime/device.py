@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import Holder
 from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
-from fedprompt.core.records import parse_settings
+from fedprompt.core.records import parse_settings, report_unused
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
@@ -82,7 +82,7 @@ class Device:
         self._address = broker_address(mqtt, self._topics.fleet, self._id, credentials)
         self._tunes = tune and data is not None
         self._settings = tuning_settings(self._bundle, tuning or {}, tunes=self._tunes)
-        warn_of_unused_tuning(self._bundle, tuning or {}, self._settings)
+        warn_of_unused_tuning(self._bundle, tuning or {}, self._settings, tunes=self._tunes)
         self._data = own_data(self._bundle, data, check=check)
         self._seed = seed
         self._threads = threads
@@ -115,7 +115,7 @@ class Device:
         self._supervisor = supervisor
         with ExitStack() as stack:
             stack.callback(self._ended.set)
-            connect = partial(Link, self._address)
+            connect = partial(Link, self._address, supervisor=supervisor)
             client = FederatedClient(self._bundle, connect, self._topics, self._id)
             wake = client.link.wake
             rollout = Rollout(self._model, folder, self._data.validators, wake, supervisor)
@@ -146,7 +146,8 @@ class Device:
         """Exchange embeddings of the people seen with other devices that do, to agree on ids."""
         from fedprompt.edge_runtime.gallery.sharing import Sharing
 
-        link = Link(self._address, [self._topics.all_sightings])
+        topics = [self._topics.all_sightings]
+        link = Link(self._address, topics, supervisor=self._supervisor, name="sharing link")
         with Sharing(gallery, link, self._topics, self._id).running(self._supervisor):
             yield
 
@@ -242,8 +243,13 @@ def tuning_settings(bundle: Bundle, values: Mapping[str, Any], *, tunes: bool) -
     return settings
 
 
-def warn_of_unused_tuning(bundle: Bundle, typed: Iterable[str], settings: TuningSettings) -> None:
-    warn_of_unused(method_of(bundle), typed, options_of(bundle, None), settings)
+def warn_of_unused_tuning(
+    bundle: Bundle, typed: Collection[str], settings: TuningSettings, *, tunes: bool
+) -> None:
+    if tunes:
+        warn_of_unused(method_of(bundle), typed, options_of(bundle, None), settings)
+    else:
+        report_unused(typed, dict.fromkeys(typed, "this device does not tune"))
 
 
 def _import_torch() -> None:

@@ -15,7 +15,6 @@ from fedprompt.core.config_files import (
     beside,
     flag_of,
     inside,
-    with_tidy_keys,
 )
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.topics import checked_name
@@ -80,7 +79,10 @@ class CameraFlags(Config):
             raise FedPromptError("There are both a source and [cameras] tables. Keep the tables.")
         named = [(name, {"source": place}) for name, place in _named_sources(self.source)]
         named += tables.items()
-        cameras = {checked_name(name, "camera name"): with_tidy_keys(own) for name, own in named}
+        cameras = {
+            checked_name(name, "camera name"): CameraConfig.with_tidy_keys(own)
+            for name, own in named
+        }
         if len(cameras) < len(named):
             raise FedPromptError("Two sources have one name. Give each its own, as NAME=SOURCE.")
         if len(cameras) > MAX_SOURCES:

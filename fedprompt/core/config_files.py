@@ -14,6 +14,8 @@ from pydantic import (
     ConfigDict,
     PrivateAttr,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -59,15 +61,6 @@ def flag_of(key: str) -> str:
     return f"--{key.replace('_', '-')}"
 
 
-def with_tidy_keys(table: Mapping[str, Any]) -> dict[str, Any]:
-    tidied: dict[str, Any] = {}
-    for key, value in table.items():
-        if tidy_key(key) in tidied:
-            raise FedPromptError(f"The key {tidy_key(key)!r} is given twice. Keep one.")
-        tidied[tidy_key(key)] = value
-    return tidied
-
-
 def as_list(value: Any) -> list[Any]:
     """For a flag that repeats, whose key may hold one value."""
     return list(value) if isinstance(value, list | tuple) else [value]
@@ -81,8 +74,8 @@ def parse_assignments(assignments: Any) -> dict[str, Any]:
             if not equals:
                 raise FedPromptError(f"--set {key!r} has no value. Write it as KEY=VALUE.")
         assignments = {key: value for key, _, value in pairs}
-    return {
-        tidy_key(key): value.strip().lower() if isinstance(value, str) else value
+    return {  # true becomes text, as in a flag, so that it cannot pass for 1
+        tidy_key(key): str(value).strip().lower() if isinstance(value, str | bool) else value
         for key, value in assignments.items()
     }
 
@@ -145,12 +138,23 @@ class Config(Record):
             raise FedPromptError(f"Bad setting: {explain(error)}.") from error
 
     @classmethod
+    def with_tidy_keys(cls, table: Mapping[str, Any]) -> dict[str, Any]:
+        """An unknown key stays as it was typed, for the message that names it."""
+        tidied: dict[str, Any] = {}
+        for typed, value in table.items():
+            key = tidy_key(typed) if tidy_key(typed) in cls.setting_names() else typed
+            if key in tidied:
+                raise FedPromptError(f"The key {key!r} is given twice. Keep one.")
+            tidied[key] = value
+        return tidied
+
+    @classmethod
     def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         """With its paths made relative to the folder."""
-        paths = {key for key, field in cls.model_fields.items() if _holds_path(field.annotation)}
+        paths = {key for key, field in cls.model_fields.items() if _holds(field.annotation, Path)}
         return {
             key: beside(folder, value) if key in paths else value
-            for key, value in with_tidy_keys(table).items()
+            for key, value in cls.with_tidy_keys(table).items()
         }
 
     @classmethod
@@ -178,11 +182,20 @@ class Config(Record):
         for key in table:
             if tidy_key(key) not in cls.setting_names():
                 raise FedPromptError(f"Unknown key {key[:40]!r}. {cls.advice_on(tidy_key(key))}")
-        return cls.prepared(with_tidy_keys(table))
+        return cls.prepared(cls.with_tidy_keys(table))
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _check_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """pydantic would read true as 1."""
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and _holds(annotation, int, float):
+            raise ValueError(f"this must be a number, not {str(value).lower()}")
+        return value
 
 
-def _holds_path(annotation: Any) -> bool:
-    return annotation is Path or any(map(_holds_path, get_args(annotation)))
+def _holds(annotation: Any, *types: type) -> bool:
+    return annotation in types or any(_holds(part, *types) for part in get_args(annotation))
 
 
 def _expanded(value: Any, folder: Path) -> Any:

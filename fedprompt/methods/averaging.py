@@ -31,6 +31,13 @@ class Averaging(Record):
     trim: float = Field(default=0.2, gt=0, lt=0.5)  # the share left out at each end
 
 
+def unused_options(aggregation: str) -> dict[str, str]:
+    """The methods' options that have no effect under this reducer, each with the reason."""
+    if aggregation in ("trimmed", "median"):
+        return {"max_weight": f"{aggregation} weighs all devices alike"}
+    return {}
+
+
 def average(
     rule: Averaging, previous: Tensors, contributions: Contributions, count: int
 ) -> Tensors:

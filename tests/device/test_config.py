@@ -1,6 +1,7 @@
 """`edge_runtime run --config`, and the settings behind it."""
 
 import json
+import socket
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -8,7 +9,10 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.core.files import exclusive_folder
+from fedprompt.edge_runtime import Device, Embedder
+from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
+from tests.manual.pages import ROOT
 from tests.manual.test_links_and_flags import COMMANDS
 from tests.support.scenes import Walk, film
 
@@ -66,6 +70,7 @@ def test_check_writes_nothing_and_works_beside_a_running_device(command, site):
         ("../bundle", "none", "none"),
         ("# Le café", 'mqtt = "http://hub"', "scheme"),
         ("# Le café", 'mqtt = "mqtt://hub"\nset.stepz = 3', "'steps'"),
+        ("# Le café", 'mqtt = "mqtt://hub"\nset.steps = true', "'steps'.*integer"),
         ("# Le café", 'engine = "tpu"', "tpu"),
         ("# Le café", 'api = "0.0.0.0:8000"', "token"),
         ('"events.jsonl"', '"door.txt/events.jsonl"', "Cannot write"),
@@ -74,6 +79,25 @@ def test_check_writes_nothing_and_works_beside_a_running_device(command, site):
 def test_check_finds_what_would_stop_a_run(command, site, old, new, words):
     site.write_text(SITE.replace(old, new), "utf-8")
     assert words in command("edge_runtime run --config site/device.toml --check", status=1)
+
+
+def test_tuning_settings_are_reported_once_on_a_device_that_does_not_tune(bundle, sites, caplog):
+    place = {"mqtt": "mqtt://127.0.0.1:1", "id": "door", "state": "unused", "data": sites["a"]}
+    model = Embedder(bundle, engine="cpu")
+    Device(model, **place, tuning={"steps": 3})
+    assert "no effect" not in caplog.text
+    Device(model, **place, tuning={"steps": 3}, tune=False)
+    assert caplog.text.count("'steps' has no effect, as this device does not tune") == 1
+    DeviceApp(DeviceConfig(**place, bundle=bundle.folder, steps=3, no_tune=True)).warn_of_unused()
+    assert caplog.text.count("'steps' has no effect") == 2
+
+
+def test_the_systemd_example(tmp_path):
+    text = (ROOT / "examples" / "systemd" / "device.toml").read_text()
+    (tmp_path / "device.toml").write_text(text)
+    config = DeviceConfig.load(tmp_path / "device.toml")
+    assert (config.id, config.tuning) == (socket.gethostname(), {"encoding": "int8"})
+    assert config.state_folder == Path("/var/lib/fedprompt-device")
 
 
 def test_every_flag_is_a_key_with_the_flags_default():
@@ -154,6 +178,10 @@ yard = { source = "rtsp://127.0.0.1/$${x}", user = "me", password = "${file:yard
     [
         ('retension = "1d"', "'retension'. Did you mean 'retention'"),
         ('[cameras.a]\nsorce = "a.mp4"', "Camera 'a'.*'sorce'. Did you mean 'source'"),
+        ("Detector-Scor = 0.5", "'Detector-Scor'. Did you mean 'detector_score'"),
+        ('[cameras.a]\nsource = "a.mp4"\nMot-Ot = "a"', "'Mot-Ot'. Did you mean 'mot_out'"),
+        ("threads = true", "'threads'.*a number, not true"),
+        ("holdout = false", "'holdout'.*a number, not false"),
         ('[camera.a]\nsource = "a.mp4"', "Did you mean 'cameras'"),
         ('[cameras.a]\nsource = "a.mp4"\nevents = "e"', "'events'.*Move it up"),
         ('password = "x"', "that camera's table"),

@@ -169,6 +169,13 @@ def test_a_start_that_fails_does_not_begin_a_run(bundle, state, key):
     assert not (state / LATEST).exists()
 
 
+@pytest.mark.parametrize("rule", ["mean", "clip", "trimmed", "median"])
+def test_max_weight_is_reported_where_all_devices_weigh_alike(bundle, state, rule, caplog):
+    settings = {"aggregation": rule, "set": ["max_weight=9"]}
+    AggregatorApp(AggregatorConfig(bundle=bundle.folder, state=state, **settings))
+    assert caplog.text.count("'max_weight' has no effect") == (rule in ("trimmed", "median"))
+
+
 def test_the_systemd_example():
     config = AggregatorConfig.load(ROOT / "examples" / "systemd" / "aggregator.toml")
     unit = (ROOT / "examples" / "systemd" / "fedprompt-aggregator.service").read_text()

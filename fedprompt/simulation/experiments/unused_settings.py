@@ -1,6 +1,7 @@
 """Finding the settings of an experiment file that change nothing."""
 
 from fedprompt.core.records import report_unused
+from fedprompt.methods.averaging import unused_options
 from fedprompt.methods.base import Reasons
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.simulation.experiments.config import UNTUNED, Experiment, Run
@@ -67,11 +68,9 @@ def _unused_by_parts_trained(run: Run, tuning: Tuning) -> Reasons:
 
 
 def _unused_in_averaging(run: Run) -> Reasons:
-    reasons: Reasons = {}
+    reasons = unused_options(run.aggregation)
     if run.aggregation != "trimmed":
         reasons["trim"] = f"the aggregation is {run.aggregation}"
-    if run.aggregation in ("trimmed", "median"):
-        reasons["max_weight"] = f"{run.aggregation} weighs all devices alike"
     if not run.harmful:
         reasons["harm"] = "harmful is 0"
     if run.alone:
