@@ -14,9 +14,9 @@ from fedprompt.core.vectors import unit
 from fedprompt.data.synthetic import draw_strangers
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.gallery.crops import BARE
-from fedprompt.edge_runtime.gallery.database import Database, Stored, new_key
-from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
-from fedprompt.edge_runtime.gallery.limits import MAX_SIGHTINGS
+from fedprompt.identity.database import Database, Stored, new_key
+from fedprompt.identity.index import EmbeddingIndex
+from fedprompt.identity.limits import MAX_SIGHTINGS
 
 
 def search(bundle: Path) -> list[str]:

@@ -21,7 +21,7 @@ from fedprompt.core.config_files import (
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.defaults import LOCAL_BROKER
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
-from fedprompt.edge_runtime.gallery.limits import check_threshold, parse_duration
+from fedprompt.identity.limits import check_threshold, parse_duration
 from fedprompt.edge_runtime.video.config import (
     ONE_FOR_EACH_CAMERA,
     CameraConfig,

@@ -19,8 +19,11 @@ from fedprompt.core.images import decode_image
 from fedprompt.core.loopback import names_loopback
 from fedprompt.core.workers import Supervisor, WorkerState
 from fedprompt.edge_runtime.gallery.crops import BARE
-from fedprompt.edge_runtime.gallery.database import NoSuchPersonError, Person
-from fedprompt.edge_runtime.gallery.gallery import Found, Gallery
+from fedprompt.identity.database import NoSuchPersonError
+from fedprompt.identity.links import Link
+from fedprompt.identity.searching import Found
+from fedprompt.identity.sightings import Person
+from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
 
 MAX_BODY_BYTES = 8 * 2**20
@@ -145,6 +148,18 @@ def create_api(
     def forget(number: Annotated[int, Path(ge=1)]) -> None:
         """Erase a person's name, crops and vectors."""
         gallery.forget(number)
+
+    @app.get("/v1/people/{number}")
+    def person(number: Annotated[int, Path(ge=1)]) -> Person:
+        """Whom a number leads to, through any merges."""
+        if found := gallery.person(number):
+            return found
+        raise HTTPException(404, f"The gallery has no person {number}.")
+
+    @app.get("/v1/links")
+    def links() -> list[Link]:
+        """The ways that people take between cameras, with their walking times."""
+        return gallery.links()
 
     @app.get("/v1/health", responses={503: {"model": Health}})
     def health(response: Response) -> Health:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fedprompt.edge_runtime.gallery.database import Person
+from fedprompt.identity.sightings import Person
 
 
 class Picture(Protocol):
@@ -68,6 +68,15 @@ class Corrected(Event):
     frame: int  # the first of them
     number: int  # that they were reported under
     track: Track
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revised(Event):
+    """A track, in view or long gone, has another person than it was given."""
+
+    track: Track | None  # None for one of an earlier run
+    person: Person
+    previous: Person
 
 
 @dataclass(frozen=True, kw_only=True)

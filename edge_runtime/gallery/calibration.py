@@ -12,8 +12,8 @@ from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.core.vectors import unit
 from fedprompt.data.checks import check_scorable
 from fedprompt.data.crops import Crop, Dataset, by_person
-from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING, PEOPLE_TO_STANDARDISE
-from fedprompt.edge_runtime.gallery.similarity import mean_cosine, similarity
+from fedprompt.identity.limits import FIRST_CROPS, PEOPLE_TO_STANDARDISE
+from fedprompt.identity.similarity import mean_cosine, similarity
 from fedprompt.edge_runtime.inference.bulk import run_readable
 from fedprompt.edge_runtime.inference.embedder import Embedder
 
@@ -72,7 +72,7 @@ def _tracks(embedder: Embedder, data: Dataset) -> tuple[np.ndarray, np.ndarray, 
     for own in list(by_person(data.test).values())[:_MAX_PEOPLE]:
         for crop in own:
             tracks[crop.person, crop.viewpoint].append(crop)
-    crops = [crop for own in tracks.values() for crop in own[:CROPS_PER_SIGHTING]]
+    crops = [crop for own in tracks.values() for crop in own[:FIRST_CROPS]]
     totals: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(embedder.width))
     for crop, vector, is_read in zip(crops, *run_readable(embedder, crops, Crop.open), strict=True):
         if is_read:

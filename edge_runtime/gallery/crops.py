@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -13,6 +14,9 @@ from fedprompt.core.images import decode_image, open_image
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Images, each_image
+from fedprompt.identity.limits import CROPS_PER_SIGHTING
+
+T = TypeVar("T")
 
 BARE = "bare"
 
@@ -39,6 +43,12 @@ def as_jpegs(images: Images, size: Size) -> list[bytes]:
     if not jpegs:
         raise FedPromptError("No picture was given. Give one or more of the same person.")
     return jpegs
+
+
+def spread(crops: Sequence[T]) -> list[T]:
+    """As many as a sighting keeps, from the first to the last."""
+    count = min(len(crops), CROPS_PER_SIGHTING)
+    return [crops[row] for row in np.linspace(0, len(crops) - 1, count).round().astype(int)]
 
 
 def from_jpeg(jpeg: bytes) -> Image.Image:

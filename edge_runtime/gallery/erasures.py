@@ -1,6 +1,7 @@
 """Spreading erasures. Any message may be lost, so every device repeats all that it knows of."""
 
-from fedprompt.edge_runtime.gallery.database import Database
+from fedprompt.identity.database import Database
+from fedprompt.identity.erasing import forgotten, forgotten_here, last_forgotten_row
 from fedprompt.edge_runtime.gallery.sharing_messages import ERASURES_PER_MESSAGE
 
 _MIN_REPEAT_S = 60.0
@@ -12,7 +13,7 @@ class ErasureOutbox:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._last_row = database.last_forgotten_row()
+        self._last_row = last_forgotten_row(database)
         self._news: list[str] = []  # forgotten here, and never yet sent
         self._repeats: list[str] = []
         self._repeat_at = float("-inf")
@@ -31,19 +32,19 @@ class ErasureOutbox:
 
     def refresh(self, now: float) -> None:
         """Read the file, where another process may have forgotten someone too."""
-        last_row = self._database.last_forgotten_row()
-        self._news += self._database.forgotten_here(after=self._last_row, through=last_row)
+        last_row = last_forgotten_row(self._database)
+        self._news += forgotten_here(self._database, after=self._last_row, through=last_row)
         self._last_row = last_row
         if now >= self._repeat_at:
             # Those still waiting keep their place, or frequent requests would starve the oldest.
-            self._repeats = list(dict.fromkeys(self._repeats + self._database.forgotten()))
+            self._repeats = list(dict.fromkeys(self._repeats + forgotten(self._database)))
             messages = len(self._repeats) / ERASURES_PER_MESSAGE
             self._repeat_at = now + max(_MIN_REPEAT_S, messages * _REPEAT_S_PER_MESSAGE)
 
     def take(self) -> list[str]:
         """One message's worth. With none waiting, the newest go along once more."""
         if not self.is_waiting:
-            return self._database.forgotten(ERASURES_PER_MESSAGE)
+            return forgotten(self._database, ERASURES_PER_MESSAGE)
         news = self._news[:ERASURES_PER_MESSAGE]
         repeats = self._repeats[: ERASURES_PER_MESSAGE - len(news)]
         del self._news[: len(news)]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -16,59 +17,53 @@ from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor
-from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, as_jpegs, embed, jpeg_of, prototype
-from fedprompt.edge_runtime.gallery.database import (
-    Database,
-    NoSuchPersonError,
-    Person,
-    Stored,
-    new_key,
-)
-from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
-from fedprompt.edge_runtime.gallery.limits import (
-    CROPS_PER_SIGHTING,
-    DEFAULT_THRESHOLD,
-    check_threshold,
-    parse_duration,
+from fedprompt.edge_runtime.gallery.crops import (
+    EmbeddedCrop,
+    as_jpegs,
+    embed,
+    jpeg_of,
+    prototype,
+    spread,
 )
 from fedprompt.edge_runtime.gallery.reindexer import Reindexer, store_prompts
 from fedprompt.edge_runtime.gallery.retention import Retention
+from fedprompt.edge_runtime.gallery.reviser import Reviser
 from fedprompt.edge_runtime.inference.embedder import Embedder
-from fedprompt.edge_runtime.inference.runner import Images
+from fedprompt.edge_runtime.inference.runner import Images, each_image
+from fedprompt.identity import erasing
+from fedprompt.identity.association import Association
+from fedprompt.identity.database import Database, NoSuchPersonError
+from fedprompt.identity.limits import (
+    AUTO,
+    DEFAULT_THRESHOLD,
+    check_threshold,
+    checked_span,
+    parse_duration,
+)
+from fedprompt.identity.links import Link, links_of
+from fedprompt.identity.searching import Found
+from fedprompt.identity.sightings import NOBODY, Person, Revision, Stored, new_key
+from fedprompt.identity.together import note_together
 
 log = logging.getLogger(__name__)
 
-_SIGHTINGS_COMPARED = 256
 _MAX_ENROLLED_PICTURES = 32  # in one call
 
 
 @dataclass(frozen=True)
-class Match:
-    person: Person
-    similarity: float  # 0 for a typical stranger, 1 for the same picture
-    device: str | None  # of the closest sighting; None for this one
-    camera: str | None  # None for an enrolment
-    seen_at: float  # in seconds since 1970
-
-
-@dataclass(frozen=True)
-class Found:
-    match: Match | None  # None means unknown
-    candidates: list[Match]  # the closest people, whether or not they reach the threshold
-    threshold: float
-
-
-@dataclass(frozen=True)
 class Sighting:
+    """One track, with the person that it was given at first."""
+
     key: int
     person: Person
     similarity: float | None  # None for someone new
+    is_stored: bool = True  # False on a full disk
 
 
 class Gallery:
     """A file of people. Every method is safe to call from any thread.
 
-    Inside a `with` block, it deletes what has expired and follows the embedder's prompts.
+    Inside a `with` block, it revises ids, deletes what has expired and follows the prompts.
     `retention`, such as "12h", and `threshold` stay in the file until given again.
     """
 
@@ -78,7 +73,7 @@ class Gallery:
         path: str | os.PathLike[str],
         *,
         retention: str | None = None,
-        threshold: float | None = None,
+        threshold: float | Literal["auto"] | None = None,
     ) -> None:
         retention_s = None if retention is None else parse_duration(retention)
         check_threshold(threshold)
@@ -90,9 +85,11 @@ class Gallery:
             if retention_s:
                 database.set("retention_s", retention_s)
             if threshold is not None:
-                database.set("threshold", threshold)
-            database.expire()
+                database.set("threshold", None if threshold == AUTO else threshold)
+            erasing.expire(database)
         self._reindexer = Reindexer(database, embedder)
+        self._association = Association(database, self._reindexer.index)
+        self._reviser = Reviser(database, self._association)
         self._unstored: str | None = None
         self._cleanup = ExitStack()
 
@@ -107,19 +104,21 @@ class Gallery:
     def maintained(self, supervisor: Supervisor) -> Iterator[None]:
         """As `with`, for a program that has other workers too."""
         hours = self._database.retention_s / 3600
-        log.info(
-            "Gallery: sightings are kept for %.4g hours; the threshold is %g", hours, self.threshold
-        )
+        threshold = self._association.threshold
+        rule = f"the threshold is {threshold:g}" if threshold else "ids are decided by odds"
+        log.info("Gallery: sightings are kept for %.4g hours; %s", hours, rule)
         retention = Retention(self._database, self._reindexer)
         with (
             supervisor.running("gallery retention", retention.step),
             supervisor.running("gallery reindexing", self._reindexer.step),
+            supervisor.running("gallery revision", self._reviser.step),
         ):
             yield
 
     @property
     def threshold(self) -> float:
-        return float(self._database.setting("threshold") or DEFAULT_THRESHOLD)
+        """The stored one, or else a sound one for callers who compare similarities themselves."""
+        return self._association.threshold or DEFAULT_THRESHOLD
 
     @property
     def is_behind(self) -> bool:
@@ -134,7 +133,7 @@ class Gallery:
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
         """Who these pictures of one person show. Nothing is stored."""
         with self._reindexer.embedded(as_jpegs(images, self._size)) as (index, vector):
-            found = self._find(index, vector, camera)
+            found = self._association.search(index, vector, camera)
         return replace(found, candidates=found.candidates[:limit])
 
     def embed(self, crops: Sequence[np.ndarray]) -> list[EmbeddedCrop]:
@@ -148,42 +147,103 @@ class Gallery:
         with self._reindexer.embedded(first) as (index, vector):
             return index.compare(vector, prototype(index.embedder, second), camera)
 
-    def identify(self, crops: Images, camera: str, beside: Collection[Sighting] = ()) -> Sighting:
-        """Match one track's crops, or add them as a new person. It cannot be anyone `beside` it."""
+    def identify(
+        self,
+        crops: Images,
+        camera: str,
+        beside: Collection[Sighting] = (),
+        *,
+        start: float | None = None,
+        end: float | None = None,
+    ) -> Sighting:
+        """Give one track's crops a person, who may be new, and may be revised.
+
+        `start` and `end` are the times of its first and last frame, in seconds since 1970, and
+        default to now. It is never anyone whom the camera saw meanwhile, nor anyone `beside` it.
+        """
         camera = checked_name(camera, "camera name")
-        return self.identify_embedded(as_jpegs(crops, self._size), camera, beside)
+        start, end = checked_span(start, end)
+        jpegs = as_jpegs(spread(list(each_image(crops))), self._size)
+        return self.identify_embedded(jpegs, camera, start, end, beside=beside)
 
     def identify_embedded(
-        self, crops: Sequence[bytes | EmbeddedCrop], camera: str, beside: Collection[Sighting] = ()
+        self,
+        crops: Sequence[bytes | EmbeddedCrop],
+        camera: str,
+        start: float,
+        end: float,
+        *,
+        recording: int | None = None,
+        beside: Collection[Sighting] = (),
     ) -> Sighting:
         """As `identify`, for what `embed` gave."""
-        crops = crops[:CROPS_PER_SIGHTING]
-        jpegs = [jpeg_of(crop) for crop in crops]
+        database = self._database
+        self._reviser.keep_up()
         with self._reindexer.embedded(crops) as (index, vector):
-            match = self._find(index, vector, camera, {s.person.number for s in beside}).match
-            key = new_key()
+            seen = Stored(new_key(), NOBODY, None, camera, time.time(), start, end, recording)
+            match = None
             try:
-                with self._database.transaction():
-                    person = self._database.person(match.person.fleet_id if match else None)
-                    seen = Stored(key, person, None, camera, time.time())
-                    self._database.add(seen, jpegs, [other.key for other in beside])
-                    self._database.put_vector(key, index.version, vector)
+                others = database.sightings(other.key for other in beside).values()
+                excluded = {other.person.number for other in others}
+                excluded |= {other.person.number for other in beside if not other.is_stored}
+                match = self._association.match(index, seen, vector, excluded)
+                with database.transaction():
+                    seen = replace(seen, person=database.person(match[0].fleet_id if match else None))
+                    database.add(seen, [jpeg_of(crop) for crop in crops])
+                    database.put_vector(seen.key, index.version, vector)
+                    note_together(database, seen, others)
+                    self._association.queue(seen.person)
             except StorageError as error:
                 self._unstored = str(error)
                 if not match:
                     raise
                 self._reminders.warn("", f"{error} Known people are still matched.")
-                return Sighting(key, match.person, match.similarity)
+                return Sighting(seen.key, *match, is_stored=False)
             self._unstored = None
             index.add([(seen, vector)])
-            return Sighting(key, person, match.similarity if match else None)
+            return Sighting(seen.key, seen.person, match[1] if match else None)
 
-    def still_shows(self, crop: Images, sighting: Sighting) -> bool:
-        """False if a tracker has since slipped to someone else."""
-        with self._reindexer.embedded(as_jpegs(crop, self._size)) as (index, vector):
-            for seen, own in self._database.vectors([sighting.key], index.version):
-                return index.compare(own, vector, seen.view) >= self.threshold
-            return False  # forgotten, or expired
+    def extend(self, ends: Mapping[int, float]) -> None:
+        """Say until when tracks have been seen, by their sightings' keys."""
+        database = self._database
+        with database.lock:
+            revisions = []
+            with database.transaction():
+                for key, end in ends.items():
+                    database.set_end(key, end, time.time())
+                    for seen in database.sightings([key]).values():
+                        revisions += self._association.part_clashes(seen)
+            self._reviser.announce(revisions)
+
+    def improve(self, sighting: Sighting, crops: Sequence[EmbeddedCrop]) -> None:
+        """Replace its crops with ones from more of its track, and have its person reviewed."""
+        database = self._database
+        with self._reindexer.embedded(crops) as (index, vector):
+            for seen in database.kept([sighting.key]).values():  # unless it has been forgotten
+                with database.transaction():
+                    database.replace_crops(seen.key, [crop.jpeg for crop in crops], time.time())
+                    database.put_vector(seen.key, index.version, vector)
+                    self._association.queue(seen.person)
+                index.add([(seen, vector)])
+
+    def settle(self) -> None:
+        """Finish the revisions that are pending."""
+        self._reviser.settle()
+
+    def revisions_to(self, listener: Callable[[Revision], None]) -> AbstractContextManager[None]:
+        """Within the block, it is called for each, on any thread and under the gallery's lock."""
+        return self._reviser.listening(listener)
+
+    def person_of(self, sighting: Sighting) -> Person | None:
+        """Whose it is now. None once it has expired, or its person is forgotten."""
+        if not sighting.is_stored:
+            return self.person(sighting.person.number)
+        seen = self._database.sightings([sighting.key]).get(sighting.key)
+        return seen.person if seen else None
+
+    def links(self) -> list[Link]:
+        """The ways that people take between cameras, with their walking times."""
+        return links_of(self._database)
 
     def enrol(self, name: str, images: Images, *, person: int | None = None) -> Person:
         """Keep these pictures under a name, beyond the retention period.
@@ -201,28 +261,32 @@ class Gallery:
             with database.transaction():
                 chosen = database.named(name)
                 if person is not None:
-                    if chosen and chosen.number != person:
+                    numbered = database.numbered(person)
+                    if chosen and chosen != numbered:
                         raise FedPromptError(
                             f"{name!r} is person {chosen.number}. Choose another name."
                         )
-                    chosen = database.numbered(person)
-                elif not chosen and (match := self._find(index, vector, None).match):
+                    chosen = numbered
+                    database.confirm(chosen)
+                elif not chosen and (match := self._association.search(index, vector, None).match):
                     chosen = None if match.person.name else match.person
                 chosen = database.rename(chosen or database.person(), name)
-                seen = Stored(new_key(), chosen, None, None, time.time())
+                now = time.time()
+                seen = Stored(new_key(), chosen, None, None, now, now, now, is_confirmed=True)
                 database.add(seen, jpegs)
                 database.put_vector(seen.key, index.version, vector)
+                self._association.queue(chosen)
             index.add([(seen, vector)])
             return chosen
 
     def forget(self, person: int) -> None:
         """Erase their name, crops and vectors from the file."""
         with self._database.lock:
-            self._database.forget(person)
+            erasing.forget(self._database, person)
             self._reindexer.index().catch_up()
 
     def person(self, number: int) -> Person | None:
-        """None once they are forgotten."""
+        """Whom a number leads to, through any merges. None once they are forgotten."""
         try:
             return self._database.numbered(number)
         except NoSuchPersonError:
@@ -230,32 +294,6 @@ class Gallery:
 
     def people(self) -> list[Person]:
         return [person for person, *_ in self._database.people()]
-
-    def _find(
-        self,
-        index: EmbeddingIndex,
-        vector: np.ndarray,
-        camera: str | None,
-        excluded: Collection[int] = (),
-    ) -> Found:
-        nearest, best = index.nearest(vector, camera, _SIGHTINGS_COMPARED), dict[int, Match]()
-        stored, threshold = self._database.sightings(nearest), self.threshold
-        for key, value in nearest.items():
-            if (seen := stored.get(key)) and seen.person.number not in excluded:
-                match = Match(seen.person, value, seen.device, seen.camera, seen.seen_at)
-                best.setdefault(seen.person.number, match)
-        candidates = list(best.values())
-        return Found(
-            _agreed([m for m in candidates if m.similarity >= threshold]), candidates, threshold
-        )
-
-
-def _agreed(matches: list[Match]) -> Match | None:
-    """The best. If devices gave one person two ids before they met, all move to the smaller."""
-    if not matches or matches[0].person.name:
-        return matches[0] if matches else None
-    best_of_each = {match.device: match for match in reversed(matches)}
-    return min(best_of_each.values(), key=lambda match: match.person.fleet_id)
 
 
 def _claim(database: Database, embedder: Embedder) -> None:

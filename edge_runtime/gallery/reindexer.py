@@ -11,15 +11,15 @@ from fedprompt.core.errors import BrokenImageError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, from_jpeg, prototype, version_of
-from fedprompt.edge_runtime.gallery.database import Database
-from fedprompt.edge_runtime.gallery.index import EmbeddingIndex
+from fedprompt.identity.database import Database
+from fedprompt.edge_runtime.gallery.index import PromptedIndex
 from fedprompt.edge_runtime.inference.embedder import Embedder
 
 log = logging.getLogger(__name__)
 
 _REST_PER_WORK = 4  # so re-embedding takes a fifth of the engine's time at most
 _IDLE_S = 0.25
-_QUICK_TO_BUILD = 256  # vectors
+_QUICK_TO_BUILD = 2048  # vectors
 
 
 class Reindexer:
@@ -34,7 +34,7 @@ class Reindexer:
         self._live = live
         database.drop_damaged_vectors(live.width)
         self._file_version = self._read_file_version()
-        self._index = EmbeddingIndex(database, self._stored_embedder())
+        self._index = PromptedIndex(database, self._stored_embedder())
         self._next: Embedder | None = None
         self._to_embed = self._missing(self._index.embedder)
 
@@ -42,23 +42,23 @@ class Reindexer:
     def is_behind(self) -> bool:
         return self._index.version != version_of(self._live)
 
-    def index(self) -> EmbeddingIndex:
+    def index(self) -> PromptedIndex:
         """Hold the database's lock while using it."""
         with self._database.lock:
             if self._file_version != (version := self._read_file_version()):
                 self._file_version = version
                 if self._database.setting("prompts_digest") != self._index.version:
-                    self._index = EmbeddingIndex(self._database, self._stored_embedder())
+                    self._index = PromptedIndex(self._database, self._stored_embedder())
                 self._index.catch_up()
                 self._to_embed += self._missing(self._index.embedder)
             if self._index.is_stale and len(self._index) < _QUICK_TO_BUILD:
-                self._index = EmbeddingIndex(self._database, self._index.embedder)
+                self._index = PromptedIndex(self._database, self._index.embedder)
             return self._index
 
     @contextmanager
     def embedded(
         self, crops: Sequence[bytes | EmbeddedCrop]
-    ) -> Iterator[tuple[EmbeddingIndex, np.ndarray]]:
+    ) -> Iterator[tuple[PromptedIndex, np.ndarray]]:
         """The crops' vector, and an index that it belongs to for the length of the block."""
         while True:
             embedder = self.index().embedder
@@ -101,7 +101,7 @@ class Reindexer:
         database = self._database
         for job in self._missing(embedder):  # seen in the meantime
             self._embed(*job)
-        index = EmbeddingIndex(database, embedder)  # slow, so not under the lock
+        index = PromptedIndex(database, embedder)  # slow, so not under the lock
         with database.lock:
             with database.transaction():
                 for job in self._missing(embedder):

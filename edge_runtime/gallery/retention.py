@@ -3,7 +3,8 @@
 import time
 
 from fedprompt.core.workers import Worker
-from fedprompt.edge_runtime.gallery.database import Database
+from fedprompt.identity.database import Database
+from fedprompt.identity.erasing import expire
 from fedprompt.edge_runtime.gallery.reindexer import Reindexer
 
 _EVERY_S = 60.0
@@ -20,7 +21,7 @@ class Retention:
 
     def step(self, worker: Worker) -> None:
         with self._database.lock:
-            self._database.expire(trusts_clock=time.monotonic() - self._began > _CLOCK_SET_S)
+            expire(self._database, trusts_clock=time.monotonic() - self._began > _CLOCK_SET_S)
             self._reindexer.index().catch_up()
         worker.recovered()
         worker.rest(min(_EVERY_S, self._database.retention_s / 10))

@@ -12,10 +12,12 @@ from fedprompt.core.mqtt.link import Channel, Connected, Event, Message
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
-from fedprompt.edge_runtime.gallery.database import Stored
+from fedprompt.identity.erasing import follow_forgetting, is_forgotten
+from fedprompt.identity.regrouping import move
+from fedprompt.identity.sightings import Stored
 from fedprompt.edge_runtime.gallery.erasures import ErasureOutbox
 from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.edge_runtime.gallery.limits import MAX_HEARD_ERASURES, MAX_PEERS, MAX_SHARED
+from fedprompt.identity.limits import MAX_HEARD_ERASURES, MAX_PEERS, MAX_SHARED
 from fedprompt.edge_runtime.gallery.rate_limit import BURST, MESSAGES_PER_S, RateLimit
 from fedprompt.edge_runtime.gallery.sharing_messages import (
     SIGHTINGS_PER_MESSAGE,
@@ -102,7 +104,7 @@ class _Sender:
         self._topic = topic
         self._fingerprint = str(self._database.setting("fingerprint"))
         self._erasures = ErasureOutbox(self._database)
-        self._told: set[int] = set()
+        self._told: dict[int, tuple[str, float]] = {}
         self._told_version = ""
         self._asks = True
         self._has_missed = False
@@ -135,22 +137,22 @@ class _Sender:
             self._repeat()
         with self._database.lock:
             index = self._reindexer.index()
-            held = self._database.newest(None, MAX_SHARED)
+            held = self._database.newest_with_states(MAX_SHARED)
             self._erasures.refresh(now)
-            has_deleted = not self._told.issubset(held)
-            told = self._told if index.version == self._told_version else set()
-            keys = [key for key in held if key not in told][:SIGHTINGS_PER_MESSAGE]
+            has_deleted = not self._told.keys() <= held.keys()
+            told = self._told if index.version == self._told_version else {}
+            keys = [key for key in held if held[key] != told.get(key)][:SIGHTINGS_PER_MESSAGE]
             rows = list(self._database.vectors(keys, index.version))
         has_news = bool(rows) or has_deleted or self._erasures.is_waiting
         if has_news or self._asks or now - self._sent_at > _HEARTBEAT_S:
             vectors = np.reshape([vector for _, vector in rows], (len(rows), index.embedder.width))
             header = self._header([seen for seen, _ in rows], index.version)
-            self._link.publish(self._topic, SharingMessage(header, vectors, held).encode())
+            self._link.publish(self._topic, SharingMessage(header, vectors, list(held)).encode())
             self._sent_at = now
         if self._asks:
             self._asks = self._has_missed = False
             self._asked_at = now
-        self._told = told.intersection(held).union(keys)
+        self._told = {key: told[key] for key in held if key in told} | {key: held[key] for key in keys}
         self._told_version = index.version
 
     def _repeat(self) -> None:
@@ -173,6 +175,7 @@ class _Receiver:
     def __init__(self, gallery: Gallery, topics: Topics, device: str, sender: _Sender) -> None:
         self._database = gallery._database
         self._reindexer = gallery._reindexer
+        self._association = gallery._association
         self._topics = topics
         self._device = device
         self._sender = sender
@@ -210,7 +213,7 @@ class _Receiver:
         """They wait in memory for as long as the file cannot be written."""
         if self._unstored_erasures:
             with self._database.lock:
-                if self._database.follow_forgetting(self._unstored_erasures):
+                if follow_forgetting(self._database, self._unstored_erasures):
                     self._reindexer.index().catch_up()
             self._unstored_erasures.clear()
 
@@ -231,25 +234,41 @@ class _Receiver:
         with database.lock:
             index = self._reindexer.index()
             theirs = set(database.newest(device, 2 * MAX_SHARED))
-            indexed = {seen.key for seen, _ in database.vectors(keys, index.version)}
             of_others = database.sightings(keys).keys() - theirs  # not the sender's to change
             allowed = set(message.held) - of_others
             with database.transaction():
                 database.delete(theirs.difference(message.held))
                 for sent, vector in zip(header.sightings, message.vectors, strict=True):
-                    if sent.key not in allowed or self._is_gone(sent):
+                    if sent.key not in allowed:
                         continue
-                    if sent.key not in theirs:
-                        person = database.person(sent.fleet_id)
-                        seen_at = time.time() - sent.age_s
-                        database.add(Stored(sent.key, person, device, sent.camera, seen_at))
+                    if self._is_gone(sent):
+                        database.delete([sent.key])
+                        continue
+                    self._store(device, sent)
                     database.put_vector(sent.key, header.prompts, vector)
                     database.keep_vectors(sent.key, [header.prompts, index.version])
-            index.add(list(database.vectors(list(set(keys) - indexed), index.version)))
+            if header.prompts == index.version:
+                index.add(list(database.vectors(list(allowed.intersection(keys)), index.version)))
+
+    def _store(self, device: str, sent: SharedSighting) -> None:
+        """By this device's clock. Its person is whom its own device says."""
+        database = self._database
+        person = database.person(sent.fleet_id)
+        stored_at = time.time() - sent.age_s
+        if known := database.sightings([sent.key]).get(sent.key):
+            database.set_end(known.key, known.start + sent.duration_s, stored_at)
+            if known.person != person:
+                move(database, [known], person)
+                self._association.queue(known.person)
+        else:
+            start = stored_at if sent.began_s is None else time.time() - sent.began_s
+            end = start + sent.duration_s
+            database.add(Stored(sent.key, person, device, sent.camera, stored_at, start, end))
+        self._association.queue(person)
 
     def _is_gone(self, sent: SharedSighting) -> bool:
         has_expired = sent.age_s >= self._database.retention_s
-        return has_expired or self._database.is_forgotten(sent.fleet_id)
+        return has_expired or is_forgotten(self._database, sent.fleet_id)
 
     def _ignore(self, event: Message, reason: str) -> None:
         topic = event.topic[:200]
@@ -261,5 +280,7 @@ def _as_shared(seen: Stored) -> SharedSighting:
         key=seen.key,
         fleet_id=seen.person.fleet_id,
         camera=seen.camera or "",
-        age_s=max(0.0, time.time() - seen.seen_at),
+        age_s=max(0.0, time.time() - seen.stored_at),
+        began_s=time.time() - seen.start,
+        duration_s=seen.end - seen.start,
     )

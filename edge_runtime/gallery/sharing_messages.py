@@ -12,10 +12,12 @@ from fedprompt.core.mqtt.topics import MAX_NAME_BYTES
 from fedprompt.core.records import Extensible, Versioned
 from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
 from fedprompt.core.vectors import unit
-from fedprompt.edge_runtime.gallery.limits import MAX_SHARED
+from fedprompt.identity.limits import MAX_SHARED
 
 SIGHTINGS_PER_MESSAGE = 16
 ERASURES_PER_MESSAGE = 256
+
+_AGES_S = 1e12
 
 _FleetId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 
@@ -26,7 +28,9 @@ class SharedSighting(Extensible):
     key: int = Field(ge=0, lt=2**63)
     fleet_id: _FleetId
     camera: str = Field(min_length=1, max_length=MAX_NAME_BYTES)
-    age_s: float = Field(ge=0)  # not a time, since clocks differ
+    age_s: float = Field(ge=0)  # since it was stored; not a time, since clocks differ
+    began_s: float | None = Field(default=None, gt=-_AGES_S, lt=_AGES_S)  # ago
+    duration_s: float = Field(default=0, ge=0, lt=_AGES_S)
 
 
 class SharingHeader(Versioned, Extensible):

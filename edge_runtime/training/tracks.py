@@ -11,7 +11,8 @@ from fedprompt.core.seeding import stable_hash
 from fedprompt.data.tracks import MAX_TRACKS, Track, TrackCrop, people_in
 from fedprompt.edge_runtime.federation.validation import Validator, validator_of_tracks
 from fedprompt.edge_runtime.gallery.crops import from_jpeg
-from fedprompt.edge_runtime.gallery.database import Person
+from fedprompt.identity.sightings import Person
+from fedprompt.identity.together import pairs_among
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 
 log = logging.getLogger(__name__)
@@ -62,12 +63,13 @@ class Tracks:
         return validator
 
     def _tracks(self) -> list[tuple[Person, Track]]:
-        database, beside = self._database, dict[int, set[int]]()
-        for key, other in database.pairs_seen_together(32 * MAX_TRACKS):
-            beside.setdefault(key, set()).add(other)
+        database = self._database
         with database.lock:
             keys, version = database.newest(None, MAX_TRACKS), self._reindexer.index().version
             rows = list(database.vectors(keys, version))
+        beside: dict[int, set[int]] = {}
+        for key, other in pairs_among(database, [seen for seen, _ in rows]):
+            beside.setdefault(key, set()).add(other)
         return [
             (
                 seen.person,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING
+from fedprompt.identity.limits import CROPS_PER_SIGHTING
 from fedprompt.edge_runtime.video.cropping import ID_AFTER_S, Crop
 from fedprompt.edge_runtime.video.tracklets import Tracklet
 

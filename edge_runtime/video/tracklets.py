@@ -10,7 +10,7 @@ import numpy as np
 from fedprompt.edge_runtime.events.types import Track
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.gallery.gallery import Sighting
-from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING
+from fedprompt.identity.limits import CROPS_PER_SIGHTING
 from fedprompt.edge_runtime.video.boxes import Boxes, shares_inside
 from fedprompt.edge_runtime.video.frames import Frame
 

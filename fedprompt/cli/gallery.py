@@ -16,8 +16,10 @@ from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.tables import aligned
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.gallery.database import Database
-    from fedprompt.edge_runtime.gallery.gallery import Gallery, Match
+    from fedprompt.identity.database import Database
+    from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.identity.links import Link
+    from fedprompt.identity.searching import Match
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -43,6 +45,25 @@ def list_people(
     else:
         table = [[str(p.number), p.name or "", str(count), _when(at)] for p, count, at in people]
         print(aligned([["person", "name", "sightings", "last seen"], *table]))
+
+
+@app.command()
+def links(
+    device_id: options.DeviceId = None, state: options.OwnState = None, json: options.Json = False
+) -> None:
+    """List the ways that people take between cameras, with their walking times.
+
+    Example: edge_runtime gallery links --id door
+    """
+    from fedprompt.identity.links import links_of
+
+    found = links_of(_database(device_id, state))
+    if json:
+        print_json({"links": list(map(asdict, found))})
+    elif found:
+        print(aligned([["from", "to", "walks", "usually", "8 in 10 take"], *map(_link_row, found)]))
+    else:
+        print("No links yet. One shows after a few people have walked from a camera to another.")
 
 
 @app.command()
@@ -95,8 +116,9 @@ def search(
     answer = f"Person {found.match.person.number}" if found.match else "Unknown"
     print(f"{answer}, at a threshold of {found.threshold:.2f}")
     rows = list(map(_row, found.candidates))
+    headings = ["person", "name", "similarity", "probability", "device", "camera", "seen"]
     if rows:
-        print(aligned([["person", "name", "similarity", "device", "camera", "seen"], *rows]))
+        print(aligned([headings, *rows]))
 
 
 @app.command()
@@ -119,7 +141,9 @@ def forget(
         if not (named := database.named(checked_name(name, "name"))):
             raise FedPromptError(f"Nobody is named {name!r}. List the gallery to see the names.")
         person = named.number
-    database.forget(person or 0)
+    from fedprompt.identity import erasing
+
+    erasing.forget(database, person or 0)
     print(f"Person {person} is forgotten")
 
 
@@ -148,7 +172,7 @@ def calibrate(
     from fedprompt.data.splits import Split
     from fedprompt.edge_runtime import Embedder
     from fedprompt.edge_runtime.gallery.calibration import Trials
-    from fedprompt.edge_runtime.gallery.limits import DEFAULT_THRESHOLD
+    from fedprompt.identity.limits import DEFAULT_THRESHOLD
 
     dataset = read_dataset(data, Split(holdout=holdout, seed=split_seed))
     trials = Trials(Embedder(bundle, prompts, engine=engine), dataset, people)
@@ -181,10 +205,11 @@ def _path(device_id: str | None, state: Path | None, must_exist: bool = True) ->
 
 
 def _database(device_id: str | None, state: Path | None) -> Database:
-    from fedprompt.edge_runtime.gallery.database import Database
+    from fedprompt.identity.database import Database
+    from fedprompt.identity.erasing import expire
 
     database = Database(_path(device_id, state))
-    database.expire()
+    expire(database)
     return database
 
 
@@ -200,9 +225,15 @@ def _row(match: Match) -> list[str]:
         str(who.number),
         who.name or "",
         f"{match.similarity:.2f}",
+        f"{match.probability:.0%}",
         *where,
         _when(match.seen_at),
     ]
+
+
+def _link_row(link: Link) -> list[str]:
+    times = [f"{link.seconds:.0f} s", f"{link.quick_s:.0f} to {link.slow_s:.0f} s"]
+    return [link.source, link.target, str(link.walks), *times]
 
 
 def _when(seconds: float | None) -> str:

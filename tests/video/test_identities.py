@@ -6,7 +6,7 @@ from pathlib import Path
 import av
 import pytest
 
-from fedprompt.edge_runtime.gallery.database import Database
+from fedprompt.identity.database import Database
 from fedprompt.edge_runtime.video import given
 from tests.support.scenes import Walk, film, ids_of_people
 from tests.support.tiny import loud_prompts

@@ -15,7 +15,7 @@ from fedprompt.core.tensorfile import decode_tensors
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.gallery import database, rate_limit, sharing
-from fedprompt.edge_runtime.gallery.database import Database, Stored, new_key
+from fedprompt.identity.database import Database, Stored, new_key
 from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader, SharingMessage
 from tests.support.waiting import wait_until

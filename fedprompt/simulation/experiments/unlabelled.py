@@ -11,7 +11,7 @@ from fedprompt.core.vectors import unit
 from fedprompt.data.crops import Crop, Crops, by_person
 from fedprompt.data.tracks import MAX_TRACKS, Track, TrackCrop, people_in
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.gallery.limits import CROPS_PER_SIGHTING
+from fedprompt.identity.limits import FIRST_CROPS
 
 _BROKEN_SHARE = 0.5  # of the passes that have two crops or more
 _AT_ONE_TIME = 3  # people
@@ -58,5 +58,5 @@ def _fragments_of(person: Crops, rng: np.random.Generator) -> list[list[Crop]]:
     for own in passes.values():
         is_broken = len(own) > 1 and rng.random() < _BROKEN_SHARE
         cut = int(rng.integers(1, len(own))) if is_broken else len(own)
-        fragments += [part[:CROPS_PER_SIGHTING] for part in (own[:cut], own[cut:]) if part]
+        fragments += [part[:FIRST_CROPS] for part in (own[:cut], own[cut:]) if part]
     return fragments

@@ -1,9 +1,10 @@
-"""The gallery's SQLite file: its schema, its transactions, and its errors as ours."""
+"""The gallery's SQLite file: its upgrades, its transactions, and its errors as ours."""
 
+import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,44 +12,24 @@ from typing import Any
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.files import writing
 from fedprompt.core.records import check_not_newer
+from fedprompt.identity.schema import APPLICATION_ID, STEPS
 
-_APPLICATION = int.from_bytes(b"FPGL", "big")
-_FORMAT_VERSION, _BUSY_S = 1, 20
-_SCHEMA = f"""
-CREATE TABLE settings (name TEXT PRIMARY KEY, value);
-CREATE TABLE people (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, fleet_id TEXT NOT NULL UNIQUE, name TEXT UNIQUE
-);
-CREATE TABLE sightings (
-    key INTEGER PRIMARY KEY, person INTEGER NOT NULL REFERENCES people ON DELETE CASCADE,
-    device TEXT, camera TEXT, seen_at REAL NOT NULL
-);
-CREATE TABLE crops (sighting INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE, jpeg BLOB);
-CREATE TABLE vectors (
-    sighting INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE,
-    prompts TEXT NOT NULL, vector BLOB NOT NULL, UNIQUE (sighting, prompts)
-);
-CREATE TABLE together (
-    sighting INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE,
-    other INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE
-);
-CREATE TABLE forgotten (fleet_id TEXT PRIMARY KEY, at REAL NOT NULL, is_ours INTEGER NOT NULL);
-CREATE INDEX by_person ON sightings (person);
-CREATE INDEX by_time ON sightings (seen_at);
-CREATE INDEX by_device ON sightings (device, seen_at);
-CREATE INDEX crops_by_sighting ON crops (sighting);
-CREATE INDEX together_by_sighting ON together (sighting);
-CREATE INDEX together_by_other ON together (other);
-PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {_FORMAT_VERSION}
-"""
+AMONG = "IN (SELECT value FROM json_each(?))"
+
+_BUSY_S = 20
+
+
+def listed(values: Iterable[int | str]) -> str:
+    """The parameter for `AMONG`."""
+    return json.dumps(list(values))
 
 
 class Connection:
     """Any thread may use it, and other processes may have the file open too."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.lock = path, threading.RLock()
+        self.path = path
+        self.lock = threading.RLock()
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists():  # it holds pictures of people
@@ -61,12 +42,7 @@ class Connection:
         for pragma in ("foreign_keys = ON", "secure_delete = ON"):
             self.run(f"PRAGMA {pragma}")
         with self.transaction():
-            if not self.run("SELECT 1 FROM sqlite_master"):
-                for statement in _SCHEMA.split(";"):
-                    self.run(statement)
-        if self.one("PRAGMA application_id") != _APPLICATION:
-            raise FedPromptError(f"{path} is not a fedprompt gallery. Name another file.")
-        check_not_newer(self.one("PRAGMA user_version"), _FORMAT_VERSION, path)
+            self._upgrade()
 
     def run(self, statement: str, *values: object) -> list[Any]:
         with self.lock, self._explained():
@@ -76,6 +52,16 @@ class Connection:
         """The first value of the first row, or None."""
         rows = self.run(statement, *values)
         return rows[0][0] if rows else None
+
+    def column(self, statement: str, *values: object) -> list[Any]:
+        """The first value of each row."""
+        return [row[0] for row in self.run(statement, *values)]
+
+    def setting(self, name: str) -> str | bytes | float | None:
+        return self.one("SELECT value FROM settings WHERE name = ?", name)
+
+    def set(self, name: str, value: str | bytes | float | None) -> None:
+        self.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, value)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -94,6 +80,17 @@ class Connection:
     def close(self) -> None:
         with self.lock:
             self._sqlite.close()
+
+    def _upgrade(self) -> None:
+        is_empty = not self.run("SELECT 1 FROM sqlite_master")
+        if not is_empty and self.one("PRAGMA application_id") != APPLICATION_ID:
+            raise FedPromptError(f"{self.path} is not a fedprompt gallery. Name another file.")
+        version = 0 if is_empty else self.one("PRAGMA user_version")
+        check_not_newer(version, len(STEPS), self.path)
+        for reached, step in enumerate(STEPS[version:], version + 1):
+            for statement in step.split(";"):
+                self.run(statement)
+            self.run(f"PRAGMA user_version = {reached}")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -1,0 +1,68 @@
+"""When people are reviewed, and who hears of the revisions."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from fedprompt.core.errors import StorageError
+from fedprompt.core.workers import Worker
+from fedprompt.identity.association import Association
+from fedprompt.identity.database import Database
+from fedprompt.identity.sightings import Revision
+
+_PEOPLE_AT_ONCE = 4  # then the cameras get their turn
+_IDLE_S = 0.25
+_BACKLOG = 4  # people, from which the caller of `identify` lends a hand
+# By how much a young gallery must have grown for everyone to be reviewed again.
+_GROWTH = 2.0
+_GROWTH_TO_SETTLE = 1.1
+
+
+class Reviser:
+    """Works off the association's queue: in the background, on request, or when it grows long."""
+
+    def __init__(self, database: Database, association: Association) -> None:
+        self._database = database
+        self._association = association
+        self._listeners: list[Callable[[Revision], None]] = []
+
+    @contextmanager
+    def listening(self, listener: Callable[[Revision], None]) -> Iterator[None]:
+        with self._database.lock:
+            self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            with self._database.lock:
+                self._listeners.remove(listener)
+
+    def announce(self, revisions: Iterable[Revision]) -> None:
+        """Once they are stored, and under the lock, which keeps them in order."""
+        for revision in revisions:
+            for listener in self._listeners:
+                listener(revision)
+
+    def step(self, worker: Worker) -> None:
+        began = time.monotonic()
+        has_worked = self._review(_GROWTH)
+        worker.recovered()
+        worker.rest(time.monotonic() - began if has_worked else _IDLE_S)
+
+    def keep_up(self) -> None:
+        """For a gallery that has no worker, or is fed faster than that revises."""
+        if self._association.pending >= _BACKLOG:
+            with suppress(StorageError):  # the caller's own write will meet it, and say so
+                self._review(_GROWTH)
+
+    def settle(self) -> None:
+        while self._review(_GROWTH_TO_SETTLE):
+            pass
+
+    def _review(self, growth: float) -> bool:
+        """Return whether anyone was waiting."""
+        with self._database.lock:
+            self._association.queue_everyone_if_grown(growth)
+            if not self._association.pending:
+                return False
+            self.announce(self._association.review(_PEOPLE_AT_ONCE))
+            return True

@@ -1,0 +1,67 @@
+"""Weighing whether two groups of tracks are one person."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from fedprompt.identity.fitting import SiteModel
+from fedprompt.identity.looks import noise_of
+from fedprompt.identity.sightings import Stored
+from fedprompt.identity.similarity import similarity
+
+Rows = list[int]
+
+
+class Evidence:
+    """A few tracks with their similarities. A group is a list of their rows."""
+
+    def __init__(self, model: SiteModel, tracks: Sequence[Stored], vectors: np.ndarray) -> None:
+        self.tracks = tracks
+        self.similarities = similarity(vectors @ vectors.T, model.looks.strangers_cosine)
+        self._model = model
+        self._link = cache(lambda a, b: model.transits.log_odds(tracks[a], tracks[b]))
+        self._views = [track.view for track in tracks]
+
+    def log_odds(self, first: Rows, second: Rows) -> float:
+        """From their looks, and from the route that they would make as one."""
+        within = [(a, b) for a in first for b in second if self._views[a] == self._views[b]]
+        if any(self.tracks[a].was_with(self.tracks[b]) for a, b in within):
+            return -math.inf
+        looks = max(
+            self._looks(one, other) for one in self._outfits(first) for other in self._outfits(second)
+        )
+        return looks + self._route(first, second)
+
+    def _looks(self, first: Rows, second: Rows) -> float:
+        views = self._views
+        within = sum(views[a] == views[b] is not None for a in first for b in second)
+        mean = self.similarities[first][:, second].mean()
+        share = within / (len(first) * len(second))
+        return float(self._model.looks.log_ratio(mean, share, noise_of(len(first), len(second))))
+
+    def _outfits(self, rows: Rows) -> list[Rows]:
+        """A user may have vouched for several looks. A mean over all would match none of them."""
+        anchors = [row for row in rows if self.tracks[row].is_confirmed]
+        if len(anchors) < 2:
+            return [rows]
+        nearest = self.similarities[rows][:, anchors].argmax(1)
+        return [np.array(rows)[nearest == anchor].tolist() for anchor in set(nearest.tolist())]
+
+    def _route(self, first: Rows, second: Rows) -> float:
+        first, second = self._in_order(first), self._in_order(second)
+        if not (first and second):
+            return self._model.transits.log_odds_untimed
+        joined = self._links(self._in_order(first + second))
+        gain = sum(joined) - sum(self._links(first)) - sum(self._links(second))
+        # Two who are both about all day would gain from every gap that the other halves.
+        return min(gain, max(joined))
+
+    def _in_order(self, rows: Rows) -> Rows:
+        timed = [row for row in rows if self._views[row] is not None]
+        return sorted(timed, key=lambda row: self.tracks[row].start)
+
+    def _links(self, rows: Rows) -> list[float]:
+        return [self._link(earlier, later) for earlier, later in pairwise(rows)]

@@ -1,0 +1,58 @@
+"""A gallery's limits and settings."""
+
+import re
+import time
+from numbers import Real
+
+from fedprompt.core.errors import FedPromptError
+
+FIRST_CROPS = 4  # that a provisional id is given from
+CROPS_PER_SIGHTING = 8
+SIGHTINGS_PER_CAMERA = 6  # of one person that keep their crops and vectors: the newest
+PEOPLE_TO_STANDARDISE = 16  # that one camera must have seen
+MAX_SIGHTINGS = 100_000  # with crops and vectors
+MAX_HISTORY = 1_000_000  # with or without
+MAX_SHARED = 1000  # the newest sightings of one device
+MAX_PEERS = 64
+MAX_HEARD_ERASURES = 100_000  # the newest of other devices'; a device keeps all of its own
+DEFAULT_RETENTION_S = 7 * 86_400.0
+DEFAULT_THRESHOLD = 0.6
+AUTO = "auto"  # in place of a threshold: decide by odds
+
+_LATEST_S = 1e11  # the year 5138; a larger time is in milliseconds
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+# No bare m, which may mean a month.
+_DURATION = r"(\d{1,6}(?:\.\d+)?) ?(s|sec|second|min|minute|h|hour|d|day|w|week)s?"
+
+
+def check_threshold(threshold: float | str | None) -> None:
+    if threshold in (None, AUTO):
+        return
+    if not (isinstance(threshold, Real) and 0 < threshold <= 1):
+        raise FedPromptError(
+            f"The threshold is {threshold}. Give one above 0 and up to 1, or {AUTO} for none."
+        )
+
+
+def checked_span(start: float | None, end: float | None) -> tuple[float, float]:
+    """A track's times. One that is left out is the other, or now."""
+    for name, value in (("start", start), ("end", end)):
+        if value is not None and not (isinstance(value, Real) and abs(value) < _LATEST_S):
+            raise FedPromptError(f"{name} is {value!r}. Give seconds since 1970, as time.time() does.")
+    given = [float(value) for value in (start, end) if value is not None] or [time.time()]
+    if given[0] > given[-1]:
+        raise FedPromptError(f"The track ends at {end}, before its start at {start}. Swap them.")
+    return given[0], given[-1]
+
+
+def parse_duration(text: str) -> float:
+    """In seconds."""
+    typed = text.strip().lower()
+    match = re.fullmatch(_DURATION, typed)
+    if not match or not float(match[1]):
+        raise FedPromptError(
+            f"{text[:40]!r} is not a length of time. Give a number above 0 and a unit, "
+            "such as 30min, 12h or 7d."
+        )
+    return float(match[1]) * _UNITS[match[2][0]]

@@ -1,0 +1,73 @@
+"""The ways in which one person could be regrouped, and what each would gain."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedprompt.identity.evidence import Rows
+from fedprompt.identity.neighbourhood import Neighbourhood
+from fedprompt.identity.sightings import Person, Stored
+
+# One chance in three is enough: to split a person costs more ids than to join two strangers.
+LINKS_ABOVE = math.log(1 / 2)
+
+_INERTIA = 0.5  # in log odds, so that a close call does not go back and forth
+_BEYOND_DOUBT = 8.0
+_MAX_MOVES = 6  # of one sighting, should two devices disagree for good
+_ODD_ONES = 3
+_RIVALS_OF_A_PART = 3
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Some of a person's sightings go to another, or to someone new."""
+
+    gain: float
+    part: list[Stored] | None  # None for the whole person
+    to: Person | None
+
+
+def proposals(around: Neighbourhood) -> list[Proposal]:
+    """Those that gain, the best first."""
+    evidence = around.evidence
+    found = [
+        Proposal(evidence.log_odds(around.own, rows) - LINKS_ABOVE, None, rival)
+        for rival, rows in around.rivals.items()
+    ]
+    for part in _parts(around):
+        tracks = [evidence.tracks[row] for row in part]
+        if not all(map(_may_leave, tracks)):
+            continue
+        rest = [row for row in around.own if row not in part]
+        staying = evidence.log_odds(part, rest) + _INERTIA
+        found.append(Proposal(LINKS_ABOVE - staying, tracks, None))
+        if staying < _BEYOND_DOUBT:
+            for rival, rows in list(around.rivals.items())[:_RIVALS_OF_A_PART]:
+                gain = evidence.log_odds(part, rows) - max(staying, LINKS_ABOVE)
+                found.append(Proposal(gain, tracks, rival))
+    return sorted((one for one in found if one.gain > 0), key=lambda one: -one.gain)
+
+
+def _may_leave(track: Stored) -> bool:
+    return track.device is None and not track.is_confirmed and track.moves < _MAX_MOVES
+
+
+def _parts(around: Neighbourhood) -> list[Rows]:
+    """The tracks least like the rest, each alone, and the two halves of the widest rift."""
+    count = len(around.own)
+    if count < 2:
+        return []
+    alike = around.evidence.similarities[:count, :count]
+    # In a tie the later one leaves, so that the number stays with whom it was given to.
+    oddest = np.lexsort((-np.arange(count), (alike.sum(1) - alike.diagonal()).round(5)))
+    parts = [[row] for row in oddest[:_ODD_ONES].tolist()]
+    first, second = np.unravel_index(alike.argmin(), alike.shape)
+    side = alike[first] > alike[second]
+    for _ in range(2):
+        if side.any() and not side.all():
+            side = alike[side].mean(0) > alike[~side].mean(0)
+    if 1 < side.sum() < count - 1:
+        later = side != side[0]
+        parts += [np.flatnonzero(half).tolist() for half in (later, ~later)]
+    return parts

@@ -1,0 +1,82 @@
+"""Moving sightings between people, in such a way that old numbers still lead somewhere.
+
+A device changes only its own sightings. Those of other devices stay under the fleet ids that
+their devices gave them, so all who share agree on every sighting once they have heard each other.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from fedprompt.identity.connection import AMONG, listed
+from fedprompt.identity.database import Database
+from fedprompt.identity.sightings import Person, Revision, Stored
+from fedprompt.identity.together import clashes
+
+_OF_PERSON = "person = ? AND +device IS NULL"
+
+
+def move(database: Database, sightings: Collection[Stored], person: Person) -> list[Revision]:
+    """They are all of one person. If that leaves no one, their number leads to `person`."""
+    previous = next(iter(sightings)).person
+    keys = listed(seen.key for seen in sightings)
+    database.run(f"UPDATE sightings SET person = ? WHERE key {AMONG}", person.number, keys)
+    database.run(f"UPDATE aliases SET person = ? WHERE sighting {AMONG}", person.number, keys)
+    _retire_if_empty(database, previous, person, min(sightings, key=lambda seen: seen.start).key)
+    return [Revision(replace(seen, person=person), previous) for seen in sightings]
+
+
+def can_merge(database: Database, first: Person, second: Person) -> bool:
+    """Not if it is up to other devices: the larger fleet id gives way, on those that have it."""
+    if first.name and second.name:
+        return False
+    ours = [seen.key for seen in _own(database, first)]
+    larger = max(first, second, key=lambda person: person.fleet_id)
+    return bool(_own(database, larger)) and not clashes(database, ours, second.number)
+
+
+def merge(database: Database, first: Person, second: Person) -> tuple[Person, list[Revision]]:
+    """The number that stays is that of a name, or else of the most sightings, or the older."""
+    own = {person: _own(database, person) for person in (first, second)}
+    other, keeper = sorted(own, key=lambda p: (bool(p.name), len(own[p]), -p.number))
+    revisions = []
+    if other.fleet_id < keeper.fleet_id and _are_shared(database, keeper, other):
+        before = keeper
+        keeper, other = _trade_fleet_ids(database, keeper, other)
+        revisions = [Revision(replace(seen, person=keeper), before) for seen in own[before]]
+    moving = own[first if first.number == other.number else second]
+    if moving:
+        revisions += move(database, moving, keeper)
+    else:
+        _retire_if_empty(database, other, keeper, None)
+    if _are_shared(database, keeper, other):  # forgetting must reach what is still under that id
+        database.run("INSERT INTO aliases VALUES (NULL, ?, ?, NULL)", other.fleet_id, keeper.number)
+    return keeper, revisions
+
+
+def _retire_if_empty(database: Database, old: Person, heir: Person, sighting: int | None) -> None:
+    if not database.one("SELECT 1 FROM sightings WHERE person = ? LIMIT 1", old.number):
+        database.run("UPDATE aliases SET person = ? WHERE person = ?", heir.number, old.number)
+        query = "INSERT INTO aliases VALUES (?, ?, ?, ?)"
+        database.run(query, old.number, old.fleet_id, heir.number, sighting)
+        database.run("DELETE FROM people WHERE number = ?", old.number)
+
+
+def _own(database: Database, person: Person) -> list[Stored]:
+    return database.where(_OF_PERSON, person.number)
+
+
+def _are_shared(database: Database, first: Person, second: Person) -> bool:
+    query = "SELECT 1 FROM sightings WHERE person IN (?, ?) AND +device IS NOT NULL LIMIT 1"
+    return bool(database.one(query, first.number, second.number))
+
+
+def _trade_fleet_ids(database: Database, first: Person, second: Person) -> tuple[Person, Person]:
+    """Other devices' sightings go with their ids."""
+    for person, fleet_id in ((first, ""), (second, first.fleet_id), (first, second.fleet_id)):
+        database.run("UPDATE people SET fleet_id = ? WHERE number = ?", fleet_id, person.number)
+    database.run(
+        "UPDATE sightings SET person = ?1 + ?2 - person "
+        "WHERE person IN (?1, ?2) AND +device IS NOT NULL",
+        *(first.number, second.number),
+    )
+    return replace(first, fleet_id=second.fleet_id), replace(second, fleet_id=first.fleet_id)

@@ -1,0 +1,64 @@
+"""The gallery's tables. A new file takes the same steps as one that is being upgraded."""
+
+APPLICATION_ID = int.from_bytes(b"FPGL", "big")
+
+_VERSION_1 = f"""
+CREATE TABLE settings (name TEXT PRIMARY KEY, value);
+CREATE TABLE people (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, fleet_id TEXT NOT NULL UNIQUE, name TEXT UNIQUE
+);
+CREATE TABLE sightings (
+    key INTEGER PRIMARY KEY, person INTEGER NOT NULL REFERENCES people ON DELETE CASCADE,
+    device TEXT, camera TEXT, seen_at REAL NOT NULL
+);
+CREATE TABLE crops (sighting INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE, jpeg BLOB);
+CREATE TABLE vectors (
+    sighting INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE,
+    prompts TEXT NOT NULL, vector BLOB NOT NULL, UNIQUE (sighting, prompts)
+);
+CREATE TABLE together (
+    sighting INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE,
+    other INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE
+);
+CREATE TABLE forgotten (fleet_id TEXT PRIMARY KEY, at REAL NOT NULL, is_ours INTEGER NOT NULL);
+CREATE INDEX by_person ON sightings (person);
+CREATE INDEX by_time ON sightings (seen_at);
+CREATE INDEX by_device ON sightings (device, seen_at);
+CREATE INDEX crops_by_sighting ON crops (sighting);
+CREATE INDEX together_by_sighting ON together (sighting);
+CREATE INDEX together_by_other ON together (other);
+PRAGMA application_id = {APPLICATION_ID}
+"""
+
+# A sighting that is not `is_kept` has lost its crops and vectors, and is only history.
+# `together` has only the pairs that their times do not show.
+# An alias follows its `sighting`, should a merge be undone.
+_VERSION_2 = """
+ALTER TABLE sightings RENAME COLUMN seen_at TO stored_at;
+ALTER TABLE sightings ADD COLUMN start_at REAL NOT NULL DEFAULT 0;
+ALTER TABLE sightings ADD COLUMN end_at REAL NOT NULL DEFAULT 0;
+ALTER TABLE sightings ADD COLUMN recording INTEGER;
+ALTER TABLE sightings ADD COLUMN is_confirmed INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sightings ADD COLUMN moves INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sightings ADD COLUMN is_kept INTEGER NOT NULL DEFAULT 1;
+UPDATE sightings SET start_at = stored_at, end_at = stored_at,
+    is_confirmed = device IS NULL AND person IN (SELECT number FROM people WHERE name IS NOT NULL);
+CREATE TABLE aliases (
+    number INTEGER UNIQUE, fleet_id TEXT,
+    person INTEGER NOT NULL REFERENCES people ON DELETE CASCADE,
+    sighting INTEGER REFERENCES sightings ON DELETE SET NULL
+);
+CREATE TABLE pending (
+    turn INTEGER PRIMARY KEY, person INTEGER NOT NULL UNIQUE REFERENCES people ON DELETE CASCADE
+);
+DROP INDEX by_person;
+CREATE INDEX by_person ON sightings (person, is_kept, start_at);
+CREATE INDEX by_start ON sightings (start_at) WHERE is_kept;
+CREATE INDEX by_camera ON sightings (camera, end_at);
+CREATE INDEX aliases_by_person ON aliases (person);
+CREATE INDEX aliases_by_sighting ON aliases (sighting);
+CREATE INDEX aliases_by_fleet_id ON aliases (fleet_id);
+INSERT INTO settings SELECT 'reviewed_at_size', count(*) FROM sightings
+"""
+
+STEPS = (_VERSION_1, _VERSION_2)
