@@ -28,8 +28,9 @@ log = logging.getLogger(__name__)
 
 
 class AggregatorApp:
-    """Building one checks every setting and input, and leaves the state folder and ports alone.
+    """A whole aggregator, built from an `AggregatorConfig`.
 
+    Building one checks every setting and input, and leaves the state folder and ports alone.
     `with` takes those, and `run` returns after the last round or once `stop` is called.
     """
 

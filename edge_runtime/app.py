@@ -43,8 +43,9 @@ _POLL_S = 0.2
 
 
 class DeviceApp:
-    """Building one checks every setting and input, and leaves the state folder alone.
+    """A whole device, built from a `DeviceConfig`.
 
+    Building one checks every setting and input, and leaves the state folder alone.
     `with` starts the workers, and `run` returns once the work is done or `stop` is called.
     """
 
@@ -61,7 +62,8 @@ class DeviceApp:
         for path in (config.state_folder / GALLERY, *config.outputs):
             check_writable(path)
         self._endpoint = self._read_endpoint() if config.api else None
-        self._bundle = bundle = Bundle.open(config.bundle)
+        bundle = Bundle.open(config.bundle)
+        self._bundle = bundle
         if config.has_gallery and bundle.spec.classes:
             raise FedPromptError(
                 f"{config.bundle} classifies. To identify people, export one without classes."
@@ -175,7 +177,8 @@ class DeviceApp:
         from fedprompt.edge_runtime import Gallery
 
         assert isinstance(self.model, Embedder)
-        path, config = self._folder.path / GALLERY, self.config
+        path = self._folder.path / GALLERY
+        config = self.config
         return Gallery(self.model, path, retention=config.retention, threshold=config.threshold)
 
     def _join_fleet(self, broker: str, stack: ExitStack) -> Device:

@@ -19,10 +19,13 @@ from fedprompt.methods.classifying.base import PRIOR
 
 CARRIED = "carried/"  # a prefix among local tensors: what compression has yet to send
 
-_SENT, _KEPT = "sent/", "kept/"
+_SENT = "sent/"
+_KEPT = "kept/"
 
 
 class _Header(Versioned):
+    """What is stored beside the local tensors."""
+
     kind: Literal["local"] = "local"
     fingerprint: str
     update: UpdateHeader | None
@@ -31,7 +34,7 @@ class _Header(Versioned):
 
 @dataclass(frozen=True)
 class LocalState:
-    """An update and the tensors that were tuned with it share one file, so they never part."""
+    """A device's local tensors and its last update. They share one file, so they never part."""
 
     tensors: Tensors = field(default_factory=dict)
     update: Update | None = None

@@ -36,7 +36,8 @@ class DeviceMember:
         return self.job.update_for(start) if self.job else None
 
     def report(self) -> Report:
-        job, check = self.job, self.rollout.check
+        job = self.job
+        check = self.rollout.check
         budget = job.budget if job else None
         problems = [self.folder.problem, *self.supervisor.problems(), job.problem if job else None]
         return Report(

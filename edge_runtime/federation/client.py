@@ -81,14 +81,15 @@ class FederatedClient:
         self._clock = clock
         self._instance = secrets.token_hex(8)
         self._max_size = max_transfer_bytes(bundle)
-        self.link = connect(topics.read_by(device), self._farewell("lost"))
+        self.link = connect(topics.read_by(device), self._offline_status("lost"))
         self._reminders = Reminders(log)
         self._download = Assembler()
         self._awaited_chunks: set[int] = set()
         self._received: Prompts | None = None  # taken once a directive names it
         self._directive: Directive | None = None
-        self._said: Status | None = None
-        self._said_at = self._download_at = _NEVER
+        self._sent_status: Status | None = None
+        self._status_sent_at = _NEVER
+        self._download_at = _NEVER
         self._answer_due_at = float("inf")
         self.stopping = False
 
@@ -108,8 +109,8 @@ class FederatedClient:
             try:
                 yield
             finally:
-                farewell = self._farewell("left")
-                self.link.publish(farewell.topic, farewell.payload)
+                offline = self._offline_status("left")
+                self.link.publish(offline.topic, offline.payload)
 
     def run(self, member: Member) -> None:
         """Return when stopped or, for a device that tunes, when the last round is done."""
@@ -126,8 +127,8 @@ class FederatedClient:
         self.link.wake()
 
     def step(self, member: Member, event: Event | None) -> None:
-        directive = self._hear(member, event) if event else None
-        request = self._follow(member, was_answered=directive is not None)
+        directive = self._receive(member, event) if event else None
+        request = self._sync_prompts(member, was_answered=directive is not None)
         latest = self._directive
         held = member.held
         action = latest.action if latest and held and held.digest == latest.prompts else "wait"
@@ -136,15 +137,15 @@ class FederatedClient:
         if update and directive and directive.request:
             self._upload(update, directive.request, directive.round + 1)
         report = member.report()
-        self._say(self._status(report, held, update), request)
+        self._send_status(self._status(report, held, update), request)
         if action == "done" and report.may_leave:
             log.info("The run is finished")
             self.stop()
 
-    def _hear(self, member: Member, event: Event) -> Directive | None:
+    def _receive(self, member: Member, event: Event) -> Directive | None:
         if isinstance(event, Connected) or event.topic == self._topics.hello:
             # Whatever was on its way may be lost, so all of it is due again.
-            self._said_at = self._download_at = _NEVER
+            self._status_sent_at = self._download_at = _NEVER
             self._answer_due_at = self._clock() + _ANSWER_PATIENCE_S
             return None
         try:
@@ -158,7 +159,8 @@ class FederatedClient:
         return None
 
     def _on_directive(self, directive: Directive) -> Directive:
-        before, self._directive = self._directive, directive
+        before = self._directive
+        self._directive = directive
         self._answer_due_at = self._clock() + SILENCE_S
         is_news = before is None or before.prompts != directive.prompts
         if is_news:
@@ -178,9 +180,9 @@ class FederatedClient:
         if content := self._download.add(chunk):
             self._received = Prompts.decode(content, "It", self._bundle)
         elif was_last:  # of a request for part of large prompts
-            self._said_at = self._download_at = _NEVER
+            self._status_sent_at = self._download_at = _NEVER
 
-    def _follow(self, member: Member, *, was_answered: bool) -> Request | None:
+    def _sync_prompts(self, member: Member, *, was_answered: bool) -> Request | None:
         """Take the prompts that the aggregator names, or return what to ask for."""
         directive = self._directive
         if directive is None or self.mismatch:
@@ -208,13 +210,13 @@ class FederatedClient:
             if index in update.indices:
                 self.link.publish(self._topics.update(self._device), update.chunk(index))
 
-    def _say(self, status: Status, request: Request | None) -> None:
+    def _send_status(self, status: Status, request: Request | None) -> None:
         now = self._clock()
         if not self.link.connected:
             return
-        if request or status != self._said or now - self._said_at >= HEARTBEAT_S:
-            self._said = status
-            self._said_at = now
+        if request or status != self._sent_status or now - self._status_sent_at >= HEARTBEAT_S:
+            self._sent_status = status
+            self._status_sent_at = now
             sent = status.model_copy(update={"request": request})
             self.link.publish(self._topics.status(self._device), sent.encode())
         if now > self._answer_due_at:
@@ -239,7 +241,7 @@ class FederatedClient:
             offer=offer,
         )
 
-    def _farewell(self, presence: Presence) -> Message:
+    def _offline_status(self, presence: Presence) -> Message:
         fingerprint = self._bundle.manifest.fingerprint
         status = Status(
             presence=presence, instance=self._instance, fingerprint=fingerprint, tunes=False

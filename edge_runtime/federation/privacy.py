@@ -20,7 +20,7 @@ from fedprompt.methods.base import TuningSettings
 CLAIMED_SAMPLES = 100  # sent in place of the true count
 
 _LEDGER = "privacy.json"
-_SENSITIVITY = 2  # in clip lengths: other images could give the opposite change
+_SENSITIVITY = 2  # in clipping norms: other images could give the opposite change
 
 
 def check_privacy(bundle: Bundle, settings: TuningSettings) -> None:
@@ -36,11 +36,11 @@ def privatised(
 ) -> Tensors:
     """Clip the whole change, and add Gaussian noise. What is not tuned goes back as it came."""
     changes = {n: t.astype(np.float64) - start[n] for n, t in tensors.items() if n not in untuned}
-    length = math.sqrt(sum(np.square(change).sum() for change in changes.values()))
-    kept = settings.privacy_clip / max(length, settings.privacy_clip)
-    spread = settings.privacy_noise * settings.privacy_clip
+    norm = math.sqrt(sum(np.square(change).sum() for change in changes.values()))
+    scale = settings.privacy_clip / max(norm, settings.privacy_clip)
+    sigma = settings.privacy_noise * settings.privacy_clip
     return {name: start[name] for name in tensors} | {
-        name: (start[name] + kept * change + spread * _normal(change.shape)).astype(np.float32)
+        name: (start[name] + scale * change + sigma * _normal(change.shape)).astype(np.float32)
         for name, change in changes.items()
     }
 
@@ -53,19 +53,25 @@ def _normal(shape: tuple[int, ...]) -> np.ndarray:
 
 
 class _Ledger(Versioned):
+    """The stored count of a device's noised updates."""
+
     updates: dict[PositiveFloat, PositiveInt]  # how many were made with each privacy_noise
 
 
 class Budget:
-    """An update is entered on disk before it is made, so a crash can only count too much."""
+    """The privacy budget: the epsilon that is spent, and whether one more update fits.
+
+    An update is recorded on disk before it is sent, so a crash can only count too much.
+    """
 
     def __init__(self, folder: Path, settings: TuningSettings) -> None:
-        self._path, self._settings = folder / _LEDGER, settings
+        self._path = folder / _LEDGER
+        self._settings = settings
         updates: Mapping[float, int] = {}
         if self._path.exists():
             remedy = "Restore it. Without it, the privacy that was spent is unknown."
             updates = decode_record(_Ledger, read_bytes(self._path), self._path, remedy).updates
-        self._enter(Counter(updates))
+        self._account_for(Counter(updates))
         if not (updates or self.allows_more):
             raise FedPromptError(
                 f"One update would spend an epsilon of "
@@ -75,9 +81,9 @@ class Budget:
 
     def spend(self) -> None:
         write_atomically(self._path, _Ledger(updates=self._after_next).encode())
-        self._enter(self._after_next)
+        self._account_for(self._after_next)
 
-    def _enter(self, updates: Counter[float]) -> None:
+    def _account_for(self, updates: Counter[float]) -> None:
         settings = self._settings
         self._after_next = updates + Counter([settings.privacy_noise])
         self.spent = epsilon_of(updates, settings.privacy_delta)

@@ -99,7 +99,8 @@ class Rollout:
             self._consider(_Candidate(self.held, local_tensors))
 
     def take(self, prompts: Prompts, local_tensors: Tensors | None) -> None:
-        before, self.held = self.held, prompts
+        before = self.held
+        self.held = prompts
         if before and before.header.round and before.header.run != prompts.header.run:
             # If the aggregator lost its state, this may be the last copy of all that was learnt.
             name = f"replaced-{stable_hash(before.header.run):016x}.safetensors"
@@ -161,7 +162,8 @@ class Rollout:
         """Then what is served was withdrawn, and the bare backbone is the one to beat."""
         if not self._served:
             return False
-        served, new = self._served.header, prompts.header
+        served = self._served.header
+        new = prompts.header
         return new.rollbacks > (served.rollbacks if served.run == new.run else 0)
 
     def _score(
@@ -184,7 +186,8 @@ class Rollout:
         return new, best
 
     def _decide(self, validation: _Validation) -> None:
-        prompts, local_tensors = validation.candidate.prompts, validation.candidate.local_tensors
+        prompts = validation.candidate.prompts
+        local_tensors = validation.candidate.local_tensors
         if (scores := validation.scores.result()) is None:
             self._go_live(prompts, local_tensors)
             return
@@ -195,7 +198,10 @@ class Rollout:
             self._worker.recovered()
             log.warning(
                 "Round %d: its prompts score %.1f on held-out data, against %.1f. Keeping the %s",
-                *(prompts.header.round, new.mean(), best.mean(), _describe(self._served)),
+                prompts.header.round,
+                new.mean(),
+                best.mean(),
+                _describe(self._served),
             )
         self._best = max(best, new, key=np.mean) if passed else best
         self.check = Check(round=prompts.header.round, passed=passed, score=new.mean())

@@ -42,13 +42,16 @@ def validator_for(bundle: Bundle, data: Dataset | ClassData) -> Validator | None
         return partial(_accuracies, examples) if examples else None
     people = {crop.person for trial in data.trials for crop in trial.query}
     sampled = set(sorted(people, key=partial(stable_hash, "check"))[:_PEOPLE])
-    trials = [Trial(_few(t.query, sampled), _few(t.gallery, sampled)) for t in data.trials]
+    trials = [
+        Trial(_sample_crops(t.query, sampled), _sample_crops(t.gallery, sampled))
+        for t in data.trials
+    ]
     sample = replace(data, trials=trials)
     try:
         check_scorable(sample)
     except FedPromptError:
         return None
-    return partial(_precisions, sample)
+    return partial(_average_precisions, sample)
 
 
 def validator_of_tracks(tracks: Sequence[Track]) -> Validator | None:
@@ -57,6 +60,7 @@ def validator_of_tracks(tracks: Sequence[Track]) -> Validator | None:
 
 
 def _reciprocal_ranks(tracks: Sequence[Track], model: Runner, cancelled: Cancelled) -> np.ndarray:
+    """Each track's first crop and its restyled last one query the other side, in turn."""
     crops = [
         TrackCrop(track.crops[end], "", track.camera, stable_hash(track.key, end) if end else None)
         for end in (0, -1)
@@ -74,12 +78,12 @@ def _reciprocal_ranks(tracks: Sequence[Track], model: Runner, cancelled: Cancell
     return 100 * scores.ravel()
 
 
-def _few(crops: Crops, people: set[str]) -> list[Crop]:
-    """Of each of these people, from as many cameras as possible."""
+def _sample_crops(crops: Crops, people: set[str]) -> list[Crop]:
+    """A few crops of each of these people, from as many cameras as possible."""
     kept = []
     for own in by_person(crop for crop in crops if crop.person in people).values():
         seen = Counter[str]()
-        turns = {}
+        turns = {}  # each crop's place among those of its camera
         for crop in own:
             seen[crop.viewpoint] += 1
             turns[crop] = seen[crop.viewpoint]
@@ -87,7 +91,7 @@ def _few(crops: Crops, people: set[str]) -> list[Crop]:
     return kept
 
 
-def _precisions(sample: Dataset, model: Runner, cancelled: Cancelled) -> np.ndarray:
+def _average_precisions(sample: Dataset, model: Runner, cancelled: Cancelled) -> np.ndarray:
     ranks = EmbeddedCrops(cast(Embedder, model), sample, cancelled).ranks()
     return 100 * average_precisions(ranks)
 

@@ -24,11 +24,14 @@ from fedprompt.edge_runtime.inference.runner import Images, each_image
 log = logging.getLogger(__name__)
 
 _HORIZON = 2000  # crops; the mean follows the light through a day
-_KEPT_CROPS, _MIN_REFRESHED = 64, 4
+_KEPT_CROPS = 64  # to rebuild the mean from after a swap
+_MIN_REFRESHED = 4  # of those, in each call
 _SAVE_EVERY_S = 60.0
 
 
 class _Header(Versioned):
+    """What is stored beside a camera's mean embedding."""
+
     kind: Literal["camera"] = "camera"
     fingerprint: str
     prompts: str | None  # the digest of those that made the vectors
@@ -44,9 +47,11 @@ class CameraEmbedder:
     """
 
     def __init__(self, embedder: Embedder, state: str | os.PathLike[str] | None = None) -> None:
-        self._embedder, self._lock = embedder, threading.Lock()
+        self._embedder = embedder
+        self._lock = threading.Lock()
         self._path = None if state is None else Path(state).expanduser()
-        self._empty = self._mean = CameraMean.of(np.zeros((0, embedder.width)))
+        self._empty = CameraMean.of(np.zeros((0, embedder.width)))
+        self._mean = self._empty
         self._prompts: str | None = None
         self._recent: deque[np.ndarray] = deque(maxlen=_KEPT_CROPS)
         self._to_refresh: list[np.ndarray] = []
@@ -66,7 +71,8 @@ class CameraEmbedder:
             if prompts != self._prompts:
                 if self._mean.count and not self._recent:
                     log.warning("%s was made with other prompts, so it starts afresh", self._path)
-                self._prompts, self._mean = prompts, self._empty
+                self._prompts = prompts
+                self._mean = self._empty
                 self._to_refresh = list(self._recent)
             vectors = embed(self._remembered(images) if learn else images)
             refreshed = max(len(vectors), _MIN_REFRESHED)
@@ -104,4 +110,5 @@ class CameraEmbedder:
         header, tensors = decode_tensors(_Header, read_bytes(path), path, remedy)
         if header.fingerprint != self._embedder.bundle.manifest.fingerprint:
             raise FedPromptError(f"{path} was made with another bundle. {remedy}")
-        self._prompts, self._mean = header.prompts, CameraMean(tensors["total"], header.count)
+        self._prompts = header.prompts
+        self._mean = CameraMean(tensors["total"], header.count)

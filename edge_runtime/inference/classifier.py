@@ -57,7 +57,8 @@ class Classifier(Runner):
                 f"{opened.folder} is a {method.name} bundle, which embeds and has no classes. "
                 "Use `edge_runtime embed`, or export with a --method that classifies."
             )
-        self._method, local_state = method, {}
+        self._method = method
+        local_state = {}
         if state is not None:
             folder = Path(state).expanduser()
             prompts = served_in(folder) if prompts is None else prompts
@@ -126,6 +127,8 @@ class Classifier(Runner):
 
 
 class _TextEngine:
+    """CLIP's text tower, which turns tokenised class names into unit vectors."""
+
     def __init__(self, bundle: Bundle, threads: int | None) -> None:
         self.tokenizer = Tokenizer.of(bundle)
         self._engine = open_text_engine(bundle, threads)

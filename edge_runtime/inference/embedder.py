@@ -59,13 +59,15 @@ class Embedder(Runner):
         live = self._live
         if hidden is None:
             return self._embed(live, images)
-        each, shape = list(each_image(images)), self.bundle.architecture
+        each = list(each_image(images))
+        architecture = self.bundle.architecture
         if len(hidden) != len(each):
             raise FedPromptError(
                 f"`hidden` has {len(hidden)} entries for {len(each)} images. Give one for each."
             )
         inputs = (
-            live.inputs if own is None else with_hidden(live.inputs, own, shape) for own in hidden
+            live.inputs if own is None else with_hidden(live.inputs, own, architecture)
+            for own in hidden
         )
         # One by one, as the graph takes one mask for a batch.
         rows = map(self._embed, (replace(live, inputs=own) for own in inputs), each)

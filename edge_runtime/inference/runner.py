@@ -33,7 +33,7 @@ Images: TypeAlias = ImageLike | Iterable[ImageLike]
 
 @dataclass(frozen=True, kw_only=True)
 class Live:
-    """All that a call needs. A swap replaces the whole, so no call can see half of one."""
+    """A snapshot of the live prompts. A swap replaces it whole, so no call sees half of one."""
 
     prompts: Prompts | None = None
     local_state: Tensors = field(default_factory=dict)
@@ -44,12 +44,15 @@ class Live:
 
 
 class Runner:
+    """Runs a bundle's graph on images, with prompts that can be swapped while it serves."""
+
     def __init__(
         self, bundle: Bundle, first: Live, engine: str, threads: int | None, batch_size: int
     ) -> None:
         if batch_size < 1:
             raise FedPromptError(f"batch_size is {batch_size}. Use 1 or more.")
-        self.bundle, self._batch_size = bundle, min(batch_size, MAX_BATCH)
+        self.bundle = bundle
+        self._batch_size = min(batch_size, MAX_BATCH)
         self._swapping = threading.Lock()  # between swaps only; calls never wait
         self._live = self._prepare(first)
         self._engine = open_engine(bundle, engine, threads)
@@ -69,7 +72,7 @@ class Runner:
 
     @property
     def prompts(self) -> Prompts | None:
-        """The live ones."""
+        """The live prompts."""
         return self._live.prompts
 
     def load_prompts(self, prompts: PromptsLike, local_state: Tensors | None = None) -> None:
@@ -81,10 +84,10 @@ class Runner:
         self._swap(prompts=read_prompts(prompts, self.bundle), **own)
 
     def trying(self: R, prompts: PromptsLike, local_state: Tensors | None = None) -> R:
-        """A twin on the same engine that serves these prompts, which leaves this one as it is."""
-        twin = copy.copy(self)
-        twin.load_prompts(prompts, local_state)
-        return twin
+        """A copy on the same engine that serves these prompts. This one is left as it is."""
+        candidate = copy.copy(self)
+        candidate.load_prompts(prompts, local_state)
+        return candidate
 
     def features(self, images: Images) -> np.ndarray:
         """The graph's raw output, for one image or more."""

@@ -29,7 +29,7 @@ def read_data(bundle: Bundle, folder: Path, split: Split | None = None) -> Datas
 
 
 def training_items(bundle: Bundle, data: Dataset | ClassData) -> Sequence[Labelled]:
-    """Those that can be read."""
+    """The training images that can be read."""
     if isinstance(data, Dataset):
         return checks.crops_for_tuning(data)
     if examples := readable(among(bundle.spec.classes, data.train, data.root)):

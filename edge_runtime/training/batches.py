@@ -18,7 +18,10 @@ _SURVEY_BATCH = 32
 
 
 class Batches:
-    """With `encode`, batches hold the engine's features, each computed once, in place of pixels."""
+    """A data loader over a device's labelled images.
+
+    With `encode`, batches hold the engine's features, each computed once, in place of pixels.
+    """
 
     def __init__(
         self,
@@ -29,7 +32,9 @@ class Batches:
     ) -> None:
         self.items = list(items)
         self.names = towers.spec.classes or sorted({item.label for item in items})
-        self._towers, self._settings, self._encode = towers, settings, encode
+        self._towers = towers
+        self._settings = settings
+        self._encode = encode
         self._positions = {name: index for index, name in enumerate(self.names)}
         self._features: dict[Labelled, np.ndarray] = {}
 
@@ -54,7 +59,8 @@ class Batches:
                     yield self._load(block, None)
 
     def _sample(self, rng: np.random.Generator) -> Iterator[Sequence[Labelled]]:
-        settings, items = self._settings, self.items
+        settings = self._settings
+        items = self.items
         if isinstance(settings, ReidTuning):
             return balanced_batches(
                 items, settings.people_per_batch, settings.crops_per_person, rng

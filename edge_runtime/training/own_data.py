@@ -31,7 +31,7 @@ class OwnData:
 
     items: Sequence[Labelled] | Callable[[Prompts], Sequence[Labelled]] = ()
     validators: ValidatorSource | None = None
-    shortage: Callable[[], str | None] | None = None
+    shortage: Callable[[], str | None] | None = None  # says why there is too little to tune on
     prior: Tensors = field(default_factory=dict)
 
 
@@ -53,8 +53,11 @@ def own_data(
     items = training_items(bundle, data)
     log.info(
         "Tuning on %d images with %d labels in %s (%s); %d images are held out",
-        *(len(items), len({item.label for item in items})),
-        *(data.root, data.layout, len(data.test)),
+        len(items),
+        len({item.label for item in items}),
+        data.root,
+        data.layout,
+        len(data.test),
     )
     validator = validator_for(bundle, data) if check else None
     if check and not validator:

@@ -23,13 +23,18 @@ from fedprompt.model.towers import Towers, gpu_memory_explained
 
 @dataclass(frozen=True, kw_only=True)
 class Tuned:
+    """The result of one round of local training."""
+
     update: Update
     local_state: Tensors
     mean_loss: float
 
 
 class Tuner:
-    """The same seed, name, images and starting tensors give the same update, but for privacy."""
+    """Runs a round of local training, and makes the update to send.
+
+    The same seed, name, images and starting tensors give the same update, but for privacy's noise.
+    """
 
     def __init__(
         self,
@@ -42,8 +47,12 @@ class Tuner:
         seed: int = 0,
     ) -> None:
         check_privacy(runner.bundle, settings)
-        self._bundle, self._towers, self._settings = runner.bundle, towers, settings
-        self._method, self._name, self._seed = method_of(runner.bundle), name, seed
+        self._bundle = runner.bundle
+        self._towers = towers
+        self._settings = settings
+        self._method = method_of(runner.bundle)
+        self._name = name
+        self._seed = seed
         encode = runner.features if self._method.caches_features else None
         batches_of = partial(Batches, towers, settings=settings, encode=encode)
         self._batches_for: Callable[[Prompts], Batches]
@@ -56,8 +65,10 @@ class Tuner:
     @gpu_memory_explained()
     def tune(self, start: Prompts, local_state: Tensors, cancelled: Cancelled = never) -> Tuned:
         """Tune for the round after `start`."""
-        number, data = start.header.round + 1, self._batches_for(start)
-        rng, prior = seeded_rng(self._seed, self._name, number), prior_of(self._bundle, data.items)
+        number = start.header.round + 1
+        data = self._batches_for(start)
+        rng = seeded_rng(self._seed, self._name, number)
+        prior = prior_of(self._bundle, data.items)
         learner = self._method.learner(
             self._towers,
             options_of(self._bundle, start),
@@ -71,7 +82,8 @@ class Tuner:
             ),
         )
         learner.survey(data.in_order(f"Round {number}, batches surveyed", cancelled))
-        batches, steps = data.shuffled(rng), range(self._settings.step_count(len(data.items)))
+        batches = data.shuffled(rng)
+        steps = range(self._settings.step_count(len(data.items)))
         losses = [
             learner.step(next(batches))
             for _ in with_progress(steps, f"Round {number}, steps done", cancelled)
@@ -89,9 +101,11 @@ class Tuner:
     def _to_send(
         self, start: Prompts, tensors: Tensors, samples: int, loss: float | None, carried: Tensors
     ) -> tuple[Update, Tensors]:
+        """The noised and compressed update, and the rounding error that the next one carries."""
         settings = self._settings
         if settings.privacy_noise:
             tensors = privatised(tensors, start.tensors, self._method.untuned, settings)
-            samples, loss = CLAIMED_SAMPLES, None
+            samples = CLAIMED_SAMPLES
+            loss = None
         sent, carried = compress(tensors, start.tensors, settings.encoding, carried)
         return Update.create(start, sent, sender=self._name, samples=samples, loss=loss), carried

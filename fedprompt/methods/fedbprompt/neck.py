@@ -12,7 +12,8 @@ import numpy as np
 
 from fedprompt.core.tensorfile import Tensors
 
-CENTRE, VARIATION = "centre", "variation"
+CENTRE = "centre"
+VARIATION = "variation"
 
 _CENTRE_BATCHES = 4  # the last ones only, as the mean moves with the prompts
 _KEPT_FROM_EARLIER_ROUNDS = 0.5
@@ -20,7 +21,10 @@ _KEPT_FROM_EARLIER_ROUNDS = 0.5
 
 @dataclass(frozen=True)
 class Neck:
-    """x -> (x - centre) (I + V'V)^(-1/2), for the variation V."""
+    """A low-rank within-class covariance normalisation (WCCN) of the backbone's features.
+
+    x -> (x - centre) (I + V'V)^(-1/2), for the variation V.
+    """
 
     centre: np.ndarray  # (E,)
     variation: np.ndarray  # (K, E)
@@ -47,7 +51,8 @@ class NeckEstimate:
     """A device's neck, from the features that its tuning steps compute anyway."""
 
     def __init__(self, rank: int, width: int) -> None:
-        self._rank, self._scatter = rank, np.zeros((width, width))
+        self._rank = rank
+        self._scatter = np.zeros((width, width))
         self._means: deque[np.ndarray] = deque(maxlen=_CENTRE_BATCHES)
 
     def add(self, features: np.ndarray, matches: np.ndarray) -> None:
