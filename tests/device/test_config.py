@@ -1,7 +1,6 @@
 """`edge_runtime run --config`, and the settings behind it."""
 
 import json
-import socket
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -92,11 +91,9 @@ def test_tuning_settings_are_reported_once_on_a_device_that_does_not_tune(bundle
     assert caplog.text.count("'steps' has no effect") == 2
 
 
-def test_the_systemd_example(tmp_path):
-    text = (ROOT / "examples" / "systemd" / "device.toml").read_text()
-    (tmp_path / "device.toml").write_text(text)
-    config = DeviceConfig.load(tmp_path / "device.toml")
-    assert (config.id, config.tuning) == (socket.gethostname(), {"encoding": "int8"})
+def test_the_systemd_example():
+    config = DeviceConfig.load(ROOT / "examples" / "systemd" / "device.toml")
+    assert (config.id, config.tuning) == ("door", {"encoding": "int8"})
     assert config.state_folder == Path("/var/lib/fedprompt-device")
 
 

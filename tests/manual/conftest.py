@@ -9,6 +9,7 @@ from PIL import Image
 
 from tests.manual.pages import ROOT
 from tests.manual.reader import Reader
+from tests.support.detectors import spot_detector
 from tests.support.scenes import PEOPLE, Walk, film
 from tests.support.shapes import CLASSES, draw_classes
 from tests.support.tiny import reid_trunk
@@ -21,6 +22,7 @@ def home(tmp_path_factory, model_folder, sites):
     home = tmp_path_factory.mktemp("home")
     shutil.copytree(model_folder, home / "facebook" / "dinov2-small")
     _save_detector(home / "facebook" / "detr-resnet-50")
+    spot_detector(home / "detector.onnx", part="/model.22/dfl/conv")  # so that none is fetched
     weights = reid_trunk((256, 128)).state_dict(prefix="base.")
     torch.save(weights | {"classifier.weight": torch.zeros(9, 128)}, home / "reid.pth")
     for name in ("crops", "Market-1501", "cuhk01", "cuhk03", "viper"):

@@ -14,6 +14,11 @@ def blocks_of(page):
     return [(kind, textwrap.dedent(text)) for kind, text in found]
 
 
+def files_of(page):
+    """The TOML blocks whose first line names their file."""
+    return re.findall(r"^```toml\n# (\S+\.toml)\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
 def commands_of(text):
     lines = (shlex.split(line, comments=True) for line in text.replace("\\\n", " ").splitlines())
     return [[word for word in words if word != "&"] for words in lines if words]

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from fedprompt.broker.transport.embedded import free_port
+from fedprompt.core.config_files import read_toml
 from tests.manual.pages import ROOT, commands_of
 from tests.support.brokers import Mosquitto
 
@@ -43,9 +44,11 @@ class Reader:
             self.cleanup.enter_context(self._secured)
         elif program == "curl":
             self._curl(words)
+        elif "--check" in words:
+            assert "valid" in self._command(*words)
         elif verb == "serve":
             self._serve(words)
-        elif verb == "run" and ("--mqtt" in words or "--data" in words):
+        elif verb == "run" and _joins_a_fleet(words):
             self._join(words)
         elif verb == "provision":
             self._secured = Mosquitto(_fresh_folder("secured"))
@@ -106,6 +109,12 @@ class Reader:
         subprocess.run([*words, "--fail", "--noproxy", "*"], check=True, timeout=60)
 
 
+def _joins_a_fleet(words):
+    if "--config" in words:
+        return "mqtt" in read_toml(Path(words[words.index("--config") + 1]))
+    return "--mqtt" in words or "--data" in words
+
+
 def _without_broker(words):
     return [word for word in words if word != "--mqtt" and "://" not in str(word)]
 
@@ -133,7 +142,6 @@ def _moved_here(text):
         "/opt/fedprompt/": "",
         "/var/lib/": "",
         "/srv/": "",
-        "%H": "door",
     }.items():
         text = text.replace(there, here)
     return text

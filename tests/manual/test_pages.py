@@ -8,7 +8,7 @@ import pytest
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.prompts import Prompts
-from tests.manual.pages import PAGES, blocks_of
+from tests.manual.pages import PAGES, blocks_of, files_of
 from tests.manual.reader import unit_as_commands
 
 pytestmark = pytest.mark.real
@@ -32,6 +32,8 @@ def test_a_page(page, reader, command, programs, mosquitto):
     elif page.stem == "speed":
         shutil.copytree("bundle", "reid-bundle")
         shutil.copy("bundle/first-prompts.safetensors", "tuned.safetensors")
+    for name, text in files_of(page):
+        Path(name).write_text(text)
     for kind, text in blocks_of(page):
         if "explain" in text:
             Store(Path("state/aggregator"), Bundle.open("bundle"), {})

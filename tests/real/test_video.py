@@ -10,13 +10,16 @@ import pytest
 
 from benchmarks.mot_scores import read_boxes, score
 from fedprompt.broker.storage.store import first_prompts
+from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.progress import never
+from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.data.crops import by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.federation.rollout import is_worse
 from fedprompt.edge_runtime.gallery.calibration import Trials
 from fedprompt.edge_runtime.gallery.limits import DEFAULT_THRESHOLD
+from fedprompt.edge_runtime.state_folder import SERVING
 from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.export import export_bundle
 from fedprompt.trainer.backbones import load_backbone
@@ -51,6 +54,39 @@ def test_tracks_alone_follow_the_people_of_pets(reid, real_data, programs, tmp_p
     programs.run("edge_runtime", "run", *flags, timeout_s=300)
     scores = score(read_boxes(labels / "gt.txt"), read_boxes(tmp_path / "out.txt"), range(1, 796))
     assert scores.idf1 >= 60 and scores.switches <= 47  # ByteTrack: 43 and 94
+
+
+def test_a_config_file_takes_real_video_through_a_round_and_a_swap(
+    reid, real_data, mosquitto, programs, tmp_path
+):
+    (site := tmp_path / "site").mkdir()
+    shared = f'bundle = "{reid.bundle.folder}"\nmqtt = "{mosquitto.url}"\n'
+    (site / "aggregator.toml").write_text(f"{shared}rounds = 1\nstatus-port = {free_port()}")
+    (site / "device.toml").write_text(
+        f"""{shared}
+        state = "state/square"
+        events = "events.jsonl"
+        detector = "{real_data("fastestdet") / "FastestDet.onnx"}"
+        stay = true
+        steps = 2
+
+        [cameras."The square"]
+        source = "{real_data("video") / "vtest.avi"}"
+        """
+    )
+    hub = programs.start("fedprompt", "serve", "--config", "site/aggregator.toml")
+    log = programs.run("edge_runtime", "run", "--config", "site/device.toml", timeout_s=300)
+    hub.finish()
+
+    assert "Round 1: tuned" in log and "Serving the prompts of round 1" in log
+    served = Prompts.load(site / "state" / "square" / SERVING, reid.bundle)
+    assert served.digest == Prompts.load(site / "state" / "aggregator" / LATEST, reid.bundle).digest
+    first = first_prompts(reid.bundle, "0", {})
+    assert any((tensor != first.tensors[name]).any() for name, tensor in served.tensors.items())
+    events = [json.loads(line) for line in (site / "events.jsonl").read_text().splitlines()]
+    assert {event["camera"] for event in events} == {"The square"}
+    assert max(event["frame"] for event in events) == 795
+    assert len({event["person"] for event in events} - {None}) >= 10  # as many as were filmed
 
 
 def test_the_default_threshold_takes_few_strangers_and_finds_some_people(reid, real_data):
