@@ -22,7 +22,7 @@ def home(tmp_path_factory, model_folder, sites):
     home = tmp_path_factory.mktemp("home")
     shutil.copytree(model_folder, home / "facebook" / "dinov2-small")
     _save_detector(home / "facebook" / "detr-resnet-50")
-    spot_detector(home / "detector.onnx", part="/model.22/dfl/conv")  # so that none is fetched
+    spot_detector(home / "detector.onnx")  # so that none is fetched
     weights = reid_trunk((256, 128)).state_dict(prefix="base.")
     torch.save(weights | {"classifier.weight": torch.zeros(9, 128)}, home / "reid.pth")
     for name in ("crops", "Market-1501", "cuhk01", "cuhk03", "viper"):

@@ -44,6 +44,19 @@ def test_links_lead_somewhere_and_commands_parse(page):
         assert all((ROOT / word).exists() for word in words if word.startswith("benchmarks/"))
 
 
+def test_the_files_on_the_paths_of_a_frame_and_a_prompt_exist():
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "contributing.md").read_text())
+    assert named
+    for name in named:
+        assert (ROOT / name).exists() or (ROOT / "edge_runtime" / name).exists(), name
+
+
+@pytest.mark.parametrize("name", [("edge_runtime", "run"), ("fedprompt", "serve")], ids=" ".join)
+def test_every_key_of_a_config_file_is_documented(name):
+    named = re.findall(r"`[-\[]*([\w-]+)", (ROOT / "docs" / "configuration.md").read_text())
+    assert {option.opts[0][2:] for option in COMMANDS[name].params} <= set(named)
+
+
 @pytest.mark.parametrize("name", COMMANDS, ids=" ".join)
 def test_help_has_an_example_that_parses(name):
     examples = re.findall(r"Example: (.*)", COMMANDS[name].help)
