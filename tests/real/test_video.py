@@ -69,6 +69,7 @@ def test_a_config_file_takes_real_video_through_a_round_and_a_swap(
         detector = "{real_data("fastestdet") / "FastestDet.onnx"}"
         stay = true
         steps = 2
+        threshold = 1  # each track is a person, or the video has too few to tune on
 
         [cameras."The square"]
         source = "{real_data("video") / "vtest.avi"}"
@@ -86,7 +87,7 @@ def test_a_config_file_takes_real_video_through_a_round_and_a_swap(
     events = [json.loads(line) for line in (site / "events.jsonl").read_text().splitlines()]
     assert {event["camera"] for event in events} == {"The square"}
     assert max(event["frame"] for event in events) == 795
-    assert len({event["person"] for event in events} - {None}) >= 10  # as many as were filmed
+    assert len({event["person"] for event in events} - {None}) >= 19  # its true tracks
 
 
 def test_the_default_threshold_takes_few_strangers_and_finds_some_people(reid, real_data):
