@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
@@ -21,7 +21,6 @@ from fedprompt.core.config_files import (
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.defaults import LOCAL_BROKER
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
-from fedprompt.identity.limits import check_threshold, parse_duration
 from fedprompt.edge_runtime.video.config import (
     ONE_FOR_EACH_CAMERA,
     CameraConfig,
@@ -29,6 +28,7 @@ from fedprompt.edge_runtime.video.config import (
     camera_tables,
 )
 from fedprompt.edge_runtime.video.sources.origin import is_path
+from fedprompt.identity.limits import check_threshold, parse_duration
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
 _FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")
@@ -57,7 +57,7 @@ class DeviceConfig(Config):
     stay: bool = False
 
     retention: str | None = None
-    threshold: float | None = None
+    threshold: float | Literal["auto"] | None = None
     share: bool = False
     api: str | None = None
     api_token_file: UserPath | None = None

@@ -19,12 +19,12 @@ from fedprompt.core.images import decode_image
 from fedprompt.core.loopback import names_loopback
 from fedprompt.core.workers import Supervisor, WorkerState
 from fedprompt.edge_runtime.gallery.crops import BARE
+from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.identity.database import NoSuchPersonError
 from fedprompt.identity.links import Link
 from fedprompt.identity.searching import Found
 from fedprompt.identity.sightings import Person
-from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.edge_runtime.inference.embedder import Embedder
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_PIXELS = 16_000_000

@@ -12,10 +12,13 @@ from fedprompt.edge_runtime.events.types import (
     Event,
     Identified,
     Left,
+    Revised,
     Track,
 )
+from fedprompt.identity.sightings import Person
 
 _FORMAT_VERSION = 1
+_TRACK_KEYS = ("frame", "seconds", "since", "track", "box")
 
 
 class JsonLinesSink:
@@ -56,6 +59,14 @@ def record_of(event: Event) -> dict[str, object] | None:
             return _common_keys("identified", event) | _track_keys(event.track)
         case Left():
             return _common_keys("left", event) | _track_keys(event.track)
+        case Revised():
+            keys = _track_keys(event.track) if event.track else dict.fromkeys(_TRACK_KEYS)
+            previous = {
+                "previous_person": event.previous.number,
+                "previous_fleet_id": event.previous.fleet_id,
+            }
+            keys |= _person_keys(event.person) | {"status": "known", "similarity": None} | previous
+            return _common_keys("revised", event) | keys
     return None
 
 
@@ -65,7 +76,6 @@ def _common_keys(kind: str, event: Event) -> dict[str, object]:
 
 
 def _track_keys(track: Track) -> dict[str, object]:
-    person = track.person
     return {
         "frame": track.frame,
         "seconds": round(track.seconds, 3),
@@ -73,10 +83,16 @@ def _track_keys(track: Track) -> dict[str, object]:
         "track": track.number,
         "box": [round(value, 1) for value in track.box],
         "status": _status_of(track),
+        **_person_keys(track.person),
+        "similarity": track.similarity and round(track.similarity, 3),
+    }
+
+
+def _person_keys(person: Person | None) -> dict[str, object]:
+    return {
         "person": person and person.number,
         "fleet_id": person and person.fleet_id,
         "name": person and person.name,
-        "similarity": track.similarity and round(track.similarity, 3),
     }
 
 

@@ -1,16 +1,28 @@
 """Boxes with people's ids, as MOT rows."""
 
+from array import array
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
-from fedprompt.core.files import writing
-from fedprompt.edge_runtime.events.types import Corrected, Event, FrameTracked, Identified, Track
+from fedprompt.core.files import atomic_file, writing
+from fedprompt.edge_runtime.events.types import (
+    Connected,
+    Corrected,
+    Event,
+    FrameTracked,
+    Identified,
+    Revised,
+    Track,
+)
 
 _MIN_DELAY_S = 3.0  # that a row waits for a correction
 _MAX_DELAY_S = 10.0  # that it waits for its person
 _UNKNOWN = -1
+_TRACKS_OF_A_STREAM = 2000  # whose people are remembered
 
 
 @dataclass
@@ -22,68 +34,98 @@ class _WaitingFrame:
 
 
 class MotSink:
-    """A frame waits until its people are known, so that a track has its id from the start."""
+    """A frame waits until its people are known, so that a track has its id from the start.
+
+    The rows of a recording are written once more at its end, if any id has changed since.
+    """
 
     def __init__(self, path: Path) -> None:
         self.name = "MOT rows"
         self._path = path
         self._waiting: deque[_WaitingFrame] = deque()
+        self._people: dict[int, int] = {}  # by track
+        self._tracks_of_rows: array[int] | None = array("q")  # None for a stream
+        self._is_outdated = False
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._stream = path.open("w")
 
     def write(self, event: Event) -> bool:
         match event:
-            case Identified():
-                self._fill_in(event.track)
+            case Connected():
+                self._tracks_of_rows = None
+            case Identified(track=Track(person=person) as track) if person:
+                self._assign(track.number, person.number)
+            case Revised(track=Track() as track):
+                self._assign(track.number, event.person.number)
+                self._is_outdated = True
             case Corrected():
                 self._correct(event)
             case FrameTracked():
                 if tracks := {track.number: track for track in event.tracks}:
                     self._waiting.append(_WaitingFrame(event.picture.seconds, tracks))
-                return self._write_settled(event.picture.seconds)
+                return self._write_due(event.picture.seconds)
         return False
 
     def close(self) -> None:
         with writing(self._path), closing(self._stream):
-            self._write_settled(float("inf"))
+            self._write_due(float("inf"))
+        if self._is_outdated and self._tracks_of_rows and self._path.is_file():  # not a pipe
+            self._rewrite(self._tracks_of_rows)
 
-    def _fill_in(self, identified: Track) -> None:
-        for frame in self._waiting:
-            if (track := frame.tracks.get(identified.number)) and not track.person:
-                frame.tracks[track.number] = replace(track, person=identified.person)
+    def _assign(self, track: int, person: int) -> None:
+        self._people[track] = person
+        if self._tracks_of_rows is None and len(self._people) > _TRACKS_OF_A_STREAM:
+            del self._people[next(iter(self._people))]
 
     def _correct(self, event: Corrected) -> None:
-        owner = event.track
         for frame in self._waiting:
             if (track := frame.tracks.get(event.number)) and track.frame >= event.frame:
-                del frame.tracks[event.number]
-                frame.tracks[owner.number] = replace(owner, frame=track.frame, box=track.box)
+                frame.tracks[event.track.number] = frame.tracks.pop(event.number)
 
-    def _write_settled(self, seconds: float) -> bool:
-        rows = []
-        while self._waiting and _is_settled(self._waiting[0], seconds):
-            rows += _rows_of(self._waiting.popleft())
+    def _write_due(self, seconds: float) -> bool:
+        rows: list[str] = []
+        tracks: list[int] = []
+        while self._waiting and self._is_due(self._waiting[0], seconds):
+            frame = self._waiting.popleft()
+            self._is_outdated |= not self._are_known(frame)
+            tracks += frame.tracks
+            rows += map(_row, frame.tracks.values(), self._ids_in_frame(frame.tracks))
         if rows:
             with writing(self._path):
                 self._stream.writelines(rows)
+                if self._tracks_of_rows is not None:
+                    self._tracks_of_rows.extend(tracks)
                 self._stream.flush()
         return bool(rows)
 
+    def _is_due(self, frame: _WaitingFrame, seconds: float) -> bool:
+        return seconds - frame.seconds >= (_MIN_DELAY_S if self._are_known(frame) else _MAX_DELAY_S)
 
-def _is_settled(frame: _WaitingFrame, seconds: float) -> bool:
-    are_known = all(track.person for track in frame.tracks.values())
-    return seconds - frame.seconds >= (_MIN_DELAY_S if are_known else _MAX_DELAY_S)
+    def _are_known(self, frame: _WaitingFrame) -> bool:
+        return all(track in self._people for track in frame.tracks)
+
+    def _ids_in_frame(self, tracks: Iterable[int]) -> Iterator[int]:
+        taken = set[int]()  # scorers refuse an id that is twice in one frame
+        for track in tracks:
+            person = self._people.get(track, _UNKNOWN)
+            yield _UNKNOWN if person in taken else person
+            taken.add(person)
+
+    def _rewrite(self, tracks: Iterable[int]) -> None:
+        with (
+            writing(self._path),
+            self._path.open() as old,
+            atomic_file(self._path.resolve()) as new,
+        ):
+            rows = zip((line.split(",", 2) for line in old), tracks, strict=True)
+            for frame, group in groupby(rows, key=lambda row: row[0][0]):
+                fields, owners = zip(*group, strict=True)
+                for (_, _, rest), person in zip(fields, self._ids_in_frame(owners), strict=True):
+                    new.write(f"{frame},{person},{rest}".encode())
 
 
-def _rows_of(frame: _WaitingFrame) -> list[str]:
-    rows = []
-    taken = set[int]()  # scorers refuse an id that is twice in one frame
-    for track in frame.tracks.values():
-        person = track.person
-        number = person.number if person and person.number not in taken else _UNKNOWN
-        taken.add(number)
-        left, top, right, bottom = track.box
-        box = f"{left + 1:.1f},{top + 1:.1f},{right - left:.1f},{bottom - top:.1f}"
-        rows.append(f"{track.frame},{number},{box},1,-1,-1,-1\n")
-    return rows
+def _row(track: Track, person: int) -> str:
+    left, top, right, bottom = track.box
+    box = f"{left + 1:.1f},{top + 1:.1f},{right - left:.1f},{bottom - top:.1f}"
+    return f"{track.frame},{person},{box},1,-1,-1,-1\n"

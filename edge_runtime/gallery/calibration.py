@@ -12,10 +12,10 @@ from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.core.vectors import unit
 from fedprompt.data.checks import check_scorable
 from fedprompt.data.crops import Crop, Dataset, by_person
-from fedprompt.identity.limits import FIRST_CROPS, PEOPLE_TO_STANDARDISE
-from fedprompt.identity.similarity import mean_cosine, similarity
 from fedprompt.edge_runtime.inference.bulk import run_readable
 from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.identity.limits import FIRST_CROPS, PEOPLE_TO_STANDARDISE
+from fedprompt.identity.similarity import mean_cosine, similarity
 
 _MAX_PEOPLE, _DRAWS = 1000, 20
 

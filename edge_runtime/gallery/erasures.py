@@ -1,8 +1,8 @@
 """Spreading erasures. Any message may be lost, so every device repeats all that it knows of."""
 
+from fedprompt.edge_runtime.gallery.sharing_messages import ERASURES_PER_MESSAGE
 from fedprompt.identity.database import Database
 from fedprompt.identity.erasing import forgotten, forgotten_here, last_forgotten_row
-from fedprompt.edge_runtime.gallery.sharing_messages import ERASURES_PER_MESSAGE
 
 _MIN_REPEAT_S = 60.0
 _REPEAT_S_PER_MESSAGE = 5.0  # so that a long list is repeated less often

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +27,7 @@ from fedprompt.edge_runtime.gallery.crops import (
 )
 from fedprompt.edge_runtime.gallery.reindexer import Reindexer, store_prompts
 from fedprompt.edge_runtime.gallery.retention import Retention
-from fedprompt.edge_runtime.gallery.reviser import Reviser
+from fedprompt.edge_runtime.gallery.reviser import Listener, Reviser
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Images, each_image
 from fedprompt.identity import erasing
@@ -42,7 +42,7 @@ from fedprompt.identity.limits import (
 )
 from fedprompt.identity.links import Link, links_of
 from fedprompt.identity.searching import Found
-from fedprompt.identity.sightings import NOBODY, Person, Revision, Stored, new_key
+from fedprompt.identity.sightings import NOBODY, Person, Stored, new_key
 from fedprompt.identity.together import note_together
 
 log = logging.getLogger(__name__)
@@ -188,7 +188,9 @@ class Gallery:
                 excluded |= {other.person.number for other in beside if not other.is_stored}
                 match = self._association.match(index, seen, vector, excluded)
                 with database.transaction():
-                    seen = replace(seen, person=database.person(match[0].fleet_id if match else None))
+                    seen = replace(
+                        seen, person=database.person(match[0].fleet_id if match else None)
+                    )
                     database.add(seen, [jpeg_of(crop) for crop in crops])
                     database.put_vector(seen.key, index.version, vector)
                     note_together(database, seen, others)
@@ -226,12 +228,16 @@ class Gallery:
                     self._association.queue(seen.person)
                 index.add([(seen, vector)])
 
+    def revise(self) -> None:
+        """Review the people of whom there is news, as the background would."""
+        self._reviser.revise()
+
     def settle(self) -> None:
-        """Finish the revisions that are pending."""
+        """Finish the pending revisions. A young gallery also looks at its early decisions again."""
         self._reviser.settle()
 
-    def revisions_to(self, listener: Callable[[Revision], None]) -> AbstractContextManager[None]:
-        """Within the block, it is called for each, on any thread and under the gallery's lock."""
+    def revisions_to(self, listener: Listener) -> AbstractContextManager[None]:
+        """Within the block, it is told of each batch, on any thread and under the gallery's lock."""
         return self._reviser.listening(listener)
 
     def person_of(self, sighting: Sighting) -> Person | None:

@@ -11,9 +11,9 @@ from fedprompt.core.errors import BrokenImageError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, from_jpeg, prototype, version_of
-from fedprompt.identity.database import Database
 from fedprompt.edge_runtime.gallery.index import PromptedIndex
 from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.identity.database import Database
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import time
 
 from fedprompt.core.workers import Worker
+from fedprompt.edge_runtime.gallery.reindexer import Reindexer
 from fedprompt.identity.database import Database
 from fedprompt.identity.erasing import expire
-from fedprompt.edge_runtime.gallery.reindexer import Reindexer
 
 _EVERY_S = 60.0
 _CLOCK_SET_S = 3600.0  # a board without a battery starts in 1970, until it finds a time server

@@ -1,7 +1,7 @@
 """When people are reviewed, and who hears of the revisions."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from fedprompt.core.errors import StorageError
@@ -17,6 +17,8 @@ _BACKLOG = 4  # people, from which the caller of `identify` lends a hand
 _GROWTH = 2.0
 _GROWTH_TO_SETTLE = 1.1
 
+Listener = Callable[[Sequence[Revision]], None]
+
 
 class Reviser:
     """Works off the association's queue: in the background, on request, or when it grows long."""
@@ -24,10 +26,10 @@ class Reviser:
     def __init__(self, database: Database, association: Association) -> None:
         self._database = database
         self._association = association
-        self._listeners: list[Callable[[Revision], None]] = []
+        self._listeners: list[Listener] = []
 
     @contextmanager
-    def listening(self, listener: Callable[[Revision], None]) -> Iterator[None]:
+    def listening(self, listener: Listener) -> Iterator[None]:
         with self._database.lock:
             self._listeners.append(listener)
         try:
@@ -36,11 +38,11 @@ class Reviser:
             with self._database.lock:
                 self._listeners.remove(listener)
 
-    def announce(self, revisions: Iterable[Revision]) -> None:
+    def announce(self, revisions: Sequence[Revision]) -> None:
         """Once they are stored, and under the lock, which keeps them in order."""
-        for revision in revisions:
+        if tracks := [revision for revision in revisions if revision.sighting.camera is not None]:
             for listener in self._listeners:
-                listener(revision)
+                listener(tracks)
 
     def step(self, worker: Worker) -> None:
         began = time.monotonic()
@@ -53,6 +55,10 @@ class Reviser:
         if self._association.pending >= _BACKLOG:
             with suppress(StorageError):  # the caller's own write will meet it, and say so
                 self._review(_GROWTH)
+
+    def revise(self) -> None:
+        while self._review(_GROWTH):
+            pass
 
     def settle(self) -> None:
         while self._review(_GROWTH_TO_SETTLE):

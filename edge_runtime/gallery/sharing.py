@@ -12,12 +12,8 @@ from fedprompt.core.mqtt.link import Channel, Connected, Event, Message
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
-from fedprompt.identity.erasing import follow_forgetting, is_forgotten
-from fedprompt.identity.regrouping import move
-from fedprompt.identity.sightings import Stored
 from fedprompt.edge_runtime.gallery.erasures import ErasureOutbox
 from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.identity.limits import MAX_HEARD_ERASURES, MAX_PEERS, MAX_SHARED
 from fedprompt.edge_runtime.gallery.rate_limit import BURST, MESSAGES_PER_S, RateLimit
 from fedprompt.edge_runtime.gallery.sharing_messages import (
     SIGHTINGS_PER_MESSAGE,
@@ -25,6 +21,10 @@ from fedprompt.edge_runtime.gallery.sharing_messages import (
     SharingHeader,
     SharingMessage,
 )
+from fedprompt.identity.erasing import follow_forgetting, is_forgotten
+from fedprompt.identity.limits import MAX_HEARD_ERASURES, MAX_PEERS, MAX_SHARED
+from fedprompt.identity.regrouping import move
+from fedprompt.identity.sightings import Stored
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +152,9 @@ class _Sender:
         if self._asks:
             self._asks = self._has_missed = False
             self._asked_at = now
-        self._told = {key: told[key] for key in held if key in told} | {key: held[key] for key in keys}
+        self._told = {key: told[key] for key in held if key in told} | {
+            key: held[key] for key in keys
+        }
         self._told_version = index.version
 
     def _repeat(self) -> None:

@@ -11,9 +11,9 @@ from fedprompt.core.seeding import stable_hash
 from fedprompt.data.tracks import MAX_TRACKS, Track, TrackCrop, people_in
 from fedprompt.edge_runtime.federation.validation import Validator, validator_of_tracks
 from fedprompt.edge_runtime.gallery.crops import from_jpeg
+from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.identity.sightings import Person
 from fedprompt.identity.together import pairs_among
-from fedprompt.edge_runtime.gallery.gallery import Gallery
 
 log = logging.getLogger(__name__)
 

@@ -1,23 +1,34 @@
 """Every call that the stages make to the gallery: to embed, to compare, and to ask who it is."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.identity.limits import CROPS_PER_SIGHTING
 from fedprompt.edge_runtime.video.cropping import ID_AFTER_S, Crop
 from fedprompt.edge_runtime.video.tracklets import Tracklet
+from fedprompt.identity.limits import FIRST_CROPS
+from fedprompt.identity.sightings import Revision, new_key
+
+_IMPROVES_AT = 3  # times its age when its crops were last stored
 
 
 class Associator:
-    """Gives each tracklet a person, once. Errors in that go no further than its workers."""
+    """Keeps the gallery told of all cameras' tracklets. Errors go no further than its workers."""
 
     def __init__(self, gallery: Gallery, identifying: Worker, refreshing: Worker) -> None:
         self._gallery = gallery
         self._identifying = identifying
         self._refreshing = refreshing
+        self._recording = new_key()
+        self._in_view: dict[int, Tracklet] = {}  # by their sightings' keys
+        self._has_news = False
+        self._revisions = deque[Sequence[Revision]]()
+        self._cleanup = ExitStack()
+        self._cleanup.enter_context(gallery.revisions_to(self._revisions.append))
 
     def embed(self, crops: Sequence[Crop]) -> list[EmbeddedCrop]:
         return self._gallery.embed([crop.pixels for crop in crops])
@@ -32,26 +43,82 @@ class Associator:
         """Return whether it has now got a person. One who has left is asked about in any case."""
         if not _is_ready(tracklet) or not (tracklet.has_ended or self._identifying.is_due):
             return False
+        with self._refreshing.attempt():
+            self._tell_ends(list(self._in_view.values()))  # which shows whom it cannot be
         with self._identifying.attempt():
-            beside = [other.sighting for other in tracklet.beside if other.sighting]
-            tracklet.sighting = self._gallery.identify_embedded(tracklet.crops, camera, beside)
-            tracklet.beside = set()
+            unstored = [
+                s for own in self._in_view.values() if (s := own.sighting) and not s.is_stored
+            ]
+            sighting = tracklet.sighting = self._gallery.identify_embedded(
+                tracklet.album.crops,
+                camera,
+                tracklet.start,
+                tracklet.last.time,
+                recording=self._recording,
+                beside=unstored,
+            )
+            tracklet.album.mark_stored(tracklet.age_s)
+            self._in_view[sighting.key] = tracklet
+            self._has_news = True
         return tracklet.sighting is not None
+
+    def improve(self, tracklet: Tracklet) -> None:
+        """Store its newer crops, less often as it goes on, and once more at its end."""
+        album = tracklet.album
+        is_due = tracklet.age_s >= _IMPROVES_AT * album.stored_at_age_s and self._refreshing.is_due
+        if tracklet.sighting and (tracklet.has_ended or (album.has_changed and is_due)):
+            with self._refreshing.attempt():
+                self._tell_ends([tracklet])
+                if album.has_changed:
+                    self._gallery.improve(tracklet.sighting, album.crops)
+                album.mark_stored(tracklet.age_s)
+                self._has_news = True
+            if tracklet.has_ended:
+                self._in_view.pop(tracklet.sighting.key, None)
 
     def refresh(self, tracklet: Tracklet) -> None:
         """Its person may have been named or forgotten."""
         if not (sighting := tracklet.sighting):
             return
         with self._refreshing.attempt():
-            if person := self._gallery.person(sighting.person.number):
+            person = self._gallery.person_of(sighting)
+            if person is None:
+                self._in_view.pop(sighting.key, None)
+                tracklet.forget()
+            elif person.number == sighting.person.number:  # any other comes as a revision
                 tracklet.sighting = replace(sighting, person=person)
-            else:
-                tracklet.sighting = None
-                tracklet.crops = []  # what was forgotten must not be stored again
+
+    def revise(self) -> None:
+        """Now, and not in the background, so that files give the same events each time."""
+        if self._has_news:
+            self._has_news = False
+            with self._refreshing.attempt():
+                self._gallery.revise()
+
+    def settle(self) -> None:
+        with self._identifying.attempt():
+            self._gallery.settle()
+
+    def take_revisions(self) -> Iterator[tuple[Revision, Tracklet | None]]:
+        """Each with its tracklet, if that is still open, which then has its new person."""
+        while self._revisions:
+            for revision in self._revisions.popleft():
+                tracklet = self._in_view.get(revision.sighting.key)
+                if tracklet and tracklet.sighting:
+                    tracklet.sighting = replace(tracklet.sighting, person=revision.sighting.person)
+                yield revision, tracklet
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _tell_ends(self, tracklets: Sequence[Tracklet]) -> None:
+        stored = [(own.sighting, own) for own in tracklets]
+        if ends := {seen.key: own.last.time for seen, own in stored if seen and seen.is_stored}:
+            self._gallery.extend(ends)
 
 
 def _is_ready(tracklet: Tracklet) -> bool:
     if tracklet.sighting or not tracklet.crops or not tracklet.is_confirmed:
         return False
     cannot_wait = tracklet.has_ended or tracklet.age_s >= ID_AFTER_S
-    return cannot_wait or len(tracklet.crops) >= CROPS_PER_SIGHTING
+    return cannot_wait or len(tracklet.crops) >= FIRST_CROPS

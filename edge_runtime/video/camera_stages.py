@@ -5,7 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from fedprompt.edge_runtime.events.types import Corrected, Event, FrameTracked, Identified, Left
+from fedprompt.edge_runtime.events.types import (
+    Corrected,
+    Event,
+    FrameTracked,
+    Identified,
+    Left,
+    Revised,
+    Track,
+)
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.colours import colours_of
@@ -14,8 +22,10 @@ from fedprompt.edge_runtime.video.cropping import Crop, last_resorts, pick_crops
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.tracking import Tracker
 from fedprompt.edge_runtime.video.tracklets import Tracklet, Tracklets
+from fedprompt.identity.sightings import Revision
 
 _BETWEEN_REFRESHES_S = 1.0
+_TRACKS_REMEMBERED = 2000
 
 
 class CameraStages:
@@ -29,6 +39,7 @@ class CameraStages:
         self._emit = emit
         self._tracker: Tracker | None = None
         self._refreshed_at = 0.0
+        self._gone: dict[int, Track] = {}  # by their sightings' keys
 
     def track(self, frame: Frame, boxes: Boxes, rate: float) -> None:
         boxes = boxes.within(frame)
@@ -59,12 +70,22 @@ class CameraStages:
         self._refresh_now_and_then()
         for tracklet in self.tracklets.present:
             self._identify(tracklet)
+            self._associator.improve(tracklet)
         self.continuity.part_twins()
         self._report_handovers()
 
     def report(self, frame: Frame) -> None:
         tracks = tuple(tracklet.snapshot() for tracklet in self.tracklets.present)
         self._emit(FrameTracked(camera=self._camera, time=frame.time, picture=frame, tracks=tracks))
+
+    def report_revision(self, revision: Revision, tracklet: Tracklet | None, time: float) -> None:
+        track = tracklet.snapshot() if tracklet else self._gone.get(revision.sighting.key)
+        self._emit(revised(revision, track, time))
+
+    def drop_oldest_tracks(self) -> None:
+        """For a stream, which never ends. Revisions of those then come without their track."""
+        while len(self._gone) > _TRACKS_REMEMBERED:
+            del self._gone[next(iter(self._gone))]
 
     def _report_handovers(self) -> None:
         while self.tracklets.handovers:
@@ -86,10 +107,12 @@ class CameraStages:
     def _see_off(self, tracklet: Tracklet) -> None:
         self._associator.refresh(tracklet)
         self._identify(tracklet)
+        self._associator.improve(tracklet)
+        if tracklet.sighting:
+            self._gone[tracklet.sighting.key] = tracklet.snapshot()
         if tracklet.is_confirmed:
             time = tracklet.last.time
             self._emit(Left(camera=self._camera, time=time, track=tracklet.snapshot()))
-        tracklet.beside = set()  # or a chain of them would keep every tracklet alive
 
     def _refresh_now_and_then(self) -> None:
         if not (present := self.tracklets.present):
@@ -99,3 +122,13 @@ class CameraStages:
             self._refreshed_at = seconds
             for tracklet in self.tracklets.open:
                 self._associator.refresh(tracklet)
+
+
+def revised(revision: Revision, track: Track | None, time: float) -> Revised:
+    return Revised(
+        camera=str(revision.sighting.camera),
+        time=time,
+        track=track,
+        person=revision.sighting.person,
+        previous=revision.previous,
+    )

@@ -14,6 +14,7 @@ ID_AFTER_S = 0.75  # from a tracklet's first box, whatever crops it has by then
 
 _BETWEEN_CROPS_S = 0.25
 _BETWEEN_CHECKS_S = 1.0
+_LONGEST_WITHOUT_CROP_S = 30.0
 _MIN_HEIGHT = 32  # pixels
 _EDGE = 2  # pixels
 _MIN_ASPECT = 1.3  # a wider box is the top of someone, or two people
@@ -32,7 +33,7 @@ class Crop:
 
 
 def pick_crops(frame: Frame, present: Iterable[Tracklet]) -> list[Crop]:
-    """A few good ones of each newcomer, and one of each tracklet that is in doubt."""
+    """A few good ones of each newcomer, then ever fewer, and one of whoever is in doubt."""
     crops = []
     for tracklet in present:
         seen = tracklet.last
@@ -59,7 +60,8 @@ def _is_due(tracklet: Tracklet) -> bool:
         return tracklet.is_confirmed
     waited_s = tracklet.last.seconds - tracklet.cropped.seconds
     if tracklet.sighting:
-        return bool(tracklet.doubted) and waited_s >= _BETWEEN_CHECKS_S
+        pause_s = 0 if tracklet.doubted else min(tracklet.age_s / 3, _LONGEST_WITHOUT_CROP_S)
+        return waited_s >= max(pause_s, _BETWEEN_CHECKS_S)
     return waited_s >= _BETWEEN_CROPS_S
 
 

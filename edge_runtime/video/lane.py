@@ -50,7 +50,7 @@ class Lane:
         self._progress = Progress(camera.source)
         self._connection: int | None = None
         self._is_announced = False
-        self._time = 0.0
+        self.time = 0.0  # of its newest frame
 
     def is_cut_before(self, frame: Frame | None) -> bool:
         if self._connection is None:
@@ -64,8 +64,10 @@ class Lane:
             self._is_announced = True
             self._emit(Connected(camera=self.name, time=frame.time, frame=frame.number))
         self._connection = frame.connection
-        self._time = frame.time
+        self.time = frame.time
         self._progress.count_frame(frame)
+        if self.source.is_live:
+            self.stages.drop_oldest_tracks()
 
     def track(self, frame: Frame, boxes: Boxes) -> list[Crop]:
         with self._tracking.attempt():
@@ -77,7 +79,7 @@ class Lane:
 
     def disconnect(self) -> None:
         if self._is_announced:
-            self._emit(Disconnected(camera=self.name, time=self._time))
+            self._emit(Disconnected(camera=self.name, time=self.time))
         self._is_announced = False
         self._connection = None
 

@@ -7,6 +7,7 @@ from fedprompt.edge_runtime.events.sink import Sink, SupervisedSink
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.boxes import Boxes
+from fedprompt.edge_runtime.video.camera_stages import revised
 from fedprompt.edge_runtime.video.cropping import Crop
 from fedprompt.edge_runtime.video.detection import Detect, Detection
 from fedprompt.edge_runtime.video.frames import Frame
@@ -34,9 +35,11 @@ class Pipeline:
         self._detection = Detection(detector, self._new_worker("detection")) if detector else None
         self._embedding = self._new_worker("embedding")
         self._associator = Associator(
-            gallery, self._new_worker("association"), self._new_worker("names")
+            gallery, self._new_worker("association"), self._new_worker("revision")
         )
-        shared = [SupervisedSink(sink, self._new_worker(sink.name)) for sink in sinks]
+        shared = self._shared_sinks = [
+            SupervisedSink(sink, self._new_worker(sink.name)) for sink in sinks
+        ]
         self._lanes = [
             Lane(camera, self._associator, shared, self._new_worker) for camera in cameras
         ]
@@ -55,21 +58,45 @@ class Pipeline:
         frames = self._take_frames()
         boxes = self._detect(frames)
         self._embed({lane: lane.track(frames[lane], boxes[lane]) for lane in boxes})
+        self._report_revisions()
         for lane in boxes:
             lane.stages.associate()
+        if not self._is_live:
+            self._associator.revise()
+        self._report_revisions()
+        for lane in boxes:
             lane.stages.report(frames[lane])
         return bool(frames)
 
     def close(self) -> None:
-        """End the open tracks, and close the sinks."""
+        """End the open tracks, settle the ids of files, and close the sinks."""
         try:
             for lane in self._lanes:
                 if not lane.has_finished:
                     self._end_tracks(lane)
                     lane.finish()
+            if self._sinks and not self._is_live:
+                self._associator.settle()
+            self._report_revisions()
         finally:
+            self._associator.close()
             while self._sinks:
                 self._sinks.pop().close()
+
+    @property
+    def _is_live(self) -> bool:
+        return any(lane.source.is_live for lane in self._lanes)
+
+    def _report_revisions(self) -> None:
+        for revision, tracklet in self._associator.take_revisions():
+            time = max(lane.time for lane in self._lanes)
+            for lane in self._lanes:
+                if lane.name == revision.sighting.camera:
+                    lane.stages.report_revision(revision, tracklet, time)
+                    break
+            else:  # a camera of an earlier run
+                for sink in self._shared_sinks:
+                    sink.write(revised(revision, None, time))
 
     def _take_frames(self) -> dict[Lane, Frame]:
         """From every stream, and from the files that are not ahead of the others."""

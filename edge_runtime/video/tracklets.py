@@ -10,16 +10,16 @@ import numpy as np
 from fedprompt.edge_runtime.events.types import Track
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.gallery.gallery import Sighting
-from fedprompt.identity.limits import CROPS_PER_SIGHTING
+from fedprompt.edge_runtime.video.album import Album
 from fedprompt.edge_runtime.video.boxes import Boxes, shares_inside
 from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.identity.limits import FIRST_CROPS
 
 MAX_COVERED = 0.2  # the share of a box that may lie in another, for it to show one person
 
 _ENDS_AFTER_S = 3.0  # unseen
 _MIN_BOXES = 3  # a shorter track is likely a false detection
 _HISTORY = 128  # boxes
-_BESIDE_S = 30.0  # for how long a tracklet remembers whom it cannot be
 _SAME_COLOURS = 0.7  # a cosine, from one box to the next
 # How likely a place for a slip each is, on the scale of the share that is covered.
 _DOUBT_IF_HIDDEN = 1.0
@@ -53,14 +53,15 @@ class Tracklet:
 
     number: int
     since: float  # the seconds of its first box
+    start: float  # the same, since 1970
     made_at: float  # later than that, if it was cut from another
     history: deque[Observation] = field(default_factory=lambda: deque(maxlen=_HISTORY))
     crops: list[EmbeddedCrop] = field(default_factory=list)  # the newest
+    album: Album = field(default_factory=Album)
     cropped: Observation | None = None
     poor_crop: PoorCrop | None = None
     doubt: float = 0.0  # that it has stayed on one person since its last crop
     doubted: Observation | None = None  # where it would most likely have slipped
-    beside: set["Tracklet"] = field(default_factory=set)  # those seen with it
     sighting: Sighting | None = None
     has_ended: bool = False
 
@@ -87,11 +88,18 @@ class Tracklet:
         self.history.append(seen)
 
     def add_crop(self, crop: EmbeddedCrop, seen: Observation) -> None:
-        self.crops = [*self.crops, crop][-CROPS_PER_SIGHTING:]
+        self.crops = [*self.crops, crop][-FIRST_CROPS:]
+        self.album.add(crop, seen.seconds)
         self.cropped = seen
         self.poor_crop = None
         self.doubt = 0.0
         self.doubted = None
+
+    def forget(self) -> None:
+        """What was erased from the gallery must not be stored again."""
+        self.sighting = None
+        self.crops = []
+        self.album = Album()
 
     def give_up(self, start: Observation) -> list[Observation]:
         """Its boxes from there on. One that was reported keeps a box, to be seen off with."""
@@ -163,9 +171,6 @@ class Tracklets:
             self._by_track[track] = tracklet
             tracklet.add_box(seen, was_hidden=tracklet not in unbroken)
         self._present_tracks = list(rows)
-        for tracklet in self.present:
-            if not tracklet.sighting:
-                self._note_company(tracklet)
 
     def hand_over(self, giver: Tracklet, taker: Tracklet | None, start: Observation) -> Tracklet:
         """Give a track, with its boxes from `start` on, to a lost tracklet or else a new one."""
@@ -188,13 +193,8 @@ class Tracklets:
             self._end(tracklet)
 
     def _begin(self, first: Observation, newest: Observation) -> Tracklet:
-        self.open.append(Tracklet(next(self._numbers), first.seconds, newest.seconds))
+        self.open.append(Tracklet(next(self._numbers), first.seconds, first.time, newest.seconds))
         return self.open[-1]
-
-    def _note_company(self, tracklet: Tracklet) -> None:
-        since = tracklet.last.seconds - _BESIDE_S
-        tracklet.beside = {o for o in tracklet.beside if o.history and o.last.seconds > since}
-        tracklet.beside.update(o for o in self.present if not (o.sighting and o.doubted))
 
     def _end(self, tracklet: Tracklet) -> None:
         tracklet.has_ended = True

@@ -16,8 +16,8 @@ from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.tables import aligned
 
 if TYPE_CHECKING:
-    from fedprompt.identity.database import Database
     from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.identity.database import Database
     from fedprompt.identity.links import Link
     from fedprompt.identity.searching import Match
 

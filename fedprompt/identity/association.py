@@ -93,7 +93,9 @@ class Association:
         reviewed_at = float(self._database.setting("reviewed_at_size") or 0)
         if reviewed_at * factor < size <= _YOUNG_UP_TO and not self.threshold:
             with self._database.transaction():
-                self._database.run("INSERT OR IGNORE INTO pending (person) SELECT number FROM people")
+                self._database.run(
+                    "INSERT OR IGNORE INTO pending (person) SELECT number FROM people"
+                )
                 self._database.set("reviewed_at_size", size)
 
     def review(self, limit: int) -> list[Revision]:

@@ -31,7 +31,9 @@ class Evidence:
         if any(self.tracks[a].was_with(self.tracks[b]) for a, b in within):
             return -math.inf
         looks = max(
-            self._looks(one, other) for one in self._outfits(first) for other in self._outfits(second)
+            self._looks(one, other)
+            for one in self._outfits(first)
+            for other in self._outfits(second)
         )
         return looks + self._route(first, second)
 

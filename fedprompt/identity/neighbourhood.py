@@ -81,7 +81,9 @@ class Neighbours:
 
     def _alike_around(self, first: Stored, last: Stored, centre: np.ndarray) -> list[int]:
         """The right time can make up for looks that would be lost in a large gallery."""
-        query = "SELECT key FROM sightings WHERE is_kept AND start_at {} ? ORDER BY start_at {} LIMIT ?"
+        query = (
+            "SELECT key FROM sightings WHERE is_kept AND start_at {} ? ORDER BY start_at {} LIMIT ?"
+        )
         keys = self._database.column(query.format("<=", "DESC"), first.start, _AROUND)
         keys += self._database.column(query.format(">", "ASC"), last.start, _AROUND)
         keys = [key for key in keys if key in self._table]

@@ -62,7 +62,9 @@ def search(
     chances = np.exp(odds - np.logaddexp.reduce(np.append(odds, 0)))
     candidates = [
         Match(seen.person, index.similarity(cosine), seen.device, seen.camera, seen.end, chance)
-        for seen, cosine, chance in zip(closest.values(), cosines.tolist(), chances.tolist(), strict=True)
+        for seen, cosine, chance in zip(
+            closest.values(), cosines.tolist(), chances.tolist(), strict=True
+        )
     ]
     if threshold is None:
         even = float(np.interp(0, log_odds(_TRIED), _TRIED))

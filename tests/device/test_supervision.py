@@ -11,9 +11,9 @@ from fedprompt import FedPromptError
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.edge_runtime import Device, Embedder, Gallery
 from fedprompt.edge_runtime.federation.client import FederatedClient
-from fedprompt.identity.database import Database
 from fedprompt.edge_runtime.gallery.reindexer import Reindexer
 from fedprompt.edge_runtime.training.tracks import Tracks
+from fedprompt.identity.database import Database
 from fedprompt.model.towers import Towers
 from tests.support.faults import failing
 from tests.support.fleet import aggregator

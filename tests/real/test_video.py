@@ -18,10 +18,10 @@ from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.federation.rollout import is_worse
 from fedprompt.edge_runtime.gallery.calibration import Trials
-from fedprompt.identity.limits import DEFAULT_THRESHOLD
 from fedprompt.edge_runtime.state_folder import SERVING
 from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.export import export_bundle
+from fedprompt.identity.limits import DEFAULT_THRESHOLD
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.tiny import loud_prompts
 

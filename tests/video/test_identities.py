@@ -6,8 +6,8 @@ from pathlib import Path
 import av
 import pytest
 
-from fedprompt.identity.database import Database
 from fedprompt.edge_runtime.video import given
+from fedprompt.identity.database import Database
 from tests.support.scenes import Walk, film, ids_of_people
 from tests.support.tiny import loud_prompts
 

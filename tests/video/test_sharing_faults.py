@@ -15,9 +15,9 @@ from fedprompt.core.tensorfile import decode_tensors
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.gallery import database, rate_limit, sharing
-from fedprompt.identity.database import Database, Stored, new_key
 from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader, SharingMessage
+from fedprompt.identity.database import Database, Stored, new_key
 from tests.support.waiting import wait_until
 
 TOPICS = Topics()
