@@ -1,4 +1,4 @@
-"""`edge_runtime` with a clock around each stage. It leaves their times in times.json."""
+"""`edge_runtime` with a clock around each stage. It leaves what it saw in clock.json."""
 
 import atexit
 import json
@@ -7,6 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from fedprompt.cli.edge import main
+from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
+from fedprompt.edge_runtime.events.types import Event, FrameTracked
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.detectors.detector import Detector
 from fedprompt.edge_runtime.video.feed import Feed
@@ -36,9 +38,25 @@ def clock(stage: str, wall_s: Counter, cpu_s: Counter) -> None:
     setattr(owner, name, clocked)
 
 
+def note_ids(frames: list[dict]) -> None:
+    """Each frame's boxes that have a person. Events alone would miss a track that was mended."""
+    write = JsonLinesSink.write
+
+    def noting(sink: JsonLinesSink, event: Event) -> bool:
+        if isinstance(event, FrameTracked):
+            boxes = [track.box for track in event.tracks if track.person]
+            times = {"decoded_at": event.time, "done_at": time.time()}
+            frames.append({"camera": event.camera, "boxes": boxes} | times)
+        return write(sink, event)
+
+    JsonLinesSink.write = noting
+
+
 if __name__ == "__main__":
     times = {"wall_s": Counter(), "cpu_s": Counter()}
     for each in STAGES:
         clock(each, **times)
-    atexit.register(lambda: Path("times.json").write_text(json.dumps(times)))
+    notes = times | {"frames": []}
+    note_ids(notes["frames"])
+    atexit.register(lambda: Path("clock.json").write_text(json.dumps(notes)))
     main()

@@ -8,11 +8,10 @@ import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
+from contextlib import suppress
 from pathlib import Path
 
 import av
@@ -23,6 +22,7 @@ from tests.support.rtsp import RtspServer
 
 _STREAMS = 4
 _SAME_PERSON_IOU = 0.3
+_SOON_S = 1.5
 _EMPTY_FRAMES = 300
 _SENSOR_NOISE = 3.0  # a standard deviation, in grey levels
 _ROOT = Path(__file__).parents[1]
@@ -65,12 +65,10 @@ class Benchmark:
         paths = [f"copy{number}" for number in range(_STREAMS)]
         with RtspServer(self._folder, self._video, paths) as server:
             sources = [word for url in server.urls for word in ("--source", url)]
-            process, folder = self._start(*sources, stdout=subprocess.PIPE)
-            ends_at = server.began + self._frames / self._rate
-            timer = threading.Timer(ends_at - time.time(), process.terminate)
-            timer.start()
-            events = [json.loads(line) | {"read_at": time.time()} for line in process.stdout]
-            timer.cancel()
+            process, folder = self._start(*sources)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(server.began + self._frames / self._rate - time.time())
+            process.terminate()
             process.wait()
         log = (folder / "log").read_text()
         counts = re.findall(r"(\d+) frames \S+ a second and (\d+) dropped", log.replace(",", ""))
@@ -78,11 +76,12 @@ class Benchmark:
             sys.exit(f"edge_runtime failed:\n{log}")
         taken, dropped = np.array(counts[-_STREAMS:], int).sum(0)
         yield f"{_STREAMS} RTSP streams: {dropped / (taken + dropped):.1%} of frames dropped"
-        delays = sorted(_delays(events, self._truth, server.began, self._rate))
+        frames = json.loads((folder / "clock.json").read_text())["frames"]
+        delays = sorted(_delays(frames, self._truth, server.began, self._rate))
         median, p95 = (delays[math.ceil(share * len(delays)) - 1] for share in (0.5, 0.95))
         yield (
             f"  from entry to id: {median:.2f} s at the median and {p95:.2f} s at the 95th "
-            f"percentile, over {len(delays)} entries, of which {delays.count(math.inf)} got none"
+            f"percentile; {sum(d <= _SOON_S for d in delays)} of {len(delays)} within {_SOON_S} s"
         )
 
     def tracks(self) -> Iterator[str]:
@@ -101,19 +100,19 @@ class Benchmark:
                 got = score(self._truth, found, frames)
                 yield f"  {part}: IDF1 {got.idf1:.1f}, {got.switches} switches, {got.ids} tracks"
 
-    def _start(self, *flags: object, stdout: int) -> tuple[subprocess.Popen, Path]:
+    def _start(self, *flags: object) -> tuple[subprocess.Popen, Path]:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         command = [sys.executable, "-m", "benchmarks.stage_clock", "run", *self._flags, *flags]
         environment = os.environ | {"PYTHONPATH": str(_ROOT)}
         with (folder / "log").open("w") as log:
             process = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=stdout, stderr=log
+                command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=log
             )
         return process, folder
 
     def _run_to_end(self, *flags: object) -> tuple[Path, float]:
         """Its folder, and its peak memory in MB."""
-        process, folder = self._start(*flags, stdout=subprocess.DEVNULL)
+        process, folder = self._start(*flags)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"edge_runtime failed:\n{(folder / 'log').read_text()}")
@@ -122,7 +121,7 @@ class Benchmark:
 
 def _times(folder: Path, frames: int) -> tuple[dict[str, float], float]:
     """For one frame: each stage's seconds, and the CPU seconds of all but decoding."""
-    times = json.loads((folder / "times.json").read_text())
+    times = json.loads((folder / "clock.json").read_text())
     cpu_s = Counter(times["cpu_s"])
     wall_s = {stage: seconds / frames for stage, seconds in times["wall_s"].items()}
     return wall_s, (cpu_s["all"] - cpu_s["decoding"]) / frames
@@ -147,24 +146,23 @@ def _film_empty_scene(video: Path, path: Path) -> Path:
     return path
 
 
-def _delays(events: list[dict], truth: Frames, began: float, rate: float) -> Iterator[float]:
-    """From the sending of a person's first true box, until an event that gives them an id."""
+def _delays(frames: list[dict], truth: Frames, began: float, rate: float) -> Iterator[float]:
+    """From the sending of a person's first true box, until a box of theirs has an id."""
     entered_at: dict[int, float] = {}
-    for frame in sorted(truth):
-        for person in truth[frame]:
-            entered_at.setdefault(person, began + (frame - 1) / rate)
+    for number in sorted(truth):
+        for person in truth[number]:
+            entered_at.setdefault(person, began + (number - 1) / rate)
     connected_at: dict[str, float] = {}
     identified_at: dict[tuple[str, int], float] = {}
-    for event in events:
-        if event["event"] == "connected":
-            connected_at.setdefault(event["camera"], event["read_at"])
-        elif event["event"] == "identified":
-            seen_at = datetime.fromisoformat(event["time"]).timestamp()
-            boxes = truth[1 + int((seen_at - began) * rate)]
-            overlaps = {person: iou(box, np.array(event["box"])) for person, box in boxes.items()}
+    for frame in frames:
+        connected_at.setdefault(frame["camera"], frame["decoded_at"])
+        # A decoder gives out a frame once the next has come.
+        true_boxes = truth[int((frame["decoded_at"] - began) * rate)]
+        for box in np.array(frame["boxes"]):
+            overlaps = {person: iou(own, box) for person, own in true_boxes.items()}
             if max(overlaps.values(), default=0) >= _SAME_PERSON_IOU:
                 person = max(overlaps, key=overlaps.__getitem__)
-                identified_at.setdefault((event["camera"], person), event["read_at"])
+                identified_at.setdefault((frame["camera"], person), frame["done_at"])
     for camera, since in connected_at.items():
         for person, entry in entered_at.items():
             if entry >= since:
