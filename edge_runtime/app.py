@@ -43,8 +43,9 @@ _POLL_S = 0.2
 
 
 class DeviceApp:
-    """Building one checks every setting and input, and leaves the state folder alone.
+    """A whole device, built from a `DeviceConfig`.
 
+    Building one checks every setting and input, and leaves the state folder alone.
     `with` starts the workers, and `run` returns once the work is done or `stop` is called.
     """
 
@@ -61,7 +62,8 @@ class DeviceApp:
         for path in (config.state_folder / GALLERY, *config.outputs):
             check_writable(path)
         self._endpoint = self._read_endpoint() if config.api else None
-        self._bundle = bundle = Bundle.open(config.bundle)
+        bundle = Bundle.open(config.bundle)
+        self._bundle = bundle
         if config.has_gallery and bundle.spec.classes:
             raise FedPromptError(
                 f"{config.bundle} classifies. To identify people, export one without classes."
@@ -82,7 +84,7 @@ class DeviceApp:
     def warn_of_unused(self) -> None:
         """What starting would say of the settings, for an app that is only checked."""
         settings = tuning_settings(self._bundle, self.config.tuning, tunes=False)
-        warn_of_unused_tuning(self._bundle, self.config.tuning, settings)
+        warn_of_unused_tuning(self._bundle, self.config.tuning, settings, tunes=self._tunes)
 
     def __enter__(self) -> DeviceApp:
         config = self.config
@@ -137,8 +139,6 @@ class DeviceApp:
     def _decide_tuning(self) -> bool:
         config = self.config
         if config.no_tune or not (config.data or config.cameras):
-            if config.tuning:
-                log.warning("--steps and --set have no effect with --no-tune")
             return False
         if config.data or config.tuning or is_installed("torch"):
             return True
@@ -177,7 +177,8 @@ class DeviceApp:
         from fedprompt.edge_runtime import Gallery
 
         assert isinstance(self.model, Embedder)
-        path, config = self._folder.path / GALLERY, self.config
+        path = self._folder.path / GALLERY
+        config = self.config
         return Gallery(self.model, path, retention=config.retention, threshold=config.threshold)
 
     def _join_fleet(self, broker: str, stack: ExitStack) -> Device:

@@ -1,6 +1,7 @@
 """Finding the settings of an experiment file that change nothing."""
 
 from fedprompt.core.records import report_unused
+from fedprompt.methods.averaging import unused_options
 from fedprompt.methods.base import Reasons
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.simulation.experiments.config import UNTUNED, Experiment, Run
@@ -54,7 +55,7 @@ def _unused_in(run: Run, experiment: Experiment) -> Reasons:
 
 
 def _unused_by_parts_trained(run: Run, tuning: Tuning) -> Reasons:
-    reasons = {}
+    reasons: Reasons = {}
     if run.trained in ("weights", "both"):
         reasons["precision"] = "weights are trained in float32"
     if run.trained in ("weights", "neck"):
@@ -67,11 +68,9 @@ def _unused_by_parts_trained(run: Run, tuning: Tuning) -> Reasons:
 
 
 def _unused_in_averaging(run: Run) -> Reasons:
-    reasons = {}
+    reasons = unused_options(run.aggregation)
     if run.aggregation != "trimmed":
         reasons["trim"] = f"the aggregation is {run.aggregation}"
-    if run.aggregation in ("trimmed", "median"):
-        reasons["max_weight"] = f"{run.aggregation} weighs all devices alike"
     if not run.harmful:
         reasons["harm"] = "harmful is 0"
     if run.alone:
@@ -82,7 +81,7 @@ def _unused_in_averaging(run: Run) -> Reasons:
 
 def _unused_in_split(experiment: Experiment) -> Reasons:
     split = experiment.split
-    reasons = {}
+    reasons: Reasons = {}
     if not experiment.classifies:
         reasons |= dict.fromkeys(("alpha", "classes_per_device"), "it is for classes")
     elif split.kind == "domain" and (split.devices or 1) == 1:
