@@ -61,11 +61,9 @@ def record_of(event: Event) -> dict[str, object] | None:
             return _common_keys("left", event) | _track_keys(event.track)
         case Revised():
             keys = _track_keys(event.track) if event.track else dict.fromkeys(_TRACK_KEYS)
-            previous = {
-                "previous_person": event.previous.number,
-                "previous_fleet_id": event.previous.fleet_id,
-            }
-            keys |= _person_keys(event.person) | {"status": "known", "similarity": None} | previous
+            keys |= {"status": "known", **_person_keys(event.person), "similarity": None}
+            keys["previous_person"] = event.previous.number
+            keys["previous_fleet_id"] = event.previous.fleet_id
             return _common_keys("revised", event) | keys
     return None
 

@@ -237,7 +237,7 @@ class Gallery:
         self._reviser.settle()
 
     def revisions_to(self, listener: Listener) -> AbstractContextManager[None]:
-        """Within the block, it is told of each batch, on any thread and under the gallery's lock."""
+        """Within the block, it hears of each batch, on any thread and under the lock."""
         return self._reviser.listening(listener)
 
     def person_of(self, sighting: Sighting) -> Person | None:

@@ -152,9 +152,8 @@ class _Sender:
         if self._asks:
             self._asks = self._has_missed = False
             self._asked_at = now
-        self._told = {key: told[key] for key in held if key in told} | {
-            key: held[key] for key in keys
-        }
+        self._told = {key: told[key] for key in held if key in told}
+        self._told |= {key: held[key] for key in keys}
         self._told_version = index.version
 
     def _repeat(self) -> None:

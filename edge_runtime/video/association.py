@@ -44,20 +44,20 @@ class Associator:
         if not _is_ready(tracklet) or not (tracklet.has_ended or self._identifying.is_due):
             return False
         with self._refreshing.attempt():
-            self._tell_ends(list(self._in_view.values()))  # which shows whom it cannot be
+            # So that the gallery knows who is in view with it.
+            self._tell_ends([t for t in self._in_view.values() if t.told_end < tracklet.start])
         with self._identifying.attempt():
-            unstored = [
-                s for own in self._in_view.values() if (s := own.sighting) and not s.is_stored
-            ]
+            others = [own.sighting for own in self._in_view.values() if own.sighting]
             sighting = tracklet.sighting = self._gallery.identify_embedded(
                 tracklet.album.crops,
                 camera,
                 tracklet.start,
                 tracklet.last.time,
                 recording=self._recording,
-                beside=unstored,
+                beside=[other for other in others if not other.is_stored],
             )
             tracklet.album.mark_stored(tracklet.age_s)
+            tracklet.told_end = tracklet.last.time
             self._in_view[sighting.key] = tracklet
             self._has_news = True
         return tracklet.sighting is not None
@@ -115,6 +115,8 @@ class Associator:
         stored = [(own.sighting, own) for own in tracklets]
         if ends := {seen.key: own.last.time for seen, own in stored if seen and seen.is_stored}:
             self._gallery.extend(ends)
+        for tracklet in tracklets:
+            tracklet.told_end = tracklet.last.time
 
 
 def _is_ready(tracklet: Tracklet) -> bool:

@@ -37,9 +37,8 @@ class Pipeline:
         self._associator = Associator(
             gallery, self._new_worker("association"), self._new_worker("revision")
         )
-        shared = self._shared_sinks = [
-            SupervisedSink(sink, self._new_worker(sink.name)) for sink in sinks
-        ]
+        shared = [SupervisedSink(sink, self._new_worker(sink.name)) for sink in sinks]
+        self._shared_sinks = shared
         self._lanes = [
             Lane(camera, self._associator, shared, self._new_worker) for camera in cameras
         ]

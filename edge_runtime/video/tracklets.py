@@ -63,6 +63,7 @@ class Tracklet:
     doubt: float = 0.0  # that it has stayed on one person since its last crop
     doubted: Observation | None = None  # where it would most likely have slipped
     sighting: Sighting | None = None
+    told_end: float = 0.0  # how long the gallery knows it to have lasted
     has_ended: bool = False
 
     @property

@@ -49,8 +49,11 @@ def run(
         typer.Option(metavar="TIME", help="How long the gallery keeps people. At first, 7d."),
     ] = None,
     threshold: Annotated[
-        float | None,
-        typer.Option(metavar="0..1", help="The least similarity of a match. At first, 0.6."),
+        str | None,
+        typer.Option(
+            metavar="0..1|auto",
+            help="Match once, at this similarity. At first auto: decide by odds, and revise.",
+        ),
     ] = None,
     share: Annotated[
         bool,

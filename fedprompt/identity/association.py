@@ -18,6 +18,7 @@ from fedprompt.identity.together import clashes, people_with
 _TRACKS_LEARNT_FROM = 1500  # the newest
 _REFIT_AFTER = 1 / 8  # of those
 _YOUNG_UP_TO = 4 * _TRACKS_LEARNT_FROM  # sightings
+_QUEUE_EVERYONE = "INSERT OR IGNORE INTO pending (person) SELECT number FROM people"
 
 
 class Association:
@@ -83,7 +84,7 @@ class Association:
         """For a review, as there is news of them."""
         if not self.threshold:
             self._database.run(
-                f"INSERT OR IGNORE INTO pending (person) SELECT number FROM people WHERE number {AMONG}",
+                f"{_QUEUE_EVERYONE} WHERE number {AMONG}",
                 listed(person.number for person in people),
             )
 
@@ -93,9 +94,7 @@ class Association:
         reviewed_at = float(self._database.setting("reviewed_at_size") or 0)
         if reviewed_at * factor < size <= _YOUNG_UP_TO and not self.threshold:
             with self._database.transaction():
-                self._database.run(
-                    "INSERT OR IGNORE INTO pending (person) SELECT number FROM people"
-                )
+                self._database.run(_QUEUE_EVERYONE)
                 self._database.set("reviewed_at_size", size)
 
     def review(self, limit: int) -> list[Revision]:
@@ -110,7 +109,7 @@ class Association:
         return revisions
 
     def part_clashes(self, track: Stored) -> list[Revision]:
-        """A track that goes on may come to overlap another of its person's. The later one leaves."""
+        """A track that goes on may come to overlap another of its person's. The later leaves."""
         database = self._database
         others = database.sightings(clashes(database, [track.key], track.person.number)).values()
         if not others:

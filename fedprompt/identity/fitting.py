@@ -88,11 +88,8 @@ class _Fitting:
         self._tracks = len(views)
         self._all = choices
         self._crowd_odds = prior.transits.crowd.odds(choices.gap_s)
-        cell = (
-            views[choices.last_track],
-            views[choices.track],
-            GAP_EDGES_S.searchsorted(choices.gap_s),
-        )
+        gap_bins = GAP_EDGES_S.searchsorted(choices.gap_s)
+        cell = (views[choices.last_track], views[choices.track], gap_bins)
         self._cells = np.ravel_multi_index(cell, prior.transits.factors.shape)
         hopeless = min(prior.looks.strangers) + _HOPELESS_BELOW * prior.looks.strangers_spread
         rows = np.flatnonzero(choices.similarity > hopeless)

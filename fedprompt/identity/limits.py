@@ -39,9 +39,7 @@ def checked_span(start: float | None, end: float | None) -> tuple[float, float]:
     """A track's times. One that is left out is the other, or now."""
     for name, value in (("start", start), ("end", end)):
         if value is not None and not (isinstance(value, Real) and abs(value) < _LATEST_S):
-            raise FedPromptError(
-                f"{name} is {value!r}. Give seconds since 1970, as time.time() does."
-            )
+            raise FedPromptError(f"{name} is {value!r}. Give it in seconds since 1970.")
     given = [float(value) for value in (start, end) if value is not None] or [time.time()]
     if given[0] > given[-1]:
         raise FedPromptError(f"The track ends at {end}, before its start at {start}. Swap them.")

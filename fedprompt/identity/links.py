@@ -33,11 +33,8 @@ def links_of(database: Database) -> list[Link]:
     gaps = defaultdict(list)
     for earlier, later in pairwise(tracks):
         gap_s = later.start - earlier.end
-        if (
-            earlier.person == later.person
-            and earlier.view != later.view
-            and gap_s <= LONGEST_WALK_S
-        ):
+        has_moved = earlier.person == later.person and earlier.view != later.view
+        if has_moved and gap_s <= LONGEST_WALK_S:
             gaps[str(earlier.view), str(later.view)].append(gap_s)
     links = [
         Link(source, target, len(own), *np.percentile(own, [50, 10, 90]).tolist())

@@ -11,6 +11,7 @@ from fedprompt import FedPromptError
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.edge_runtime import Device, Embedder, Gallery
 from fedprompt.edge_runtime.federation.client import FederatedClient
+from fedprompt.edge_runtime.gallery import retention
 from fedprompt.edge_runtime.gallery.reindexer import Reindexer
 from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.identity.database import Database
@@ -59,7 +60,7 @@ def events_in(camera):
 
 def test_retention_fails_visibly_and_resumes(device_app, caplog):
     with device_app(retention="1s") as (app, client):
-        with failing(Database, "expire") as calls:
+        with failing(retention, "expire") as calls:
             app.gallery.identify([PEOPLE[0]], "door")
             wait_until(lambda: len(calls) > 2)
             assert failed_workers(client) == {"gallery retention"}

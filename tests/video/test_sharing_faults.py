@@ -17,7 +17,9 @@ from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.gallery import database, rate_limit, sharing
 from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader, SharingMessage
-from fedprompt.identity.database import Database, Stored, new_key
+from fedprompt.identity import erasing
+from fedprompt.identity.database import Database
+from fedprompt.identity.sightings import Stored, new_key
 from tests.support.waiting import wait_until
 
 TOPICS = Topics()
@@ -63,14 +65,16 @@ class Peer(nullcontext):
         vector = np.ones(self.network.embedder.width)
         with self.database.transaction():
             for fleet_id in fleet_ids:
-                seen = Stored(new_key(), self.database.person(fleet_id), None, "a", time.time())
+                seen = Stored(
+                    new_key(), self.database.person(fleet_id), None, "a", *[time.time()] * 3
+                )
                 self.database.add(seen)
                 self.database.put_vector(seen.key, "bare", vector)
 
     def forget(self, fleet_ids):
         with self.database.transaction():
             for fleet_id in fleet_ids:
-                self.database.forget(self.database.person(fleet_id).number)
+                erasing.forget(self.database, self.database.person(fleet_id).number)
 
     def knows(self):
         return {person.fleet_id for person in self.gallery.people()}
@@ -156,12 +160,12 @@ def test_a_flood_is_cut_to_the_stated_rate(network, pair, caplog):
     _, yard = pair
     for fleet_id in ids(600):
         yard.sharing.step(network.message("loud", [fleet_id]))
-    assert len(yard.database.forgotten()) == 500
+    assert len(erasing.forgotten(yard.database)) == 500
     network.now += 2
     for fleet_id in ids(100, start=600):
         yard.sharing.step(network.message("loud", [fleet_id]))
     yard.sharing.step(network.message("quiet", ids(1, start=999)))
-    assert len(yard.database.forgotten()) == 500 + 2 * 25 + 1
+    assert len(erasing.forgotten(yard.database)) == 500 + 2 * 25 + 1
     assert "limit of 25 a second, and 500 at once" in caplog.text
 
 
@@ -228,7 +232,7 @@ def test_an_erasure_outlives_its_senders_retention(network, monkeypatch):
     tomorrow = time.time() + 86_400
     with monkeypatch.context() as later:
         later.setattr(time, "time", lambda: tomorrow)
-        door.database.expire()
+        erasing.expire(door.database)
     network.run(1)
     assert not yard.knows()
 
@@ -304,7 +308,7 @@ def test_others_erasures_are_bounded_and_never_displace_our_own(network, monkeyp
     yard.forget(ids(1))
     for fleet_id in ids(9, start=1):
         yard.sharing.step(network.message("door", [fleet_id]))
-    assert set(yard.database.forgotten()) == {*ids(1), *ids(3, start=7)}
+    assert set(erasing.forgotten(yard.database)) == {*ids(1), *ids(3, start=7)}
 
 
 def test_devices_with_no_news_fall_quiet(network, pair):

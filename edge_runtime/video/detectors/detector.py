@@ -9,7 +9,7 @@ import numpy as np
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.edge_runtime.video.boxes import MIN_SCORE, Boxes
+from fedprompt.edge_runtime.video.boxes import MIN_SCORE, STARTS_A_TRACK, Boxes
 from fedprompt.edge_runtime.video.detectors import default
 from fedprompt.edge_runtime.video.detectors.engine_choice import EngineChoice
 from fedprompt.edge_runtime.video.detectors.feeding import Feeder, Placement
@@ -20,8 +20,6 @@ from fedprompt.edge_runtime.video.detectors.recognising import choose_format, ch
 from fedprompt.edge_runtime.video.frames import Frame
 
 log = logging.getLogger(__name__)
-
-_STARTS_TRACK = 0.5  # on the scale of `Boxes`
 
 
 class Detector:
@@ -99,5 +97,5 @@ class Detector:
             rows = suppress(rows, self._preset.same_box_iou)
         scale = np.divide(frame.size, (placement.width, placement.height))
         own_scale = (self._weakest, self._score, 1)
-        scores = np.interp(rows[:, 4], own_scale, (MIN_SCORE, _STARTS_TRACK, 1))
+        scores = np.interp(rows[:, 4], own_scale, (MIN_SCORE, STARTS_A_TRACK, 1))
         return Boxes(rows[:, :4] * np.tile(scale, 2), scores)
