@@ -12,6 +12,7 @@ from fedprompt.identity.sightings import Revision
 
 _PEOPLE_AT_ONCE = 4  # then the cameras get their turn
 _IDLE_S = 0.25
+_HOLD_S = 2.0  # and as long at least until the next hold
 _BACKLOG = 4  # people, from which the caller of `identify` lends a hand
 # By how much a young gallery must have grown for everyone to be reviewed again.
 _GROWTH = 2.0
@@ -27,6 +28,7 @@ class Reviser:
         self._database = database
         self._association = association
         self._listeners: list[Listener] = []
+        self._held_until = float("-inf")
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
@@ -44,9 +46,14 @@ class Reviser:
             for listener in self._listeners:
                 listener(tracks)
 
+    def await_more(self) -> None:
+        """Another device's sightings come a few at a time. Its people are best judged whole."""
+        if (now := time.monotonic()) > self._held_until + _HOLD_S:
+            self._held_until = now + _HOLD_S
+
     def step(self, worker: Worker) -> None:
         began = time.monotonic()
-        has_worked = self._review(_GROWTH)
+        has_worked = began >= self._held_until and self._review(_GROWTH)
         worker.recovered()
         worker.rest(time.monotonic() - began if has_worked else _IDLE_S)
 

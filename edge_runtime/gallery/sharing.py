@@ -177,6 +177,7 @@ class _Receiver:
         self._database = gallery._database
         self._reindexer = gallery._reindexer
         self._association = gallery._association
+        self._reviser = gallery._reviser
         self._topics = topics
         self._device = device
         self._sender = sender
@@ -266,6 +267,7 @@ class _Receiver:
             end = start + sent.duration_s
             database.add(Stored(sent.key, person, device, sent.camera, stored_at, start, end))
         self._association.queue(person)
+        self._reviser.await_more()
 
     def _is_gone(self, sent: SharedSighting) -> bool:
         has_expired = sent.age_s >= self._database.retention_s

@@ -1,7 +1,7 @@
 """Every call that the stages make to the gallery: to embed, to compare, and to ask who it is."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -19,10 +19,11 @@ _IMPROVES_AT = 3  # times its age when its crops were last stored
 class Associator:
     """Keeps the gallery told of all cameras' tracklets. Errors go no further than its workers."""
 
-    def __init__(self, gallery: Gallery, identifying: Worker, refreshing: Worker) -> None:
+    def __init__(self, gallery: Gallery, new_worker: Callable[[str], Worker]) -> None:
         self._gallery = gallery
-        self._identifying = identifying
-        self._refreshing = refreshing
+        self._identifying = new_worker("association")
+        self._revising = new_worker("revision")
+        self._naming = new_worker("names")
         self._recording = new_key()
         self._in_view: dict[int, Tracklet] = {}  # by their sightings' keys
         self._has_news = False
@@ -43,7 +44,7 @@ class Associator:
         """Return whether it has now got a person. One who has left is asked about in any case."""
         if not _is_ready(tracklet) or not (tracklet.has_ended or self._identifying.is_due):
             return False
-        with self._refreshing.attempt():
+        with self._revising.attempt():
             # So that the gallery knows who is in view with it.
             self._tell_ends([t for t in self._in_view.values() if t.told_end < tracklet.start])
         with self._identifying.attempt():
@@ -65,9 +66,9 @@ class Associator:
     def improve(self, tracklet: Tracklet) -> None:
         """Store its newer crops, less often as it goes on, and once more at its end."""
         album = tracklet.album
-        is_due = tracklet.age_s >= _IMPROVES_AT * album.stored_at_age_s and self._refreshing.is_due
+        is_due = tracklet.age_s >= _IMPROVES_AT * album.stored_at_age_s and self._revising.is_due
         if tracklet.sighting and (tracklet.has_ended or (album.has_changed and is_due)):
-            with self._refreshing.attempt():
+            with self._revising.attempt():
                 self._tell_ends([tracklet])
                 if album.has_changed:
                     self._gallery.improve(tracklet.sighting, album.crops)
@@ -80,7 +81,7 @@ class Associator:
         """Its person may have been named or forgotten."""
         if not (sighting := tracklet.sighting):
             return
-        with self._refreshing.attempt():
+        with self._naming.attempt():
             person = self._gallery.person_of(sighting)
             if person is None:
                 self._in_view.pop(sighting.key, None)
@@ -92,11 +93,11 @@ class Associator:
         """Now, and not in the background, so that files give the same events each time."""
         if self._has_news:
             self._has_news = False
-            with self._refreshing.attempt():
+            with self._revising.attempt():
                 self._gallery.revise()
 
     def settle(self) -> None:
-        with self._identifying.attempt():
+        with self._revising.attempt():
             self._gallery.settle()
 
     def take_revisions(self) -> Iterator[tuple[Revision, Tracklet | None]]:

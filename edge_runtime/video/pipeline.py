@@ -34,9 +34,7 @@ class Pipeline:
         self._workers: list[Worker] = []
         self._detection = Detection(detector, self._new_worker("detection")) if detector else None
         self._embedding = self._new_worker("embedding")
-        self._associator = Associator(
-            gallery, self._new_worker("association"), self._new_worker("revision")
-        )
+        self._associator = Associator(gallery, self._new_worker)
         shared = [SupervisedSink(sink, self._new_worker(sink.name)) for sink in sinks]
         self._shared_sinks = shared
         self._lanes = [

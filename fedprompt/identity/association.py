@@ -8,7 +8,7 @@ from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
 from fedprompt.identity.fitting import SiteModel, fit
 from fedprompt.identity.index import EmbeddingIndex
-from fedprompt.identity.neighbourhood import Neighbours
+from fedprompt.identity.neighbourhood import Neighbourhood, Neighbours
 from fedprompt.identity.proposals import LINKS_ABOVE, Proposal, proposals
 from fedprompt.identity.regrouping import can_merge, merge, move
 from fedprompt.identity.searching import Found, search
@@ -74,9 +74,10 @@ class Association:
         around = self._neighbours(index).around([track], vector[None], excluded)
         evidence = around.evidence
         odds = {one: evidence.log_odds(around.own, rows) for one, rows in around.rivals.items()}
-        best = max(odds, key=odds.__getitem__, default=None)
-        if best is None or odds[best] <= LINKS_ABOVE:
+        likely = sorted((one for one in odds if odds[one] > LINKS_ABOVE), key=odds.__getitem__)
+        if not likely:
             return None
+        best = _agreed(likely[-1], likely, around)
         theirs = index.table.get(evidence.tracks[row].key for row in around.rivals[best])
         return best, index.similarity(min(float((theirs @ vector).max()), 1.0))
 
@@ -156,3 +157,16 @@ class Association:
         revisions = move(database, proposal.part, taker)
         self.queue(person, taker)
         return revisions
+
+
+def _agreed(best: Person, likely: list[Person], around: Neighbourhood) -> Person:
+    """If devices gave one person two ids before they met, the smaller is the one that will stay."""
+    evidence, rows = around.evidence, around.rivals
+    doubles = [
+        other
+        for other in likely
+        if other.fleet_id < best.fleet_id
+        and any(evidence.tracks[row].device for row in rows[best] + rows[other])
+        and evidence.log_odds(rows[best], rows[other]) > LINKS_ABOVE
+    ]
+    return best if best.name else min(doubles, key=lambda other: other.fleet_id, default=best)

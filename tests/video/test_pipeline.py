@@ -52,7 +52,7 @@ def site(gallery):
     return Site(gallery)
 
 
-def fail(*_):
+def fail(*_, **__):
     raise ZeroDivisionError("injected")
 
 
@@ -207,7 +207,7 @@ def test_a_failing_gallery_leaves_tracks_without_people(site, caplog, monkeypatc
     assert site.failing() == [worker] and times_logged(caplog) == 1
 
 
-@pytest.mark.parametrize("method", ["embed", "identify_embedded", "person"])
+@pytest.mark.parametrize("method", ["embed", "identify_embedded", "person_of"])
 def test_people_are_identified_once_the_gallery_works_again(site, monkeypatch, method):
     monkeypatch.setattr(workers, "FIRST_BACKOFF_S", 0)
     site.door = ScriptedSource("door", frames_of(Walk(0, 1, frames=60)))

@@ -14,7 +14,7 @@ from fedprompt.core.records import Versioned
 from fedprompt.core.tensorfile import decode_tensors
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
-from fedprompt.edge_runtime.gallery import database, rate_limit, sharing
+from fedprompt.edge_runtime.gallery import rate_limit, sharing
 from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader, SharingMessage
 from fedprompt.identity import erasing
@@ -137,7 +137,8 @@ def test_a_message_has_the_fields_and_tensors_that_the_first_release_reads(netwo
     def form(payload):
         header, tensors = decode_tensors(AnyHeader, payload, "It")
         types = {name: (tensor.dtype, tensor.ndim) for name, tensor in tensors.items()}
-        return header.format_version, header.model_extra.keys(), header.sightings[0].keys(), types
+        fields = header.sightings[0].keys() - {"began_s", "duration_s"}  # it passes over those
+        return header.format_version, header.model_extra.keys(), fields, types
 
     (released,) = (Path(__file__).parents[1] / "released/v1").rglob("*sightings.door")
     pair[0].see(ids(1))
@@ -287,7 +288,7 @@ def test_an_erasure_by_another_process_is_told_at_once(network, pair):
     yard.see(ids(1))
     network.run(1)
     other = Database(door.database.path)
-    other.forget(other.person(ids(1)[0]).number)
+    erasing.forget(other, other.person(ids(1)[0]).number)
     network.run(0.25)
     assert not yard.knows()
 
@@ -303,7 +304,7 @@ def test_a_device_that_stops_sends_all_of_its_new_erasures(network, pair):
 
 
 def test_others_erasures_are_bounded_and_never_displace_our_own(network, monkeypatch):
-    monkeypatch.setattr(database, "MAX_HEARD_ERASURES", 3)
+    monkeypatch.setattr(erasing, "MAX_HEARD_ERASURES", 3)
     yard = network.join("yard")
     yard.forget(ids(1))
     for fleet_id in ids(9, start=1):
@@ -329,7 +330,7 @@ def test_any_error_shows_and_the_erasure_is_tried_again(network, pair, monkeypat
     supervisor = Supervisor()
     with yard.sharing.running(supervisor):
         with monkeypatch.context() as broken:
-            broken.setattr(yard.database, "follow_forgetting", fail)
+            broken.setattr(sharing, "follow_forgetting", fail)
             yard.inbox.append(network.message("door", ids(1)))
             assert wait_until(supervisor.problems)[0].startswith("sharing: ")
         wait_until(lambda: not yard.knows() and not supervisor.problems())
