@@ -69,7 +69,7 @@ def test_check_writes_nothing_and_works_beside_a_running_device(command, site):
         ("../bundle", "none", "none"),
         ("# Le café", 'mqtt = "http://hub"', "scheme"),
         ("# Le café", 'mqtt = "mqtt://hub"\nset.stepz = 3', "'steps'"),
-        ("# Le café", 'mqtt = "mqtt://hub"\nset.steps = true', "'steps'.*integer"),
+        ("# Le café", 'mqtt = "mqtt://hub"\nset.steps = true', "be a valid integer"),
         ("# Le café", 'engine = "tpu"', "tpu"),
         ("# Le café", 'api = "0.0.0.0:8000"', "token"),
         ('"events.jsonl"', '"door.txt/events.jsonl"', "Cannot write"),

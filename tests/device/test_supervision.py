@@ -151,7 +151,7 @@ def test_a_device_that_is_waited_for_gives_up(bundle, mosquitto, sites, tmp_path
 def test_the_client_outlives_an_error_of_its_own(device_app, hub, mosquitto):
     with device_app(mqtt=mosquitto.url) as (app, client):
         wait_until(lambda: app.model.round == 0)
-        with failing(FederatedClient, "_say"):
+        with failing(FederatedClient, "_send_status"):
             wait_until(lambda: failed_workers(client) == {"fleet client"})
         becomes_healthy(client)
         assert hub().online
