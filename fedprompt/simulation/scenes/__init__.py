@@ -1,0 +1,1 @@
+"""Scenes with known truth for several cameras, and scores against such truth."""
