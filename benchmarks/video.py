@@ -17,8 +17,10 @@ from pathlib import Path
 
 import av
 import numpy as np
+from motrics import iou
 
-from benchmarks.mot_scores import Frames, iou, read_boxes, score
+from fedprompt.simulation.scenes.mot_files import Frames, read_boxes, read_truth
+from fedprompt.simulation.scenes.scores import score
 from tests.support.rtsp import RtspServer
 
 _STREAMS = 4
@@ -34,7 +36,7 @@ class Benchmark:
     def __init__(self, given: argparse.Namespace, folder: Path) -> None:
         self._video = given.video.resolve()
         self._detections = given.labels.resolve() / "det.txt"
-        self._truth = read_boxes(given.labels / "gt.txt")
+        self._truth = read_truth(given.labels / "gt.txt")
         self._flags = ["--bundle", given.bundle.resolve(), *given.flags]
         self._folder = folder
         with av.open(str(self._video)) as video:
@@ -98,8 +100,8 @@ class Benchmark:
             found = read_boxes(self._run_to_end(*flags)[0] / "tracks.txt")
             yield f"tracks alone, from {name}:"
             for part, frames in parts.items():
-                got = score(self._truth, found, frames)
-                yield f"  {part}: IDF1 {got.idf1:.1f}, {got.switches} switches, {got.ids} tracks"
+                got = score(_within(self._truth, frames), _within(found, frames))
+                yield f"  {part}: IDF1 {got.idf1:.1f}, {got.switches} switches, {got.people} tracks"
 
     def _start(self, *flags: object, stdout: int) -> tuple[subprocess.Popen, Path]:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
@@ -118,6 +120,10 @@ class Benchmark:
         if status:
             sys.exit(f"edge_runtime failed:\n{(folder / 'log').read_text()}")
         return folder, usage.ru_maxrss / 1024
+
+
+def _within(boxes: Frames, frames: range) -> Frames:
+    return {frame: own for frame, own in boxes.items() if frame in frames}
 
 
 def _times(folder: Path, frames: int) -> tuple[dict[str, float], float]:
@@ -160,8 +166,8 @@ def _delays(events: list[dict], truth: Frames, began: float, rate: float) -> Ite
             connected_at.setdefault(event["camera"], event["read_at"])
         elif event["event"] == "identified":
             seen_at = datetime.fromisoformat(event["time"]).timestamp()
-            boxes = truth[1 + int((seen_at - began) * rate)]
-            overlaps = {person: iou(box, np.array(event["box"])) for person, box in boxes.items()}
+            boxes = truth.get(1 + int((seen_at - began) * rate), {})
+            overlaps = {person: iou(box, event["box"]) for person, box in boxes.items()}
             if max(overlaps.values(), default=0) >= _SAME_PERSON_IOU:
                 person = max(overlaps, key=overlaps.__getitem__)
                 identified_at.setdefault((event["camera"], person), event["read_at"])

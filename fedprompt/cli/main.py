@@ -11,6 +11,8 @@ from fedprompt.cli.export_detector import export_detector
 from fedprompt.cli.pretrain import pretrain
 from fedprompt.cli.provision import provision
 from fedprompt.cli.rollback import rollback
+from fedprompt.cli.scene import scene
+from fedprompt.cli.score import score
 from fedprompt.cli.serve import ServeCommand, serve
 from fedprompt.cli.simulate import simulate
 from fedprompt.cli.status import status
@@ -25,6 +27,8 @@ app.command(cls=ServeCommand)(serve)
 app.command()(status)
 app.command()(rollback)
 app.command("eval")(evaluate)
+app.command()(scene)
+app.command()(score)
 app.command()(simulate)
 app.command()(explain)
 app.command()(bench)

@@ -14,6 +14,7 @@ _EXTRA_MODULES = {
     "video": ("faiss", "av", "trackforge"),
     "api": ("faiss", "fastapi", "uvicorn"),
     "detector": (*_TRAIN, "transformers"),
+    "score": ("motrics",),
     "simulate": ("matplotlib",),
     "tune": ("torch",),
     "train": _TRAIN,

@@ -37,13 +37,15 @@ class _Camera:
     blur: float
 
 
-def draw_site(folder: Path, *, people: int, shots: int = 2, seed: int = 0) -> None:
-    """Write PERSON/CAMERA/FILE for two cameras. The folder's name decides who and where."""
+def draw_site(
+    folder: Path, *, people: int, cameras: int = 2, shots: int = 2, seed: int = 0
+) -> None:
+    """Write PERSON/CAMERA/FILE. The folder's name decides who and where."""
     rng = seeded_rng(seed, "synthetic", folder.name)
-    cameras = {f"cam{number}": _random_camera(rng) for number in (1, 2)}
+    views = {f"cam{number + 1}": _random_camera(rng) for number in range(cameras)}
     for number in range(people):
         person = _random_person(rng)
-        for name, camera in cameras.items():
+        for name, camera in views.items():
             target = folder / f"person-{number:03}" / name
             target.mkdir(parents=True, exist_ok=True)
             for shot in range(shots):

@@ -1,1 +1,1 @@
-"""Whole fleets on one machine, wired from the real parts: the demo, experiments, the benchmark."""
+"""Fleets on one machine, from the real parts: the demo, experiments, scenes, benchmarks."""

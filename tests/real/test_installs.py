@@ -15,7 +15,7 @@ from tests.support.scenes import Walk, film
 pytestmark = pytest.mark.real
 
 UV = Path(sys.executable).with_name("uv")
-EXTRAS = "cpu,serve,video,api,provision,clip"
+EXTRAS = "cpu,serve,video,api,provision,clip,score"
 
 
 def run(*words, cwd):

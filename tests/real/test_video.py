@@ -8,7 +8,6 @@ import av
 import numpy as np
 import pytest
 
-from benchmarks.mot_scores import read_boxes, score
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.progress import never
@@ -22,6 +21,8 @@ from fedprompt.edge_runtime.gallery.limits import DEFAULT_THRESHOLD
 from fedprompt.edge_runtime.state_folder import SERVING
 from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.export import export_bundle
+from fedprompt.simulation.scenes.mot_files import read_boxes
+from fedprompt.simulation.scenes.scores import score
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.tiny import loud_prompts
 
@@ -52,7 +53,7 @@ def test_tracks_alone_follow_the_people_of_pets(reid, real_data, programs, tmp_p
     flags = ["--bundle", reid.bundle.folder, "--source", video, "--detections", labels / "det.txt"]
     flags += ["--threshold", "1", "--mot-out", "out.txt"]
     programs.run("edge_runtime", "run", *flags, timeout_s=300)
-    scores = score(read_boxes(labels / "gt.txt"), read_boxes(tmp_path / "out.txt"), range(1, 796))
+    scores = score(read_boxes(labels / "gt.txt"), read_boxes(tmp_path / "out.txt"))
     assert scores.idf1 >= 60 and scores.switches <= 47  # ByteTrack: 43 and 94
 
 

@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from benchmarks.mot_scores import Scores, score
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.events.mot import MotSink
@@ -157,10 +156,3 @@ def test_chaos_breaks_no_stage_and_everyone_who_is_identified_leaves_once(run, s
     for event in run.events.of(FrameTracked):
         assert len({track.number for track in event.tracks}) == len(event.tracks)
         assert all(track.frame == event.picture.number for track in event.tracks)
-
-
-def test_the_benchmark_scores_a_swap_as_two_switches():
-    near, far = np.array([0, 0, 10, 20]), np.array([50, 0, 60, 20])
-    truth = {frame: {1: near, 2: far} for frame in range(4)}
-    found = {frame: {7: near, 8: far} for frame in range(3)} | {3: {7: far, 8: near}}
-    assert score(truth, found, range(4)) == Scores(idf1=75, switches=2, ids=2)

@@ -60,7 +60,7 @@ def plan_scene(
     if people is not None and not 1 <= people <= len(crops_of):
         raise FedPromptError(
             f"A scene of {people} people cannot be made from the {len(crops_of)} that are held "
-            "out and seen by its cameras. Ask for fewer, or hold more out."
+            "out and seen by its cameras. Lower --people, or raise --holdout."
         )
     site = _Site(views, walking_times(len(views), seed))
     rng = seeded_rng(seed, "passes")
@@ -71,6 +71,11 @@ def plan_scene(
         passes += site.visit(crops_of[person], arrival, comes_back, rng)
         arrival += rng.exponential(arrival_gap_s)
     return sorted(passes, key=lambda each: each.start)
+
+
+def check_cameras(count: int) -> None:
+    if not 1 <= count <= MAX_CAMERAS:
+        raise FedPromptError(f"A scene cannot have {count} cameras. Give 1 to {MAX_CAMERAS}.")
 
 
 def walking_times(cameras: int, seed: int) -> dict[tuple[str, str], float]:
@@ -135,12 +140,13 @@ def _camera_names(count: int) -> list[str]:
 def _views_of_cameras(crops: Crops, cameras: int | None) -> dict[str, View]:
     """With too many views, those that saw most people. With too few, cameras share them."""
     if not crops:
-        raise FedPromptError("There are no held-out crops to make a scene of. Hold some out.")
+        raise FedPromptError(
+            "There are no held-out crops to make a scene of. Raise --holdout, or add a test part."
+        )
     people_in = Counter(view for view, _ in dict.fromkeys((c.camera, c.person) for c in crops))
     if cameras is None:
         cameras = min(len(people_in), MAX_CAMERAS) if len(people_in) > 1 else DEFAULT_CAMERAS
-    if not 1 <= cameras <= MAX_CAMERAS:
-        raise FedPromptError(f"A scene cannot have {cameras} cameras. Give 1 to {MAX_CAMERAS}.")
+    check_cameras(cameras)
     views = sorted((view for view, _ in people_in.most_common(cameras)), key=str)
     return dict(zip(_camera_names(cameras), itertools.cycle(views)))
 

@@ -1,0 +1,80 @@
+"""`fedprompt scene`"""
+
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedprompt.cli import options
+from fedprompt.core.errors import require_extra
+
+_DEFAULT_PEOPLE = 20
+_MAX_PEOPLE = 10_000
+_DRAWN_SHOTS = 6
+
+
+def scene(
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Labelled crops. Default: drawn figures (synthetic)."),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path(
+        "scene"
+    ),
+    people: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=_MAX_PEOPLE, metavar="N", help=f"Default: up to {_DEFAULT_PEOPLE}."
+        ),
+    ] = None,
+    cameras: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: as many as the data has, or else 3.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides people, routes and times.")] = 0,
+    holdout: options.Holdout = 0.5,
+    split_seed: options.SplitSeed = 0,
+    bundle: options.Bundle = options.DEFAULT_BUNDLE,
+) -> None:
+    """Make videos of held-out people who pass several cameras, with truth and a device's config.
+
+    Example: fedprompt scene --data crops --people 40
+    """
+    require_extra("video", "Making a scene")
+    from fedprompt.data.layouts import read_dataset
+    from fedprompt.data.splits import Split
+    from fedprompt.data.synthetic import draw_site
+    from fedprompt.simulation.scenes.folder import CONFIG, Scene, check_free, write_scene
+    from fedprompt.simulation.scenes.plan import DEFAULT_CAMERAS, check_cameras, plan_scene
+
+    check_free(out)
+    if cameras is not None:
+        check_cameras(cameras)
+    with tempfile.TemporaryDirectory() as scratch:
+        if data:
+            dataset = read_dataset(data, Split(holdout=holdout, seed=split_seed))
+            origin = f"pasted crops ({dataset.layout})"
+        else:
+            drawn = Path(scratch) / "scene"
+            draw_site(
+                drawn,
+                people=people or _DEFAULT_PEOPLE,
+                cameras=cameras or DEFAULT_CAMERAS,
+                shots=_DRAWN_SHOTS,
+                seed=seed,
+            )
+            dataset = read_dataset(drawn, Split(holdout=1))
+            origin = "drawn figures (synthetic)"
+        passes = plan_scene(dataset, people=people, cameras=cameras, seed=seed)
+        if people is None:
+            first = list(dict.fromkeys(own.person for own in passes))[:_DEFAULT_PEOPLE]
+            passes = [own for own in passes if own.person in first]
+        made = Scene(passes=passes, seed=seed, origin=origin)
+        write_scene(made, out, bundle)
+    print(
+        f"{out} holds a scene of {origin}. People: {len(made.ids)}, passes: {len(passes)}, "
+        f"cameras: {len(made.cameras)}, seconds: {made.seconds:.0f}. Next:\n"
+        f"  edge_runtime run --config {shlex.quote(str(out / CONFIG))}\n"
+        f"  fedprompt score {shlex.quote(str(out))}"
+    )
