@@ -67,7 +67,7 @@ class _Walker:
 
 
 def film(passes: Sequence[Pass], frames: Iterator[int], rng: np.random.Generator) -> Iterator[Shot]:
-    """The shots with these numbers, which rise from 0. `passes` are in the order of their starts."""
+    """The shots with these numbers, which rise from 0. Passes come in the order of starts."""
     background = _background(rng)
     waiting = list(reversed(passes))
     walkers: list[_Walker] = []
