@@ -163,7 +163,7 @@ def _delays(frames: list[dict], truth: Frames, began: float, rate: float) -> Ite
     for frame in frames:
         connected_at.setdefault(frame["camera"], frame["decoded_at"])
         # A decoder gives out a frame once the next has come.
-        true_boxes = truth[int((frame["decoded_at"] - began) * rate)]
+        true_boxes = truth.get(int((frame["decoded_at"] - began) * rate), {})
         for box in frame["boxes"]:
             overlaps = {person: iou(own, box) for person, own in true_boxes.items()}
             if max(overlaps.values(), default=0) >= _SAME_PERSON_IOU:
