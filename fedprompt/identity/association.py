@@ -9,7 +9,7 @@ from fedprompt.identity.database import Database
 from fedprompt.identity.fitting import SiteModel, fit
 from fedprompt.identity.index import EmbeddingIndex
 from fedprompt.identity.neighbourhood import Neighbourhood, Neighbours
-from fedprompt.identity.proposals import LINKS_ABOVE, Proposal, proposals
+from fedprompt.identity.proposals import Proposal, proposals
 from fedprompt.identity.regrouping import can_merge, merge, move
 from fedprompt.identity.searching import Found, search
 from fedprompt.identity.sightings import Person, Revision, Stored
@@ -73,8 +73,8 @@ class Association:
         vector = index.standardise(vector, track.view)
         around = self._neighbours(index).around([track], vector[None], excluded)
         evidence = around.evidence
-        odds = {one: evidence.log_odds(around.own, rows) for one, rows in around.rivals.items()}
-        likely = sorted((one for one in odds if odds[one] > LINKS_ABOVE), key=odds.__getitem__)
+        margins = {one: evidence.margin(around.own, rows) for one, rows in around.rivals.items()}
+        likely = sorted((one for one in margins if margins[one] > 0), key=margins.__getitem__)
         if not likely:
             return None
         best = _agreed(likely[-1], likely, around)
@@ -167,6 +167,6 @@ def _agreed(best: Person, likely: list[Person], around: Neighbourhood) -> Person
         for other in likely
         if other.fleet_id < best.fleet_id
         and any(evidence.tracks[row].device for row in rows[best] + rows[other])
-        and evidence.log_odds(rows[best], rows[other]) > LINKS_ABOVE
+        and evidence.margin(rows[best], rows[other]) > 0
     ]
     return best if best.name else min(doubles, key=lambda other: other.fleet_id, default=best)

@@ -14,6 +14,14 @@ from fedprompt.identity.similarity import similarity
 
 Rows = list[int]
 
+# The log odds that a link needs. Where looks are weak, most people are in pieces, and a wrong link
+# costs less than a missed one: one chance in three will do. Where they are strong, it is not so.
+_LEAST_LOG_ODDS = math.log(1 / 2)
+_WEAK_LOOKS = 3.2  # the similarity of one person across cameras, in the strangers' spreads
+_MORE_PER_SPREAD = 0.5
+_MORE_AT_MOST = 1.0
+_MORE_FOR_TWO_GROUPS = 1.2  # two who look alike do so in every track, which is not new evidence
+
 
 class Evidence:
     """A few tracks with their similarities. A group is a list of their rows."""
@@ -24,8 +32,16 @@ class Evidence:
         self._model = model
         self._link = cache(lambda a, b: model.transits.log_odds(tracks[a], tracks[b]))
         self._views = [track.view for track in tracks]
+        strength = model.looks.same[0] / model.looks.strangers_spread - _WEAK_LOOKS
+        self._needed = _LEAST_LOG_ODDS + min(max(_MORE_PER_SPREAD * strength, 0), _MORE_AT_MOST)
 
-    def log_odds(self, first: Rows, second: Rows) -> float:
+    def margin(self, first: Rows, second: Rows) -> float:
+        """By how much their log odds of being one person exceed what a link needs."""
+        are_groups = min(len(first), len(second)) > 1
+        needed = self._needed + (_MORE_FOR_TWO_GROUPS if are_groups else 0)
+        return self._log_odds(first, second) - needed
+
+    def _log_odds(self, first: Rows, second: Rows) -> float:
         """From their looks, and from the route that they would make as one."""
         within = [(a, b) for a in first for b in second if self._views[a] == self._views[b]]
         if any(self.tracks[a].was_with(self.tracks[b]) for a, b in within):

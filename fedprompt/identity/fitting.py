@@ -19,7 +19,7 @@ from fedprompt.identity.sightings import Stored
 from fedprompt.identity.similarity import mean_cosine, similarity
 from fedprompt.identity.transits import GAP_BINS, GAP_EDGES_S, Crowd, Transits
 
-_ITERATIONS = 6
+_ITERATIONS = 10
 
 # The priors, each with how much evidence it is worth.
 _SAME = (0.55, 0.75)
@@ -123,7 +123,7 @@ class _Fitting:
         errors = (hopeful.similarity - mixed(same, hopeful.within)) ** 2 / self._noise
         total = shares @ errors + _SAME_WORTH * prior.same_spread**2
         same_spread = max(np.sqrt(total / (shares.sum() + _SAME_WORTH)), _LEAST_SAME_SPREAD)
-        return replace(prior, same=same, same_spread=same_spread, strangers_spread=spread)
+        return replace(prior, same=same, same_spread=float(same_spread), strangers_spread=spread)
 
     def _strangers_spread(self, shares: np.ndarray) -> float:
         """From their most alike. Taken for one person, those would drag the whole fit down."""

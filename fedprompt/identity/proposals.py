@@ -1,6 +1,5 @@
 """The ways in which one person could be regrouped, and what each would gain."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +7,6 @@ import numpy as np
 from fedprompt.identity.evidence import Rows
 from fedprompt.identity.neighbourhood import Neighbourhood
 from fedprompt.identity.sightings import Person, Stored
-
-# One chance in three is enough: to split a person costs more ids than to join two strangers.
-LINKS_ABOVE = math.log(1 / 2)
 
 _INERTIA = 0.5  # in log odds, so that a close call does not go back and forth
 _BEYOND_DOUBT = 8.0
@@ -32,7 +28,7 @@ def proposals(around: Neighbourhood) -> list[Proposal]:
     """Those that gain, the best first."""
     evidence = around.evidence
     found = [
-        Proposal(evidence.log_odds(around.own, rows) - LINKS_ABOVE, None, rival)
+        Proposal(evidence.margin(around.own, rows), None, rival)
         for rival, rows in around.rivals.items()
     ]
     for part in _parts(around):
@@ -40,11 +36,11 @@ def proposals(around: Neighbourhood) -> list[Proposal]:
         if not all(map(_may_leave, tracks)):
             continue
         rest = [row for row in around.own if row not in part]
-        staying = evidence.log_odds(part, rest) + _INERTIA
-        found.append(Proposal(LINKS_ABOVE - staying, tracks, None))
+        staying = evidence.margin(part, rest) + _INERTIA
+        found.append(Proposal(-staying, tracks, None))
         if staying < _BEYOND_DOUBT:
             for rival, rows in list(around.rivals.items())[:_RIVALS_OF_A_PART]:
-                gain = evidence.log_odds(part, rows) - max(staying, LINKS_ABOVE)
+                gain = evidence.margin(part, rows) - max(staying, 0)
                 found.append(Proposal(gain, tracks, rival))
     return sorted((one for one in found if one.gain > 0), key=lambda one: -one.gain)
 
