@@ -40,6 +40,7 @@ _ONE_SIGMA = 84.1  # a percentile
 _HOPELESS_BELOW = 0.7  # in the strangers' spreads; such choices get no share
 _STRANGERS_IN_TAIL = 0.5  # for each track
 _NEIGHBOURING_BINS = 0.5  # how much a walk counts for in the bins beside its own
+_AT_ONCE_IF_OVERLAPPING = 0.2  # the least share of the walks between two such views
 _MAX_VIEWS = 128  # that have transits of their own: the busiest
 
 
@@ -145,6 +146,7 @@ class _Fitting:
         seen = np.bincount(self._cells[self._rows], shares, size).reshape(shape)
         expected = np.bincount(self._cells, chances, size).reshape(shape)
         overall = _factor(seen.sum(), expected.sum(), 1.0, worth=2)
+        apart = _apartness(seen)
         seen, expected = _smoothed(seen), _smoothed(expected)
         is_within = np.eye(len(seen), dtype=bool)
         usual = np.stack(
@@ -154,6 +156,7 @@ class _Fitting:
             ]
         )
         factors = _factor(seen, expected, usual[is_within.astype(int)])
+        factors[..., 0] *= np.where(is_within, 1, apart)
         return replace(transits, factors=factors, usual_factors=usual)
 
 
@@ -217,6 +220,16 @@ def _factor(
 ) -> np.ndarray:
     """The mean of a rate under a gamma prior, so never 0."""
     return (seen + worth) / (expected + worth / prior)
+
+
+def _apartness(walks: np.ndarray) -> np.ndarray:
+    """Near 0 for two views that many have walked between, and none were in at once.
+
+    A quiet site seldom has strangers in both either, so the factors alone would never learn it.
+    """
+    both_ways = walks + walks.transpose(1, 0, 2)
+    expected = _AT_ONCE_IF_OVERLAPPING * both_ways.sum(-1)
+    return np.minimum(_factor(both_ways[..., 0], expected, 1.0), 1)
 
 
 def _smoothed(counts: np.ndarray) -> np.ndarray:

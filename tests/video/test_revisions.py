@@ -1,0 +1,101 @@
+"""Revised ids, as the video's outputs and other devices see them."""
+
+import json
+import time
+
+import numpy as np
+
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
+from fedprompt.edge_runtime.events.mot import MotSink
+from fedprompt.edge_runtime.video.album import Album
+from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.identity import erasing
+from tests.support.scenes import PEOPLE, Walk
+from tests.support.stages import ScriptedSource, frames_of, run_to_end, true_boxes
+from tests.video.test_sharing_faults import Network
+
+
+def watch(gallery, folder, frames, meanwhile=lambda: None):
+    camera = Camera(source := ScriptedSource("door", frames), None, [MotSink(folder / "mot")])
+    pipeline = Pipeline(
+        [camera], true_boxes, gallery, [JsonLinesSink(folder / "events")], Supervisor()
+    )
+    while len(source.script) > 5:
+        pipeline.step()
+    meanwhile()
+    run_to_end(pipeline)
+    assert pipeline.failed_workers() == []
+    events = [json.loads(line) for line in (folder / "events").read_text().splitlines()]
+    return events, np.loadtxt(folder / "mot", delimiter=",")
+
+
+def test_a_late_revision_is_an_event_and_reaches_rows_that_were_written(gallery, tmp_path):
+    def enrol_in_both_outfits():
+        gallery.enrol("Ana", PEOPLE[1], person=1)
+
+    walks = Walk(0, 1), Walk(1, 60), Walk(2, 150)
+    events, rows = watch(gallery, tmp_path, frames_of(*walks), enrol_in_both_outfits)
+    left = next(e for e in events if e["event"] == "left" and e["track"] == 2)
+    (revised,) = [e for e in events if e["event"] == "revised"]
+    assert revised.keys() == left.keys() | {"previous_person", "previous_fleet_id"}
+    assert (revised["track"], revised["box"], revised["camera"]) == (2, left["box"], "door")
+    assert (revised["previous_person"], revised["person"], revised["name"]) == (2, 1, "Ana")
+    assert rows[:, 1].tolist() == [1] * 32 + [3] * 16
+
+
+def test_a_track_is_stored_with_its_times_and_crops_from_all_of_it(gallery, tmp_path):
+    frames = frames_of(Walk(0, 1, frames=60))
+    watch(gallery, tmp_path, frames)
+    (seen,) = gallery._database.where("TRUE")
+    assert (seen.start, seen.end) == (frames[0].time, frames[59].time)
+    assert gallery._database.crop_count(seen.key) >= 6
+
+
+def test_an_album_stays_spread_over_a_long_track():
+    album = Album()
+    for second in range(1000):
+        album.add(second, second)
+    assert len(album.crops) == 8 and (album.crops[0], album.crops[-1]) == (0, 999)
+    assert max(np.diff(album.crops)) < 300
+
+
+def converge(network):
+    for _ in range(4):
+        network.run(1)
+        for peer in network.peers:
+            peer.gallery.settle()
+
+
+def test_three_devices_come_to_one_fleet_id_and_one_erasure_reaches_all(embedder, tmp_path):
+    network = Network(embedder, tmp_path)
+    peers = [network.join(name) for name in ("door", "hall", "yard")]
+    seen = [[peer.gallery.identify(PEOPLE[n], "a") for n in (0, 1)] for peer in peers]
+    named = peers[1].gallery.enrol("Ana", PEOPLE[0])
+    converge(network)
+    smallest = [min(own[n].person.fleet_id for own in seen) for n in (0, 1)]
+    for peer, own in zip(peers, seen, strict=True):
+        assert [peer.gallery.person_of(one).fleet_id for one in own] == smallest
+        assert [peer.gallery.person_of(one).number for one in own] == [1, 2]
+        assert peer.knows() == set(smallest)
+    assert peers[1].gallery.person(named.number).name == "Ana"
+
+    # As from a device that was away, and knows them under the id that it gave.
+    erasing.follow_forgetting(peers[0].database, [max(own[1].person.fleet_id for own in seen)])
+    network.run(61, tick_s=1)
+    assert all(peer.knows() == {smallest[0]} for peer in peers)
+
+
+def test_another_devices_tracks_are_placed_by_this_ones_clock(embedder, tmp_path, monkeypatch):
+    network = Network(embedder, tmp_path)
+    door, yard = network.join("door"), network.join("yard")
+    yard.connected = False
+    now = time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now() + 7200)
+        door.gallery.identify(PEOPLE[0], "a", start=time.time() - 30, end=time.time() - 20)
+        network.run(1)
+    for message in network.sent:
+        yard.sharing.step(message)
+    (heard,) = yard.database.where("TRUE")
+    assert round(heard.end - heard.start) == 10 and abs(now() - 30 - heard.start) < 15
