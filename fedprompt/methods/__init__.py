@@ -93,4 +93,5 @@ def changed_options(bundle: Bundle, prompts: Prompts, changes: Mapping[str, Any]
 
 
 def options_of(bundle: Bundle, prompts: Prompts | None) -> Record:
-    return options_for(bundle, prompts.header.options if prompts else bundle.manifest.options)
+    stored = prompts.header.options if prompts else bundle.manifest.options
+    return options_for(bundle, {**method_of(bundle).unstated_options, **stored})

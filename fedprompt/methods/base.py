@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, TypeVar
 
@@ -168,6 +168,7 @@ class Method(ABC, Generic[Options, Tuning]):
     default_backbone = "facebook/dinov2-small"
     default_rounds: int | None = None
     fixed_at_export: tuple[str, ...] = ()  # options that only decide the first tensors
+    unstated_options: Mapping[str, str] = {}  # what a stored file means by leaving one out
     untuned: tuple[str, ...] = ()  # tensors that the optimiser leaves alone
     uses_text = False
     caches_features = False  # its prompts leave the image tower alone, so one pass is enough

@@ -1,5 +1,7 @@
 """CLIP's text side against open_clip, then what defines pFedDC and the baselines."""
 
+from pathlib import Path
+
 import numpy as np
 import open_clip
 import pytest
@@ -7,12 +9,16 @@ import torch
 
 from fedprompt import FedPromptError
 from fedprompt.broker.storage.store import first_prompts
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.prompts import Prompts
 from fedprompt.core.sentences import Tokenizer
 from fedprompt.edge_runtime import Classifier
 from fedprompt.export import export_bundle
+from fedprompt.methods import method_of, options_for, options_of
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedotp.transport import OtpOptions, transport_plan
 from fedprompt.methods.pfeddc.fusion import DualOptions, fused
+from fedprompt.model.towers import Towers
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.shapes import CLASSES
 from tests.support.tiny import TINY_CLIP, noise, save_open_clip, tiny_backbone
@@ -114,3 +120,36 @@ def test_the_transport_plan_moves_its_mass_from_the_best_patches():
     np.testing.assert_allclose(plan.sum(0), 0.4, atol=1e-5)
     assert plan.sum(1).max() < 0.1 + 2e-3
     assert plan[-1].sum() < 0.3 * plan[0].sum()
+
+
+@pytest.mark.parametrize(
+    ("method", "tolerance"),
+    [("promptfl", 1e-4), ("fedotp", 1e-4), ("pfeddc", 0.02), ("gpr-niam", 0.25)],
+)
+def test_the_defaults_start_at_zero_shot_and_random_prompts_do_not(class_bundle, method, tolerance):
+    bundle = class_bundle(method)
+    classifier, first = Classifier(bundle, engine="cpu"), first_prompts(bundle, "0", {})
+    zero_shot = np.log(classifier.probabilities(noise(8)))
+
+    def distance(prompts):
+        classifier.load_prompts(prompts, learner_for(bundle, prompts, {}).local_state())
+        return np.abs(np.log(classifier.probabilities(noise(8))) - zero_shot).max()
+
+    options = options_for(bundle, {"start": "random"})
+    tensors = method_of(bundle).first_tensors(Towers.load(bundle), options, seed=0)
+    header = first.header.model_copy(update={"options": options.model_dump()})
+    assert distance(first) < tolerance
+    assert distance(Prompts.create(header, tensors)) > 0.5
+
+
+@pytest.mark.parametrize("method", ["gpr-niam", "pfeddc"])
+def test_a_released_bundle_keeps_its_start_its_rate_and_its_options(method):
+    bundle = Bundle.open(Path(__file__).parents[1] / "released" / "v1" / method / "bundle")
+    first, kind = first_prompts(bundle, "0", {}), method_of(bundle)
+    options = options_of(bundle, first)
+    assert first.header.options == bundle.manifest.options  # which released devices can read
+    assert options == kind.options_type(**kind.options_type.presets["paper"])
+    assert kind.tuning_type().for_start(options).learning_rate == 1e-3
+    assert kind.tuning_type(learning_rate=0.5).for_start(options).learning_rate == 0.5
+    with pytest.raises(FedPromptError, match="Export a bundle with it"):
+        first_prompts(bundle, "0", {"start": "zero-shot"})

@@ -10,7 +10,7 @@ from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Classifier
 from fedprompt.methods.base import Batch
 from fedprompt.methods.classifying.base import PRIOR
-from fedprompt.methods.gpr_niam.masks import isolating_mask
+from fedprompt.methods.gpr_niam.masks import isolating_mask, with_prompts_last
 from fedprompt.methods.gpr_niam.prototypes import make_prototypes
 from fedprompt.methods.gpr_niam.settings import GprOptions
 from fedprompt.model.towers import Towers
@@ -33,9 +33,24 @@ def bundle(class_bundle):
     ],
 )
 def test_who_may_read_whom(mask, rows):
-    (found,) = isolating_mask(np.array([[8, -1, -2, 3, 0, 9, 0]]), GprOptions(mask=mask))
+    options = GprOptions(mask=mask, start="random", reweighting=0.5)
+    (found,) = isolating_mask(np.array([[8, -1, -2, 3, 0, 9, 0]]), options)
     signs = {0: "0", BLOCKED: "x", 0.5: "l"}
     assert ["".join(signs[value] for value in row) for row in found] == rows.split()
+
+
+def test_a_zero_shot_start_puts_the_prompts_between_the_end_and_the_padding():
+    ids = np.array([[8, -1, -2, 3, 0, 9, 0]])
+    (moved,), (mask,) = with_prompts_last(ids, isolating_mask(ids, GprOptions(reweighting=2)))
+    assert moved.tolist() == [8, 3, 0, 9, -1, -2, 0]
+    signs = {0: "0", BLOCKED: "x", 2: "l"}
+    rows = "0xxxxxx 00xxxxx 000xxxx llll00x 0000xxx 0000xxx 000000x"
+    assert ["".join(signs[value] for value in row) for row in mask] == rows.split()
+
+
+def test_with_enough_reweighting_any_prompt_gives_zero_shot(bundle):
+    found = Classifier(bundle, loud_prompts(bundle, reweighting=10)).probabilities(noise(2))
+    np.testing.assert_allclose(found, Classifier(bundle).probabilities(noise(2)), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +109,9 @@ def test_refinement_fits_the_averaged_prompt_to_the_prototypes(bundle):
     features = unit(np.random.default_rng(0).standard_normal((4, 24), np.float32))
 
     def loss_after(epochs):
-        start = first_prompts(bundle, "0", {"refinement_epochs": epochs})
+        start = first_prompts(
+            bundle, "0", {"refinement_epochs": epochs, "refinement_learning_rate": 1e-3}
+        )
         updates = {}
         for name, rows in (("a", [0, 1]), ("b", [2, 3])):
             own = {"prototypes": features[rows], "prototype_classes": np.array(rows, np.int32)}

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from fedprompt.core.architecture import ModelSpec
+from fedprompt.core.records import Record
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.sentences import Tokenizer, causal_mask
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.core.vectors import unit
-from fedprompt.methods.base import Options, Tuning
+from fedprompt.methods.base import ClassTuning, Tuning
 from fedprompt.methods.classifying.base import ClassifyingMethod, Head, Serving
 
 if TYPE_CHECKING:
@@ -20,9 +22,39 @@ if TYPE_CHECKING:
 
     from fedprompt.model.towers import Towers
 
-PHOTO_TEMPLATE = "a photo of a {}."
+_PHOTO_WORDS = "a photo of a"
+PHOTO_TEMPLATE = _PHOTO_WORDS + " {}."
 PROMPT_STD = 0.02
 TEXT_PROMPTS = "text_prompts"
+_LEARNING_RATES = {"zero-shot": 3e-3, "random": 1e-3}
+
+
+class ClipOptions(Record):
+    """What every CLIP method takes. Random prompts, as in the papers, start below zero-shot."""
+
+    start: Literal["zero-shot", "random"] = "zero-shot"
+
+    @model_serializer(mode="wrap")
+    def _leave_random_unstated(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Devices of the first release know no other start, and would refuse the key."""
+        values = serialise(self)
+        if self.start == "random":
+            values.pop("start", None)
+        return values
+
+
+class ClipTuning(ClassTuning):
+    """How a device tunes a CLIP method's prompts."""
+
+    learning_rate: float | None = Field(default=None, gt=0, le=10)  # type: ignore[assignment]
+
+    def for_start(self, options: ClipOptions) -> ClipTuning:
+        """With the start's own learning rate, unless one was given."""
+        rate = self.learning_rate or _LEARNING_RATES[options.start]
+        return self.model_copy(update={"learning_rate": rate})
+
+
+Options = TypeVar("Options", bound=ClipOptions)
 
 
 class ClipMethod(ClassifyingMethod[Options, Tuning]):
@@ -32,16 +64,22 @@ class ClipMethod(ClassifyingMethod[Options, Tuning]):
     uses_text = True
     caches_features = True
     template = "{}."
+    fixed_at_export = ("start",)
+    unstated_options: Mapping[str, str] = {"start": "random"}
 
     def check(self, towers: Towers, options: Options) -> None:
         assert towers.tokenizer
         self.sentences(towers.spec, options, towers.tokenizer, towers.spec.classes)  # each must fit
 
     def first_tensors(self, towers: Towers, options: Options, seed: int) -> Tensors:
-        return {
+        tensors = {
             name: PROMPT_STD * seeded_rng(seed, name).standard_normal(shape, np.float32)
             for name, shape in self.shapes(towers.spec, options).items()
         }
+        if options.start == "zero-shot" and _PHOTO_WORDS not in self.template:
+            words = _embedded(towers, _PHOTO_WORDS)[-len(tensors[TEXT_PROMPTS]) :]
+            tensors[TEXT_PROMPTS][-len(words) :] = words  # the last prompts, next to the name
+        return tensors
 
     def network(self, towers: Towers) -> nn.Module:
         from fedprompt.methods.classifying.networks import Unprompted
@@ -76,11 +114,29 @@ class ClipMethod(ClassifyingMethod[Options, Tuning]):
         return serving.text.encode(ids, prompts, mask)
 
 
-def zero_shot_head(serving: Serving) -> Head:
+def zero_shot_inputs(
+    spec: ModelSpec, tokenizer: Tokenizer, classes: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The text tower's ids, prompts and mask for the template alone."""
+    ids = tokenizer.sentences(_texts(PHOTO_TEMPLATE, classes), prompts=0)
+    unread = np.zeros((1, spec.text_tower.width), np.float32)
+    return ids, unread, causal_mask(ids)
+
+
+def zero_shot_vectors(serving: Serving) -> np.ndarray:
     assert serving.text
-    ids = serving.text.tokenizer.sentences(_texts(PHOTO_TEMPLATE, serving.classes), prompts=0)
-    unread = np.zeros((1, serving.spec.text_tower.width), np.float32)
-    return _cosine_head(serving.spec, serving.text.encode(ids, unread, causal_mask(ids)))
+    inputs = zero_shot_inputs(serving.spec, serving.text.tokenizer, serving.classes)
+    return serving.text.encode(*inputs)
+
+
+def zero_shot_head(serving: Serving) -> Head:
+    return _cosine_head(serving.spec, zero_shot_vectors(serving))
+
+
+def _embedded(towers: Towers, text: str) -> np.ndarray:
+    assert towers.text and towers.tokenizer
+    (ids,) = towers.tokenizer.sentences([text], prompts=0)
+    return towers.text.words[towers.tensor(ids[1:-1])].numpy(force=True)
 
 
 def _cosine_head(spec: ModelSpec, class_vectors: np.ndarray) -> Head:

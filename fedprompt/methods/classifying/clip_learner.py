@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedprompt.core.records import Record
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import ClassTuning
-from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod
+from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod, ClipOptions, ClipTuning
 from fedprompt.methods.classifying.learner import ClassLearner
 from fedprompt.model.towers import Towers
 
@@ -18,14 +16,14 @@ class TextPromptLearner(ClassLearner):
         self,
         method: ClipMethod,
         towers: Towers,
-        options: Record,
-        tuning: ClassTuning,
+        options: ClipOptions,
+        tuning: ClipTuning,
         *,
         classes: Sequence[str],
         sent: Tensors,
         kept: Tensors | None = None,
     ) -> None:
-        super().__init__(towers, tuning, sent, kept)
+        super().__init__(towers, tuning.for_start(options), sent, kept)
         assert towers.tokenizer
         sentences = method.sentences(towers.spec, options, towers.tokenizer, classes)
         self._ids, self._mask = map(towers.tensor, sentences)

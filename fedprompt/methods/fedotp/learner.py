@@ -4,10 +4,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedprompt.methods.base import ClassTuning, Start
-from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod
+from fedprompt.methods.base import Start
+from fedprompt.methods.classifying.clip import (
+    TEXT_PROMPTS,
+    ClipMethod,
+    ClipTuning,
+    zero_shot_inputs,
+)
 from fedprompt.methods.classifying.clip_learner import TextPromptLearner
-from fedprompt.methods.fedotp.transport import LOCAL_PROMPTS, OtpOptions, transport_plan
+from fedprompt.methods.fedotp.transport import (
+    LOCAL_PROMPTS,
+    OtpOptions,
+    transport_plan,
+    zero_shot_offset,
+)
 from fedprompt.model.towers import Towers
 from fedprompt.model.vit import VisionTransformer
 
@@ -35,7 +45,7 @@ class OtpLearner(TextPromptLearner):
         method: ClipMethod,
         towers: Towers,
         options: OtpOptions,
-        tuning: ClassTuning,
+        tuning: ClipTuning,
         start: Start,
     ) -> None:
         kept = {LOCAL_PROMPTS: start.local_state.get(LOCAL_PROMPTS, start.tensors[TEXT_PROMPTS])}
@@ -43,10 +53,17 @@ class OtpLearner(TextPromptLearner):
             method, towers, options, tuning, classes=start.names, sent=start.tensors, kept=kept
         )
         self._options = options
+        assert towers.text and towers.tokenizer
+        inputs = zero_shot_inputs(towers.spec, towers.tokenizer, start.names)
+        self._template = F.normalize(towers.text(*map(towers.tensor, inputs))).numpy(force=True)
 
     def logits(self, inputs: Tensor) -> Tensor:
         pair = self.sent[TEXT_PROMPTS], self.kept[LOCAL_PROMPTS]
         texts = torch.stack([self.class_vectors(prompts) for prompts in pair])
         cosines = torch.einsum("bne,tce->bcnt", F.normalize(inputs[:, 1:], dim=-1), texts)
         plan = self.towers.tensor(transport_plan(cosines.numpy(force=True), self._options))
-        return self.scale * (plan * cosines).sum((2, 3))
+        scores = (plan * cosines).sum((2, 3))
+        if self._options.start == "zero-shot":
+            offset = zero_shot_offset(inputs.numpy(force=True), self._template, self._options)
+            scores = scores + self.towers.tensor(offset)
+        return self.scale * scores

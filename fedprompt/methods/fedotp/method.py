@@ -8,11 +8,16 @@ import numpy as np
 
 from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.bundle import Shapes
-from fedprompt.core.vectors import unit
-from fedprompt.methods.base import ClassTuning, Learner, Start
+from fedprompt.methods.base import Learner, Start
 from fedprompt.methods.classifying.base import Head, Serving
-from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod, zero_shot_head
-from fedprompt.methods.fedotp.transport import LOCAL_PROMPTS, OtpOptions, transport_plan
+from fedprompt.methods.classifying.clip import (
+    TEXT_PROMPTS,
+    ClipMethod,
+    ClipTuning,
+    zero_shot_head,
+    zero_shot_vectors,
+)
+from fedprompt.methods.fedotp.transport import LOCAL_PROMPTS, OtpOptions, matched, zero_shot_offset
 
 if TYPE_CHECKING:
     from torch import nn
@@ -20,10 +25,10 @@ if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
 
 
-class FedOtp(ClipMethod[OtpOptions, ClassTuning]):
+class FedOtp(ClipMethod[OtpOptions, ClipTuning]):
     name = "fedotp"
     options_type = OtpOptions
-    tuning_type = ClassTuning
+    tuning_type = ClipTuning
 
     def shapes(self, spec: ModelSpec, options: OtpOptions) -> Shapes:
         return {TEXT_PROMPTS: (options.prompts, spec.text_tower.width)}
@@ -40,16 +45,18 @@ class FedOtp(ClipMethod[OtpOptions, ClassTuning]):
         shared = serving.tensors[TEXT_PROMPTS]
         pair = shared, serving.local_state.get(LOCAL_PROMPTS, shared)
         texts = np.stack([self.class_vectors(options, serving, prompts) for prompts in pair])
+        template = zero_shot_vectors(serving) if options.start == "zero-shot" else None
 
         def logits(features: np.ndarray) -> np.ndarray:
-            cosines = np.einsum("bne,tce->bcnt", unit(features[:, 1:]), texts, optimize=True)
-            matched = (transport_plan(cosines, options) * cosines).sum((2, 3))
-            return serving.spec.text_tower.logit_scale * matched
+            scores = matched(features, texts, options)
+            if template is not None:
+                scores += zero_shot_offset(features, template, options)
+            return serving.spec.text_tower.logit_scale * scores
 
         return logits
 
     def learner(
-        self, towers: Towers, options: OtpOptions, tuning: ClassTuning, start: Start
+        self, towers: Towers, options: OtpOptions, tuning: ClipTuning, start: Start
     ) -> Learner:
         from fedprompt.methods.fedotp.learner import OtpLearner
 

@@ -11,6 +11,17 @@ def isolating_mask(ids: np.ndarray, options: GprOptions) -> np.ndarray:
     return np.stack([_sentence_mask(row, options) for row in ids])
 
 
+def with_prompts_last(ids: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move the prompts behind the end token, so that the words keep CLIP's own positions.
+
+    Who reads whom stays the same.
+    """
+    is_padding = np.arange(ids.shape[1]) > ids.argmax(1)[:, None]
+    order = np.argsort((ids < 0) + 2 * is_padding, axis=1, kind="stable")  # words, prompts, padding
+    moved = [own[np.ix_(places, places)] for own, places in zip(mask, order, strict=True)]
+    return np.take_along_axis(ids, order, axis=1), np.stack(moved)
+
+
 def _sentence_mask(ids: np.ndarray, options: GprOptions) -> np.ndarray:
     place, end = np.arange(len(ids)), ids.argmax()
     prompt, present = ids < 0, place <= end
@@ -23,6 +34,8 @@ def _sentence_mask(ids: np.ndarray, options: GprOptions) -> np.ndarray:
     elif options.mask == "paper":  # which has no start token; here it counts as a word
         reweighted = word | (place == 0)
         reads[word], reads[prompt], reads[end, end] = reweighted, prompt, False
+    if options.start == "zero-shot":
+        reweighted = ~prompt & present  # so the words keep their weights among themselves
     bias = np.zeros(reads.shape, np.float32)
     bias[end, reweighted] = options.reweighting
     return np.where(reads, bias, np.float32(BLOCKED))

@@ -14,7 +14,7 @@ from fedprompt.core.sentences import Tokenizer
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods.base import AggregationContext, Learner, Reasons, Start
 from fedprompt.methods.classifying.clip import PHOTO_TEMPLATE, TEXT_PROMPTS, ClipMethod
-from fedprompt.methods.gpr_niam.masks import isolating_mask
+from fedprompt.methods.gpr_niam.masks import isolating_mask, with_prompts_last
 from fedprompt.methods.gpr_niam.settings import GprOptions, GprTuning
 
 if TYPE_CHECKING:
@@ -48,7 +48,8 @@ class GprNiam(ClipMethod[GprOptions, GprTuning]):
         self, spec: ModelSpec, options: GprOptions, tokenizer: Tokenizer, classes: Sequence[str]
     ) -> tuple[np.ndarray, np.ndarray]:
         ids, _ = super().sentences(spec, options, tokenizer, classes)
-        return ids, isolating_mask(ids, options)
+        mask = isolating_mask(ids, options)
+        return with_prompts_last(ids, mask) if options.start == "zero-shot" else (ids, mask)
 
     def learner(
         self, towers: Towers, options: GprOptions, tuning: GprTuning, start: Start

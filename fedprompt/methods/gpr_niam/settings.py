@@ -1,23 +1,34 @@
 """GPR-NIAM's settings."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from fedprompt.core.records import Record
-from fedprompt.methods.base import ClassTuning
+from fedprompt.core.records import Presets
+from fedprompt.methods.classifying.clip import ClipOptions, ClipTuning
 
 
-class GprOptions(Record):
-    prompts: int = Field(default=10, ge=1, le=64)
+class GprOptions(ClipOptions):
+    """The prompt, its mask, and the aggregator's refinement."""
+
+    prompts: int = Field(default=4, ge=1, le=64)
     mask: Literal["official", "paper", "causal"] = "official"
-    reweighting: float = Field(default=0.5, ge=-10, le=10)  # the paper's lambda
+    reweighting: float = Field(default=2.0, ge=-10, le=10)  # the paper's lambda
     prototypes_per_class: int = Field(default=5, ge=1, le=100)
     refinement_epochs: int = Field(default=10, ge=0, le=1000)
-    refinement_learning_rate: float = Field(default=1e-3, gt=0, le=10)
+    refinement_learning_rate: float = Field(default=0.3, gt=0, le=10)
+
+    presets: ClassVar[Presets] = {
+        "paper": {
+            "start": "random",
+            "prompts": 10,
+            "reweighting": 0.5,
+            "refinement_learning_rate": 1e-3,
+        }
+    }
 
 
-class GprTuning(ClassTuning):
+class GprTuning(ClipTuning):
     epochs: int = Field(default=10, ge=1, le=1000)
     weight_decay: float = Field(default=1e-3, ge=0)
     min_class_size: int = Field(default=5, ge=1)  # a smaller class sends no prototype

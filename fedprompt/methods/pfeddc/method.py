@@ -10,10 +10,9 @@ from pydantic import Field
 from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.bundle import Shapes
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.methods.base import ClassTuning, Learner, Start
-from fedprompt.methods.classifying.base import key_mask
-from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod
-from fedprompt.methods.pfeddc.fusion import VISION_PROMPTS, DualOptions, fused
+from fedprompt.methods.base import Learner, Start
+from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod, ClipTuning
+from fedprompt.methods.pfeddc.fusion import VISION_PROMPTS, DualOptions, fused, vision_mask
 
 if TYPE_CHECKING:
     from torch import nn
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
 
 
-class DualTuning(ClassTuning):
+class DualTuning(ClipTuning):
     weight_decay: float = Field(default=5e-4, ge=0)
 
 
@@ -49,7 +48,7 @@ class PFedDc(ClipMethod[DualOptions, DualTuning]):
             prompts = np.zeros(self.shapes(spec, options)[VISION_PROMPTS], np.float32)
         else:
             prompts = fused(VISION_PROMPTS, options, tensors, local_state)
-        mask = key_mask(spec.architecture, [tensors is None] * options.vision_prompts)
+        mask = vision_mask(spec.architecture, options, hidden=tensors is None)
         return {"prompts": prompts, "attention_mask": mask}
 
     def text_prompts(

@@ -1,16 +1,22 @@
 """The settings of PromptFL and PromptProx."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
-from fedprompt.core.records import Record
-from fedprompt.methods.base import ClassTuning
+from fedprompt.core.records import Presets
+from fedprompt.methods.classifying.clip import ClipOptions, ClipTuning
 
 
-class PromptFlOptions(Record):
-    prompts: int = Field(default=16, ge=1, le=64)
+class PromptFlOptions(ClipOptions):
+    """The fleet's text prompt."""
+
+    prompts: int = Field(default=4, ge=1, le=64)
+
+    presets: ClassVar[Presets] = {"paper": {"start": "random", "prompts": 16}}
 
 
-class PromptFlTuning(ClassTuning):
+class PromptFlTuning(ClipTuning):
     proximal: float = Field(default=0.0, ge=0)  # FedProx's mu
 
 
