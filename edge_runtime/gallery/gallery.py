@@ -48,6 +48,8 @@ from fedprompt.identity.together import note_together
 log = logging.getLogger(__name__)
 
 _MAX_ENROLLED_PICTURES = 32  # in one call
+_SPREADS_OF_STRANGERS = 2.2
+_HIGHEST_REACH = 0.95
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,12 @@ class Gallery:
         """Between two sets of crops from one camera: 0 for strangers, 1 for the same picture."""
         with self._reindexer.embedded(first) as (index, vector):
             return index.compare(vector, prototype(index.embedder, second), camera)
+
+    def strangers_reach(self) -> float:
+        """A similarity that few strangers pass. It is high for a backbone that tells little."""
+        with self._database.lock:
+            looks = self._association.model(self._reindexer.index()).looks
+        return min(_SPREADS_OF_STRANGERS * looks.strangers_spread, _HIGHEST_REACH)
 
     def identify(
         self,

@@ -40,6 +40,9 @@ class Associator:
         """0 for typical strangers, and 1 for the same picture."""
         return self._gallery.similarity(first, second, camera)
 
+    def strangers_reach(self) -> float:
+        return self._gallery.strangers_reach()
+
     def identify(self, camera: str, tracklet: Tracklet) -> bool:
         """Return whether it has now got a person. One who has left is asked about in any case."""
         if not _is_ready(tracklet) or not (tracklet.has_ended or self._identifying.is_due):

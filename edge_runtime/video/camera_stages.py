@@ -33,7 +33,9 @@ class CameraStages:
 
     def __init__(self, camera: str, associator: Associator, emit: Callable[[Event], None]) -> None:
         self.tracklets = Tracklets()
-        self.continuity = Continuity(self.tracklets, partial(associator.compare, camera))
+        self.continuity = Continuity(
+            self.tracklets, partial(associator.compare, camera), associator.strangers_reach
+        )
         self._camera = camera
         self._associator = associator
         self._emit = emit

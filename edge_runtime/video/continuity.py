@@ -27,9 +27,12 @@ Compare: TypeAlias = Callable[[Sequence[EmbeddedCrop], Sequence[EmbeddedCrop]], 
 class Continuity:
     """Gives each embedded crop to the tracklet that it shows, with the boxes that led up to it."""
 
-    def __init__(self, tracklets: Tracklets, compare: Compare) -> None:
+    def __init__(
+        self, tracklets: Tracklets, compare: Compare, strangers_reach: Callable[[], float]
+    ) -> None:
         self._tracklets = tracklets
         self._compare = compare
+        self._strangers_reach = strangers_reach
         self._recent = deque[float](maxlen=_RECENT_CROPS)  # how like its own tracklet each was
 
     def add(self, tracklet: Tracklet, crop: EmbeddedCrop, seen: Observation) -> None:
@@ -76,7 +79,7 @@ class Continuity:
             if lost.crops and _is_within_reach(lost.last, start)
         }
         best = max(similarities, key=similarities.__getitem__, default=None)
-        return best if best and similarities[best] >= least else None
+        return best if best and similarities[best] >= max(least, self._strangers_reach()) else None
 
 
 def _is_within_reach(earlier: Observation, later: Observation) -> bool:
