@@ -41,8 +41,7 @@ def test_one_camera_gets_a_restyled_second_view():
 
 
 def test_a_camera_joins_rounds_with_nothing_but_its_video(bundle, mosquitto, programs, tmp_path):
-    # Over 3 s apart, or a random backbone would mend two people into one track.
-    film(tmp_path / "a.mkv", *(Walk(n, 1 + 60 * (n // 4), lane=n % 4) for n in range(40)))
+    film(tmp_path / "a.mkv", *(Walk(n, 1 + 40 * (n // 4), lane=n % 4) for n in range(40)))
     shared = ["--bundle", bundle.folder, "--mqtt", mosquitto.url]
     serve = programs.start("fedprompt", "serve", *shared, "--rounds", 2)
     video = ["--source", "a.mkv", "--detections", "a.txt", "--threshold", 1, "--stay"]
