@@ -196,9 +196,10 @@ class Gallery:
                 excluded |= {other.person.number for other in beside if not other.is_stored}
                 match = self._association.match(index, seen, vector, excluded)
                 with database.transaction():
-                    seen = replace(
-                        seen, person=database.person(match[0].fleet_id if match else None)
-                    )
+                    if match and not self.person(match[0].number):  # another process forgot them
+                        match = None
+                    person = database.numbered(match[0].number) if match else database.person()
+                    seen = replace(seen, person=person)
                     database.add(seen, [jpeg_of(crop) for crop in crops])
                     database.put_vector(seen.key, index.version, vector)
                     note_together(database, seen, others)
@@ -229,12 +230,17 @@ class Gallery:
         """Replace its crops with ones from more of its track, and have its person reviewed."""
         database = self._database
         with self._reindexer.embedded(crops) as (index, vector):
-            for seen in database.kept([sighting.key]).values():  # unless it has been forgotten
-                with database.transaction():
+            with database.transaction():
+                kept = database.kept([sighting.key]).values()  # none, if it has been forgotten
+                for seen in kept:
                     database.replace_crops(seen.key, [crop.jpeg for crop in crops], time.time())
                     database.put_vector(seen.key, index.version, vector)
                     self._association.queue(seen.person)
-                index.add([(seen, vector)])
+            index.add([(seen, vector) for seen in kept])
+
+    def hold_revisions(self) -> None:
+        """Keep the background from revising for a moment, for a caller who does so itself."""
+        self._reviser.hold()
 
     def revise(self) -> None:
         """Review the people of whom there is news, as the background would."""
@@ -279,6 +285,11 @@ class Gallery:
                     if chosen and chosen != numbered:
                         raise FedPromptError(
                             f"{name!r} is person {chosen.number}. Choose another name."
+                        )
+                    if numbered.number != person and numbered.name not in (None, name):
+                        raise FedPromptError(
+                            f"Person {person} has been merged into {numbered.name!r}. To add "
+                            f"{name!r} as someone else, give no number."
                         )
                     chosen = numbered
                     database.confirm(chosen)

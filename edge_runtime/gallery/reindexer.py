@@ -101,6 +101,7 @@ class Reindexer:
         database = self._database
         for job in self._missing(embedder):  # seen in the meantime
             self._embed(*job)
+        began = time.time()
         index = PromptedIndex(database, embedder)  # slow, so not under the lock
         with database.lock:
             with database.transaction():
@@ -111,6 +112,8 @@ class Reindexer:
                     store_prompts(database, embedder)
                     log.info("Gallery: now on the new prompts")
             index.catch_up()
+            improved = [seen.key for seen in database.where("stored_at >= ?", began)]
+            index.add(list(database.vectors(improved, index.version)))
             self._index = index
             self._next = None
 

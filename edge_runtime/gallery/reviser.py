@@ -1,14 +1,17 @@
 """When people are reviewed, and who hears of the revisions."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from fedprompt.core.errors import StorageError
 from fedprompt.core.workers import Worker
 from fedprompt.identity.association import Association
 from fedprompt.identity.database import Database
 from fedprompt.identity.sightings import Revision
+
+log = logging.getLogger(__name__)
 
 _PEOPLE_AT_ONCE = 4  # then the cameras get their turn
 _IDLE_S = 0.25
@@ -48,8 +51,11 @@ class Reviser:
 
     def await_more(self) -> None:
         """Another device's sightings come a few at a time. Its people are best judged whole."""
-        if (now := time.monotonic()) > self._held_until + _HOLD_S:
-            self._held_until = now + _HOLD_S
+        if time.monotonic() > self._held_until + _HOLD_S:
+            self.hold()
+
+    def hold(self) -> None:
+        self._held_until = time.monotonic() + _HOLD_S
 
     def step(self, worker: Worker) -> None:
         began = time.monotonic()
@@ -60,8 +66,12 @@ class Reviser:
     def keep_up(self) -> None:
         """For a gallery that has no worker, or is fed faster than that revises."""
         if self._association.pending >= _BACKLOG:
-            with suppress(StorageError):  # the caller's own write will meet it, and say so
+            try:
                 self._review(_GROWTH)
+            except StorageError:
+                pass  # the caller's own write will meet it, and say so
+            except Exception:
+                log.exception("A review of ids failed. The track is identified all the same.")
 
     def revise(self) -> None:
         while self._review(_GROWTH):

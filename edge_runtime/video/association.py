@@ -31,6 +31,11 @@ class Associator:
         self._cleanup = ExitStack()
         self._cleanup.enter_context(gallery.revisions_to(self._revisions.append))
 
+    @property
+    def has_revisions(self) -> bool:
+        """Until they are taken, tracklets may have outdated people."""
+        return bool(self._revisions)
+
     def embed(self, crops: Sequence[Crop]) -> list[EmbeddedCrop]:
         return self._gallery.embed([crop.pixels for crop in crops])
 
@@ -51,16 +56,18 @@ class Associator:
             # So that the gallery knows who is in view with it.
             self._tell_ends([t for t in self._in_view.values() if t.told_end < tracklet.start])
         with self._identifying.attempt():
-            others = [own.sighting for own in self._in_view.values() if own.sighting]
+            others = [own for own in self._in_view.values() if own.overlaps(tracklet)]
             sighting = tracklet.sighting = self._gallery.identify_embedded(
                 tracklet.album.crops,
                 camera,
                 tracklet.start,
                 tracklet.last.time,
                 recording=self._recording,
-                beside=[other for other in others if not other.is_stored],
+                # Their times say so too, unless the disk is full.
+                beside=[own.sighting for own in others if own.sighting and own.camera == camera],
             )
             tracklet.album.mark_stored(tracklet.age_s)
+            tracklet.camera = camera
             tracklet.told_end = tracklet.last.time
             self._in_view[sighting.key] = tracklet
             self._has_news = True
@@ -89,11 +96,14 @@ class Associator:
             if person is None:
                 self._in_view.pop(sighting.key, None)
                 tracklet.forget()
-            elif person.number == sighting.person.number:  # any other comes as a revision
+            elif not self.has_revisions:
                 tracklet.sighting = replace(sighting, person=person)
 
+    def hold_background(self) -> None:
+        """So that files give the same events each time. `revise` then takes its place."""
+        self._gallery.hold_revisions()
+
     def revise(self) -> None:
-        """Now, and not in the background, so that files give the same events each time."""
         if self._has_news:
             self._has_news = False
             with self._revising.attempt():

@@ -73,7 +73,8 @@ class CameraStages:
         for tracklet in self.tracklets.present:
             self._identify(tracklet)
             self._associator.improve(tracklet)
-        self.continuity.part_twins()
+        if not self._associator.has_revisions:
+            self.continuity.part_twins()
         self._report_handovers()
 
     def report(self, frame: Frame) -> None:

@@ -10,7 +10,7 @@ from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.tracklets import MAX_COVERED, Observation, PoorCrop, Tracklet
 
-ID_AFTER_S = 0.75  # from a tracklet's first box, whatever crops it has by then
+ID_AFTER_S = 0.45  # from a tracklet's first box, whatever crops it has by then
 
 _BETWEEN_CROPS_S = 0.25
 _BETWEEN_CHECKS_S = 1.0

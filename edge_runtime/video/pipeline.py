@@ -55,6 +55,8 @@ class Pipeline:
         frames = self._take_frames()
         boxes = self._detect(frames)
         self._embed({lane: lane.track(frames[lane], boxes[lane]) for lane in boxes})
+        if not self._is_live:
+            self._associator.hold_background()
         self._report_revisions()
         for lane in boxes:
             lane.stages.associate()
@@ -72,6 +74,7 @@ class Pipeline:
                 if not lane.has_finished:
                     self._end_tracks(lane)
                     lane.finish()
+            self._associator.revise()
             if self._sinks and not self._is_live:
                 self._associator.settle()
             self._report_revisions()

@@ -63,6 +63,7 @@ class Tracklet:
     doubt: float = 0.0  # that it has stayed on one person since its last crop
     doubted: Observation | None = None  # where it would most likely have slipped
     sighting: Sighting | None = None
+    camera: str | None = None  # of that sighting
     told_end: float = 0.0  # how long the gallery knows it to have lasted
     has_ended: bool = False
 
@@ -77,6 +78,9 @@ class Tracklet:
     @property
     def is_confirmed(self) -> bool:
         return len(self.history) >= _MIN_BOXES or self.sighting is not None
+
+    def overlaps(self, other: "Tracklet") -> bool:
+        return self.start <= other.last.time and other.start <= self.last.time
 
     def add_box(self, seen: Observation, was_hidden: bool = False) -> None:
         if self.cropped:

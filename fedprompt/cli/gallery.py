@@ -143,8 +143,11 @@ def forget(
         person = named.number
     from fedprompt.identity import erasing
 
-    erasing.forget(database, person or 0)
-    print(f"Person {person} is forgotten")
+    number = database.numbered(person or 0).number
+    erasing.forget(database, number)
+    print(
+        f"Person {number} is forgotten" + ("" if number == person else f", who was also {person}")
+    )
 
 
 @app.command()

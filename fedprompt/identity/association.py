@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from fedprompt.core.errors import StorageError
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
 from fedprompt.identity.fitting import SiteModel, fit
@@ -43,7 +44,7 @@ class Association:
     def model(self, index: EmbeddingIndex) -> SiteModel:
         """It is never stored, but learnt afresh from the file as that changes."""
         if not self._fitted or self._fitted[0] is not index or index.changes >= self._refit_at:
-            query = "+is_kept AND +camera IS NOT NULL ORDER BY stored_at DESC LIMIT ?"
+            query = "is_kept AND +camera IS NOT NULL ORDER BY stored_at DESC LIMIT ?"
             newest = self._database.where(query, _TRACKS_LEARNT_FROM)
             tracks = sorted((t for t in newest if t.key in index.table), key=lambda t: t.start)
             people = self._database.one("SELECT count(*) FROM people")
@@ -102,17 +103,24 @@ class Association:
         """Of the people who have waited longest."""
         database = self._database
         revisions = []
-        with database.transaction():
-            for _ in range(limit):
-                if number := database.one("SELECT person FROM pending ORDER BY turn LIMIT 1"):
-                    database.run("DELETE FROM pending WHERE person = ?", number)
-                    revisions += [] if self.threshold else self._review(database.numbered(number))
+        number = None
+        try:
+            with database.transaction():
+                for _ in range(limit):
+                    if number := database.one("SELECT person FROM pending ORDER BY turn LIMIT 1"):
+                        database.run("DELETE FROM pending WHERE person = ?", number)
+                        revisions += self._review(database.numbered(number))
+        except StorageError:
+            raise
+        except Exception:  # or one person would hold up all others, for good
+            database.run("DELETE FROM pending WHERE person = ?", number)
+            raise
         return revisions
 
     def part_clashes(self, track: Stored) -> list[Revision]:
         """A track that goes on may come to overlap another of its person's. The later leaves."""
         database = self._database
-        others = database.sightings(clashes(database, [track.key], track.person.number)).values()
+        others = database.sightings(clashes(database, [track], track.person.number)).values()
         if not others:
             return []
         stays = all(
@@ -132,7 +140,7 @@ class Association:
     def _review(self, person: Person) -> list[Revision]:
         index = self._index()
         neighbours = self._neighbours(index)
-        if not (tracks := neighbours.tracks_of(person)):
+        if self.threshold or not (tracks := neighbours.tracks_of(person)):
             return []
         vectors = index.table.get(track.key for track in tracks)
         for proposal in proposals(neighbours.around(tracks, vectors, {person.number})):
@@ -150,7 +158,7 @@ class Association:
             self.queue(merged)
             return revisions
         keys = [seen.key for seen in proposal.part]
-        if proposal.to and clashes(database, keys, proposal.to.number):
+        if proposal.to and clashes(database, proposal.part, proposal.to.number):
             return None
         taker = proposal.to or database.person()
         database.run(f"UPDATE sightings SET moves = moves + 1 WHERE key {AMONG}", listed(keys))

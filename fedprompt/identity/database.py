@@ -105,7 +105,7 @@ class Database(Connection):
     def newest(self, device: str | None, limit: int) -> list[int]:
         """Keys of what one device's cameras saw."""
         return self.column(
-            "SELECT key FROM sightings WHERE device IS ? AND +camera IS NOT NULL AND +is_kept "
+            "SELECT key FROM sightings WHERE device IS ? AND +camera IS NOT NULL AND is_kept "
             "ORDER BY stored_at DESC LIMIT ?",
             *(device, limit),
         )
@@ -114,7 +114,7 @@ class Database(Connection):
         """This device's, each with what tells whether it has changed."""
         rows = self.run(
             "SELECT key, fleet_id, stored_at FROM sightings CROSS JOIN people ON person = number "
-            "WHERE device IS NULL AND +camera IS NOT NULL AND +is_kept "
+            "WHERE device IS NULL AND +camera IS NOT NULL AND is_kept "
             "ORDER BY stored_at DESC LIMIT ?",
             limit,
         )

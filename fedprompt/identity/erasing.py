@@ -13,12 +13,20 @@ def forget(database: Database, number: int) -> None:
     """Every fleet id that they had is kept for good, as another device may be away for any time."""
     with database.transaction():
         person = database.numbered(number)
-        query = "SELECT fleet_id FROM aliases WHERE person = ? AND fleet_id IS NOT NULL"
-        former = database.column(query, person.number)
+        former = former_fleet_ids(database, [person.fleet_id])
         database.run("DELETE FROM people WHERE number = ?", person.number)
         for fleet_id in (*former, person.fleet_id):
             database.run("REPLACE INTO forgotten VALUES (?, ?, 1)", fleet_id, time.time())
         _erase(database, former)  # other devices' sightings may still be under those
+
+
+def former_fleet_ids(database: Database, fleet_ids: Iterable[str]) -> list[str]:
+    """Those that have been merged into these."""
+    query = (
+        "SELECT aliases.fleet_id FROM people CROSS JOIN aliases ON person = people.number "
+        f"WHERE people.fleet_id {AMONG} AND +aliases.fleet_id IS NOT NULL"
+    )
+    return database.column(query, listed(fleet_ids))
 
 
 def forgotten(database: Database, limit: int = -1) -> list[str]:
@@ -52,6 +60,7 @@ def follow_forgetting(database: Database, fleet_ids: Iterable[str]) -> bool:
             f"WHERE aliases.fleet_id {AMONG}"
         )
         fleet_ids += database.column(query, listed(fleet_ids))  # what they have been merged into
+        fleet_ids += former_fleet_ids(database, fleet_ids)
         query = "INSERT OR IGNORE INTO forgotten SELECT value, ?, 0 FROM json_each(?)"
         database.run(query, time.time(), listed(fleet_ids))
         if database.one("SELECT changes()"):
@@ -70,7 +79,7 @@ def expire(database: Database, *, trusts_clock: bool = False) -> None:
             database.run("UPDATE sightings SET stored_at = ?1 WHERE stored_at > ?1", now)
         _delete_before(database, now - database.retention_s)
         count = database.one("SELECT count(*) FROM sightings")
-        for condition, limit in (("+is_kept", MAX_SIGHTINGS), ("TRUE", MAX_HISTORY)):
+        for condition, limit in (("is_kept", MAX_SIGHTINGS), ("TRUE", MAX_HISTORY)):
             query = (
                 f"SELECT stored_at FROM sightings WHERE +camera IS NOT NULL AND {condition} "
                 "ORDER BY stored_at DESC LIMIT 1 OFFSET ?"

@@ -15,11 +15,13 @@ from fedprompt.identity.similarity import similarity
 Rows = list[int]
 
 # The log odds that a link needs. Where looks are weak, most people are in pieces, and a wrong link
-# costs less than a missed one: one chance in three will do. Where they are strong, it is not so.
+# costs less than a missed one: one chance in three will do. Strong looks need more, until the
+# gallery is large enough to show how alike strangers can get.
 _LEAST_LOG_ODDS = math.log(1 / 2)
 _WEAK_LOOKS = 3.2  # the similarity of one person across cameras, in the strangers' spreads
 _MORE_PER_SPREAD = 0.5
 _MORE_AT_MOST = 1.0
+_FEW_PEOPLE = 100
 _MORE_FOR_TWO_GROUPS = 1.2  # two who look alike do so in every track, which is not new evidence
 
 
@@ -33,7 +35,9 @@ class Evidence:
         self._link = cache(lambda a, b: model.transits.log_odds(tracks[a], tracks[b]))
         self._views = [track.view for track in tracks]
         strength = model.looks.same[0] / model.looks.strangers_spread - _WEAK_LOOKS
-        self._needed = _LEAST_LOG_ODDS + min(max(_MORE_PER_SPREAD * strength, 0), _MORE_AT_MOST)
+        more = min(max(_MORE_PER_SPREAD * strength, 0), _MORE_AT_MOST)
+        doubt = _FEW_PEOPLE / max(model.transits.crowd.people, _FEW_PEOPLE)
+        self._needed = _LEAST_LOG_ODDS + more * doubt
 
     def margin(self, first: Rows, second: Rows) -> float:
         """By how much their log odds of being one person exceed what a link needs."""

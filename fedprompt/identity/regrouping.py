@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
+from fedprompt.identity.erasing import former_fleet_ids
 from fedprompt.identity.sightings import Person, Revision, Stored
 from fedprompt.identity.together import clashes
 
@@ -29,9 +30,10 @@ def can_merge(database: Database, first: Person, second: Person) -> bool:
     """Not if it is up to other devices: the larger fleet id gives way, on those that have it."""
     if first.name and second.name:
         return False
-    ours = [seen.key for seen in _own(database, first)]
     larger = max(first, second, key=lambda person: person.fleet_id)
-    return bool(_own(database, larger)) and not clashes(database, ours, second.number)
+    if not database.one(f"SELECT 1 FROM sightings WHERE {_OF_PERSON} LIMIT 1", larger.number):
+        return False
+    return not clashes(database, _own(database, first), second.number)
 
 
 def merge(database: Database, first: Person, second: Person) -> tuple[Person, list[Revision]]:
@@ -45,12 +47,22 @@ def merge(database: Database, first: Person, second: Person) -> tuple[Person, li
         revisions = [Revision(replace(seen, person=keeper), before) for seen in own[before]]
     moving = own[first if first.number == other.number else second]
     if moving:
+        _renumber_shared(database, other)
         revisions += move(database, moving, keeper)
     else:
         _retire_if_empty(database, other, keeper, None)
-    if _are_shared(database, keeper, other):  # forgetting must reach what is still under that id
+    if other.fleet_id not in former_fleet_ids(database, [keeper.fleet_id]):
+        # Forgetting must reach what other devices still have under it.
         database.run("INSERT INTO aliases VALUES (NULL, ?, ?, NULL)", other.fleet_id, keeper.number)
     return keeper, revisions
+
+
+def _renumber_shared(database: Database, person: Person) -> None:
+    """Other devices' sightings keep the fleet id under a new number, so that this can retire."""
+    if _are_shared(database, person, person):
+        database.run("UPDATE people SET fleet_id = '' WHERE number = ?", person.number)
+        query = "UPDATE sightings SET person = ? WHERE person = ? AND +device IS NOT NULL"
+        database.run(query, database.person(person.fleet_id).number, person.number)
 
 
 def _retire_if_empty(database: Database, old: Person, heir: Person, sighting: int | None) -> None:

@@ -54,6 +54,8 @@ CREATE TABLE pending (
 DROP INDEX by_person;
 CREATE INDEX by_person ON sightings (person, is_kept, start_at);
 CREATE INDEX by_start ON sightings (start_at) WHERE is_kept;
+CREATE INDEX kept_by_time ON sightings (stored_at) WHERE is_kept;
+CREATE INDEX kept_by_device ON sightings (device, stored_at) WHERE is_kept;
 CREATE INDEX by_camera ON sightings (camera, end_at);
 CREATE INDEX aliases_by_person ON aliases (person);
 CREATE INDEX aliases_by_sighting ON aliases (sighting);

@@ -6,12 +6,6 @@ from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
 from fedprompt.identity.sightings import Stored
 
-# As `Stored.was_with`, for sightings a and b of this device.
-_AT_ONCE = (
-    "a.key != b.key AND +a.camera = +b.camera AND +a.device IS NULL AND +b.device IS NULL "
-    "AND a.recording IS b.recording AND +a.start_at <= +b.end_at AND +b.start_at <= +a.end_at"
-)
-
 
 def people_with(database: Database, seen: Stored) -> set[int]:
     """The numbers of those whom its camera saw meanwhile."""
@@ -29,22 +23,35 @@ def note_together(database: Database, seen: Stored, others: Iterable[Stored]) ->
             database.run("INSERT INTO together VALUES (?, ?)", seen.key, other.key)
 
 
-def clashes(database: Database, keys: Collection[int], person: int) -> list[int]:
-    """The sightings of a person that were together with any of these."""
-    queries = [
-        f"SELECT b.key FROM sightings a, sightings b WHERE {_AT_ONCE} AND a.key",
-        "SELECT b.key FROM together CROSS JOIN sightings b ON b.key = other WHERE sighting",
-        "SELECT b.key FROM together CROSS JOIN sightings b ON b.key = sighting WHERE other",
-    ]
-    query = " UNION ".join(f"{start} {AMONG} AND b.person = ?" for start in queries)
-    return database.column(query, *[listed(keys), person] * len(queries))
+def clashes(database: Database, sightings: Collection[Stored], person: int) -> set[int]:
+    """The keys of a person's sightings that were together with any of these."""
+    if not sightings:
+        return set()
+    keys = {seen.key for seen in sightings}
+    meanwhile = database.where(
+        "person = ? AND +device IS NULL AND +start_at <= ? AND +end_at >= ?",
+        *(person, max(seen.end for seen in sightings), min(seen.start for seen in sightings)),
+    )
+    pairs = _at_once([*sightings, *(seen for seen in meanwhile if seen.key not in keys)])
+    found = {b if a in keys else a for a, b in pairs if (a in keys) != (b in keys)}
+    for ours, theirs in (("sighting", "other"), ("other", "sighting")):
+        query = (
+            f"SELECT key FROM together CROSS JOIN sightings ON key = {theirs} "
+            f"WHERE {ours} {AMONG} AND person = ?"
+        )
+        found.update(database.column(query, listed(keys), person))
+    return found
 
 
 def pairs_among(database: Database, sightings: Collection[Stored]) -> list[tuple[int, int]]:
     """The keys of each two of them that were together."""
     keys = listed(seen.key for seen in sightings)
     query = f"SELECT * FROM together WHERE sighting {AMONG} AND +other {AMONG}"
-    pairs = database.run(query, keys, keys)
+    return database.run(query, keys, keys) + _at_once(sightings)
+
+
+def _at_once(sightings: Iterable[Stored]) -> list[tuple[int, int]]:
+    pairs = []
     in_view: list[Stored] = []
     for seen in sorted(sightings, key=lambda seen: seen.start):
         in_view = [other for other in in_view if other.end >= seen.start]

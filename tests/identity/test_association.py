@@ -1,6 +1,7 @@
 """Who a track is taken for, and how that is revised."""
 
 import json
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -10,8 +11,12 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Gallery
+from fedprompt.identity import association, erasing
+from fedprompt.identity.database import Database
 from fedprompt.identity.limits import SIGHTINGS_PER_CAMERA
 from fedprompt.identity.nearest import VectorTable
+from fedprompt.identity.sightings import Person, Stored
+from tests.support.faults import failing
 from tests.support.scenes import PEOPLE
 from tests.support.waiting import wait_until
 
@@ -211,3 +216,49 @@ def test_a_large_table_finds_the_nearest_after_removals_and_replacements():
         nearest = table.nearest(blurred, 10)
         assert next(iter(nearest)) == key and all(found % 2 for found in nearest)
         assert nearest[key] == pytest.approx(vectors[key] @ blurred, abs=1e-3)
+
+
+def test_an_old_number_cannot_rename_whom_it_was_merged_into(site):
+    site.see(0, "door", 0)
+    site.gallery.enrol("Ana", PEOPLE[0], person=1)
+    site.gallery.improve(second := site.see(1, "yard", 30), site.crops(0))
+    assert site.numbers([second]) == [1]
+    with pytest.raises(FedPromptError, match="merged into 'Ana'"):
+        site.gallery.enrol("Ben", PEOPLE[1], person=2)
+    assert site.gallery.person(1).name == "Ana"
+
+
+@pytest.mark.parametrize("is_forgotten_here", [True, False])
+def test_a_merge_that_a_peer_has_not_followed_is_forgotten_whole(site, is_forgotten_here):
+    database = site.gallery._database
+    seen = [site.see(0, "door", 0), site.see(1, "yard", 30)]
+    smaller, larger = sorted((one.person for one in seen), key=lambda person: person.fleet_id)
+    database.add(Stored(7, larger, "peer", "hall", time.time(), 90, 95))
+    site.gallery.improve(seen[1], site.crops(0))
+    assert site.numbers(seen) == [1, 1]
+    assert site.gallery.person(2) == site.gallery.person(1) == Person(1, smaller.fleet_id, None)
+    assert database.sightings([7])[7].person.fleet_id == larger.fleet_id
+    if is_forgotten_here:
+        site.gallery.forget(2)
+    else:
+        erasing.follow_forgetting(database, [smaller.fleet_id])
+    assert site.gallery.people() == [] and erasing.is_forgotten(database, larger.fleet_id)
+
+
+def test_someone_forgotten_during_a_match_does_not_come_back(site, monkeypatch):
+    first = site.see(0, "door", 0)
+    match = site.gallery._association.match
+
+    def forget_meanwhile(*arguments):
+        found = match(*arguments)
+        erasing.forget(Database(site.path), first.person.number)
+        return found
+
+    monkeypatch.setattr(site.gallery._association, "match", forget_meanwhile)
+    assert site.see(0, "door", 30).person.fleet_id != first.person.fleet_id
+
+
+def test_a_review_that_fails_holds_up_no_track(site, caplog):
+    with failing(association, "proposals"):
+        seen = [site.see(look, "door", 30 * look) for look in range(12)]
+    assert "injected" in caplog.text and len(set(site.numbers(seen))) == 12
