@@ -8,12 +8,14 @@ import av
 import numpy as np
 import pytest
 
+from benchmarks import identity
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.progress import never
 from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.data.crops import by_person
 from fedprompt.data.layouts import read_dataset
+from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.federation.rollout import is_worse
 from fedprompt.edge_runtime.gallery.calibration import Trials
@@ -22,6 +24,7 @@ from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.export import export_bundle
 from fedprompt.identity.limits import DEFAULT_THRESHOLD
 from fedprompt.simulation.scenes.mot_files import read_boxes
+from fedprompt.simulation.scenes.plan import plan_scene
 from fedprompt.simulation.scenes.scores import score
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.tiny import loud_prompts
@@ -104,3 +107,13 @@ def test_tracks_alone_reject_harmful_prompts_and_pass_harmless_ones(reid, real_d
     bare = validator(reid, never)
     assert is_worse(validator(reid.trying(loud_prompts(reid.bundle)), never), bare)
     assert not is_worse(validator(reid.trying(first_prompts(reid.bundle, "0", {})), never), bare)
+
+
+def test_odds_give_better_ids_than_any_threshold_on_real_people(reid, real_data, tmp_path):
+    passes = plan_scene(read_dataset(real_data("cuhk01"), Split(holdout=1)), people=80, seed=1)
+    embed = Gallery(reid, tmp_path / "gallery").embed
+    tracks = [(one, embed([np.asarray(crop.open()) for crop in one.crops])) for one in passes]
+    by_odds, *by_thresholds = (
+        float(identity.scores(reid, tracks, threshold)[1]) for threshold in (None, 0.4, 0.5, 0.6)
+    )
+    assert by_odds > max(by_thresholds) + 5
