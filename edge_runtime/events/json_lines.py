@@ -2,23 +2,11 @@
 
 import json
 import sys
-from datetime import datetime, timezone
 from pathlib import Path
 
 from fedprompt.core.files import writing
-from fedprompt.edge_runtime.events.types import (
-    Connected,
-    Disconnected,
-    Event,
-    Identified,
-    Left,
-    Revised,
-    Track,
-)
-from fedprompt.identity.sightings import Person
-
-_FORMAT_VERSION = 1
-_TRACK_KEYS = ("frame", "seconds", "since", "track", "box")
+from fedprompt.edge_runtime.events.records import record_of
+from fedprompt.edge_runtime.events.types import Event
 
 
 class JsonLinesSink:
@@ -46,55 +34,3 @@ class JsonLinesSink:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a") as stream:
                 stream.write(text)
-
-
-def record_of(event: Event) -> dict[str, object] | None:
-    """The keys that other systems read. None for an event that is not for them."""
-    match event:
-        case Connected():
-            return _common_keys("connected", event) | {"frame": event.frame}
-        case Disconnected():
-            return _common_keys("disconnected", event)
-        case Identified():
-            return _common_keys("identified", event) | _track_keys(event.track)
-        case Left():
-            return _common_keys("left", event) | _track_keys(event.track)
-        case Revised():
-            keys = _track_keys(event.track) if event.track else dict.fromkeys(_TRACK_KEYS)
-            keys |= {"status": "known", **_person_keys(event.person), "similarity": None}
-            keys["previous_person"] = event.previous.number
-            keys["previous_fleet_id"] = event.previous.fleet_id
-            return _common_keys("revised", event) | keys
-    return None
-
-
-def _common_keys(kind: str, event: Event) -> dict[str, object]:
-    time = datetime.fromtimestamp(event.time, timezone.utc).isoformat(timespec="milliseconds")
-    return {"format_version": _FORMAT_VERSION, "event": kind, "time": time, "camera": event.camera}
-
-
-def _track_keys(track: Track) -> dict[str, object]:
-    return {
-        "frame": track.frame,
-        "seconds": round(track.seconds, 3),
-        "since": round(track.since, 3),
-        "track": track.number,
-        "box": [round(value, 1) for value in track.box],
-        "status": _status_of(track),
-        **_person_keys(track.person),
-        "similarity": track.similarity and round(track.similarity, 3),
-    }
-
-
-def _person_keys(person: Person | None) -> dict[str, object]:
-    return {
-        "person": person and person.number,
-        "fleet_id": person and person.fleet_id,
-        "name": person and person.name,
-    }
-
-
-def _status_of(track: Track) -> str:
-    if track.person is None:
-        return "unknown"
-    return "new" if track.similarity is None else "known"
