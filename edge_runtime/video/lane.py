@@ -13,7 +13,7 @@ from fedprompt.edge_runtime.video.cropping import Crop
 from fedprompt.edge_runtime.video.feed import Feed
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.given import GivenBoxes
-from fedprompt.edge_runtime.video.progress import Progress
+from fedprompt.edge_runtime.video.progress import CameraState, Progress
 from fedprompt.edge_runtime.video.sources.source import Source
 
 
@@ -51,6 +51,16 @@ class Lane:
         self._connection: int | None = None
         self._is_announced = False
         self.time = 0.0  # of its newest frame
+
+    @property
+    def state(self) -> CameraState:
+        return CameraState(
+            name=self.name,
+            connected=self.source.is_connected and not self.has_finished,
+            fps=0.0 if self.has_finished else round(self._progress.fps, 1),
+            dropped=max(self._progress.dropped, 0),
+            ended=self.has_finished and not self.source.is_live,
+        )
 
     def is_cut_before(self, frame: Frame | None) -> bool:
         if self._connection is None:

@@ -12,6 +12,7 @@ from fedprompt.edge_runtime.video.cropping import Crop
 from fedprompt.edge_runtime.video.detection import Detect, Detection
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.lane import Camera, Lane
+from fedprompt.edge_runtime.video.progress import CameraState
 
 __all__ = ["Camera", "Pipeline"]
 
@@ -45,6 +46,10 @@ class Pipeline:
     @property
     def has_ended(self) -> bool:
         return all(lane.has_finished for lane in self._lanes)
+
+    def camera_states(self) -> list[CameraState]:
+        """Safe from any thread."""
+        return [lane.state for lane in self._lanes]
 
     def failed_workers(self) -> list[str]:
         """The names of those that have ever failed, so that results may be missing."""

@@ -1,7 +1,8 @@
-"""What the log says about how a camera is doing."""
+"""How a camera is doing, for the log, the API and the heartbeat."""
 
 import logging
 import time
+from dataclasses import dataclass
 
 from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK
 from fedprompt.edge_runtime.video.frames import Frame
@@ -11,6 +12,19 @@ log = logging.getLogger(__name__)
 
 _REPORT_FILES_S = 10.0
 _REPORT_LIVE_S = 300.0
+_RATE_WINDOW_S = 10.0
+_BETWEEN_MARKS_S = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CameraState:
+    """One camera's health at one moment."""
+
+    name: str
+    connected: bool  # False too for a recording that has ended
+    fps: float  # frames processed a second, over the last 10 s
+    dropped: int  # frames that were decoded but not processed, since the start
+    ended: bool = False  # a recording, read to its end
 
 
 class Progress:
@@ -24,10 +38,21 @@ class Progress:
         self._has_tracked = False
         self._began = time.monotonic()
         self._reported_at = self._began
+        self._marks: tuple[tuple[float, int], ...] = ()  # recent times, and the frames by then
+
+    @property
+    def fps(self) -> float:
+        """Safe from any thread. It falls to 0 when frames stop, whatever the cause."""
+        now = time.monotonic()
+        for marked_at, frames in self._marks:
+            if 0 < now - marked_at <= _RATE_WINDOW_S:
+                return (self.frames - frames) / (now - marked_at)
+        return 0.0
 
     def count_frame(self, frame: Frame) -> None:
         self.frames += 1
         self.dropped = frame.number - self.frames
+        self._mark()
         interval_s = _REPORT_LIVE_S if self._source.is_live else _REPORT_FILES_S
         if time.monotonic() - self._reported_at > interval_s:
             self._report()
@@ -45,6 +70,12 @@ class Progress:
                 self._detections,
                 STARTS_A_TRACK,
             )
+
+    def _mark(self) -> None:
+        now = time.monotonic()
+        if not self._marks or now - self._marks[-1][0] >= _BETWEEN_MARKS_S:
+            recent = (mark for mark in self._marks if now - mark[0] <= _RATE_WINDOW_S)
+            self._marks = (*recent, (now, self.frames))
 
     def _report(self) -> None:
         self._reported_at = time.monotonic()

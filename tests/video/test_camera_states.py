@@ -1,0 +1,41 @@
+"""What the pipeline says of each camera's health."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.video import progress
+from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.edge_runtime.video.progress import CameraState
+from tests.support.stages import ScriptedSource, frame_with, run_to_end, true_boxes
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(progress, "time", clock)
+    return clock
+
+
+def test_a_stream_shows_its_recent_rate_its_drops_and_its_outage(gallery, clock):
+    every_other = [frame_with(number) for number in range(1, 200, 2)]
+    door = ScriptedSource("door", [*every_other, None, None], is_live=True)
+    pipeline = Pipeline([Camera(door)], true_boxes, gallery, [], Supervisor())
+    assert pipeline.camera_states() == [CameraState(name="door", connected=False, fps=0, dropped=0)]
+    for step in range(100):
+        clock.now += 0.125 if step < 50 else 0.25
+        pipeline.step()
+    assert pipeline.camera_states() == [CameraState(name="door", connected=True, fps=4, dropped=99)]
+    pipeline.step()
+    clock.now += 11
+    [state] = pipeline.camera_states()
+    assert (state.connected, state.fps, state.ended) == (False, 0, False)
+
+
+def test_a_recording_ends_rather_than_disconnects(gallery):
+    door = ScriptedSource("door", [frame_with(1), frame_with(2)])
+    pipeline = Pipeline([Camera(door)], true_boxes, gallery, [], Supervisor())
+    run_to_end(pipeline)
+    [state] = pipeline.camera_states()
+    assert (state.connected, state.ended, state.dropped) == (False, True, 0)
