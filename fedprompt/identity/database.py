@@ -10,6 +10,7 @@ from fedprompt.identity.limits import DEFAULT_RETENTION_S, SIGHTINGS_PER_CAMERA
 from fedprompt.identity.sightings import Person, Stored, new_fleet_id
 
 _JPEG = "CAST(ifnull(jpeg, '') AS BLOB)"  # bytes, even from a damaged row
+_PERSON = "number, fleet_id, name"
 _COLUMNS = "device, camera, stored_at, start_at, end_at, recording, is_confirmed, moves"
 _PAGE = 2000  # rows read at once, so that other threads get their turn
 
@@ -30,12 +31,12 @@ class Database(Connection):
         fleet_id = fleet_id or new_fleet_id()
         if not self.one("SELECT 1 FROM people WHERE fleet_id = ?", fleet_id):
             self.run("INSERT INTO people (fleet_id) VALUES (?)", fleet_id)
-        return Person(*self.run("SELECT * FROM people WHERE fleet_id = ?", fleet_id)[0])
+        return Person(*self.run(f"SELECT {_PERSON} FROM people WHERE fleet_id = ?", fleet_id)[0])
 
     def numbered(self, number: int) -> Person:
         """The number may be one that a merge has retired."""
         query = (
-            "SELECT * FROM people WHERE number = "
+            f"SELECT {_PERSON} FROM people WHERE number = "
             "ifnull((SELECT person FROM aliases WHERE number = ?1), ?1)"
         )
         if 0 < number < 2**63 and (rows := self.run(query, number)):
@@ -43,7 +44,7 @@ class Database(Connection):
         raise NoSuchPersonError(f"The gallery has no person {number}. List it to see the numbers.")
 
     def named(self, name: str) -> Person | None:
-        rows = self.run("SELECT * FROM people WHERE name = ?", name)
+        rows = self.run(f"SELECT {_PERSON} FROM people WHERE name = ?", name)
         return Person(*rows[0]) if rows else None
 
     def rename(self, person: Person, name: str) -> Person:
@@ -58,7 +59,7 @@ class Database(Connection):
     def people(self) -> list[tuple[Person, int, float | None]]:
         """With how many sightings each has, and the time of the last."""
         rows = self.run(
-            "SELECT people.*, count(key), max(end_at) FROM people "
+            f"SELECT {_PERSON}, count(key), max(end_at) FROM people "
             "LEFT JOIN sightings ON person = number GROUP BY number"
         )
         return [(Person(*row[:3]), row[3], row[4]) for row in rows]
@@ -88,7 +89,7 @@ class Database(Connection):
     def where(self, condition: str, *values: object) -> list[Stored]:
         """The sightings that a piece of SQL selects."""
         rows = self.run(
-            f"SELECT key, people.*, {_COLUMNS} FROM sightings "
+            f"SELECT key, {_PERSON}, {_COLUMNS} FROM sightings "
             f"CROSS JOIN people ON person = number WHERE {condition}",
             *values,
         )

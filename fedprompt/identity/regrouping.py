@@ -40,6 +40,7 @@ def merge(database: Database, first: Person, second: Person) -> tuple[Person, li
     """The number that stays is that of a name, or else of the most sightings, or the older."""
     own = {person: _own(database, person) for person in (first, second)}
     other, keeper = sorted(own, key=lambda p: (bool(p.name), len(own[p]), -p.number))
+    _inherit_staff(database, other, keeper)
     revisions = []
     if other.fleet_id < keeper.fleet_id and _are_shared(database, keeper, other):
         before = keeper
@@ -67,10 +68,19 @@ def _renumber_shared(database: Database, person: Person) -> None:
 
 def _retire_if_empty(database: Database, old: Person, heir: Person, sighting: int | None) -> None:
     if not database.one("SELECT 1 FROM sightings WHERE person = ? LIMIT 1", old.number):
+        _inherit_staff(database, old, heir)
         database.run("UPDATE aliases SET person = ? WHERE person = ?", heir.number, old.number)
         query = "INSERT INTO aliases VALUES (?, ?, ?, ?)"
         database.run(query, old.number, old.fleet_id, heir.number, sighting)
         database.run("DELETE FROM people WHERE number = ?", old.number)
+
+
+def _inherit_staff(database: Database, old: Person, heir: Person) -> None:
+    database.run(
+        "UPDATE people SET is_staff = 1 WHERE number = ? "
+        "AND (SELECT is_staff FROM people WHERE number = ?)",
+        *(heir.number, old.number),
+    )
 
 
 def _own(database: Database, person: Person) -> list[Stored]:

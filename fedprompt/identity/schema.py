@@ -43,6 +43,7 @@ ALTER TABLE sightings ADD COLUMN moves INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sightings ADD COLUMN is_kept INTEGER NOT NULL DEFAULT 1;
 UPDATE sightings SET start_at = stored_at, end_at = stored_at,
     is_confirmed = device IS NULL AND person IN (SELECT number FROM people WHERE name IS NOT NULL);
+ALTER TABLE people ADD COLUMN is_staff INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE aliases (
     number INTEGER UNIQUE, fleet_id TEXT,
     person INTEGER NOT NULL REFERENCES people ON DELETE CASCADE,
