@@ -33,6 +33,7 @@ PRAGMA application_id = {APPLICATION_ID}
 # A sighting that is not `is_kept` has lost its crops and vectors, and is only history.
 # `together` has only the pairs that their times do not show.
 # An alias follows its `sighting`, should a merge be undone.
+# A passage is a stay in a zone, or a crossing of a line. The `tallied` tables name nobody.
 _VERSION_2 = """
 ALTER TABLE sightings RENAME COLUMN seen_at TO stored_at;
 ALTER TABLE sightings ADD COLUMN start_at REAL NOT NULL DEFAULT 0;
@@ -61,6 +62,26 @@ CREATE INDEX by_camera ON sightings (camera, end_at);
 CREATE INDEX aliases_by_person ON aliases (person);
 CREATE INDEX aliases_by_sighting ON aliases (sighting);
 CREATE INDEX aliases_by_fleet_id ON aliases (fleet_id);
+ALTER TABLE sightings ADD COLUMN is_tallied INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sightings ADD COLUMN came_before INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE passages (
+    sighting INTEGER NOT NULL REFERENCES sightings ON DELETE CASCADE,
+    kind TEXT NOT NULL, name TEXT NOT NULL, start_at REAL NOT NULL, end_at REAL NOT NULL
+);
+CREATE INDEX passages_by_sighting ON passages (sighting);
+CREATE TABLE tallied_counts (
+    hour REAL, is_staff INTEGER, kind TEXT, camera TEXT, name TEXT, bin INTEGER,
+    count INTEGER NOT NULL, seconds REAL NOT NULL,
+    PRIMARY KEY (hour, is_staff, kind, camera, name, bin)
+) WITHOUT ROWID;
+CREATE TABLE tallied_presence (
+    hour REAL, is_staff INTEGER, is_arrival INTEGER, is_return INTEGER, days_to_next INTEGER,
+    count INTEGER NOT NULL, seconds REAL NOT NULL,
+    PRIMARY KEY (hour, is_staff, is_arrival, is_return, days_to_next)
+) WITHOUT ROWID;
+CREATE TABLE tallied_peaks (
+    hour REAL PRIMARY KEY, with_staff INTEGER NOT NULL, without_staff INTEGER NOT NULL
+) WITHOUT ROWID;
 INSERT INTO settings SELECT 'reviewed_at_size', count(*) FROM sightings
 """
 
