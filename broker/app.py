@@ -48,7 +48,9 @@ class AggregatorApp:
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(config.state_folder))
             page = stack.enter_context(
-                listen(config.status_host, config.status_port, self.supervisor)
+                listen(
+                    config.status_host, config.status_port, self.supervisor, config.status_token()
+                )
             )
             address = self._address or stack.enter_context(
                 embedded_broker(config.port or DEFAULT_PORT, self.supervisor)

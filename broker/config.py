@@ -18,7 +18,10 @@ from fedprompt.core.loopback import is_loopback
 from fedprompt.core.mqtt.defaults import LOOPBACK
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name
 from fedprompt.core.records import R, parse_settings
+from fedprompt.core.tokens import read_token
 from fedprompt.methods.averaging import Averaging
+
+TOKEN_VARIABLE = "FEDPROMPT_STATUS_TOKEN"
 
 _TO_OUTVOTE_ONE = 3  # devices
 
@@ -51,11 +54,15 @@ class AggregatorConfig(Config):
 
     status_host: Word = LOOPBACK
     status_port: int | None = Field(default=None, ge=1, le=65535)
+    status_token_file: UserPath | None = None
     allow_unauthenticated: bool = False
 
     @property
     def state_folder(self) -> Path:
         return self.state or self.home / "state" / "aggregator"
+
+    def status_token(self) -> str | None:
+        return read_token(self.status_token_file, TOKEN_VARIABLE)
 
     def policy(self, default_rounds: int | None = None) -> Policy:
         """`default_rounds` is the bundle's method's."""
@@ -102,11 +109,10 @@ class AggregatorConfig(Config):
 
     @model_validator(mode="after")
     def _check_together(self) -> AggregatorConfig:
-        if not (is_loopback(self.status_host) or self.allow_unauthenticated):
+        if not (self.status_token() or is_loopback(self.status_host) or self.allow_unauthenticated):
             raise FedPromptError(
-                f"The status page has no login, so anyone who reaches {self.status_host!r} could "
-                "read it. Use an SSH tunnel or a proxy with a login, or add "
-                "--allow-unauthenticated."
+                f"Anyone who reaches {self.status_host!r} could read the status page. Set a token "
+                f"with --status-token-file or {TOKEN_VARIABLE}, or add --allow-unauthenticated."
             )
         self.policy()
         if self.trim is not None and self.aggregation != "trimmed":

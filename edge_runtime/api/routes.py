@@ -1,23 +1,19 @@
 """The routes of the local HTTP API."""
 
-import io
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Path, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from PIL import Image
-from starlette.requests import ClientDisconnect
+from fastapi.security import HTTPBearer
 
 from fedprompt import __version__
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
-from fedprompt.core.images import decode_image
-from fedprompt.core.loopback import names_loopback
 from fedprompt.core.workers import Supervisor, WorkerState
+from fedprompt.edge_runtime.api.admission import MAX_BODY_BYTES, Admission
+from fedprompt.edge_runtime.api.guard import Guard
+from fedprompt.edge_runtime.api.pictures import Picture, picture_body
 from fedprompt.edge_runtime.gallery.crops import BARE
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
@@ -26,16 +22,7 @@ from fedprompt.identity.links import Link
 from fedprompt.identity.searching import Found
 from fedprompt.identity.sightings import Person
 
-MAX_BODY_BYTES = 8 * 2**20
-MAX_PIXELS = 16_000_000
-
-_PICTURE: dict[str, Any] = {
-    "requestBody": {
-        "description": f"One person's crop, of {MAX_BODY_BYTES:,} bytes at most",
-        "required": True,
-        "content": {"image/*": {"schema": {"type": "string", "format": "binary"}}},
-    }
-}
+_PICTURE = picture_body("One person's crop")
 _STATUSES = {NoSuchPersonError: 404, StorageError: 507, DamagedError: 500}
 
 
@@ -58,41 +45,6 @@ class Health:
     workers: list[WorkerState]
 
 
-async def _picture(request: Request) -> Image.Image:
-    body = io.BytesIO()
-    try:
-        async for piece in request.stream():
-            if body.tell() + len(piece) > MAX_BODY_BYTES:
-                raise HTTPException(413, f"The limit is {MAX_BODY_BYTES:,} bytes. Send a crop.")
-            body.write(piece)
-    except ClientDisconnect as error:
-        raise HTTPException(400, "The body was cut short.") from error
-    return await run_in_threadpool(decode_image, body, "The request's body", MAX_PIXELS)
-
-
-Picture = Annotated[Image.Image, Depends(_picture)]
-
-
-def _guard(token: str | None) -> Callable[..., None]:
-    def local_programs_only(request: Request) -> None:
-        # Without this, any web page that is open on this machine could call us.
-        if "origin" in request.headers or not names_loopback(request.headers.get("host", "")):
-            raise HTTPException(403, "Without a token, only local programs may call, not pages.")
-
-    def bearer(
-        given: Annotated[
-            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
-        ],
-    ) -> None:
-        if not (
-            token and given and secrets.compare_digest(given.credentials.encode(), token.encode())
-        ):
-            challenge = {"WWW-Authenticate": "Bearer"}
-            raise HTTPException(401, "Send the header Authorization: Bearer TOKEN.", challenge)
-
-    return bearer if token else local_programs_only
-
-
 def create_api(
     embedder: Embedder,
     gallery: Gallery,
@@ -104,11 +56,14 @@ def create_api(
     requests = supervisor.worker("API requests")
     app = FastAPI(
         title="fedprompt device",
+        description=f"A request's body has {MAX_BODY_BYTES:,} bytes at most.",
         version=__version__,
-        dependencies=[Depends(_guard(token))],
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # for the schema
         docs_url=None,  # those pages load scripts from the internet
         redoc_url=None,
     )
+    app.add_middleware(Admission)
+    app.add_middleware(Guard, token=token, is_public=lambda path: path == app.openapi_url)
 
     @app.exception_handler(FedPromptError)
     def explain(_: Request, error: FedPromptError) -> JSONResponse:

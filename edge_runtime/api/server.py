@@ -1,6 +1,5 @@
 """Where the HTTP API listens, and who may call it."""
 
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,15 +9,14 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 
+from fedprompt.core.connections import BACKLOG
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.loopback import http_url, is_loopback
-from fedprompt.core.textfiles import read_text
+from fedprompt.core.tokens import read_token
 from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.edge_runtime.api.connections import TimedProtocol, drop_silent
 
 TOKEN_VARIABLE = "FEDPROMPT_API_TOKEN"
-
-_MIN_TOKEN = 16
-_MAX_CONNECTIONS = 32
 
 
 @dataclass(frozen=True)
@@ -36,21 +34,13 @@ class Endpoint:
         host = host.strip("[]") or "127.0.0.1"
         if not port.isdecimal() or not 0 <= int(port) <= 65535 or "/" in host:
             raise FedPromptError(f"--api {typed!r} cannot be used. Give PORT, or HOST:PORT.")
-        token = (
-            read_text(token_file) if token_file else os.environ.get(TOKEN_VARIABLE, "")
-        ).strip()
-        is_usable = len(token) >= _MIN_TOKEN and token.isascii() and token.isprintable()
-        if (token or token_file) and not is_usable:
-            raise FedPromptError(
-                f"The token in {token_file or TOKEN_VARIABLE} is not one line of {_MIN_TOKEN} or "
-                "more ASCII characters. Make one with: openssl rand -hex 16"
-            )
+        token = read_token(token_file, TOKEN_VARIABLE)
         if not (token or is_loopback(host)):
             raise FedPromptError(
                 f"Anyone who reaches {host!r} could search the gallery. "
                 f"Set a token with --api-token-file or {TOKEN_VARIABLE}, or listen on loopback."
             )
-        return cls(host, int(port), token or None)
+        return cls(host, int(port), token)
 
     @contextmanager
     def serving(self, app: FastAPI, supervisor: Supervisor) -> Iterator[str]:
@@ -64,7 +54,12 @@ class Endpoint:
                 f"{getattr(error, 'strerror', error)}. Choose another --api."
             ) from error
         config = uvicorn.Config(
-            app, log_config=None, limit_concurrency=_MAX_CONNECTIONS, timeout_graceful_shutdown=3
+            app,
+            http=TimedProtocol,
+            ws="none",
+            backlog=BACKLOG,
+            log_config=None,
+            timeout_graceful_shutdown=3,
         )
 
         def serve(worker: Worker) -> None:
@@ -84,4 +79,5 @@ class _Server(uvicorn.Server):
         self._worker = worker
 
     async def on_tick(self, counter: int) -> bool:
+        drop_silent(self.server_state.connections)
         return await super().on_tick(counter) or self._worker.stopping.is_set()

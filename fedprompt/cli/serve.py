@@ -1,5 +1,6 @@
 """`fedprompt serve`"""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -90,9 +91,13 @@ def serve(
         int | None,
         typer.Option(min=1, max=65535, metavar="N", help="Default: 9583, or any if that is taken."),
     ] = None,
+    status_token_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The page's token. Default: FEDPROMPT_STATUS_TOKEN."),
+    ] = None,
     allow_unauthenticated: Annotated[
         bool,
-        typer.Option("--allow-unauthenticated", help="Let the status page listen beyond loopback."),
+        typer.Option("--allow-unauthenticated", help="Serve it beyond loopback with no token."),
     ] = False,
     port: Annotated[
         int | None,

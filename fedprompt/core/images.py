@@ -28,6 +28,7 @@ IMAGE_SUFFIXES = (
     ".pgm",
 )
 MAX_PIXELS = 64_000_000
+MAX_SIDE = 32_768  # resizing takes memory by the row, however narrow the rows are
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Content decides the format, so name those allowed: Pillow would hand EPS to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
@@ -42,6 +43,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_STRIP_ROWS = 32
 _RESAMPLING = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 
 
@@ -101,12 +103,14 @@ def decode_image(
     source: str | os.PathLike[str] | Image.Image | BinaryIO,
     name: object,
     max_pixels: int | None = None,
+    enough: int | None = None,
 ) -> Image.Image:
+    """A large image is reduced by a whole factor that leaves `enough` on its longer side."""
     try:
         if isinstance(source, Image.Image):
-            return _to_rgb(source, max_pixels or MAX_PIXELS)
+            return _to_rgb(source, max_pixels or MAX_PIXELS, enough)
         with Image.open(source, formats=_FORMATS) as image:
-            return _to_rgb(image, max_pixels or MAX_PIXELS)
+            return _to_rgb(image, max_pixels or MAX_PIXELS, enough)
     except UnidentifiedImageError as error:
         raise BrokenImageError(f"{name} is not a readable image: unknown content") from error
     except _DECODE_ERRORS as error:
@@ -142,22 +146,46 @@ def _visible_entries(folder: Path) -> list[Path]:
         ) from error
 
 
-def _to_rgb(image: Image.Image, max_pixels: int) -> Image.Image:
+def _to_rgb(image: Image.Image, max_pixels: int, enough: int | None) -> Image.Image:
     if not 0 < image.width * image.height <= max_pixels:
         raise ValueError(f"it is {image.height}x{image.width}; 1 to {max_pixels:,} pixels fit")
+    if max(image.size) > MAX_SIDE:
+        raise ValueError(f"it is {image.height}x{image.width}; a side may be {MAX_SIDE:,} at most")
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range")
+    if (factor := _reduction(image, enough)) > 1:  # a JPEG is then decoded small to begin with
+        image.draft(None, (max(image.width // factor, 1), max(image.height // factor, 1)))
     _load(image)  # first, since TIFF turns itself upright as it loads
     # Not exif_transpose, which rewrites the other tags and fails on any that is malformed.
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if (factor := _reduction(image, enough)) > 1:
+        image = _reduced(image, factor)
     upright = image if turn is None else image.transpose(turn)
-    if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey to white instead of scaling
-        upright = Image.fromarray(_to_8_bits(np.asarray(upright)))
-    if upright.mode == "P":  # a palette with transparency warns when converted directly
-        upright = upright.convert("RGBA")
-    rgb = upright.convert("RGB")  # a copy, even of RGB
+    rgb = _in_rgb(upright)
     rgb.info = {}  # else its orientation, in EXIF or XMP, would be applied again
     return rgb
+
+
+def _in_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white instead of scaling
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    if image.mode == "P":  # a palette with transparency warns when converted directly
+        image = image.convert("RGBA")
+    return image.convert("RGB")  # a copy, even of RGB
+
+
+def _reduction(image: Image.Image, enough: int | None) -> int:
+    return max(image.size) // enough if enough else 1
+
+
+def _reduced(image: Image.Image, factor: int) -> Image.Image:
+    """Strip by strip, so that no second copy of the full size is made."""
+    small = Image.new("RGB", (-(-image.width // factor), -(-image.height // factor)))
+    rows = _STRIP_ROWS * factor
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        small.paste(_in_rgb(strip).reduce(factor), (0, top // factor))
+    return small
 
 
 def _load(image: Image.Image) -> None:

@@ -93,3 +93,18 @@ def test_another_malformed_tag_does_not_stop_the_rotation(tmp_path):
     exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
     Image.fromarray(np.rot90(COLOUR)).save(tmp_path / "a.jpg", exif=exif, dpi=(72, 72))
     assert open_image(tmp_path / "a.jpg").size == (24, 48)
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("JPEG", "RGB"), ("PNG", "RGBA"), ("PNG", "P"), ("PNG", "I;16")]
+)
+def test_a_large_image_is_decoded_small_and_upright(tmp_path, kind, mode):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    large = np.rot90(GREY).repeat(16, 0).repeat(16, 1)  # a JPEG decodes at an eighth at least
+    deep = Image.fromarray(large.astype(np.uint16) * 257)
+    image = deep if mode == "I;16" else Image.fromarray(large).convert(mode)
+    image.save(tmp_path / "a", kind, exif=exif)
+    small = images.decode_image(tmp_path / "a", "It", enough=48)
+    assert (small.mode, small.size) == ("RGB", (24, 48))
+    assert np.abs(np.asarray(small).astype(int) - GREY[..., None]).mean() < 2

@@ -8,11 +8,14 @@ from fedprompt.core.errors import FedPromptError
 DEFAULT_FLEET = "default"
 MAX_NAME_BYTES = 64
 
+_JOINERS = "\u200c\u200d"  # of zero width; part of spelling in Persian and in Indic scripts
+
 
 def checked_name(name: str, role: str) -> str:
     """A device id or fleet name, spelt one way however it was typed."""
     name = unicodedata.normalize("NFC", name).strip()
-    if not name.isprintable() or not 1 <= len(name.encode()) <= MAX_NAME_BYTES:
+    visible = "".join(c for c in name if c not in _JOINERS and unicodedata.category(c) != "Zs")
+    if not (visible and visible.isprintable() and len(name.encode()) <= MAX_NAME_BYTES):
         raise FedPromptError(
             f"The {role} {name[:80]!r} cannot be used. "
             f"Give 1 to {MAX_NAME_BYTES} bytes of printable text."

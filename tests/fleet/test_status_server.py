@@ -1,0 +1,89 @@
+"""The status server's token and limits."""
+
+import base64
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http import HTTPStatus
+
+import pytest
+
+from fedprompt.broker.app import AggregatorApp
+from fedprompt.broker.config import AggregatorConfig
+from fedprompt.broker.monitoring import server
+from fedprompt.broker.monitoring.routes import Response
+from fedprompt.core import connections
+from fedprompt.core.connections import MAX_CONNECTIONS, MAX_REQUESTS
+from fedprompt.core.errors import FedPromptError
+from tests.support.fleet import get
+from tests.support.silent_clients import count_closed, silent_clients
+from tests.support.waiting import PATIENCE_S, wait_until
+
+TOKEN = "0123456789:abcdef"
+
+
+@pytest.fixture
+def page(bundle, mosquitto, tmp_path):
+    @contextmanager
+    def serving(**settings):
+        usual = {"bundle": bundle.folder, "state": tmp_path / "hub", "mqtt": mosquitto.url}
+        with AggregatorApp(AggregatorConfig(**usual | settings)) as app:
+            yield app.page_url
+
+    return serving
+
+
+def basic(password):
+    return f"Basic {base64.b64encode(f'anyone:{password}'.encode()).decode()}"
+
+
+def test_the_token_is_a_password_or_a_bearer_token(page, tmp_path):
+    (tmp_path / "token").write_text(f"{TOKEN}\n")
+    with page(status_token_file=tmp_path / "token") as url:
+        for path in ("/", "/status.json", "/metrics", "/health"):
+            assert get(url, path)[0] == 401
+        for wrong in (basic("é"), "Basic ?é", f"Bearer {TOKEN}x", TOKEN):
+            assert get(url, "/metrics", Authorization=wrong)[0] == 401
+        for right in (basic(TOKEN), f"Bearer {TOKEN}"):
+            assert get(url, "/metrics", Authorization=right, Host="hub.example")[0] == 200
+
+
+def test_beyond_loopback_it_takes_a_token_or_the_flag(monkeypatch):
+    with pytest.raises(FedPromptError, match="--status-token-file"):
+        AggregatorConfig(status_host="0.0.0.0")
+    assert not AggregatorConfig(status_host="0.0.0.0", allow_unauthenticated=True).status_token()
+    monkeypatch.setenv("FEDPROMPT_STATUS_TOKEN", TOKEN)
+    assert AggregatorConfig(status_host="0.0.0.0").status_token() == TOKEN
+    monkeypatch.setenv("FEDPROMPT_STATUS_TOKEN", "short")
+    with pytest.raises(FedPromptError, match="16 or more"):
+        AggregatorConfig()
+
+
+def test_silent_connections_lock_nobody_out(page, monkeypatch):
+    with page() as url, silent_clients(url, MAX_CONNECTIONS + 20, b"GET /") as silent:
+        assert get(url, "/metrics")[0] == 200
+        assert "workers" in get(url, "/health")[1]
+        wait_until(lambda: count_closed(silent) > 20)
+        monkeypatch.setattr(connections, "PATIENCE_S", 0)
+        wait_until(lambda: count_closed(silent) == len(silent))
+
+
+def test_requests_beyond_the_limit_are_refused_but_for_health(page, monkeypatch):
+    released = threading.Event()
+    running = []
+
+    def held(path, *_):
+        if path != "/health":
+            running.append(path)
+            released.wait(PATIENCE_S)
+        return Response(HTTPStatus.OK, b"")
+
+    monkeypatch.setattr(server, "respond", held)
+    with page() as url, ThreadPoolExecutor(MAX_REQUESTS) as pool:
+        calls = [pool.submit(get, url, "/metrics") for _ in range(MAX_REQUESTS)]
+        try:
+            wait_until(lambda: len(running) == MAX_REQUESTS)
+            assert (get(url, "/metrics")[0], get(url, "/health")[0]) == (503, 200)
+        finally:
+            released.set()
+        assert {call.result()[0] for call in calls} == {200}
