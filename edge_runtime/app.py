@@ -29,6 +29,7 @@ from fedprompt.edge_runtime.inference.tasks import (
     score_held_out,
 )
 from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
+from fedprompt.edge_runtime.zones.store import Layouts
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.api.server import Endpoint
@@ -78,6 +79,7 @@ class DeviceApp:
             broker_address(config.broker, config.fleet, config.id, config.credentials)
             tuning_settings(bundle, config.tuning, tunes=self._tunes)
         self._cameras = self._read_cameras() if config.cameras else None
+        self._layouts = Layouts(config.cameras, config.state_folder)
         self._detector = self._open_detector() if config.needs_detector else None
         self.model = open_runner(bundle, engine=config.engine, threads=config.threads)
 
@@ -104,7 +106,9 @@ class DeviceApp:
                 if self._endpoint:
                     self.api_url = self._serve_api(self._endpoint, self.gallery, stack)
                 if self._cameras:
-                    pipeline = self._cameras.pipeline(self._detector, self.gallery, self.supervisor)
+                    pipeline = self._cameras.pipeline(
+                        self._detector, self.gallery, self.supervisor, self._layouts
+                    )
                     self.pipeline = stack.enter_context(pipeline)
             self._cleanup = stack.pop_all()
         return self
@@ -206,9 +210,11 @@ class DeviceApp:
 
     def _serve_api(self, endpoint: Endpoint, gallery: Gallery, stack: ExitStack) -> str:
         from fedprompt.edge_runtime.api.routes import create_api
+        from fedprompt.edge_runtime.api.zones import zone_routes
 
         assert isinstance(self.model, Embedder)
         api = create_api(self.model, gallery, endpoint.token, self.problems, self.supervisor)
+        api.include_router(zone_routes(self._layouts))
         url = stack.enter_context(endpoint.serving(api, self.supervisor))
         log.info("API: %s", url)
         return url

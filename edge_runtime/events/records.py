@@ -4,8 +4,11 @@ from datetime import datetime, timezone
 
 from fedprompt.edge_runtime.events.types import (
     Connected,
+    Crossed,
     Disconnected,
+    Entered,
     Event,
+    Exited,
     Identified,
     Left,
     Revised,
@@ -28,6 +31,14 @@ def record_of(event: Event) -> dict[str, object] | None:
             return _common_keys("identified", event) | _track_keys(event.track)
         case Left():
             return _common_keys("left", event) | _track_keys(event.track)
+        case Entered():
+            return _common_keys("entered", event) | _track_keys(event.track) | {"zone": event.zone}
+        case Exited():
+            stay = {"zone": event.zone, "dwell_s": round(event.dwell_s, 3)}
+            return _common_keys("exited", event) | _track_keys(event.track) | stay
+        case Crossed():
+            way = {"line": event.line, "direction": event.direction}
+            return _common_keys("crossed", event) | _track_keys(event.track) | way
         case Revised():
             keys = _track_keys(event.track) if event.track else dict.fromkeys(_TRACK_KEYS)
             keys |= {"status": "known", **_person_keys(event.person), "similarity": None}

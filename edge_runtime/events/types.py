@@ -87,6 +87,32 @@ class Left(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Entered(Event):
+    """A track came into a zone, or began in it."""
+
+    track: Track
+    zone: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exited(Event):
+    """A track went out of a zone, or ended in it."""
+
+    track: Track
+    zone: str
+    dwell_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crossed(Event):
+    """A track crossed a counting line."""
+
+    track: Track
+    line: str
+    direction: str  # "in" or "out"
+
+
+@dataclass(frozen=True, kw_only=True)
 class FrameTracked(Event):
     """A frame, with everyone who is in it."""
 

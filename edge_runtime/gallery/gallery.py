@@ -32,6 +32,8 @@ from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Images, each_image
 from fedprompt.identity import erasing
 from fedprompt.identity.association import Association
+from fedprompt.identity.counting.passages import store_passages
+from fedprompt.identity.counting.visits import Passage
 from fedprompt.identity.database import Database, NoSuchPersonError
 from fedprompt.identity.limits import (
     AUTO,
@@ -237,6 +239,11 @@ class Gallery:
                     database.put_vector(seen.key, index.version, vector)
                     self._association.queue(seen.person)
             index.add([(seen, vector) for seen in kept])
+
+    def store_passages(self, sighting: Sighting | None, passages: Sequence[Passage]) -> None:
+        """What one track did in zones and at lines. It may have no person."""
+        key = sighting.key if sighting and sighting.is_stored else None
+        store_passages(self._database, key, passages)
 
     def hold_revisions(self) -> None:
         """Keep the background from revising for a moment, for a caller who does so itself."""

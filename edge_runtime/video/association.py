@@ -10,6 +10,7 @@ from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.video.cropping import ID_AFTER_S, Crop
 from fedprompt.edge_runtime.video.tracklets import Tracklet
+from fedprompt.identity.counting.visits import Passage
 from fedprompt.identity.limits import FIRST_CROPS
 from fedprompt.identity.sightings import Revision, new_key
 
@@ -24,6 +25,7 @@ class Associator:
         self._identifying = new_worker("association")
         self._revising = new_worker("revision")
         self._naming = new_worker("names")
+        self._counting = new_worker("zone counts")
         self._recording = new_key()
         self._in_view: dict[int, Tracklet] = {}  # by their sightings' keys
         self._has_news = False
@@ -98,6 +100,10 @@ class Associator:
                 tracklet.forget()
             elif not self.has_revisions:
                 tracklet.sighting = replace(sighting, person=person)
+
+    def store_passages(self, tracklet: Tracklet, passages: Sequence[Passage]) -> None:
+        with self._counting.attempt():
+            self._gallery.store_passages(tracklet.sighting, passages)
 
     def hold_background(self) -> None:
         """So that files give the same events each time. `revise` then takes its place."""

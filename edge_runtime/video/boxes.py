@@ -23,8 +23,11 @@ class Boxes:
         width, height = frame.size
         corners = self.corners.clip(0, (width, height, width, height))
         kept = (corners[:, 2:] - corners[:, :2] >= 1).all(1)
+        return Boxes(corners, self.scores, self.tracks).only(kept)
+
+    def only(self, kept: np.ndarray) -> "Boxes":
         tracks = None if self.tracks is None else self.tracks[kept]
-        return Boxes(corners[kept], self.scores[kept], tracks)
+        return Boxes(self.corners[kept], self.scores[kept], tracks)
 
 
 NOBODY = Boxes(np.empty((0, 4)), np.empty(0))

@@ -22,6 +22,8 @@ from fedprompt.edge_runtime.video.cropping import Crop, last_resorts, pick_crops
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.tracking import Tracker
 from fedprompt.edge_runtime.video.tracklets import Tracklet, Tracklets
+from fedprompt.edge_runtime.video.zone_watch import ZoneWatch
+from fedprompt.edge_runtime.zones.layout import Layout
 from fedprompt.identity.sightings import Revision
 
 _BETWEEN_REFRESHES_S = 1.0
@@ -31,7 +33,13 @@ _TRACKS_REMEMBERED = 2000
 class CameraStages:
     """Takes one camera from boxes to people: `track`, `pick_crops`, `associate`, `report`."""
 
-    def __init__(self, camera: str, associator: Associator, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self,
+        camera: str,
+        associator: Associator,
+        emit: Callable[[Event], None],
+        layout: Callable[[], Layout] = Layout,
+    ) -> None:
         self.tracklets = Tracklets()
         self.continuity = Continuity(
             self.tracklets, partial(associator.compare, camera), associator.strangers_reach
@@ -39,12 +47,13 @@ class CameraStages:
         self._camera = camera
         self._associator = associator
         self._emit = emit
+        self._zones = ZoneWatch(camera, layout, emit, associator.store_passages)
         self._tracker: Tracker | None = None
         self._refreshed_at = 0.0
         self._gone: dict[int, Track] = {}  # by their sightings' keys
 
     def track(self, frame: Frame, boxes: Boxes, rate: float) -> None:
-        boxes = boxes.within(frame)
+        boxes = self._zones.admit(frame, boxes.within(frame))
         # An empty frame's pixels are never converted.
         colours = colours_of(frame.pixels, boxes.corners) if len(boxes.scores) else np.empty(0)
         if boxes.tracks is None:
@@ -76,6 +85,7 @@ class CameraStages:
         if not self._associator.has_revisions:
             self.continuity.part_twins()
         self._report_handovers()
+        self._zones.follow(self.tracklets.open)
 
     def report(self, frame: Frame) -> None:
         tracks = tuple(tracklet.snapshot() for tracklet in self.tracklets.present)
@@ -111,6 +121,7 @@ class CameraStages:
         self._associator.refresh(tracklet)
         self._identify(tracklet)
         self._associator.improve(tracklet)
+        self._zones.see_off(tracklet)
         if tracklet.sighting:
             self._gone[tracklet.sighting.key] = tracklet.snapshot()
         if tracklet.is_confirmed:

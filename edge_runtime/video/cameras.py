@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from fedprompt.core.workers import Supervisor
@@ -16,6 +17,7 @@ from fedprompt.edge_runtime.video.detectors import Detector
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
 from fedprompt.edge_runtime.video.sources.opening import check_source, open_source
+from fedprompt.edge_runtime.zones.store import Layouts
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ class Cameras:
 
     @contextmanager
     def pipeline(
-        self, detector: Detector | None, gallery: Gallery, supervisor: Supervisor
+        self, detector: Detector | None, gallery: Gallery, supervisor: Supervisor, layouts: Layouts
     ) -> Iterator[Pipeline]:
         with ExitStack() as stack:
             sources = {
@@ -51,7 +53,12 @@ class Cameras:
             }
             events = JsonLinesSink(self._events)
             cameras = [
-                Camera(source, self._boxes.get(name), _sinks_of(self._configs[name]))
+                Camera(
+                    source,
+                    self._boxes.get(name),
+                    _sinks_of(self._configs[name]),
+                    partial(layouts.of, name),
+                )
                 for name, source in sources.items()
             ]
             pipeline = Pipeline(cameras, detector, gallery, [events], supervisor)

@@ -19,6 +19,7 @@ from fedprompt.core.config_files import (
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.edge_runtime.video.sources.origin import MAX_SOURCES, Origin, is_path, split_name
+from fedprompt.edge_runtime.zones.layout import Layout
 
 ONE_FOR_EACH_CAMERA = ("detections", "mot_out", "video_out", "start")
 
@@ -27,8 +28,8 @@ _Paths: TypeAlias = Annotated[list[UserPath], BeforeValidator(as_list)]
 _TLS_SCHEMES = ("rtsps://", "https://")
 
 
-class CameraConfig(Config):
-    """One table [cameras.NAME]: where its video comes from, and what is written of it."""
+class CameraConfig(Layout):
+    """One table [cameras.NAME]: its source, its zones, and what is written of it."""
 
     source: str = Field(repr=False)  # a URL may hold a password
     user: str | None = None

@@ -15,6 +15,7 @@ from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.progress import CameraState, Progress
 from fedprompt.edge_runtime.video.sources.source import Source
+from fedprompt.edge_runtime.zones.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Camera:
     source: Source
     boxes: GivenBoxes | None = None
     sinks: Sequence[Sink] = ()
+    layout: Callable[[], Layout] = Layout  # asked at each frame, as zones may be drawn meanwhile
 
 
 class Lane:
@@ -40,7 +42,7 @@ class Lane:
         self.source = camera.source
         self.given = camera.boxes
         self.feed = Feed(camera.source, new_worker(f"{self.name} frames"))
-        self.stages = CameraStages(self.name, associator, self._emit)
+        self.stages = CameraStages(self.name, associator, self._emit, camera.layout)
         self.own_sinks = [
             SupervisedSink(sink, new_worker(f"{self.name} {sink.name}")) for sink in camera.sinks
         ]

@@ -116,13 +116,15 @@ class Tracklet:
         self.doubted = None
         return given
 
-    def snapshot(self) -> Track:
+    def snapshot(self, seen: Observation | None = None) -> Track:
+        """At that box, or else its last."""
+        seen = seen or self.last
         return Track(
             number=self.number,
-            frame=self.last.frame,
-            seconds=self.last.seconds,
+            frame=seen.frame,
+            seconds=seen.seconds,
             since=self.since,
-            box=tuple(self.last.box.tolist()),
+            box=tuple(seen.box.tolist()),
             person=self.sighting.person if self.sighting else None,
             similarity=self.sighting.similarity if self.sighting else None,
         )

@@ -33,7 +33,8 @@ PRAGMA application_id = {APPLICATION_ID}
 # A sighting that is not `is_kept` has lost its crops and vectors, and is only history.
 # `together` has only the pairs that their times do not show.
 # An alias follows its `sighting`, should a merge be undone.
-# A passage is a stay in a zone, or a crossing of a line. The `tallied` tables name nobody.
+# A passage is a stay in a zone, or a crossing of a line. An unmatched one's track had no person.
+# The `tallied` tables name nobody.
 _VERSION_2 = """
 ALTER TABLE sightings RENAME COLUMN seen_at TO stored_at;
 ALTER TABLE sightings ADD COLUMN start_at REAL NOT NULL DEFAULT 0;
@@ -69,6 +70,10 @@ CREATE TABLE passages (
     kind TEXT NOT NULL, name TEXT NOT NULL, start_at REAL NOT NULL, end_at REAL NOT NULL
 );
 CREATE INDEX passages_by_sighting ON passages (sighting);
+CREATE TABLE unmatched_passages (
+    kind TEXT NOT NULL, camera TEXT NOT NULL, name TEXT NOT NULL,
+    start_at REAL NOT NULL, end_at REAL NOT NULL, stored_at REAL NOT NULL
+);
 CREATE TABLE tallied_counts (
     hour REAL, is_staff INTEGER, kind TEXT, camera TEXT, name TEXT, bin INTEGER,
     count INTEGER NOT NULL, seconds REAL NOT NULL,

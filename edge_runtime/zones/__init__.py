@@ -1,0 +1,1 @@
+"""The shapes on a camera's picture: zones, counting lines, and regions to ignore."""

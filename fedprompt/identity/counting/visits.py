@@ -1,0 +1,116 @@
+"""Joining each person's sightings into visits. Only this device's cameras count."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from math import inf
+from typing import Literal, NamedTuple, TypeAlias
+
+from fedprompt.identity.connection import AMONG, listed
+from fedprompt.identity.counting.rules import DAY_S
+from fedprompt.identity.database import Database
+
+OWN_TRACK = "+device IS NULL AND +camera IS NOT NULL AND +start_at >= 0"
+
+PassageKind: TypeAlias = Literal["stay", "in", "out"]
+
+
+class Passage(NamedTuple):
+    """A track's stay in a zone, or its crossing of a line."""
+
+    kind: PassageKind
+    camera: str
+    name: str
+    start: float
+    end: float
+
+
+class Pass(NamedTuple):
+    """A sighting, as far as counting needs it."""
+
+    person: int
+    start: float
+    end: float
+    camera: str
+    key: int
+    is_tallied: bool
+    came_before: bool  # on a visit that has expired
+    is_staff: bool
+
+
+@dataclass(slots=True)
+class Visit:
+    """One person's passes, with no long gap between them."""
+
+    passes: list[Pass]  # by their starts
+    passages: list[Passage]
+    start: float
+    end: float
+    is_return: bool
+    next_start: float = inf  # of that person's next visit
+    tallied_until: float | None = None  # the part up to here is already in the tallies
+
+    @property
+    def is_staff(self) -> bool:
+        return self.passes[0].is_staff
+
+
+class History:
+    """All that some people did. It is read at once, and joined without the database's lock."""
+
+    def __init__(self, database: Database, people: Collection[int]) -> None:
+        theirs = f"person {AMONG} AND {OWN_TRACK}"
+        # A track during which the clock was set forward must not fill years.
+        self._passes = database.run(
+            f"SELECT person, start_at, min(end_at, start_at + {DAY_S}), camera, key, is_tallied, "
+            "came_before, is_staff FROM sightings CROSS JOIN people ON person = number "
+            f"WHERE {theirs}",
+            listed(people),
+        )
+        self._passages = database.run(
+            "SELECT sighting, kind, camera, name, passages.start_at, "
+            f"min(passages.end_at, passages.start_at + {DAY_S}) "
+            "FROM sightings CROSS JOIN passages ON sighting = key "
+            f"WHERE person {AMONG}",
+            listed(people),
+        )
+
+    def visits(self, gap_s: float) -> Iterator[list[Visit]]:
+        """Of each person in turn, the earliest first."""
+        passages = defaultdict[int, list[Passage]](list)
+        for row in self._passages:
+            passages[row[0]].append(Passage._make(row[1:]))
+        self._passes.sort()
+        for _, passes in groupby(map(Pass._make, self._passes), key=lambda own: own.person):
+            yield _joined(passes, passages, gap_s)
+
+
+def people_around(database: Database, since: float, until: float, gap_s: float) -> list[int]:
+    """Those who may have been on a visit in that time."""
+    return database.column(
+        f"SELECT DISTINCT +person FROM sightings WHERE {OWN_TRACK} "
+        "AND +end_at >= ? AND +start_at <= ?",
+        *(since - gap_s, until + gap_s),
+    )
+
+
+def _joined(
+    passes: Iterator[Pass], passages: dict[int, list[Passage]], gap_s: float
+) -> list[Visit]:
+    visits: list[Visit] = []
+    for own in passes:
+        if not visits or own.start - visits[-1].end > gap_s:
+            if visits:
+                visits[-1].next_start = own.start
+            visits.append(Visit([], [], own.start, own.end, is_return=bool(visits)))
+        visit = visits[-1]
+        visit.passes.append(own)
+        visit.passages += passages.get(own.key, ())
+        if own.end > visit.end:
+            visit.end = own.end
+        if own.came_before:
+            visit.is_return = True
+        if own.is_tallied:
+            visit.tallied_until = max(own.end, visit.tallied_until or 0)
+    return visits
