@@ -4,7 +4,7 @@ import io
 import threading
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from PIL import Image
 
@@ -14,6 +14,12 @@ MAX_PIXELS = 16_000_000
 
 _ENOUGH_PIXELS = 1000  # along the longer side; more than any model's input
 _decoding = threading.Lock()  # only a JPEG can be decoded without its full size in memory
+
+
+class JpegResponse(Response):
+    """A picture as an answer."""
+
+    media_type = "image/jpeg"
 
 
 def picture_body(what: str) -> dict[str, Any]:

@@ -13,17 +13,19 @@ from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.workers import Supervisor, WorkerState
 from fedprompt.edge_runtime.api.admission import MAX_BODY_BYTES, Admission
 from fedprompt.edge_runtime.api.guard import Guard
+from fedprompt.edge_runtime.api.people import add_people_routes
 from fedprompt.edge_runtime.api.pictures import Picture, picture_body
 from fedprompt.edge_runtime.gallery.crops import BARE
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
-from fedprompt.identity.database import NoSuchPersonError
+from fedprompt.identity.camera_map import checked_camera
+from fedprompt.identity.database import NotFoundError
 from fedprompt.identity.links import Link
 from fedprompt.identity.searching import Found
 from fedprompt.identity.sightings import Person
 
 _PICTURE = picture_body("One person's crop")
-_STATUSES = {NoSuchPersonError: 404, StorageError: 507, DamagedError: 500}
+_STATUSES = {NotFoundError: 404, StorageError: 507, DamagedError: 500}
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,9 @@ def create_api(
         picture: Picture, camera: str | None = None, limit: Annotated[int, Query(ge=1, le=50)] = 5
     ) -> Found:
         """Who this is. `match` is null for someone unknown."""
-        return gallery.search(picture, camera=camera, limit=limit)
+        return gallery.search(
+            picture, camera=checked_camera(gallery._database, camera), limit=limit
+        )
 
     @app.post("/v1/people", openapi_extra=_PICTURE)
     def enrol(picture: Picture, name: str, person: int | None = None) -> Person:
@@ -122,4 +126,5 @@ def create_api(
         response.status_code = 503 if found else 200
         return Health(not found, found, embedder.round, gallery.is_behind, supervisor.states())
 
+    add_people_routes(app, gallery)
     return app

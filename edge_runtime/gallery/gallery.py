@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,8 +30,9 @@ from fedprompt.edge_runtime.gallery.retention import Retention
 from fedprompt.edge_runtime.gallery.reviser import Listener, Reviser
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Images, each_image
-from fedprompt.identity import erasing
+from fedprompt.identity import audit, corrections, erasing
 from fedprompt.identity.association import Association
+from fedprompt.identity.camera_map import UnknownCameraError, checked_camera
 from fedprompt.identity.counting.passages import store_passages
 from fedprompt.identity.counting.visits import Passage
 from fedprompt.identity.database import Database, NoSuchPersonError
@@ -39,10 +40,12 @@ from fedprompt.identity.limits import (
     AUTO,
     DEFAULT_THRESHOLD,
     check_threshold,
+    checked_key,
     checked_span,
     parse_duration,
 )
 from fedprompt.identity.links import Link, links_of
+from fedprompt.identity.profiles import Profile, ShownSighting, profile_of
 from fedprompt.identity.searching import Found
 from fedprompt.identity.sightings import NOBODY, Person, Stored, new_key
 from fedprompt.identity.together import note_together
@@ -135,9 +138,17 @@ class Gallery:
         return self._unstored
 
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
-        """Who these pictures of one person show. Nothing is stored."""
+        """Who these pictures of one person show. The pictures are not stored."""
+        try:
+            camera = checked_camera(self._database, camera)
+        except UnknownCameraError as error:  # a program may search before its first `identify`
+            self._reminders.warn("camera", str(error))
         with self._reindexer.embedded(as_jpegs(images, self._size)) as (index, vector):
             found = self._association.search(index, vector, camera)
+        try:
+            audit.record(self._database, "search", found.match and found.match.person.number)
+        except StorageError as error:
+            self._reminders.warn("audit", f"{error} Searches are missing from the audit log.")
         return replace(found, candidates=found.candidates[:limit])
 
     def embed(self, crops: Sequence[np.ndarray]) -> list[EmbeddedCrop]:
@@ -308,8 +319,33 @@ class Gallery:
                 database.add(seen, jpegs)
                 database.put_vector(seen.key, index.version, vector)
                 self._association.queue(chosen)
+                audit.record(database, "enrol", chosen.number)
             index.add([(seen, vector)])
             return chosen
+
+    def show(self, person: int) -> Profile:
+        """Their sightings, and their way across the cameras."""
+        return profile_of(self._database, person)
+
+    def crops(self, sighting: Sighting | ShownSighting | int) -> list[bytes]:
+        """As JPEGs. Only a person's newest sightings have any."""
+        return self._database.crops(checked_key(sighting))
+
+    def rename(self, person: int, name: str | None) -> Person:
+        """Without keeping them beyond the retention period, as `enrol` does. None unnames."""
+        return corrections.rename(self._database, person, name)
+
+    def mark_staff(self, person: int, is_staff: bool = True) -> Person:
+        """So that reports can leave them out."""
+        return corrections.mark_staff(self._database, person, is_staff)
+
+    def merge(self, person: int, into: int) -> Person:
+        """Make two people one, for good. `into` stays, unless only the other has a name."""
+        return corrections.merge(self._database, person, into)
+
+    def split(self, person: int, sightings: Iterable[Sighting | ShownSighting | int]) -> Person:
+        """Give these of their sightings to a new person, whom no review merges with them again."""
+        return corrections.split(self._database, person, list(map(checked_key, sightings)))
 
     def forget(self, person: int) -> None:
         """Erase their name, crops and vectors from the file."""

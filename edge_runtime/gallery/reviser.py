@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from fedprompt.core.errors import StorageError
 from fedprompt.core.workers import Worker
+from fedprompt.identity import unannounced
 from fedprompt.identity.association import Association
 from fedprompt.identity.database import Database
 from fedprompt.identity.sightings import Revision
@@ -59,6 +60,7 @@ class Reviser:
 
     def step(self, worker: Worker) -> None:
         began = time.monotonic()
+        self._announce_corrections()
         has_worked = began >= self._held_until and self._review(_GROWTH)
         worker.recovered()
         worker.rest(time.monotonic() - began if has_worked else _IDLE_S)
@@ -81,9 +83,16 @@ class Reviser:
         while self._review(_GROWTH_TO_SETTLE):
             pass
 
+    def _announce_corrections(self) -> None:
+        """They stay in the file until someone listens, as a command does not."""
+        with self._database.lock:
+            if self._listeners:
+                self.announce(unannounced.take(self._database))
+
     def _review(self, growth: float) -> bool:
         """Return whether anyone was waiting."""
         with self._database.lock:
+            self._announce_corrections()
             self._association.queue_everyone_if_grown(growth)
             if not self._association.pending:
                 return False

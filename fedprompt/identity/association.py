@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from fedprompt.core.errors import StorageError
+from fedprompt.identity import doubts
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
 from fedprompt.identity.fitting import SiteModel, fit
 from fedprompt.identity.index import EmbeddingIndex
 from fedprompt.identity.neighbourhood import Neighbourhood, Neighbours
 from fedprompt.identity.proposals import Proposal, proposals
-from fedprompt.identity.regrouping import can_merge, merge, move
+from fedprompt.identity.regrouping import can_merge, can_move, merge, move
 from fedprompt.identity.searching import Found, search
 from fedprompt.identity.sightings import Person, Revision, Stored
 from fedprompt.identity.together import clashes, people_with
@@ -84,11 +85,7 @@ class Association:
 
     def queue(self, *people: Person) -> None:
         """For a review, as there is news of them."""
-        if not self.threshold:
-            self._database.run(
-                f"{_QUEUE_EVERYONE} WHERE number {AMONG}",
-                listed(person.number for person in people),
-            )
+        self._database.queue(*people)
 
     def queue_everyone_if_grown(self, factor: float) -> None:
         """A young gallery decided its first people on little evidence."""
@@ -143,9 +140,11 @@ class Association:
         if self.threshold or not (tracks := neighbours.tracks_of(person)):
             return []
         vectors = index.table.get(track.key for track in tracks)
-        for proposal in proposals(neighbours.around(tracks, vectors, {person.number})):
-            if (revisions := self._carry_out(person, proposal)) is not None:
+        weighed = proposals(neighbours.around(tracks, vectors, {person.number}))
+        for proposal in weighed:
+            if proposal.gain > 0 and (revisions := self._carry_out(person, proposal)) is not None:
                 return revisions
+        doubts.note(self._database, person, weighed)
         return []
 
     def _carry_out(self, person: Person, proposal: Proposal) -> list[Revision] | None:
@@ -158,7 +157,7 @@ class Association:
             self.queue(merged)
             return revisions
         keys = [seen.key for seen in proposal.part]
-        if proposal.to and clashes(database, proposal.part, proposal.to.number):
+        if proposal.to and not can_move(database, proposal.part, proposal.to):
             return None
         taker = proposal.to or database.person()
         database.run(f"UPDATE sightings SET moves = moves + 1 WHERE key {AMONG}", listed(keys))

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.identity.connection import AMONG, Connection, listed
-from fedprompt.identity.limits import DEFAULT_RETENTION_S, SIGHTINGS_PER_CAMERA
+from fedprompt.identity.limits import DEFAULT_RETENTION_S, LARGEST_NUMBER, SIGHTINGS_PER_CAMERA
 from fedprompt.identity.sightings import Person, Stored, new_fleet_id
 
 _JPEG = "CAST(ifnull(jpeg, '') AS BLOB)"  # bytes, even from a damaged row
@@ -15,7 +15,11 @@ _COLUMNS = "device, camera, stored_at, start_at, end_at, recording, is_confirmed
 _PAGE = 2000  # rows read at once, so that other threads get their turn
 
 
-class NoSuchPersonError(FedPromptError):
+class NotFoundError(FedPromptError):
+    """What was asked for is not in the gallery, or no longer."""
+
+
+class NoSuchPersonError(NotFoundError):
     """The number was never given out, or its person has expired or been forgotten."""
 
 
@@ -39,15 +43,22 @@ class Database(Connection):
             f"SELECT {_PERSON} FROM people WHERE number = "
             "ifnull((SELECT person FROM aliases WHERE number = ?1), ?1)"
         )
-        if 0 < number < 2**63 and (rows := self.run(query, number)):
+        if 0 < number <= LARGEST_NUMBER and (rows := self.run(query, number)):
             return Person(*rows[0])
         raise NoSuchPersonError(f"The gallery has no person {number}. List it to see the numbers.")
 
     def named(self, name: str) -> Person | None:
-        rows = self.run(f"SELECT {_PERSON} FROM people WHERE name = ?", name)
-        return Person(*rows[0]) if rows else None
+        """A no-break space is as good as a plain one, since nobody can see which was typed."""
+        if rows := self.run(f"SELECT {_PERSON} FROM people WHERE name = ?", name):
+            return Person(*rows[0])
+        words = name.split()
+        others = self.with_names() if len(words) > 1 else []
+        return next((one for one in others if str(one.name).split() == words), None)
 
-    def rename(self, person: Person, name: str) -> Person:
+    def with_names(self) -> list[Person]:
+        return [Person(*row) for row in self.run(f"SELECT {_PERSON} FROM people WHERE name > ''")]
+
+    def rename(self, person: Person, name: str | None) -> Person:
         self.run("UPDATE people SET name = ? WHERE number = ?", name, person.number)
         return self.numbered(person.number)
 
@@ -55,6 +66,18 @@ class Database(Connection):
         """The sightings that they have now stay theirs."""
         query = "UPDATE sightings SET is_confirmed = 1 WHERE person = ? AND +device IS NULL"
         self.run(query, person.number)
+
+    def confirm_sightings(self, keys: Iterable[int]) -> None:
+        self.run(f"UPDATE sightings SET is_confirmed = 1 WHERE key {AMONG}", listed(keys))
+
+    def queue(self, *people: Person) -> None:
+        """For a review, as there is news of them. A gallery with a threshold has no reviews."""
+        if not self.setting("threshold"):
+            self.run(
+                "INSERT OR IGNORE INTO pending (person) SELECT number FROM people "
+                f"WHERE number {AMONG}",
+                listed(person.number for person in people),
+            )
 
     def people(self) -> list[tuple[Person, int, float | None]]:
         """With how many sightings each has, and the time of the last."""
@@ -98,6 +121,10 @@ class Database(Connection):
     def sightings(self, keys: Iterable[int]) -> dict[int, Stored]:
         """Those of them that still exist."""
         return {seen.key: seen for seen in self.where(f"key {AMONG}", listed(keys))}
+
+    def own_sightings(self, person: Person) -> list[Stored]:
+        """Without those of other devices."""
+        return self.where("person = ? AND +device IS NULL", person.number)
 
     def kept(self, keys: Iterable[int]) -> dict[int, Stored]:
         """Those of them that are more than history."""

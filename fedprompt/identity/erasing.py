@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 
+from fedprompt.identity import audit
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
 from fedprompt.identity.limits import MAX_HEARD_ERASURES, MAX_HISTORY, MAX_SIGHTINGS
@@ -18,6 +19,7 @@ def forget(database: Database, number: int) -> None:
         for fleet_id in (*former, person.fleet_id):
             database.run("REPLACE INTO forgotten VALUES (?, ?, 1)", fleet_id, time.time())
         _erase(database, former)  # other devices' sightings may still be under those
+        audit.record(database, "forget", person.number)
 
 
 def former_fleet_ids(database: Database, fleet_ids: Iterable[str]) -> list[str]:
@@ -69,7 +71,11 @@ def follow_forgetting(database: Database, fleet_ids: Iterable[str]) -> bool:
                 "WHERE NOT is_ours ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
                 MAX_HEARD_ERASURES,
             )
-        return _erase(database, fleet_ids)
+        numbers = _erase(database, fleet_ids)
+        with audit.acting("fleet"):
+            for number in numbers:
+                audit.record(database, "forget", number)
+        return bool(numbers)
 
 
 def expire(database: Database, *, trusts_clock: bool = False) -> None:
@@ -93,8 +99,8 @@ def _delete_before(database: Database, moment: float) -> None:
     database.run("DELETE FROM sightings WHERE stored_at < ? AND +camera IS NOT NULL", moment)
 
 
-def _erase(database: Database, fleet_ids: list[str]) -> bool:
-    """Someone who is enrolled here stays, under a new fleet id."""
+def _erase(database: Database, fleet_ids: list[str]) -> list[int]:
+    """Someone who is enrolled here stays, under a new fleet id. Return the numbers of all."""
     query = f"SELECT number FROM people WHERE fleet_id {AMONG}"
     numbers = database.column(query, listed(fleet_ids))
     for number in numbers:
@@ -103,4 +109,4 @@ def _erase(database: Database, fleet_ids: list[str]) -> bool:
         database.run("UPDATE people SET fleet_id = ? WHERE number = ?", new_fleet_id(), number)
         # Or the same erasure, which is repeated, would strike them again.
         database.run("UPDATE aliases SET fleet_id = NULL WHERE person = ?", number)
-    return bool(numbers)
+    return numbers

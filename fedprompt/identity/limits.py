@@ -2,7 +2,7 @@
 
 import re
 import time
-from numbers import Real
+from numbers import Integral, Real
 
 from fedprompt.core.errors import FedPromptError
 
@@ -17,6 +17,7 @@ MAX_PEERS = 64
 MAX_HEARD_ERASURES = 100_000  # the newest of other devices'; a device keeps all of its own
 DEFAULT_RETENTION_S = 7 * 86_400.0
 DEFAULT_THRESHOLD = 0.6
+LARGEST_NUMBER = 2**63 - 1  # that the file can hold
 AUTO = "auto"  # in place of a threshold: decide by odds
 
 _LATEST_S = 1e11  # the year 5138; a larger time is in milliseconds
@@ -44,6 +45,16 @@ def checked_span(start: float | None, end: float | None) -> tuple[float, float]:
     if given[0] > given[-1]:
         raise FedPromptError(f"The track ends at {end}, before its start at {start}. Swap them.")
     return given[0], given[-1]
+
+
+def checked_key(sighting: object) -> int:
+    """Of a sighting, or of its key, which JSON gives as text."""
+    key = getattr(sighting, "key", sighting)
+    if isinstance(key, str) and re.fullmatch(r"\d{1,19}", key):
+        key = int(key)
+    if not (isinstance(key, Integral) and 0 <= int(key) <= LARGEST_NUMBER):
+        raise FedPromptError(f"{key!r:.40} is no sighting. Give one, or its key.")
+    return int(key)
 
 
 def parse_duration(text: str) -> float:

@@ -25,7 +25,7 @@ class Proposal:
 
 
 def proposals(around: Neighbourhood) -> list[Proposal]:
-    """Those that gain, the best first."""
+    """The best first, whether they gain or not."""
     evidence = around.evidence
     found = [
         Proposal(evidence.margin(around.own, rows), None, rival)
@@ -42,7 +42,7 @@ def proposals(around: Neighbourhood) -> list[Proposal]:
             for rival, rows in list(around.rivals.items())[:_RIVALS_OF_A_PART]:
                 gain = evidence.margin(part, rows) - max(staying, 0)
                 found.append(Proposal(gain, tracks, rival))
-    return sorted((one for one in found if one.gain > 0), key=lambda one: -one.gain)
+    return sorted(found, key=lambda one: -one.gain)
 
 
 def _may_leave(track: Stored) -> bool:

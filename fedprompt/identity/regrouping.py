@@ -7,6 +7,7 @@ their devices gave them, so all who share agree on every sighting once they have
 from collections.abc import Collection
 from dataclasses import replace
 
+from fedprompt.identity.apart import are_apart, are_apart_from
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
 from fedprompt.identity.erasing import former_fleet_ids
@@ -26,20 +27,32 @@ def move(database: Database, sightings: Collection[Stored], person: Person) -> l
     return [Revision(replace(seen, person=person), previous) for seen in sightings]
 
 
+def can_move(database: Database, sightings: Collection[Stored], person: Person) -> bool:
+    if are_apart_from(database, sightings, person):
+        return False
+    return not clashes(database, sightings, person.number)
+
+
 def can_merge(database: Database, first: Person, second: Person) -> bool:
     """Not if it is up to other devices: the larger fleet id gives way, on those that have it."""
-    if first.name and second.name:
+    if _is_vouched_for(database, first) and _is_vouched_for(database, second):
+        return False  # or confirmed sightings would be one person on nobody's word
+    if are_apart(database, first, second):
         return False
     larger = max(first, second, key=lambda person: person.fleet_id)
     if not database.one(f"SELECT 1 FROM sightings WHERE {_OF_PERSON} LIMIT 1", larger.number):
         return False
-    return not clashes(database, _own(database, first), second.number)
+    return not clashes(database, database.own_sightings(first), second.number)
 
 
-def merge(database: Database, first: Person, second: Person) -> tuple[Person, list[Revision]]:
-    """The number that stays is that of a name, or else of the most sightings, or the older."""
-    own = {person: _own(database, person) for person in (first, second)}
-    other, keeper = sorted(own, key=lambda p: (bool(p.name), len(own[p]), -p.number))
+def merge(
+    database: Database, first: Person, second: Person, *, preferred: Person | None = None
+) -> tuple[Person, list[Revision]]:
+    """The number that stays is a name's, the preferred, that of most sightings, or the older."""
+    own = {person: database.own_sightings(person) for person in (first, second)}
+    other, keeper = sorted(
+        own, key=lambda p: (bool(p.name), p == preferred, len(own[p]), -p.number)
+    )
     _inherit_staff(database, other, keeper)
     revisions = []
     if other.fleet_id < keeper.fleet_id and _are_shared(database, keeper, other):
@@ -70,6 +83,7 @@ def _retire_if_empty(database: Database, old: Person, heir: Person, sighting: in
     if not database.one("SELECT 1 FROM sightings WHERE person = ? LIMIT 1", old.number):
         _inherit_staff(database, old, heir)
         database.run("UPDATE aliases SET person = ? WHERE person = ?", heir.number, old.number)
+        database.run("UPDATE apart SET person = ? WHERE person = ?", heir.number, old.number)
         query = "INSERT INTO aliases VALUES (?, ?, ?, ?)"
         database.run(query, old.number, old.fleet_id, heir.number, sighting)
         database.run("DELETE FROM people WHERE number = ?", old.number)
@@ -83,8 +97,9 @@ def _inherit_staff(database: Database, old: Person, heir: Person) -> None:
     )
 
 
-def _own(database: Database, person: Person) -> list[Stored]:
-    return database.where(_OF_PERSON, person.number)
+def _is_vouched_for(database: Database, person: Person) -> bool:
+    query = "SELECT 1 FROM sightings WHERE person = ? AND is_confirmed LIMIT 1"
+    return bool(person.name or database.one(query, person.number))
 
 
 def _are_shared(database: Database, first: Person, second: Person) -> bool:

@@ -33,6 +33,7 @@ PRAGMA application_id = {APPLICATION_ID}
 # A sighting that is not `is_kept` has lost its crops and vectors, and is only history.
 # `together` has only the pairs that their times do not show.
 # An alias follows its `sighting`, should a merge be undone.
+# A row of `apart` holds a sighting or a person. A doubt with a `part` is within one person.
 # A passage is a stay in a zone, or a crossing of a line. An unmatched one's track had no person.
 # The `tallied` tables name nobody.
 _VERSION_2 = """
@@ -55,7 +56,7 @@ CREATE TABLE pending (
     turn INTEGER PRIMARY KEY, person INTEGER NOT NULL UNIQUE REFERENCES people ON DELETE CASCADE
 );
 DROP INDEX by_person;
-CREATE INDEX by_person ON sightings (person, is_kept, start_at);
+CREATE INDEX by_person ON sightings (person, is_kept, start_at, end_at, camera, device);
 CREATE INDEX by_start ON sightings (start_at) WHERE is_kept;
 CREATE INDEX kept_by_time ON sightings (stored_at) WHERE is_kept;
 CREATE INDEX kept_by_device ON sightings (device, stored_at) WHERE is_kept;
@@ -63,6 +64,31 @@ CREATE INDEX by_camera ON sightings (camera, end_at);
 CREATE INDEX aliases_by_person ON aliases (person);
 CREATE INDEX aliases_by_sighting ON aliases (sighting);
 CREATE INDEX aliases_by_fleet_id ON aliases (fleet_id);
+CREATE TABLE apart (
+    ruling INTEGER NOT NULL, side INTEGER NOT NULL,
+    sighting INTEGER REFERENCES sightings ON DELETE CASCADE,
+    person INTEGER REFERENCES people ON DELETE CASCADE
+);
+CREATE INDEX apart_by_ruling ON apart (ruling);
+CREATE INDEX apart_by_sighting ON apart (sighting);
+CREATE INDEX apart_by_person ON apart (person);
+CREATE TABLE doubts (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    person INTEGER NOT NULL REFERENCES people ON DELETE CASCADE,
+    other INTEGER NOT NULL REFERENCES people ON DELETE CASCADE,
+    part TEXT NOT NULL, gain REAL NOT NULL, UNIQUE (person, other, part)
+);
+CREATE INDEX doubts_by_other ON doubts (other);
+CREATE INDEX doubts_by_gain ON doubts (gain);
+CREATE TABLE unannounced (
+    sighting INTEGER PRIMARY KEY REFERENCES sightings ON DELETE CASCADE,
+    number INTEGER NOT NULL, fleet_id TEXT NOT NULL
+);
+CREATE TABLE audit (
+    number INTEGER PRIMARY KEY, is_search INTEGER NOT NULL, turn INTEGER NOT NULL,
+    at REAL NOT NULL, action TEXT NOT NULL, via TEXT NOT NULL, actor TEXT,
+    person INTEGER, other INTEGER, UNIQUE (is_search, turn)
+);
 ALTER TABLE sightings ADD COLUMN is_tallied INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sightings ADD COLUMN came_before INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE passages (

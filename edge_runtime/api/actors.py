@@ -1,0 +1,17 @@
+"""Whom the audit log names for a request."""
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from fedprompt.identity import audit
+
+
+class Actors:
+    """Middleware that puts whatever a request does down to its client's address."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = scope.get("client")
+        with audit.acting("api", client[0][:64] if client else None):  # a proxy may have set it
+            await self._app(scope, receive, send)
