@@ -11,6 +11,7 @@ from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError, is_installed, require_extra
 from fedprompt.core.files import check_writable, exclusive_folder
 from fedprompt.core.metrics import describe_scores
+from fedprompt.core.mqtt.health import Health
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Supervisor, describe
 from fedprompt.data.splits import Split
@@ -21,6 +22,7 @@ from fedprompt.edge_runtime.device import (
     tuning_settings,
     warn_of_unused_tuning,
 )
+from fedprompt.edge_runtime.health import health_of
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.tasks import (
     check_scorable,
@@ -140,6 +142,10 @@ class DeviceApp:
             found.append(describe(self._fleet_error))
         return list(dict.fromkeys(filter(None, found)))
 
+    def _health(self) -> Health:
+        cameras = self.pipeline.camera_states() if self.pipeline else []
+        return health_of(self._folder.path, self.supervisor, self.gallery, cameras)
+
     def _decide_tuning(self) -> bool:
         config = self.config
         if config.no_tune or not (config.data or config.cameras):
@@ -204,7 +210,9 @@ class DeviceApp:
             threads=config.threads,
         )
         stack.enter_context(
-            device.in_fleet(self._folder, self.supervisor, unattended=is_unattended)
+            device.in_fleet(
+                self._folder, self.supervisor, unattended=is_unattended, health=self._health
+            )
         )
         return device
 

@@ -18,6 +18,7 @@ from fedprompt.core.errors import require_extra
 from fedprompt.core.files import exclusive_folder
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import Holder
+from fedprompt.core.mqtt.health import Health
 from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import parse_settings, report_unused
@@ -27,6 +28,7 @@ from fedprompt.data.crops import Dataset
 from fedprompt.edge_runtime.federation.client import FederatedClient
 from fedprompt.edge_runtime.federation.privacy import Budget, check_privacy
 from fedprompt.edge_runtime.federation.rollout import Rollout
+from fedprompt.edge_runtime.health import health_of
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.local_state import LocalState
@@ -106,7 +108,12 @@ class Device:
 
     @contextmanager
     def in_fleet(
-        self, folder: StateFolder, supervisor: Supervisor, *, unattended: bool = False
+        self,
+        folder: StateFolder,
+        supervisor: Supervisor,
+        *,
+        unattended: bool = False,
+        health: Callable[[], Health] | None = None,
     ) -> Iterator[None]:
         """As `with`, for a program that holds the folder and has other workers too.
 
@@ -125,7 +132,10 @@ class Device:
             job = self._tuning_job(local, folder, wake) if self._tunes else None
             if job:
                 stack.enter_context(closing(job))
-            member = DeviceMember(self._model, folder, rollout, job, supervisor, self._stays)
+            health = health or partial(health_of, folder.path, supervisor)
+            member = DeviceMember(
+                self._model, folder, rollout, job, supervisor, health, self._stays
+            )
             connection = stack.enter_context(ExitStack())
             connection.enter_context(client.connected())
             mismatches = supervisor.worker("following the aggregator") if unattended else None

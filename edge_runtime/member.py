@@ -1,8 +1,10 @@
 """Where the federated client meets the rest of a device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fedprompt.core.mqtt.chunks import Transfer
+from fedprompt.core.mqtt.health import Health
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.client import Report
@@ -21,6 +23,7 @@ class DeviceMember:
     rollout: Rollout
     job: TuningJob | None
     supervisor: Supervisor
+    health: Callable[[], Health]
     stays: bool = False  # after the last round
 
     @property
@@ -46,5 +49,6 @@ class DeviceMember:
             check=check.model_copy(update={"score": None}) if check and budget else check,
             epsilon=budget.spent if budget else None,
             problem=" ".join(dict.fromkeys(filter(None, problems))) or None,
+            health=self.health(),
             may_leave=job is not None and not (self.stays or self.rollout.is_checking),
         )

@@ -1,4 +1,4 @@
-"""A snapshot as Prometheus metrics. None is labelled by device, so their number stays fixed."""
+"""A snapshot as Prometheus metrics."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fedprompt.broker.monitoring.device_metrics import device_metrics
 from fedprompt.broker.monitoring.snapshot import Snapshot
 
 
@@ -32,6 +33,7 @@ class _Metrics(Collector):
             "devices_online": ("Devices that are online", snapshot.online),
             "devices_awaited": ("Devices that the open round waits for", snapshot.awaited),
             "devices_kept_old_prompts": ("Online devices whose last check failed", failed),
+            "cameras_down": ("Online devices' cameras without video", snapshot.cameras_down),
             "score": ("The devices' mean held-out score", scores[-1] if scores else None),
         }
         if snapshot.history:
@@ -52,3 +54,4 @@ class _Metrics(Collector):
                 yield GaugeMetricFamily(f"fedprompt_{name}", meaning, float(value))
         for name, (meaning, count) in counters.items():
             yield CounterMetricFamily(f"fedprompt_{name}", meaning, count)
+        yield from device_metrics(snapshot.devices)

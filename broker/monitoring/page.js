@@ -2,7 +2,10 @@
 
 const REFRESH_MS = 2000;
 const SHOWN_DEVICES = 200;
+const SHOWN_CAMERAS = 200;
 const SHOWN_ROUNDS = 20;
+const LOW_DISK_BYTES = 1e9;
+const LATE_EVENTS_S = 60;
 const SVG = "http://www.w3.org/2000/svg";
 
 let snapshot = null;
@@ -75,28 +78,76 @@ function checkOf({ check }) {
   return check.passed ? `passed ${found}` : bad(`turned down ${found}`);
 }
 
+const prompts = (round) => (typeof round === "number" ? `round ${round}` : (round ?? ""));
+const camerasOf = (device) => device.health?.cameras ?? [];
+const isDown = (camera) => !camera.connected && !camera.ended;
+
+function galleryOf({ health, serves }) {
+  const round = health?.gallery ?? null;
+  return round === null || round === serves ? prompts(round) : bad(`still ${prompts(round)}`);
+}
+
+function diskOf({ health }) {
+  const free = health?.free_bytes ?? null;
+  if (free === null) return "";
+  return free < LOW_DISK_BYTES ? bad(bytes(free)) : bytes(free);
+}
+
+function noteOf({ health, note }) {
+  const failed = health?.failed_workers ?? [];
+  const delay = health?.delivery_delay_s ?? 0;
+  const lines = [
+    failed.length && `Failed workers: ${failed.join(", ")}.`,
+    delay >= LATE_EVENTS_S && `Events have waited for ${Math.round(delay / 60)} min.`,
+    note,
+  ];
+  return lines.filter(Boolean).join("\n");
+}
+
 function urgency(device) {
-  const hasTrouble = device.note || device.check?.passed === false;
+  const hasTrouble = noteOf(device) || device.check?.passed === false || camerasOf(device).some(isDown);
   return (hasTrouble ? 4 : 0) + (device.online ? 0 : 2) + (device.part === "awaited" ? 1 : 0);
 }
 
 function showDevices() {
   const wanted = byId("filter").value.trim().toLowerCase();
-  const rows = snapshot.devices
-    .filter((device) => device.id.toLowerCase().includes(wanted))
+  const found = snapshot.devices.filter((device) => device.id.toLowerCase().includes(wanted));
+  const rows = found
     .sort((a, b) => urgency(b) - urgency(a))
     .map((device) => [
       device.id,
       device.online ? "online" : bad("offline"),
       device.part,
-      typeof device.serves === "number" ? `round ${device.serves}` : (device.serves ?? ""),
+      prompts(device.serves),
+      galleryOf(device),
       checkOf(device),
       fixed(device.epsilon, 2),
       bytes(device.bytes_received),
-      bad(device.note ?? ""),
+      diskOf(device),
+      bad(noteOf(device)),
     ]);
-  const headings = ["Device", "Link", "This round", "Serves", "Last check", "Epsilon", "Sent", "Note"];
+  const headings = ["Device", "Link", "This round", "Serves", "Gallery", "Last check", "Epsilon", "Sent", "Free disk", "Note"];
   table("devices", headings, rows, SHOWN_DEVICES);
+  showCameras(found);
+}
+
+function stateOf(camera) {
+  if (camera.ended) return "ended";
+  return camera.connected ? "connected" : bad("disconnected");
+}
+
+function showCameras(devices) {
+  const rows = devices
+    .flatMap((device) => camerasOf(device).map((camera) => ({ ...camera, device: device.id })))
+    .sort((a, b) => isDown(b) - isDown(a))
+    .map((camera) => [
+      camera.device,
+      camera.name,
+      stateOf(camera),
+      camera.connected && !camera.fps ? bad("0.0") : fixed(camera.fps, 1),
+      camera.dropped.toLocaleString(),
+    ]);
+  table("cameras", ["Device", "Camera", "State", "Frames a second", "Dropped"], rows, SHOWN_CAMERAS);
 }
 
 function roundNote({ rollback, missed, refused }) {
@@ -106,6 +157,8 @@ function roundNote({ rollback, missed, refused }) {
 
 function show() {
   const { devices } = snapshot;
+  const cameras = devices.flatMap(camerasOf).filter((camera) => !camera.ended);
+  const working = `${cameras.filter((camera) => camera.connected).length} of ${cameras.length}`;
   document.title = `Round ${snapshot.round} · ${snapshot.fleet} · fedprompt`;
   byId("title").textContent = `Fleet ${snapshot.fleet}`;
   byId("about").textContent =
@@ -117,6 +170,7 @@ function show() {
     Online: `${devices.filter((device) => device.online).length} of ${devices.length}`,
     Awaited: devices.filter((device) => device.part === "awaited").length,
     Refusals: snapshot.refusal_count,
+    ...(cameras.length && { Cameras: cameras.some(isDown) ? bad(working) : working }),
     Received: bytes(snapshot.bytes_received),
     Sent: bytes(snapshot.bytes_sent),
   };

@@ -18,11 +18,16 @@ from fedprompt.core.workers import Supervisor
 _STALE_S = 30.0
 _SAVED_EVERY_S = 60.0  # if only counters have moved, which spares a flash card
 _DEVICES_PER_S = 500  # that snapshots may cost, so a large fleet's are taken less often
+_GAUGES = {
+    "free_bytes": True,
+    "delivery_delay_s": True,
+    "cameras": {"__all__": {"fps", "dropped"}},
+}
 _COUNTERS: dict[str, Any] = {
     "at": True,
     "bytes_received": True,
     "bytes_sent": True,
-    "devices": {"__all__": {"bytes_received"}},
+    "devices": {"__all__": {"bytes_received": True, "health": _GAUGES}},
 }
 
 
@@ -138,6 +143,7 @@ class Reporter:
             epsilon=status.epsilon if status else None,
             bytes_received=peer.bytes_received,
             note=" It also reports: ".join(note for note in notes if note) or None,
+            health=status.health if status and peer.online else None,
         )
 
     def _part_of(self, device: str, peer: Peer) -> Part:

@@ -7,6 +7,7 @@ from fedprompt.broker.storage.archive import Summary
 from fedprompt.broker.transport.refusals import Refusal
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import is_held, read_bytes
+from fedprompt.core.mqtt.health import CameraHealth, Health
 from fedprompt.core.mqtt.messages import Check
 from fedprompt.core.records import Record, Versioned, decode_record
 
@@ -26,6 +27,16 @@ class DeviceView(Record):
     epsilon: float | None
     bytes_received: int
     note: str | None  # its last refusal, and any problem that it reports
+    health: Health | None = None  # None while it is offline, and from earlier releases
+
+    @property
+    def cameras(self) -> list[CameraHealth]:
+        return self.health.cameras if self.health else []
+
+    @property
+    def has_trouble(self) -> bool:
+        has_failed_workers = bool(self.health and self.health.failed_workers)
+        return bool(self.note) or has_failed_workers or any(own.is_down for own in self.cameras)
 
 
 class Snapshot(Versioned):
@@ -52,6 +63,10 @@ class Snapshot(Versioned):
     @property
     def online(self) -> int:
         return sum(device.online for device in self.devices)
+
+    @property
+    def cameras_down(self) -> int:
+        return sum(camera.is_down for device in self.devices for camera in device.cameras)
 
     @property
     def awaited(self) -> int:

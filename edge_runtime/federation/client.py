@@ -11,6 +11,7 @@ from typing import Protocol
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.chunks import Assembler, Chunk, Transfer
+from fedprompt.core.mqtt.health import Health
 from fedprompt.core.mqtt.link import Channel, Connected, Event, Message
 from fedprompt.core.mqtt.messages import (
     HEARTBEAT_S,
@@ -46,6 +47,7 @@ class Report:
     check: Check | None = None
     epsilon: float | None = None
     problem: str | None = None
+    health: Health | None = None
     may_leave: bool = False  # once the run is over
 
 
@@ -214,10 +216,12 @@ class FederatedClient:
         now = self._clock()
         if not self.link.connected:
             return
-        if request or status != self._sent_status or now - self._status_sent_at >= HEARTBEAT_S:
-            self._sent_status = status
+        # Each status is answered, so one for every change of a gauge would never end.
+        news = status.without_gauges()
+        if request or news != self._sent_status or now - self._status_sent_at >= HEARTBEAT_S:
+            self._sent_status = news
             self._status_sent_at = now
-            sent = status.model_copy(update={"request": request})
+            sent = status.model_copy(update={"request": request}).within_limit()
             self.link.publish(self._topics.status(self._device), sent.encode())
         if now > self._answer_due_at:
             self._reminders.say(
@@ -238,6 +242,7 @@ class FederatedClient:
             check=report.check,
             epsilon=report.epsilon,
             problem=report.problem and report.problem[:MAX_TEXT],
+            health=report.health,
             offer=offer,
         )
 

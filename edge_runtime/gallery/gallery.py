@@ -128,6 +128,11 @@ class Gallery:
         return self._association.threshold or DEFAULT_THRESHOLD
 
     @property
+    def matching_round(self) -> int | None:
+        """The round of the prompts that it matches with, or None for the bare backbone."""
+        return self._reindexer.round
+
+    @property
     def is_behind(self) -> bool:
         """Whether it still matches with older prompts than the embedder's."""
         return self._reindexer.is_behind

@@ -39,6 +39,11 @@ class Reindexer:
         self._to_embed = self._missing(self._index.embedder)
 
     @property
+    def round(self) -> int | None:
+        """Of the index's prompts. The heartbeat reads it, so it takes no lock."""
+        return self._index.embedder.round
+
+    @property
     def is_behind(self) -> bool:
         return self._index.version != version_of(self._live)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fedprompt.cli import options
@@ -13,15 +13,17 @@ if TYPE_CHECKING:
     from fedprompt.broker.monitoring.snapshot import DeviceView, Snapshot
     from fedprompt.broker.storage.archive import Summary
     from fedprompt.broker.transport.refusals import Refusal
+    from fedprompt.core.mqtt.health import CameraHealth, Health
 
 _SHOWN_DEVICES = 30
+_SHOWN_CAMERAS = 30
 _SHOWN_LINES = 5
 
 
 def status(
     state: options.AggregatorState = options.DEFAULT_STATE, json: options.Json = False
 ) -> None:
-    """Show a fleet's rounds, devices and refusals, on the aggregator's machine.
+    """Show a fleet's rounds, devices, cameras and refusals, on the aggregator's machine.
 
     Example: fedprompt status --state state/aggregator
     """
@@ -60,6 +62,14 @@ def _tables(snapshot: Snapshot) -> Iterator[str]:
     if devices := sorted(snapshot.devices, key=_most_urgent_first):
         headings = ["device", "link", "this round", "serves", "last check", "note"]
         yield aligned([headings, *map(_device_row, devices[:_SHOWN_DEVICES])])
+    if rows := [_health_row(own.id, own.health) for own in devices if own.health]:
+        headings = ["device", "gallery matches with", "free disk", "events wait", "failed workers"]
+        yield aligned([headings, *rows[:_SHOWN_DEVICES]])
+    if rows := _camera_rows(devices):
+        headings = ["device", "camera", "state", "frames a second", "dropped"]
+        yield aligned([headings, *rows[:_SHOWN_CAMERAS]])
+    if len(rows) > _SHOWN_CAMERAS:
+        yield f"--json has {len(rows) - _SHOWN_CAMERAS:,} more cameras."
     if snapshot.history:
         headings = ["round", "closed", "updates", "bytes", "loss", "score", "note"]
         yield aligned([headings, *map(_round_row, snapshot.history[-_SHOWN_LINES:])])
@@ -71,20 +81,48 @@ def _tables(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _most_urgent_first(device: DeviceView) -> tuple[bool, ...]:
-    return not device.note, device.online, device.part != "awaited"
+    return not device.has_trouble, device.online, device.part != "awaited"
 
 
 def _device_row(device: DeviceView) -> list[str]:
     check = device.check
-    serves = device.serves
     return [
         device.id,
         "online" if device.online else "offline",
         device.part,
-        f"round {serves}" if isinstance(serves, int) else serves or "",
+        _prompts(device.serves),
         f"{'passed' if check.passed else 'turned down'} round {check.round}" if check else "",
         _printable(device.note or ""),
     ]
+
+
+def _health_row(device: str, health: Health) -> list[str]:
+    return [
+        device,
+        _prompts(health.gallery),
+        "" if health.free_bytes is None else f"{health.free_bytes / 1e9:,.1f} GB",
+        "" if health.delivery_delay_s is None else f"{health.delivery_delay_s:,.0f} s",
+        _printable(", ".join(health.failed_workers)),
+    ]
+
+
+def _camera_rows(devices: Sequence[DeviceView]) -> list[list[str]]:
+    cameras = [(device.id, camera) for device in devices for camera in device.cameras]
+    cameras.sort(key=lambda pair: not pair[1].is_down)
+    return [
+        [device, _printable(own.name), _state_of(own), f"{own.fps:.1f}", f"{own.dropped:,}"]
+        for device, own in cameras
+    ]
+
+
+def _state_of(camera: CameraHealth) -> str:
+    if camera.ended:
+        return "ended"
+    return "connected" if camera.connected else "DISCONNECTED"
+
+
+def _prompts(round_: int | str | None) -> str:
+    return f"round {round_}" if isinstance(round_, int) else round_ or ""
 
 
 def _round_row(summary: Summary) -> list[str]:

@@ -13,13 +13,25 @@ from prometheus_client.parser import text_string_to_metric_families
 from selenium import webdriver
 
 from fedprompt.broker.monitoring.snapshot import read_snapshot
+from fedprompt.core.mqtt.health import CameraHealth, Health
 from fedprompt.core.mqtt.messages import Check
 from fedprompt.core.prompts import LATEST, Prompts
+from tests.manual.pages import ROOT
 from tests.support.brokers import is_listening
 from tests.support.fleet import get
 from tests.support.waiting import wait_until
 
 MARKUP = '<img src=x onerror="document.title=1">'
+HEALTH = Health(
+    cameras=[
+        CameraHealth(name="Front door", connected=True, fps=12.5, dropped=31),
+        CameraHealth(name=MARKUP, connected=False, fps=0, dropped=0),
+    ],
+    failed_workers=["source yard"],
+    free_bytes=200_000_000,
+    gallery=1,
+    delivery_delay_s=400,
+)
 
 
 @pytest.fixture
@@ -40,7 +52,7 @@ def fleet(bundle, mosquitto, capture, join, programs, state):
         wait_until(lambda: (h := read_snapshot(state).history) and h[-1].score == 50 + number)  # noqa: B023
     odd.send(Prompts.load(state / LATEST, bundle), np.nan)
     odd.await_refusal("not finite")
-    door.say(serves=2, problem=f"\x1b[2J{MARKUP}")
+    door.say(serves=2, problem=f"\x1b[2J{MARKUP}", health=HEALTH)
     odd.say(problem="tuner: Out of memory.")
     wait_until(lambda: all(d.note for d in read_snapshot(state).devices) and "tuner" in notes())
     serve.url = read_snapshot(state).page
@@ -72,6 +84,12 @@ def test_the_page_in_a_browser(fleet, browser):
     browser.get(fleet.url)
     assert wait_until(lambda: texts("dd"))[:4] == ["2", "2 of 2", "1", "1"]
     assert texts("#devices td")[:4] == ["door", "online", "awaited", "round 2"]
+    assert texts("#devices td")[4] == "still round 1"
+    assert "Failed workers: source yard.\nEvents have waited for 7 min." in texts("#devices td")[9]
+    assert texts("#cameras td") == [
+        *("door", MARKUP, "disconnected", "0.0", "0"),
+        *("door", "Front door", "connected", "12.5", "31"),
+    ]
     assert texts("#devices td:first-child") == ["door", MARKUP]
     assert "not finite" in texts("#refusals td")[-1]
     assert re.search("not finite.* tuner: Out of memory", texts("#devices td")[-1])
@@ -93,6 +111,8 @@ def test_metrics_health_logs_and_the_command(fleet, mosquitto, programs):
     metrics = {family.name[10:]: family.samples[0].value for family in families}
     expected = {"round": 2, "devices_online": 2, "devices_awaited": 1, "refusals": 1, "score": 52}
     assert expected.items() <= metrics.items()
+    alerts = (ROOT / "examples" / "prometheus" / "alerts.yml").read_text()
+    assert set(re.findall(r"fedprompt_(\w+)", alerts)) <= metrics.keys()
     assert get(fleet.url, "/health")[0] == 200
     assert get(fleet.url, "/../store.py")[0] == 404
     assert get(fleet.url, "/status.json", Host="elsewhere.example")[0] == 403

@@ -4,11 +4,12 @@ Each states how things are, not what changed. A device repeats its status and th
 answers every one, so a lost message, a restart and a late start all heal in the same way.
 """
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.mqtt.health import Health
 from fedprompt.core.records import Extensible, V, Versioned, decode_record
 
 HEARTBEAT_S = 10.0
@@ -62,8 +63,29 @@ class Status(Versioned, Extensible):
     check: Check | None = None  # the last
     epsilon: float | None = Field(default=None, ge=0)  # spent so far
     problem: _Text | None = None
+    health: Health | None = None
     offer: Offer | None = None
     request: Request | None = None
+
+    def without_gauges(self) -> "Status":
+        """Two that differ in this are worth a message each."""
+        return self.model_copy(update={"health": self.health and self.health.without_gauges()})
+
+    def within_limit(self) -> "Status":
+        """With as much of its health as fits, since a message that is too large is ignored."""
+        status = self
+        while status.health and len(status.encode()) > MAX_MESSAGE_BYTES:
+            status = status.model_copy(update={"health": status.health.shortened()})
+        return status
+
+    @field_validator("health", mode="wrap")
+    @classmethod
+    def _drop_unreadable(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Rounds do not depend on it, so it must not cost a device its place in them."""
+        try:
+            return validate(value)
+        except ValidationError:
+            return None
 
 
 class Directive(Versioned, Extensible):
