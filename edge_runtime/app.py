@@ -32,6 +32,7 @@ from fedprompt.edge_runtime.inference.tasks import (
 )
 from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
 from fedprompt.edge_runtime.zones.store import Layouts
+from fedprompt.identity.counting.rules import store_rules
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.api.server import Endpoint
@@ -189,7 +190,9 @@ class DeviceApp:
         assert isinstance(self.model, Embedder)
         path = self._folder.path / GALLERY
         config = self.config
-        return Gallery(self.model, path, retention=config.retention, threshold=config.threshold)
+        gallery = Gallery(self.model, path, retention=config.retention, threshold=config.threshold)
+        store_rules(gallery._database, config.timezone, config.visit_gap)
+        return gallery
 
     def _join_fleet(self, broker: str, stack: ExitStack) -> Device:
         config = self.config

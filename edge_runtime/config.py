@@ -28,6 +28,8 @@ from fedprompt.edge_runtime.video.config import (
     camera_tables,
 )
 from fedprompt.edge_runtime.video.sources.origin import is_path
+from fedprompt.identity.counting.local_time import LocalTime
+from fedprompt.identity.counting.rules import parse_visit_gap
 from fedprompt.identity.limits import check_threshold, parse_duration
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
@@ -58,6 +60,8 @@ class DeviceConfig(Config):
 
     retention: str | None = None
     threshold: float | Literal["auto"] | None = None
+    timezone: str | None = None
+    visit_gap: str | None = None
     share: bool = False
     api: str | None = None
     api_token_file: UserPath | None = None
@@ -170,9 +174,15 @@ class DeviceConfig(Config):
         if self.retention is not None:
             parse_duration(self.retention)
         check_threshold(self.threshold)
+        if self.timezone is not None:
+            LocalTime(self.timezone)
+        if self.visit_gap is not None:
+            parse_visit_gap(self.visit_gap)
         self._check_video()
         has_images = self.data or self.cameras
-        uses_gallery = self.retention or self.threshold or self.share
+        uses_gallery = any(
+            (self.retention, self.threshold, self.share, self.timezone, self.visit_gap)
+        )
         uses_fleet = self.tuning or self.share or self.credentials
         for given, needed, message in (
             (self.tuning, has_images, "--steps and --set need images. Give --data or --source."),

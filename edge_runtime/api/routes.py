@@ -15,6 +15,7 @@ from fedprompt.edge_runtime.api.admission import MAX_BODY_BYTES, Admission
 from fedprompt.edge_runtime.api.guard import Guard
 from fedprompt.edge_runtime.api.people import add_people_routes
 from fedprompt.edge_runtime.api.pictures import Picture, picture_body
+from fedprompt.edge_runtime.api.reports import report_routes
 from fedprompt.edge_runtime.gallery.crops import BARE
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
@@ -127,4 +128,5 @@ def create_api(
         return Health(not found, found, embedder.round, gallery.is_behind, supervisor.states())
 
     add_people_routes(app, gallery)
+    app.include_router(report_routes(gallery))
     return app

@@ -1,11 +1,11 @@
 """Adding up counts, whether they come from sightings or from tallies."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
-from fedprompt.identity.counting.counts import Presence
+from fedprompt.identity.counting.counts import Count, Kind, Presence
 
 
 class Total:
@@ -13,6 +13,9 @@ class Total:
 
     def __init__(self) -> None:
         self.lengths = Counter[float]()  # by seconds
+
+    def add(self, count: Count) -> None:
+        self.lengths[count.seconds] += count.times
 
     @property
     def times(self) -> int:
@@ -37,16 +40,32 @@ class Total:
         return round((lengths[low] + lengths[high]) / 2, 1)
 
 
-def count_people(presence: Iterable[Presence], first_hour: float, until: float) -> tuple[int, int]:
+class Totals:
+    """A total for each kind of count, at each place."""
+
+    def __init__(self, counts: Iterable[Count]) -> None:
+        self._totals = defaultdict[tuple[Kind, str, str], Total](Total)
+        for own in counts:
+            self._totals[own.kind, own.camera, own.name].add(own)
+
+    def of(self, kind: Kind, camera: str = "", name: str = "") -> Total:
+        return self._totals.get((kind, camera, name)) or Total()
+
+    def places(self, *kinds: Kind) -> list[tuple[str, str]]:
+        """The cameras and names that have any of these, in order."""
+        return sorted({(camera, name) for kind, camera, name in self._totals if kind in kinds})
+
+
+def count_people(presence: Iterable[Presence], since: float, until: float) -> tuple[int, int]:
     """How many were there, and how many of them had come before.
 
     Each person has exactly one visit whose next is beyond the period, so those are counted. A
-    visit is met at its arrival, or in the period's first hour if it was already going on.
+    visit is met at its arrival, or at the period's start if it was already going on.
     """
     people = 0
     returning = 0
     for own in presence:
-        if own.next_start >= until and (own.is_arrival or own.at <= first_hour):
+        if own.next_start >= until and (own.is_arrival or own.at <= since):
             people += own.visits
             returning += own.visits if own.is_return else 0
     return people, returning

@@ -86,8 +86,9 @@ class Report:
     staff: bool  # whether they are counted
     visit_gap_s: float
     tallied_until: str | None  # up to here the sightings have expired, and tallies stand in
+    unsettled: int  # people whose ids the device has yet to review
     people: int
-    visits: int
+    visits: int  # that began in the period
     returning: int  # people who had come before
     median_dwell_s: float | None  # of a visit
     mean_dwell_s: float | None

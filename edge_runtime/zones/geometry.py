@@ -48,8 +48,8 @@ def shares_covered(corners: np.ndarray, polygons: Sequence[Shape]) -> np.ndarray
     left, top, right, bottom = corners.T[:, :, None, None]
     x = left + (right - left) * _GRID[None, :]
     y = top + (bottom - top) * _GRID[:, None]
-    covered = np.any([_contains(polygon, x, y) for polygon in polygons], axis=0)  # (n, 8, 8)
-    return covered.mean((1, 2))
+    covered = np.array([_contains(polygon, x, y) for polygon in polygons])  # (polygons, n, 8, 8)
+    return covered.any(0).mean((1, 2))
 
 
 def area(polygon: Shape) -> float:

@@ -82,6 +82,16 @@ OwnState = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The device's prompts and gallery. Default: state/device-ID."),
 ]
+Timezone = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The site's, such as Europe/Berlin. At first, the machine's."
+    ),
+]
+VisitGap = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Unseen for longer, a visit is over. At first, 10min."),
+]
 ConfigFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE.toml", help="Settings, under these flags' names. A flag wins."),

@@ -55,6 +55,8 @@ def run(
             help="Match once, at this similarity. At first auto: decide by odds, and revise.",
         ),
     ] = None,
+    timezone: options.Timezone = None,
+    visit_gap: options.VisitGap = None,
     share: Annotated[
         bool,
         typer.Option("--share", help="Exchange embeddings with other devices, to agree on ids."),

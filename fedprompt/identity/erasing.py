@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from fedprompt.identity import audit
 from fedprompt.identity.connection import AMONG, listed
+from fedprompt.identity.counting.tallies import tally_expiring
 from fedprompt.identity.database import Database
 from fedprompt.identity.limits import MAX_HEARD_ERASURES, MAX_HISTORY, MAX_SIGHTINGS
 from fedprompt.identity.sightings import new_fleet_id
@@ -96,6 +97,7 @@ def expire(database: Database, *, trusts_clock: bool = False) -> None:
 
 
 def _delete_before(database: Database, moment: float) -> None:
+    tally_expiring(database, moment)
     database.run("DELETE FROM sightings WHERE stored_at < ? AND +camera IS NOT NULL", moment)
 
 

@@ -106,9 +106,9 @@ CREATE TABLE tallied_counts (
     PRIMARY KEY (hour, is_staff, kind, camera, name, bin)
 ) WITHOUT ROWID;
 CREATE TABLE tallied_presence (
-    hour REAL, is_staff INTEGER, is_arrival INTEGER, is_return INTEGER, days_to_next INTEGER,
+    hour REAL, is_staff INTEGER, is_arrival INTEGER, is_return INTEGER, next_hour REAL,
     count INTEGER NOT NULL, seconds REAL NOT NULL,
-    PRIMARY KEY (hour, is_staff, is_arrival, is_return, days_to_next)
+    PRIMARY KEY (hour, is_staff, is_arrival, is_return, next_hour)
 ) WITHOUT ROWID;
 CREATE TABLE tallied_peaks (
     hour REAL PRIMARY KEY, with_staff INTEGER NOT NULL, without_staff INTEGER NOT NULL

@@ -13,10 +13,12 @@ from fedprompt.identity.counting.counts import (
     Count,
     Presence,
     counts_of,
+    counts_of_passages,
     peaks_of,
     presence_of,
 )
 from fedprompt.identity.counting.local_time import LocalTime
+from fedprompt.identity.counting.passages import take_unmatched
 from fedprompt.identity.counting.rules import Rules, rules_of
 from fedprompt.identity.counting.visits import OWN_TRACK, History, Visit, people_around
 from fedprompt.identity.database import Database
@@ -25,7 +27,7 @@ MAX_HOURS = 20_000  # in which anyone came. Counted, not dated, so that no clock
 
 _TABLES = ("tallied_counts", "tallied_presence", "tallied_peaks")
 _BIN_RATIO = 1.1  # lengths of time this close share a row, which keeps their sum
-_NEVER = -1  # days to the next visit
+_NEVER = -1  # in place of the next visit's hour
 _ADD = (
     "ON CONFLICT DO UPDATE SET count = count + excluded.count, seconds = seconds + excluded.seconds"
 )
@@ -34,10 +36,12 @@ _WITHIN = "hour >= ? AND hour < ? AND is_staff <= ?"
 
 def tally_expiring(database: Database, stored_before: float) -> None:
     """Call it in the transaction that deletes those sightings, before it does."""
+    rules = rules_of(database)
+    for own in take_unmatched(database, stored_before):
+        _add_counts(database, counts_of_passages([own]), rules.local)
     query = f"SELECT key, person FROM sightings WHERE stored_at < ? AND {OWN_TRACK}"
     if not (expiring := dict(database.run(query, stored_before))):
         return
-    rules = rules_of(database)
     due: list[Visit] = []
     later: list[Visit] = []
     for visits in History(database, set(expiring.values())).visits(rules.visit_gap_s):
@@ -47,7 +51,7 @@ def tally_expiring(database: Database, stored_before: float) -> None:
         due += visits
     _raise_peaks(database, due, rules)
     for visit in due:
-        add_counts(database, counts_of(visit), rules.local, is_staff=visit.is_staff)
+        _add_counts(database, counts_of(visit), rules.local, is_staff=visit.is_staff)
         _add_presence(database, visit, rules.local)
     database.run(f"UPDATE sightings SET is_tallied = 1 WHERE key {AMONG}", _keys(due))
     database.run(f"DELETE FROM passages WHERE sighting {AMONG}", _keys(due))
@@ -57,7 +61,13 @@ def tally_expiring(database: Database, stored_before: float) -> None:
     _drop_oldest(database)
 
 
-def add_counts(
+def last_tallied_hour(database: Database, since: float, until: float) -> float | None:
+    query = "SELECT max(hour) FROM {} WHERE hour >= ? AND hour < ?"
+    hours = (database.one(query.format(table), since, until) for table in _TABLES)
+    return max((hour for hour in hours if hour is not None), default=None)
+
+
+def _add_counts(
     database: Database, counts: Iterable[Count], local: LocalTime, *, is_staff: bool = False
 ) -> None:
     for own in counts:
@@ -79,7 +89,7 @@ class Tallies:
             *(since, until, staff),
         )
         self._presence = database.run(
-            "SELECT hour, seconds, count, is_arrival, is_return, days_to_next "
+            "SELECT hour, seconds, count, is_arrival, is_return, next_hour "
             f"FROM tallied_presence WHERE {_WITHIN}",
             *(since, until, staff),
         )
@@ -95,24 +105,20 @@ class Tallies:
         """Only visits keep their hours."""
         return list(map(Count._make, self._counts))
 
-    def presence(self, local: LocalTime) -> list[Presence]:
-        """A next visit is put in the last second of its day, which is all that is known of it."""
-        found = []
-        for hour, seconds, visits, is_arrival, is_return, days in self._presence:
-            next_start = inf if days == _NEVER else local.midnight(local.day(hour), days + 1) - 1
-            found.append(Presence(hour, seconds, visits, is_arrival, is_return, next_start))
-        return found
+    def presence(self) -> list[Presence]:
+        return [
+            Presence._make((*row, inf if next_hour == _NEVER else next_hour))
+            for *row, next_hour in self._presence
+        ]
 
 
 def _add_presence(database: Database, visit: Visit, local: LocalTime) -> None:
+    # With the hour of the next visit, each person can be counted once in any period.
+    next_hour = local.hour(visit.next_start) if visit.next_start < inf else _NEVER
     for own in presence_of(visit, local):
-        # Enough to count each person once in a period, and too little to find their next visit.
-        days = _NEVER
-        if visit.next_start < inf:
-            days = (local.day(visit.next_start) - local.day(own.at)).days
         database.run(
             f"INSERT INTO tallied_presence VALUES (?, ?, ?, ?, ?, ?, ?) {_ADD}",
-            *(local.hour(own.at), visit.is_staff, own.is_arrival, own.is_return, days),
+            *(local.hour(own.at), visit.is_staff, own.is_arrival, own.is_return, next_hour),
             *(own.visits, own.seconds),
         )
 

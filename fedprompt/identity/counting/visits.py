@@ -11,7 +11,7 @@ from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.counting.rules import DAY_S
 from fedprompt.identity.database import Database
 
-OWN_TRACK = "+device IS NULL AND +camera IS NOT NULL AND +start_at >= 0"
+OWN_TRACK = "+device IS NULL AND +camera IS NOT NULL AND +start_at BETWEEN 0 AND 1e11"
 
 PassageKind: TypeAlias = Literal["stay", "in", "out"]
 
