@@ -1,17 +1,16 @@
 """A report for a terminal, or the body of a mail."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fedprompt.core.tables import aligned
-from fedprompt.edge_runtime.reports.types import Dwell, Report
+from fedprompt.edge_runtime.reports.types import Day, Dwell, Report
 
 _DWELL = ["visits", "stays", "median", "mean", "total"]
 _MOST_DAYS_BY_HOUR = 7
 
 
 def report_as_text(report: Report) -> str:
-    tables = [aligned([[str(cell) for cell in row] for row in own]) for own in _tables(report)]
-    return "\n\n".join([_heading(report), *tables, *_notes(report)])
+    return "\n\n".join([_heading(report), *filter(None, _tables(report)), *_notes(report)])
 
 
 def _heading(report: Report) -> str:
@@ -21,40 +20,45 @@ def _heading(report: Report) -> str:
     return f"From {since}{until}, in {report.timezone}{staff}"
 
 
-def _tables(report: Report) -> Iterator[list[list[object]]]:
-    yield [
-        ["people", report.people],
-        ["visits", report.visits],
-        ["returning", report.returning],
-        ["median visit", _length(report.median_dwell_s)],
-    ]
+def _tables(report: Report) -> Iterator[str]:
+    totals = ["people", "visits", "returning", "median visit"]
+    yield _table(totals, [_totals(report)])
     if len(report.days) > 1:
-        yield [["day", "people", "visits", "returning", "median visit"]] + [
-            [day.date, day.people, day.visits, day.returning, _length(day.median_dwell_s)]
-            for day in report.days
-        ]
-    if 0 < len(report.days) <= _MOST_DAYS_BY_HOUR:
-        yield [["hour", "arrived", "present", "on average", "at most"]] + [
-            [_time(h.start), h.visits, h.present, f"{h.mean_occupancy:.2f}", h.peak_occupancy]
-            for h in report.hours
-            if h.present
-        ]
-    if report.cameras:
-        yield [["camera", *_DWELL, "first seen", "last seen"]] + [
-            [own.camera, *_dwell(own), own.first_seen, own.last_seen] for own in report.cameras
-        ]
-    if report.zones:
-        yield [["camera", "zone", *_DWELL]] + [
-            [own.camera, own.zone, *_dwell(own)] for own in report.zones
-        ]
-    if report.lines:
-        yield [["camera", "line", "in", "out"]] + [
-            [own.camera, own.line, own.crossed_in, own.crossed_out] for own in report.lines
-        ]
-    if report.routes:
-        yield [["from", "to", "walks", "median"]] + [
-            [own.source, own.target, own.walks, _length(own.median_walk_s)] for own in report.routes
-        ]
+        yield _table(["day", *totals], ([day.date, *_totals(day)] for day in report.days))
+    if len(report.days) <= _MOST_DAYS_BY_HOUR:
+        yield _table(
+            ["hour", "arrived", "present", "on average", "at most"],
+            (
+                [_time(h.start), h.visits, h.present, f"{h.mean_occupancy:.2f}", h.peak_occupancy]
+                for h in report.hours
+                if h.present
+            ),
+        )
+    yield _table(
+        ["camera", *_DWELL, "first seen", "last seen"],
+        ([own.camera, *_dwell(own), own.first_seen, own.last_seen] for own in report.cameras),
+    )
+    yield _table(
+        ["camera", "zone", *_DWELL], ([own.camera, own.zone, *_dwell(own)] for own in report.zones)
+    )
+    yield _table(
+        ["camera", "line", "in", "out"],
+        ([own.camera, own.line, own.crossed_in, own.crossed_out] for own in report.lines),
+    )
+    yield _table(
+        ["from", "to", "walks", "median"],
+        ([own.source, own.target, own.walks, _length(own.median_walk_s)] for own in report.routes),
+    )
+
+
+def _table(headings: list[str], rows: Iterable[list[object]]) -> str:
+    """Empty if there are no rows."""
+    cells = [list(map(str, row)) for row in rows]
+    return aligned([headings, *cells]) if cells else ""
+
+
+def _totals(own: Report | Day) -> list[object]:
+    return [own.people, own.visits, own.returning, _length(own.median_dwell_s)]
 
 
 def _notes(report: Report) -> Iterator[str]:
