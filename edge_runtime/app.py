@@ -31,6 +31,7 @@ from fedprompt.edge_runtime.inference.tasks import (
     score_held_out,
 )
 from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
+from fedprompt.edge_runtime.video.photos import PhotoDetector
 from fedprompt.edge_runtime.zones.store import Layouts
 from fedprompt.identity.counting.rules import store_rules
 
@@ -169,6 +170,7 @@ class DeviceApp:
         return Cameras(self.config.cameras, self.config.events)
 
     def _open_detector(self) -> Detector:
+        require_extra("video", "--detector")
         from fedprompt.edge_runtime.video.detectors import Detector
 
         config = self.config
@@ -220,12 +222,18 @@ class DeviceApp:
         return device
 
     def _serve_api(self, endpoint: Endpoint, gallery: Gallery, stack: ExitStack) -> str:
+        from fedprompt.edge_runtime.api.cameras import add_camera_routes
+        from fedprompt.edge_runtime.api.photos import add_photo_route
         from fedprompt.edge_runtime.api.routes import create_api
         from fedprompt.edge_runtime.api.zones import zone_routes
 
         assert isinstance(self.model, Embedder)
         api = create_api(self.model, gallery, endpoint.token, self.problems, self.supervisor)
         api.include_router(zone_routes(self._layouts))
+        add_camera_routes(api, gallery, lambda: self.pipeline)
+        has_file = self.config.detector_file is not None
+        photos = PhotoDetector(self._detector, self._open_detector, has_file=has_file)
+        add_photo_route(api, gallery, photos)
         url = stack.enter_context(endpoint.serving(api, self.supervisor))
         log.info("API: %s", url)
         return url

@@ -100,7 +100,8 @@ class DeviceConfig(Config):
 
     @property
     def needs_detector(self) -> bool:
-        return any(not camera.detections for camera in self.cameras.values())
+        is_for_photos = bool(self.api) and any(map(self._is_given, _FOR_THE_DETECTOR))
+        return is_for_photos or any(not camera.detections for camera in self.cameras.values())
 
     @property
     def detector_file(self) -> Path | None:
@@ -202,6 +203,7 @@ class DeviceConfig(Config):
 
     def _check_video(self) -> None:
         given = [key for key in _FOR_VIDEO if self._is_given(key)]
+        given = [key for key in given if not (self.api and key in _FOR_THE_DETECTOR)]
         if given and not self.cameras:
             raise FedPromptError(f"{flag_of(given[0])} needs video. Give it with --source.")
         if not self.needs_detector and any(map(self._is_given, _FOR_THE_DETECTOR)):

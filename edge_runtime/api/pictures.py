@@ -2,6 +2,7 @@
 
 import io
 import threading
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import Depends, Request, Response
@@ -31,6 +32,11 @@ def picture_body(what: str) -> dict[str, Any]:
             "content": {"image/*": {"schema": {"type": "string", "format": "binary"}}},
         }
     }
+
+
+def shares_of(box: Iterable[float], size: tuple[int, int]) -> list[float]:
+    """Left, top, right and bottom, from 0 to 1."""
+    return [round(float(edge) / side, 4) for edge, side in zip(box, 2 * size, strict=True)]
 
 
 def _decode(body: bytes) -> Image.Image:

@@ -20,6 +20,11 @@ class Picture(Protocol):
     @property
     def pixels(self) -> np.ndarray: ...
 
+    @property
+    def size(self) -> tuple[int, int]: ...
+
+    def resized(self, width: int, height: int) -> np.ndarray: ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class Track:

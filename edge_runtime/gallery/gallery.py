@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -32,7 +32,7 @@ from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Images, each_image
 from fedprompt.identity import audit, corrections, erasing
 from fedprompt.identity.association import Association
-from fedprompt.identity.camera_map import UnknownCameraError, checked_camera
+from fedprompt.identity.camera_map import UnknownCameraError, checked_camera, note_cameras
 from fedprompt.identity.counting.passages import store_passages
 from fedprompt.identity.counting.visits import Passage
 from fedprompt.identity.database import Database, NoSuchPersonError
@@ -151,7 +151,9 @@ class Gallery:
         with self._reindexer.embedded(as_jpegs(images, self._size)) as (index, vector):
             found = self._association.search(index, vector, camera)
         try:
-            audit.record(self._database, "search", found.match and found.match.person.number)
+            audit.record(
+                self._database, "search", found.match.person.number if found.match else None
+            )
         except StorageError as error:
             self._reminders.warn("audit", f"{error} Searches are missing from the audit log.")
         return replace(found, candidates=found.candidates[:limit])
@@ -283,6 +285,11 @@ class Gallery:
             return self.person(sighting.person.number)
         seen = self._database.sightings([sighting.key]).get(sighting.key)
         return seen.person if seen else None
+
+    def note_cameras(self, names: Iterable[str]) -> None:
+        """A device's own, which search and the map then know before anyone has passed them."""
+        with suppress(StorageError):
+            note_cameras(self._database, names)
 
     def links(self) -> list[Link]:
         """The ways that people take between cameras, with their walking times."""

@@ -46,6 +46,7 @@ class Cameras:
     def pipeline(
         self, detector: Detector | None, gallery: Gallery, supervisor: Supervisor, layouts: Layouts
     ) -> Iterator[Pipeline]:
+        gallery.note_cameras(self._configs)
         with ExitStack() as stack:
             sources = {
                 name: stack.enter_context(open_source(origin, self.wake, supervisor))

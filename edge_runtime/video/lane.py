@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.events.sink import Sink, SupervisedSink
-from fedprompt.edge_runtime.events.types import Connected, Disconnected, Event
+from fedprompt.edge_runtime.events.types import Connected, Disconnected, Event, FrameTracked
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.camera_stages import CameraStages
@@ -53,6 +53,7 @@ class Lane:
         self._connection: int | None = None
         self._is_announced = False
         self.time = 0.0  # of its newest frame
+        self.last_frame: FrameTracked | None = None
 
     @property
     def state(self) -> CameraState:
@@ -104,3 +105,5 @@ class Lane:
     def _emit(self, event: Event) -> None:
         for sink in self._sinks:
             sink.write(event)
+        if isinstance(event, FrameTracked):
+            self.last_frame = event  # only now, as another thread may then read its picture

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.events.sink import Sink, SupervisedSink
+from fedprompt.edge_runtime.events.types import FrameTracked
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.boxes import Boxes
@@ -51,6 +52,10 @@ class Pipeline:
         """Safe from any thread."""
         return [lane.state for lane in self._lanes]
 
+    def last_frame(self, camera: str) -> FrameTracked | None:
+        """Safe from any thread."""
+        return next((lane.last_frame for lane in self._lanes if lane.name == camera), None)
+
     def failed_workers(self) -> list[str]:
         """The names of those that have ever failed, so that results may be missing."""
         return [worker.name for worker in self._workers if worker.state.failures]
@@ -94,7 +99,7 @@ class Pipeline:
 
     def _report_revisions(self) -> None:
         for revision, tracklet in self._associator.take_revisions():
-            time = max(lane.time for lane in self._lanes)
+            time = max(lane.time for lane in self._lanes) or revision.sighting.end
             for lane in self._lanes:
                 if lane.name == revision.sighting.camera:
                     lane.stages.report_revision(revision, tracklet, time)

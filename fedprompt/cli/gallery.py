@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedprompt.cli import options
+from fedprompt.cli import gallery_people, options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.gallery_access import gallery_path, open_database, when
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.tables import aligned
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery
-    from fedprompt.identity.database import Database
     from fedprompt.identity.links import Link
     from fedprompt.identity.searching import Match
 
@@ -29,6 +28,15 @@ app = typer.Typer(
 
 Pictures = Annotated[list[Path], typer.Argument(help="Crops of one person: files or folders.")]
 
+app.add_typer(gallery_people.app)
+
+
+@app.callback()
+def _name_the_user(context: typer.Context) -> None:
+    from fedprompt.identity import audit
+
+    context.with_resource(audit.acting("command", audit.system_user()))
+
 
 @app.command("list")
 def list_people(
@@ -38,12 +46,12 @@ def list_people(
 
     Example: edge_runtime gallery list --id door
     """
-    people = _database(device_id, state).people()
+    people = open_database(device_id, state).people()
     if json:
         rows = [asdict(one) | {"sightings": count, "seen_at": at} for one, count, at in people]
         print_json({"people": rows})
     else:
-        table = [[str(p.number), p.name or "", str(count), _when(at)] for p, count, at in people]
+        table = [[str(p.number), p.name or "", str(count), when(at)] for p, count, at in people]
         print(aligned([["person", "name", "sightings", "last seen"], *table]))
 
 
@@ -57,7 +65,7 @@ def links(
     """
     from fedprompt.identity.links import links_of
 
-    found = links_of(_database(device_id, state))
+    found = links_of(open_database(device_id, state))
     if json:
         print_json({"links": list(map(asdict, found))})
     elif found:
@@ -85,7 +93,7 @@ def enrol(
     from fedprompt.core.images import expand_images
 
     files = expand_images(pictures)
-    gallery = _gallery(bundle, _path(device_id, state, must_exist=False), engine)
+    gallery = _gallery(bundle, gallery_path(device_id, state, must_exist=False), engine)
     enrolled = gallery.enrol(name, files, person=person)
     print(f"{enrolled.name} is person {enrolled.number}")
 
@@ -107,9 +115,11 @@ def search(
     Example: edge_runtime gallery search --id door someone.jpg
     """
     from fedprompt.core.images import expand_images
+    from fedprompt.identity.camera_map import checked_camera
 
     files = expand_images(pictures)
-    found = _gallery(bundle, _path(device_id, state), engine).search(files, camera=camera)
+    gallery = _gallery(bundle, gallery_path(device_id, state), engine)
+    found = gallery.search(files, camera=checked_camera(gallery._database, camera))
     if json:
         print_json(asdict(found))
         return
@@ -136,7 +146,7 @@ def forget(
     """
     if (person is None) == (name is None):
         raise FedPromptError("Say whom to forget: give a number, or --name, but not both.")
-    database = _database(device_id, state)
+    database = open_database(device_id, state)
     if name is not None:
         if not (named := database.named(checked_name(name, "name"))):
             raise FedPromptError(f"Nobody is named {name!r}. List the gallery to see the names.")
@@ -196,26 +206,6 @@ def calibrate(
     print(f"To use it: edge_runtime run --threshold {found['calibrated'].threshold:.3f}")
 
 
-def _path(device_id: str | None, state: Path | None, must_exist: bool = True) -> Path:
-    from fedprompt.edge_runtime.state_folder import GALLERY
-
-    path = options.device_and_state(device_id, state)[1] / GALLERY
-    if must_exist and not path.is_file():
-        raise FedPromptError(
-            f"There is no gallery at {path}. Give the --id or --state of a device."
-        )
-    return path
-
-
-def _database(device_id: str | None, state: Path | None) -> Database:
-    from fedprompt.identity.database import Database
-    from fedprompt.identity.erasing import expire
-
-    database = Database(_path(device_id, state))
-    expire(database)
-    return database
-
-
 def _gallery(bundle: Path, path: Path, engine: str) -> Gallery:
     from fedprompt.edge_runtime import Embedder, Gallery
 
@@ -230,14 +220,10 @@ def _row(match: Match) -> list[str]:
         f"{match.similarity:.2f}",
         f"{match.probability:.0%}",
         *where,
-        _when(match.seen_at),
+        when(match.seen_at),
     ]
 
 
 def _link_row(link: Link) -> list[str]:
     times = [f"{link.seconds:.0f} s", f"{link.quick_s:.0f} to {link.slow_s:.0f} s"]
     return [link.source, link.target, str(link.walks), *times]
-
-
-def _when(seconds: float | None) -> str:
-    return "" if seconds is None else f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"

@@ -9,7 +9,7 @@ import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
-from fedprompt.cli.gallery import _database
+from fedprompt.cli.gallery_access import open_database
 from fedprompt.core.errors import FedPromptError
 
 
@@ -47,7 +47,7 @@ def report(
 
     if json and csv:
         raise FedPromptError("--json and --csv are two forms of one report. Give only one.")
-    database = _database(device_id, state)
+    database = open_database(device_id, state)
     if csv and csv.expanduser().resolve() == database.path.resolve():
         raise FedPromptError(f"{csv} is the gallery, and would be overwritten. Give another file.")
     built = build_report(

@@ -40,7 +40,6 @@ def map_of(database: Database) -> CameraMap:
 
 
 def note_cameras(database: Database, names: Iterable[str]) -> None:
-    """A device's own, so that they are known before anyone has passed them."""
     if (text := listed(sorted(names))) != database.setting("cameras"):
         database.set("cameras", text)
 

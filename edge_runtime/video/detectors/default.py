@@ -46,6 +46,10 @@ def is_copy(path: Path, published: Published) -> bool:
         return False
 
 
+def is_fetched(published: Published) -> bool:
+    return is_copy(cache_folder() / published.name, published)
+
+
 def fetch(published: Published) -> Path:
     """Its path in the cache. The network is used only if the right file is not there."""
     path = cache_folder() / published.name

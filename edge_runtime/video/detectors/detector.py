@@ -1,6 +1,7 @@
 """From frames to the boxes of the people in them."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,6 +46,7 @@ class Detector:
         path = path or default.fetch(default.DEFAULT)
         if format is None and default.is_copy(path, default.DEFAULT):
             format = default.DEFAULT.format
+        self._running = threading.Lock()  # the API searches photos beside the cameras
         self._network = network = Network(path, threads)
 
         plain = Feeder(PRESETS["rt-detr"], network.size, network.takes_bytes)
@@ -71,7 +73,8 @@ class Detector:
     def __call__(self, frames: Sequence[Frame]) -> list[Boxes]:
         """In one batch, where the graph takes one."""
         placements = [self._feeder.place(frame) for frame in frames]
-        outputs = iter(self._network(self._feeder.batch(frames, placements)))
+        with self._running:
+            outputs = iter(self._network(self._feeder.batch(frames, placements)))
         found = []
         for frame, placement in zip(frames, placements, strict=True):
             tiles = [self._people(next(outputs), start) for start in placement.starts]

@@ -1,0 +1,71 @@
+"""The route that searches for everyone in a whole photo."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from fastapi import FastAPI, Query
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.images import cut_out
+from fedprompt.edge_runtime.api.pictures import Picture, picture_body, shares_of
+from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.identity.searching import Found
+
+MAX_PEOPLE = 16  # of one photo: the largest
+
+# From RGB pixels to rows of left, top, right and bottom.
+FindPeople = Callable[[np.ndarray], np.ndarray]
+
+_CROP_ASPECT = 1.9  # a phone's upright photo has 1.78
+_CROP_HEIGHT = 512  # pixels; a phone's screenshot is as narrow, but higher
+
+
+@dataclass(frozen=True)
+class PersonInPhoto(Found):
+    """The answer for one box."""
+
+    box: list[float]  # left, top, right and bottom, as shares of the photo
+
+
+@dataclass(frozen=True)
+class PhotoFound:
+    """The answer to a search by photo."""
+
+    people: list[PersonInPhoto]  # the largest first
+    detected: bool  # if not, the whole photo was taken as one person's crop
+    note: str | None  # why it was, or who was left out
+
+
+def add_photo_route(app: FastAPI, gallery: Gallery, find_people: FindPeople) -> None:
+    @app.post("/v1/search/photo", openapi_extra=picture_body("A photo of any number of people"))
+    def search_photo(picture: Picture, limit: Annotated[int, Query(ge=1, le=50)] = 5) -> PhotoFound:
+        """Find the people in it, and say who each is."""
+        pixels = np.asarray(picture)
+        boxes, note = _boxes_in(pixels, find_people)
+        people = [
+            PersonInPhoto(
+                **vars(gallery.search(cut_out(pixels, box), limit=limit)),
+                box=shares_of(box, picture.size),
+            )
+            for box in boxes or [np.array([0, 0, *picture.size])]
+        ]
+        return PhotoFound(people, bool(boxes), note)
+
+
+def _boxes_in(pixels: np.ndarray, find_people: FindPeople) -> tuple[list[np.ndarray], str | None]:
+    height, width = pixels.shape[:2]
+    if _CROP_ASPECT * width <= height <= _CROP_HEIGHT:  # a detector would find a part of them
+        return [], None
+    whole = "The whole photo was taken as one person."
+    try:
+        boxes = list(find_people(pixels))
+    except FedPromptError as error:
+        return [], f"{error} {whole}"
+    if not boxes:
+        return [], f"The detector found nobody. {whole}"
+    boxes.sort(key=lambda box: -(box[2:] - box[:2]).prod())
+    if len(boxes) > MAX_PEOPLE:
+        return boxes[:MAX_PEOPLE], f"Of {len(boxes)} people, the {MAX_PEOPLE} largest were taken."
+    return boxes, None

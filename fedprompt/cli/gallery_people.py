@@ -1,0 +1,182 @@
+"""The `edge_runtime gallery` commands that show people, correct them, and read the audit log."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedprompt.cli import options
+from fedprompt.cli.app import print_json
+from fedprompt.cli.gallery_access import open_database, when
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.tables import aligned
+
+if TYPE_CHECKING:
+    from fedprompt.identity.audit import AuditEntry
+    from fedprompt.identity.database import Database
+    from fedprompt.identity.profiles import Profile, ShownSighting
+
+app = typer.Typer()
+
+Number = Annotated[int, typer.Argument(help="Their number in the gallery.")]
+
+_LARGEST = 2**63 - 1
+
+
+@app.command()
+def show(
+    person: Number,
+    crops: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also save their crops there.")
+    ] = None,
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+    json: options.Json = False,
+) -> None:
+    """Show a person's sightings, and their way across the cameras.
+
+    Example: edge_runtime gallery show --id door 7 --crops person-7
+    """
+    from pydantic import TypeAdapter
+
+    from fedprompt.identity.profiles import Profile, profile_of
+
+    database = open_database(device_id, state)
+    profile = profile_of(database, person)
+    if crops:
+        _save_crops(database, profile, crops.expanduser())
+    if json:
+        print_json(TypeAdapter(Profile).dump_python(profile, mode="json"))
+        return
+    known_as = [f"Person {profile.number}", profile.name, "staff" if profile.is_staff else None]
+    print(", ".join(filter(None, known_as)))
+    if profile.way:
+        print("Way:", " > ".join(stop.camera for stop in profile.way))
+    headings = ["sighting", "camera", "from", "for", "crops", "confirmed"]
+    print(aligned([headings, *map(_sighting_row, reversed(profile.sightings))]))
+
+
+@app.command()
+def rename(
+    person: Number,
+    name: Annotated[str | None, typer.Argument(help="What to call them.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take their name away.")] = False,
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Name a person. Unlike enrol, this does not keep them beyond the retention period.
+
+    Example: edge_runtime gallery rename --id door 7 Ana
+    """
+    from fedprompt.identity import corrections
+
+    if remove == (name is not None):
+        raise FedPromptError("Give a name, or --remove, but not both.")
+    renamed = corrections.rename(open_database(device_id, state), person, name)
+    print(f"Person {renamed.number} " + (f"is {renamed.name}" if renamed.name else "has no name"))
+
+
+@app.command()
+def staff(
+    person: Number,
+    remove: Annotated[bool, typer.Option("--remove", help="Take the mark away.")] = False,
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Mark a person as staff, whom reports can leave out.
+
+    Example: edge_runtime gallery staff --id door 7
+    """
+    from fedprompt.identity import corrections
+
+    marked = corrections.mark_staff(open_database(device_id, state), person, not remove)
+    print(f"Person {marked.number} is " + ("not staff" if remove else "staff"))
+
+
+@app.command()
+def merge(
+    person: Number,
+    into: Annotated[int, typer.Argument(help="Who stays, unless only the first has a name.")],
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Make two people one. Both numbers then lead to them.
+
+    Example: edge_runtime gallery merge --id door 12 7
+    """
+    from fedprompt.identity import corrections
+
+    merged = corrections.merge(open_database(device_id, state), person, into)
+    print(f"People {person} and {into} are now person {merged.number}")
+
+
+@app.command()
+def split(
+    person: Number,
+    sightings: Annotated[list[int], typer.Argument(help="Their keys, which show lists.")],
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Give some of a person's sightings to a new person.
+
+    Example: edge_runtime gallery split --id door 7 2871934406518820391
+    """
+    from fedprompt.identity import corrections
+
+    new = corrections.split(open_database(device_id, state), person, sightings)
+    print(f"Split from person {person}: person {new.number}")
+
+
+@app.command()
+def audit(
+    limit: Annotated[
+        int, typer.Option(min=1, max=_LARGEST, metavar="N", help="How many of the newest.")
+    ] = 100,
+    person: Annotated[
+        int | None, typer.Option(min=1, max=_LARGEST, metavar="N", help="Only about this number.")
+    ] = None,
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+    json: options.Json = False,
+) -> None:
+    """List searches, corrections and erasures, the newest first.
+
+    Example: edge_runtime gallery audit --id door --person 7
+    """
+    from fedprompt.identity.audit import entries
+
+    found = entries(open_database(device_id, state), limit=limit, person=person)
+    if json:
+        print_json({"entries": list(map(vars, found))})
+    else:
+        headings = ["time", "action", "person", "other", "via", "by"]
+        print(aligned([headings, *map(_audit_row, found)]))
+
+
+def _save_crops(database: Database, profile: Profile, folder: Path) -> None:
+    from fedprompt.core.files import write_atomically
+
+    for seen in profile.sightings:
+        for position, jpeg in enumerate(database.crops(seen.key)):
+            write_atomically(folder / f"{seen.key}-{position}.jpg", jpeg)
+
+
+def _sighting_row(seen: ShownSighting) -> list[str]:
+    camera = "/".join(filter(None, (seen.device, seen.camera))) or "(enrolled)"
+    length = f"{seen.end - seen.start:.0f} s" if seen.camera else ""
+    confirmed = "yes" if seen.is_confirmed else ""
+    return [str(seen.key), camera, when(seen.start), length, str(seen.crops), confirmed]
+
+
+def _audit_row(entry: AuditEntry) -> list[str]:
+    people = [str(number or "") for number in (entry.person, entry.other)]
+    by = entry.by or ""
+    return [
+        when(entry.time),
+        entry.action,
+        *people,
+        entry.via,
+        by if by.isprintable() else repr(by),
+    ]
