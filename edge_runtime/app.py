@@ -22,6 +22,7 @@ from fedprompt.edge_runtime.device import (
     tuning_settings,
     warn_of_unused_tuning,
 )
+from fedprompt.edge_runtime.earlier_bundles import adopt_folder
 from fedprompt.edge_runtime.health import health_of
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.tasks import (
@@ -34,6 +35,7 @@ from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
 from fedprompt.edge_runtime.video.photos import PhotoDetector
 from fedprompt.edge_runtime.zones.store import Layouts
 from fedprompt.identity.counting.rules import store_rules
+from fedprompt.identity.limits import parse_budget
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.api.server import Endpoint
@@ -96,6 +98,7 @@ class DeviceApp:
         config = self.config
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(self._folder.path))
+            adopt_folder(self._folder.path, self._bundle)
             if not config.broker:
                 self.model.load_prompts(self._prompts or self._stored_prompts())
             if config.has_gallery:
@@ -105,6 +108,7 @@ class DeviceApp:
             if self.gallery:
                 # Only now, as it follows the prompts that are served.
                 stack.enter_context(self.gallery.maintained(self.supervisor))
+                self._keep_to_budget(self.gallery, stack)
                 if self.device and config.share:
                     stack.enter_context(self.device.sharing(self.gallery))
                 if self._endpoint:
@@ -195,6 +199,12 @@ class DeviceApp:
         gallery = Gallery(self.model, path, retention=config.retention, threshold=config.threshold)
         store_rules(gallery._database, config.timezone, config.visit_gap)
         return gallery
+
+    def _keep_to_budget(self, gallery: Gallery, stack: ExitStack) -> None:
+        from fedprompt.edge_runtime.gallery.budget import DiskBudget
+
+        budget = DiskBudget(gallery, parse_budget(self.config.disk_budget))
+        stack.enter_context(self.supervisor.running("disk budget", budget.step))
 
     def _join_fleet(self, broker: str, stack: ExitStack) -> Device:
         config = self.config

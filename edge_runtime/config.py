@@ -30,7 +30,7 @@ from fedprompt.edge_runtime.video.config import (
 from fedprompt.edge_runtime.video.sources.origin import is_path
 from fedprompt.identity.counting.local_time import LocalTime
 from fedprompt.identity.counting.rules import parse_visit_gap
-from fedprompt.identity.limits import check_threshold, parse_duration
+from fedprompt.identity.limits import check_threshold, parse_budget, parse_duration
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
 _FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")
@@ -62,6 +62,7 @@ class DeviceConfig(Config):
     threshold: float | Literal["auto"] | None = None
     timezone: str | None = None
     visit_gap: str | None = None
+    disk_budget: str | None = None
     share: bool = False
     api: str | None = None
     api_token_file: UserPath | None = None
@@ -175,6 +176,7 @@ class DeviceConfig(Config):
         if self.retention is not None:
             parse_duration(self.retention)
         check_threshold(self.threshold)
+        parse_budget(self.disk_budget)
         if self.timezone is not None:
             LocalTime(self.timezone)
         if self.visit_gap is not None:
@@ -182,7 +184,14 @@ class DeviceConfig(Config):
         self._check_video()
         has_images = self.data or self.cameras
         uses_gallery = any(
-            (self.retention, self.threshold, self.share, self.timezone, self.visit_gap)
+            (
+                self.retention,
+                self.threshold,
+                self.disk_budget,
+                self.share,
+                self.timezone,
+                self.visit_gap,
+            )
         )
         uses_fleet = self.tuning or self.share or self.credentials
         for given, needed, message in (

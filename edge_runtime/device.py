@@ -25,6 +25,7 @@ from fedprompt.core.records import parse_settings, report_unused
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
+from fedprompt.edge_runtime.earlier_bundles import adopt_folder
 from fedprompt.edge_runtime.federation.client import FederatedClient
 from fedprompt.edge_runtime.federation.privacy import Budget, check_privacy
 from fedprompt.edge_runtime.federation.rollout import Rollout
@@ -97,6 +98,7 @@ class Device:
         """Serve the prompts that this device last stored, then join the fleet."""
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(self._state))
+            adopt_folder(self._state, self._bundle)
             stack.enter_context(self.in_fleet(StateFolder(self._state), Supervisor()))
             self._cleanup = stack.pop_all()
         return self

@@ -52,6 +52,10 @@ class LocalState:
         update = Update(header.update, under(_SENT, tensors)) if header.update else None
         return cls(under(_KEPT, tensors), update, header.settings)
 
+    @staticmethod
+    def fingerprint_in(path: Path) -> str:
+        return decode_tensors(_Header, read_bytes(path), path)[0].fingerprint
+
     def under_settings(self, settings: str) -> "LocalState":
         """Nothing is sent that other settings made: privacy may have been switched on since."""
         if settings == self.settings:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -25,7 +27,9 @@ from fedprompt.edge_runtime.gallery.crops import (
     prototype,
     spread,
 )
-from fedprompt.edge_runtime.gallery.reindexer import Reindexer, store_prompts
+from fedprompt.edge_runtime.gallery.provenance import Claim
+from fedprompt.edge_runtime.gallery.reindexer import Reindexer
+from fedprompt.edge_runtime.gallery.repair import Repair
 from fedprompt.edge_runtime.gallery.retention import Retention
 from fedprompt.edge_runtime.gallery.reviser import Listener, Reviser
 from fedprompt.edge_runtime.inference.embedder import Embedder
@@ -47,12 +51,15 @@ from fedprompt.identity.limits import (
 from fedprompt.identity.links import Link, links_of
 from fedprompt.identity.profiles import Profile, ShownSighting, profile_of
 from fedprompt.identity.searching import Found
+from fedprompt.identity.shrinking import shrinking
 from fedprompt.identity.sightings import NOBODY, Person, Stored, new_key
 from fedprompt.identity.together import note_together
 
 log = logging.getLogger(__name__)
 
 _MAX_ENROLLED_PICTURES = 32  # in one call
+_RECALLED_FOR_A_TRACK = 2  # people, each of whom may cost the embedding of a sighting's crops
+_RECALLED_FOR_A_SEARCH = 5
 _SPREADS_OF_STRANGERS = 2.2
 _HIGHEST_REACH = 0.95
 
@@ -86,15 +93,10 @@ class Gallery:
         check_threshold(threshold)
         self._size = embedder.bundle.architecture.size
         self._reminders = Reminders(log)
-        self._database = database = Database(Path(path).expanduser())
-        with database.transaction():
-            _claim(database, embedder)
-            if retention_s:
-                database.set("retention_s", retention_s)
-            if threshold is not None:
-                database.set("threshold", None if threshold == AUTO else threshold)
-            erasing.expire(database)
-        self._reindexer = Reindexer(database, embedder)
+        self._repair = Repair(Path(path).expanduser())
+        load = partial(_load, embedder=embedder, retention_s=retention_s, threshold=threshold)
+        self._database, self._claim, self._reindexer = self._repair.open(load)
+        database = self._database
         self._association = Association(database, self._reindexer.index)
         self._reviser = Reviser(database, self._association)
         self._unstored: str | None = None
@@ -116,6 +118,8 @@ class Gallery:
         log.info("Gallery: sightings are kept for %.4g hours; %s", hours, rule)
         retention = Retention(self._database, self._reindexer)
         with (
+            self._claim.held(),
+            supervisor.running("gallery repair", partial(self._repair.step, self._database)),
             supervisor.running("gallery retention", retention.step),
             supervisor.running("gallery reindexing", self._reindexer.step),
             supervisor.running("gallery revision", self._reviser.step),
@@ -134,13 +138,13 @@ class Gallery:
 
     @property
     def is_behind(self) -> bool:
-        """Whether it still matches with older prompts than the embedder's."""
+        """Whether stored crops are still being embedded with the embedder's prompts."""
         return self._reindexer.is_behind
 
     @property
     def problem(self) -> str | None:
-        """Why the last sighting could not be stored."""
-        return self._unstored
+        """Why sightings cannot be stored, or else what is wrong with the file or the clock."""
+        return self._unstored or self._repair.problem or self._database.clock.problem
 
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
         """Who these pictures of one person show. The pictures are not stored."""
@@ -148,7 +152,9 @@ class Gallery:
             camera = checked_camera(self._database, camera)
         except UnknownCameraError as error:  # a program may search before its first `identify`
             self._reminders.warn("camera", str(error))
-        with self._reindexer.embedded(as_jpegs(images, self._size)) as (index, vector):
+        jpegs = as_jpegs(images, self._size)
+        self._reindexer.recall(jpegs, camera, _RECALLED_FOR_A_SEARCH)
+        with self._reindexer.embedded(jpegs) as (index, vector):
             found = self._association.search(index, vector, camera)
         try:
             audit.record(
@@ -207,8 +213,10 @@ class Gallery:
         """As `identify`, for what `embed` gave."""
         database = self._database
         self._reviser.keep_up()
+        recalled = self._reindexer.recall(crops, camera, _RECALLED_FOR_A_TRACK)
         with self._reindexer.embedded(crops) as (index, vector):
-            seen = Stored(new_key(), NOBODY, None, camera, time.time(), start, end, recording)
+            now = database.clock.now()
+            seen = Stored(new_key(), NOBODY, None, camera, now, start, end, recording)
             match = None
             try:
                 others = database.sightings(other.key for other in beside).values()
@@ -222,6 +230,7 @@ class Gallery:
                     seen = replace(seen, person=person)
                     database.add(seen, [jpeg_of(crop) for crop in crops])
                     database.put_vector(seen.key, index.version, vector)
+                    self._reindexer.keep(seen, recalled)
                     note_together(database, seen, others)
                     self._association.queue(seen.person)
             except StorageError as error:
@@ -241,7 +250,7 @@ class Gallery:
             revisions = []
             with database.transaction():
                 for key, end in ends.items():
-                    database.set_end(key, end, time.time())
+                    database.set_end(key, end, database.clock.now())
                     for seen in database.sightings([key]).values():
                         revisions += self._association.part_clashes(seen)
             self._reviser.announce(revisions)
@@ -253,7 +262,7 @@ class Gallery:
             with database.transaction():
                 kept = database.kept([sighting.key]).values()  # none, if it has been forgotten
                 for seen in kept:
-                    database.replace_crops(seen.key, [crop.jpeg for crop in crops], time.time())
+                    self._reindexer.replace_crops(seen.key, [crop.jpeg for crop in crops])
                     database.put_vector(seen.key, index.version, vector)
                     self._association.queue(seen.person)
             index.add([(seen, vector) for seen in kept])
@@ -307,6 +316,7 @@ class Gallery:
             raise FedPromptError(
                 f"{len(jpegs)} pictures were given. Choose {_MAX_ENROLLED_PICTURES} or fewer."
             )
+        recalled = self._reindexer.recall(jpegs, None, _RECALLED_FOR_A_SEARCH)
         with self._reindexer.embedded(jpegs) as (index, vector):
             with database.transaction():
                 chosen = database.named(name)
@@ -327,9 +337,11 @@ class Gallery:
                     chosen = None if match.person.name else match.person
                 chosen = database.rename(chosen or database.person(), name)
                 now = time.time()
-                seen = Stored(new_key(), chosen, None, None, now, now, now, is_confirmed=True)
+                stored_at = database.clock.now()
+                seen = Stored(new_key(), chosen, None, None, stored_at, now, now, is_confirmed=True)
                 database.add(seen, jpegs)
                 database.put_vector(seen.key, index.version, vector)
+                self._reindexer.keep(seen, recalled)
                 self._association.queue(chosen)
                 audit.record(database, "enrol", chosen.number)
             index.add([(seen, vector)])
@@ -376,13 +388,30 @@ class Gallery:
         return [person for person, *_ in self._database.people()]
 
 
-def _claim(database: Database, embedder: Embedder) -> None:
-    fingerprint = embedder.bundle.manifest.fingerprint
-    if (stored := database.setting("fingerprint")) is None:
-        database.set("fingerprint", fingerprint)
-        store_prompts(database, embedder)
-    elif stored != fingerprint:
-        raise FedPromptError(
-            f"{database.path} was made with another bundle than {embedder.bundle.folder}. "
-            "Use that bundle, or another --state."
-        )
+def _load(
+    database: Database,
+    embedder: Embedder,
+    retention_s: float | None,
+    threshold: float | Literal["auto"] | None,
+) -> tuple[Database, Claim, Reindexer]:
+    """Nothing here needs free space but the settings that change, which the reserve allows."""
+    claim = Claim(database)
+    with ExitStack() as on_error:
+        on_error.callback(claim.release)
+        has_moved = claim.take(embedder)
+        with database.transaction(is_urgent=True):
+            if retention_s:
+                database.set("retention_s", retention_s)
+            if threshold is not None:
+                database.set("threshold", None if threshold == AUTO else threshold)
+        try:
+            erasing.expire(database)
+            for _ in shrinking(database, rewrite_up_to=math.inf):
+                pass
+        except StorageError as error:  # the worker tries again
+            log.warning("%s", error)
+        reindexer = Reindexer(database, embedder)
+        if has_moved:
+            reindexer.take_head_start()
+        on_error.pop_all()
+    return database, claim, reindexer

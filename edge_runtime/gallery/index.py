@@ -9,6 +9,7 @@ from fedprompt.edge_runtime.gallery.crops import version_of
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.identity.database import Database
 from fedprompt.identity.index import EmbeddingIndex
+from fedprompt.identity.nearest import VectorTable
 
 _DRAWN = 6
 
@@ -18,9 +19,12 @@ _drawn: WeakKeyDictionary[Embedder, np.ndarray] = WeakKeyDictionary()
 class PromptedIndex(EmbeddingIndex):
     """An index whose `embedder` never swaps."""
 
-    def __init__(self, database: Database, embedder: Embedder) -> None:
+    def __init__(
+        self, database: Database, embedder: Embedder, table: VectorTable | None = None
+    ) -> None:
         self.embedder = embedder
-        super().__init__(database, version_of(embedder), embedder.width, _drawn_strangers(embedder))
+        table = VectorTable(embedder.width) if table is None else table
+        super().__init__(database, version_of(embedder), table, _drawn_strangers(embedder))
 
 
 def _drawn_strangers(embedder: Embedder) -> np.ndarray:

@@ -2,31 +2,50 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from fedprompt.core.errors import BrokenImageError
-from fedprompt.core.prompts import Prompts
+from fedprompt.core.errors import StorageError
+from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Worker
-from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, from_jpeg, prototype, version_of
+from fedprompt.edge_runtime.gallery.backlog import Backlog
+from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, prototype, version_of
 from fedprompt.edge_runtime.gallery.index import PromptedIndex
+from fedprompt.edge_runtime.gallery.provenance import (
+    CURRENT,
+    OLDER,
+    check_bundle,
+    store_prompts,
+    stored_embedder,
+    stored_version,
+)
+from fedprompt.edge_runtime.gallery.recall import OlderIndex
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.identity.database import Database
+from fedprompt.identity.nearest import VectorTable
+from fedprompt.identity.sightings import Stored
 
 log = logging.getLogger(__name__)
 
+HEAD_START_S = 15.0  # of embedding for new prompts, after which they are used however much is left
+
 _REST_PER_WORK = 4  # so re-embedding takes a fifth of the engine's time at most
+_REST_IN_HEAD_START = 1
 _IDLE_S = 0.25
 _QUICK_TO_BUILD = 2048  # vectors
+_DROPPED_AT_ONCE = 500  # vectors
+_PROGRESS_EVERY_S = 300.0
+
+OlderVector = tuple[OlderIndex, np.ndarray]
 
 
 class Reindexer:
-    """Embeds stored crops again after a swap, and moves the gallery to an index of them.
+    """Moves the gallery to new prompts after a head start, and embeds the rest behind them.
 
-    The gallery stays on its old prompts until every sighting has a vector from the new.
-    Swaps that come meanwhile are skipped, but for the last.
+    The index never holds vectors of two versions. While some sightings are missing from it,
+    `recall` finds those that matter by their older vectors.
     """
 
     def __init__(self, database: Database, live: Embedder) -> None:
@@ -34,9 +53,15 @@ class Reindexer:
         self._live = live
         database.drop_damaged_vectors(live.width)
         self._file_version = self._read_file_version()
-        self._index = PromptedIndex(database, self._stored_embedder())
-        self._next: Embedder | None = None
-        self._to_embed = self._missing(self._index.embedder)
+        self._index = PromptedIndex(database, stored_embedder(database, live, CURRENT))
+        self._backlog = Backlog(database, self._index.embedder)
+        self._older = self._stored_older()
+        self._next: Backlog | None = None
+        self._move_at = 0.0
+        self._retired: set[str] = set()  # versions whose vectors are being dropped
+        self._is_tidy = False
+        self._reminders = Reminders(log)
+        self._reported_at = time.monotonic()
 
     @property
     def round(self) -> int | None:
@@ -45,17 +70,22 @@ class Reindexer:
 
     @property
     def is_behind(self) -> bool:
-        return self._index.version != version_of(self._live)
+        is_on_old = self._index.version != version_of(self._live)
+        return is_on_old or bool(self._backlog or self._older or self._retired)
+
+    @property
+    def fullest_version(self) -> str:
+        """The one of which most sightings have a vector."""
+        with self._database.lock:
+            index = self.index()
+            return self._older.version if self._older else index.version
 
     def index(self) -> PromptedIndex:
         """Hold the database's lock while using it."""
         with self._database.lock:
             if self._file_version != (version := self._read_file_version()):
+                self._follow_file()
                 self._file_version = version
-                if self._database.setting("prompts_digest") != self._index.version:
-                    self._index = PromptedIndex(self._database, self._stored_embedder())
-                self._index.catch_up()
-                self._to_embed += self._missing(self._index.embedder)
             if self._index.is_stale and len(self._index) < _QUICK_TO_BUILD:
                 self._index = PromptedIndex(self._database, self._index.embedder)
             return self._index
@@ -73,84 +103,173 @@ class Reindexer:
                     yield index, vector
                     return
 
+    def recall(
+        self, crops: Sequence[bytes | EmbeddedCrop], camera: str | None, people: int
+    ) -> OlderVector | None:
+        """Bring the people who look most like the crops into the index, if they still wait."""
+        if not (older := self._older):
+            return None
+        vector = prototype(older.embedder, crops)
+        with self._database.lock:
+            keys = older.closest(vector, camera, people)
+        try:
+            self._backlog.bring_forward(keys)
+        except StorageError as error:
+            self._reminders.warn("", f"{error} Some known people may not be matched.")
+        self._load(keys)
+        return older, vector
+
+    def keep(self, seen: Stored, recalled: OlderVector | None) -> None:
+        """Store what `recall` gave for a new sighting, in case of another swap before the end."""
+        if recalled and recalled[0] is self._older:
+            older, vector = recalled
+            self._database.put_vector(seen.key, older.version, vector)
+            older.add([(seen, vector)])
+
+    def replace_crops(self, key: int, jpegs: Sequence[bytes]) -> None:
+        """An older vector stays, as it is only used to find the sighting."""
+        older = [self._older.version] if self._older else []
+        self._database.replace_crops(key, jpegs, self._database.clock.now(), keeping=older)
+
+    def remove(self, keys: Iterable[int]) -> None:
+        """Of sightings that have lost their vectors."""
+        with self._database.lock:
+            self._index.remove(keys)
+
+    def take_head_start(self) -> None:
+        """At full speed, for a gallery that has just lost all of its vectors."""
+        deadline = time.monotonic() + HEAD_START_S
+        with suppress(StorageError):  # the worker will meet it, and say so
+            while self._backlog and time.monotonic() < deadline:
+                self._load(self._embed(self._backlog))
+
     def step(self, worker: Worker) -> None:
         began = time.monotonic()
         has_worked = self._work()
         worker.recovered()
-        rest_s = _REST_PER_WORK * (time.monotonic() - began)
-        worker.rest(rest_s + (0 if has_worked else _IDLE_S))
+        share = _REST_IN_HEAD_START if self._next is not None else _REST_PER_WORK
+        worker.rest(share * (time.monotonic() - began) + (0 if has_worked else _IDLE_S))
 
     def _work(self) -> bool:
         """Do one small piece of work, and return whether there was any."""
-        database = self._database
         index = self.index()
-        if self._to_embed:
-            self._embed(*self._to_embed[0])
-            del self._to_embed[0]
-            if not self._to_embed:
-                with database.lock:
-                    self.index().catch_up()
-        elif self._next:
-            self._move_to(self._next)
-        elif self.is_behind:
-            self._next = self._live.trying(self._live.prompts)
-            self._to_embed += self._missing(self._next)
-            log.info("Gallery: embedding %d sightings for the new prompts", len(self._to_embed))
+        if self._next and time.monotonic() < self._move_at:
+            self._embed(self._next)
+        elif self._next is not None:
+            self._move_to(self._next.embedder)
+        elif index.version != version_of(self._live):
+            self._next = Backlog(self._database, self._live.trying(self._live.prompts))
+            self._move_at = time.monotonic() + HEAD_START_S
+            log.info("Gallery: embedding %d sightings for the new prompts", len(self._next))
+        elif not self._is_tidy:
+            self._drop_unused_vectors()
+        elif self._backlog:
+            self._load(self._embed(self._backlog))
+            self._report_progress()
+            if index.is_stale:
+                self._rebuild(index)
+        elif self._older or self._database.setting("behind_since") is not None:
+            self._finish()
         elif index.is_stale:
-            self._move_to(index.embedder)
+            self._rebuild(index)
         else:
             return False
         return True
 
+    def _embed(self, backlog: Backlog) -> list[int]:
+        return backlog.advance()
+
+    def _load(self, keys: Iterable[int]) -> None:
+        with self._database.lock:
+            index = self.index()
+            index.load([key for key in keys if key not in index.table])
+
     def _move_to(self, embedder: Embedder) -> None:
         database = self._database
-        for job in self._missing(embedder):  # seen in the meantime
-            self._embed(*job)
-        began = time.time()
-        index = PromptedIndex(database, embedder)  # slow, so not under the lock
+        self._embed(left := Backlog(database, embedder))  # those seen in the meantime come first
+        older = self._older_for(left.version) if left else None  # slow, so not under the lock
+        with database.lock:
+            if (backlog := Backlog(database, embedder)) and not left:
+                self._embed(backlog)
+            with database.transaction():
+                store_prompts(database, embedder, CURRENT)
+                store_prompts(database, older.embedder if older else None, OLDER)
+                if backlog and database.setting("behind_since") is None:
+                    database.set("behind_since", database.clock.now())
+            self._retired |= {own.version for own in (self._index, self._older) if own is not None}
+            self._older = older
+            self._next = None
+            self._is_tidy = False
+            try:
+                self._replace_index(embedder)
+            except BaseException:
+                self._file_version = (0, 0)  # so that the next call follows the file
+                raise
+            self._backlog = backlog
+        log.info("Gallery: now on the new prompts, with %d sightings still to embed", len(backlog))
+
+    def _older_for(self, version: str) -> OlderIndex:
+        if self._older and self._older.version != version:
+            return self._older
+        return OlderIndex(self._database, self._index.embedder)
+
+    def _replace_index(self, embedder: Embedder) -> None:
+        self._index.table = VectorTable(embedder.width)  # or there would be two in memory
+        self._index = PromptedIndex(self._database, embedder)
+
+    def _rebuild(self, stale: PromptedIndex) -> None:
+        """With new camera means. It writes over the rows in use, a page at a time."""
+        database = self._database
+        began = database.clock.now()
+        index = PromptedIndex(database, stale.embedder, stale.table)
+        with database.lock:
+            if self._index is stale:
+                index.load(database.column("SELECT key FROM sightings WHERE stored_at >= ?", began))
+                index.catch_up()
+                self._index = index
+
+    def _finish(self) -> None:
+        """Whoever came in the meantime may be someone who was still waiting, so is reviewed."""
+        database = self._database
         with database.lock:
             with database.transaction():
-                for job in self._missing(embedder):
-                    self._embed(*job)
-                if index.version != self._index.version:
-                    database.drop_old_vectors(self._index.version, index.version)
-                    store_prompts(database, embedder)
-                    log.info("Gallery: now on the new prompts")
-            index.catch_up()
-            improved = [seen.key for seen in database.where("stored_at >= ?", began)]
-            index.add(list(database.vectors(improved, index.version)))
-            self._index = index
-            self._next = None
+                database.queue_seen_since(float(database.setting("behind_since") or "inf"))
+                database.set("behind_since", None)
+                store_prompts(database, None, OLDER)
+            if self._older:
+                self._retired.add(self._older.version)
+            self._older = None
+            self._is_tidy = False
+        log.info("Gallery: every sighting has been embedded again")
 
-    def _missing(self, embedder: Embedder) -> list[tuple[int, Embedder]]:
-        return [(key, embedder) for key in self._database.without_vectors(version_of(embedder))]
+    def _drop_unused_vectors(self) -> None:
+        with self._database.transaction(is_urgent=True):
+            used = [own.version for own in (self.index(), self._older) if own is not None]
+            dropped = self._database.drop_old_vectors(used, self._retired, _DROPPED_AT_ONCE)
+        if not dropped:
+            self._is_tidy = True
+            self._retired = set()
 
-    def _embed(self, key: int, embedder: Embedder) -> None:
-        if jpegs := [jpeg for jpeg in self._database.crops(key) if self._is_whole(key, jpeg)]:
-            self._database.put_vector(key, version_of(embedder), prototype(embedder, jpegs))
+    def _report_progress(self) -> None:
+        if time.monotonic() - self._reported_at > _PROGRESS_EVERY_S:
+            self._reported_at = time.monotonic()
+            log.info("Gallery: %d sightings are still to be embedded again", len(self._backlog))
 
-    def _is_whole(self, key: int, jpeg: bytes) -> bool:
-        """A damaged crop is deleted, or it would be met again after every swap."""
-        try:
-            from_jpeg(jpeg)
-        except BrokenImageError as error:
-            self._database.delete_crop(key, jpeg)
-            for seen in self._database.sightings([key]).values():
-                log.warning("%s. Person %d goes on without it.", error, seen.person.number)
-            return False
-        return True
+    def _follow_file(self) -> None:
+        database = self._database
+        check_bundle(database, self._live.bundle)
+        if stored_version(database, CURRENT) != self._index.version:
+            self._replace_index(stored_embedder(database, self._live, CURRENT))
+        if stored_version(database, OLDER) != (self._older and self._older.version):
+            self._older = self._stored_older()
+        self._index.catch_up()
+        self._backlog = Backlog(database, self._index.embedder)
 
-    def _stored_embedder(self) -> Embedder:
-        content, bundle = self._database.setting("prompts"), self._live.bundle
-        if not isinstance(content, bytes):
-            return self._live.trying(None)
-        return self._live.trying(Prompts.decode(content, self._database.path, bundle))
+    def _stored_older(self) -> OlderIndex | None:
+        if stored_version(self._database, OLDER) is None:
+            return None
+        return OlderIndex(self._database, stored_embedder(self._database, self._live, OLDER))
 
-    def _read_file_version(self) -> int:
-        """It changes when another process writes."""
-        return self._database.one("PRAGMA data_version")
-
-
-def store_prompts(database: Database, embedder: Embedder) -> None:
-    database.set("prompts", embedder.prompts.content if embedder.prompts else None)
-    database.set("prompts_digest", version_of(embedder))
+    def _read_file_version(self) -> tuple[int, int]:
+        """It changes when another process writes, or the file is replaced."""
+        return self._database.one("PRAGMA data_version"), self._database.openings

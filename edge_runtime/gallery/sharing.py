@@ -141,7 +141,10 @@ class _Sender:
             self._erasures.refresh(now)
             has_deleted = not self._told.keys() <= held.keys()
             told = self._told if index.version == self._told_version else {}
-            keys = [key for key in held if held[key] != told.get(key)][:SIGHTINGS_PER_MESSAGE]
+            untold = [key for key in held if held[key] != told.get(key)]
+            # After a swap, the others are told once they have been embedded again.
+            ready = self._database.having_vectors(untold, index.version)
+            keys = [key for key in untold if key in ready][:SIGHTINGS_PER_MESSAGE]
             rows = list(self._database.vectors(keys, index.version))
         has_news = bool(rows) or has_deleted or self._erasures.is_waiting
         if has_news or self._asks or now - self._sent_at > _HEARTBEAT_S:
@@ -165,7 +168,7 @@ class _Sender:
             fingerprint=self._fingerprint,
             prompts=prompts,
             asks=self._asks,
-            sightings=[_as_shared(seen) for seen in sightings],
+            sightings=[_as_shared(seen, self._database.clock.now()) for seen in sightings],
             forgotten=self._erasures.take(),
         )
 
@@ -256,14 +259,14 @@ class _Receiver:
         """By this device's clock. Its person is whom its own device says."""
         database = self._database
         person = database.person(sent.fleet_id)
-        stored_at = time.time() - sent.age_s
+        stored_at = database.clock.now() - sent.age_s
         if known := database.sightings([sent.key]).get(sent.key):
             database.set_end(known.key, known.start + sent.duration_s, stored_at)
             if known.person != person:
                 move(database, [known], person)
                 self._association.queue(known.person)
         else:
-            start = stored_at if sent.began_s is None else time.time() - sent.began_s
+            start = time.time() - (sent.age_s if sent.began_s is None else sent.began_s)
             end = start + sent.duration_s
             database.add(Stored(sent.key, person, device, sent.camera, stored_at, start, end))
         self._association.queue(person)
@@ -278,12 +281,12 @@ class _Receiver:
         self._reminders.warn(topic, f"Ignored a message on {topic!r}. {reason}")
 
 
-def _as_shared(seen: Stored) -> SharedSighting:
+def _as_shared(seen: Stored, now: float) -> SharedSighting:
     return SharedSighting(
         key=seen.key,
         fleet_id=seen.person.fleet_id,
         camera=seen.camera or "",
-        age_s=max(0.0, time.time() - seen.stored_at),
+        age_s=max(0.0, now - seen.stored_at),
         began_s=time.time() - seen.start,
         duration_s=seen.end - seen.start,
     )

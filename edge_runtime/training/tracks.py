@@ -65,7 +65,7 @@ class Tracks:
     def _tracks(self) -> list[tuple[Person, Track]]:
         database = self._database
         with database.lock:
-            keys, version = database.newest(None, MAX_TRACKS), self._reindexer.index().version
+            keys, version = database.newest(None, MAX_TRACKS), self._reindexer.fullest_version
             rows = list(database.vectors(keys, version))
         beside: dict[int, set[int]] = {}
         for key, other in pairs_among(database, [seen for seen, _ in rows]):

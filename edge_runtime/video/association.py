@@ -38,6 +38,10 @@ class Associator:
         """Until they are taken, tracklets may have outdated people."""
         return bool(self._revisions)
 
+    def begin_recording(self) -> None:
+        """Later tracks were not with earlier ones, even if a clock that was set back says so."""
+        self._recording = new_key()
+
     def embed(self, crops: Sequence[Crop]) -> list[EmbeddedCrop]:
         return self._gallery.embed([crop.pixels for crop in crops])
 

@@ -17,6 +17,9 @@ from fedprompt.edge_runtime.video.progress import CameraState, Progress
 from fedprompt.edge_runtime.video.sources.source import Source
 from fedprompt.edge_runtime.zones.layout import Layout
 
+_STEP_BACK_S = 1.0
+_STEP_FORWARD_S = 30.0  # beyond the stream's own timestamps
+
 
 @dataclass(frozen=True)
 class Camera:
@@ -52,6 +55,7 @@ class Lane:
         self._progress = Progress(camera.source)
         self._connection: int | None = None
         self._is_announced = False
+        self._seconds = 0.0
         self.time = 0.0  # of its newest frame
         self.last_frame: FrameTracked | None = None
 
@@ -72,12 +76,20 @@ class Lane:
             return frame.connection != self._connection
         return self.source.is_live and not self.source.is_connected
 
+    def has_clock_stepped(self, frame: Frame | None) -> bool:
+        """Whether the time of day was set since its last frame. No track may span that."""
+        if not (frame and self.time and self.source.is_live):
+            return False
+        passed_s = frame.time - self.time
+        return not -_STEP_BACK_S < passed_s < frame.seconds - self._seconds + _STEP_FORWARD_S
+
     def admit(self, frame: Frame) -> None:
         if self._connection is None and self.source.is_live:
             self._is_announced = True
             self._emit(Connected(camera=self.name, time=frame.time, frame=frame.number))
         self._connection = frame.connection
         self.time = frame.time
+        self._seconds = frame.seconds
         self._progress.count_frame(frame)
         if self.source.is_live:
             self.stages.drop_oldest_tracks()

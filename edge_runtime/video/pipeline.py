@@ -131,6 +131,9 @@ class Pipeline:
         if lane.is_cut_before(frame):
             self._end_tracks(lane)
             lane.disconnect()
+        if lane.has_clock_stepped(frame):
+            self._end_tracks(lane)
+            self._associator.begin_recording()
         if lane.feed.has_ended:
             self._end_tracks(lane)
             lane.finish()

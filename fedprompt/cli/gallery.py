@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedprompt.cli import gallery_people, options
+from fedprompt.cli import gallery_backups, gallery_people, options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.gallery_access import gallery_path, open_database, when
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import DamagedError, FedPromptError
 from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.tables import aligned
 
@@ -206,10 +207,20 @@ def calibrate(
     print(f"To use it: edge_runtime run --threshold {found['calibrated'].threshold:.3f}")
 
 
+app.command()(gallery_backups.backup)
+app.command()(gallery_backups.restore)
+
+
 def _gallery(bundle: Path, path: Path, engine: str) -> Gallery:
     from fedprompt.edge_runtime import Embedder, Gallery
+    from fedprompt.edge_runtime.gallery.provenance import check_bundle
+    from fedprompt.identity.database import Database
 
-    return Gallery(Embedder(bundle, engine=engine), path)
+    embedder = Embedder(bundle, engine=engine)
+    if path.exists():  # a slip in --bundle must not move it
+        with suppress(DamagedError), closing(Database(path)) as database:
+            check_bundle(database, embedder.bundle)
+    return Gallery(embedder, path)
 
 
 def _row(match: Match) -> list[str]:

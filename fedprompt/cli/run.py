@@ -57,6 +57,10 @@ def run(
     ] = None,
     timezone: options.Timezone = None,
     visit_gap: options.VisitGap = None,
+    disk_budget: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="The most that the state folder holds. Default: 10GB."),
+    ] = None,
     share: Annotated[
         bool,
         typer.Option("--share", help="Exchange embeddings with other devices, to agree on ids."),

@@ -1,10 +1,12 @@
 """Reading and writing a gallery's people, sightings, crops and vectors."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.identity.clock import RetentionClock
 from fedprompt.identity.connection import AMONG, Connection, listed
 from fedprompt.identity.limits import DEFAULT_RETENTION_S, LARGEST_NUMBER, SIGHTINGS_PER_CAMERA
 from fedprompt.identity.sightings import Person, Stored, new_fleet_id
@@ -12,7 +14,9 @@ from fedprompt.identity.sightings import Person, Stored, new_fleet_id
 _JPEG = "CAST(ifnull(jpeg, '') AS BLOB)"  # bytes, even from a damaged row
 _PERSON = "number, fleet_id, name"
 _COLUMNS = "device, camera, stored_at, start_at, end_at, recording, is_confirmed, moves"
-_PAGE = 2000  # rows read at once, so that other threads get their turn
+_PAGE = 1000  # rows read at once, so that other threads get their turn
+
+Embedded = tuple[int, int, str | None]  # a sighting's key, its person's number, and its view
 
 
 class NotFoundError(FedPromptError):
@@ -25,6 +29,11 @@ class NoSuchPersonError(NotFoundError):
 
 class Database(Connection):
     """A gallery's file."""
+
+    @cached_property
+    def clock(self) -> RetentionClock:
+        """What `stored_at` is measured by."""
+        return RetentionClock(self)
 
     @property
     def retention_s(self) -> float:
@@ -79,6 +88,11 @@ class Database(Connection):
                 listed(person.number for person in people),
             )
 
+    def queue_seen_since(self, stored_at: float) -> None:
+        if not self.setting("threshold"):
+            query = "INSERT OR IGNORE INTO pending (person) SELECT person FROM sightings"
+            self.run(f"{query} WHERE stored_at >= ?", stored_at)
+
     def people(self) -> list[tuple[Person, int, float | None]]:
         """With how many sightings each has, and the time of the last."""
         rows = self.run(
@@ -102,10 +116,13 @@ class Database(Connection):
         query = "UPDATE sightings SET end_at = max(start_at, ?), stored_at = ? WHERE key = ?"
         self.run(query, end, stored_at, key)
 
-    def replace_crops(self, key: int, jpegs: Sequence[bytes], stored_at: float) -> None:
-        """The vectors of the old ones go too."""
+    def replace_crops(
+        self, key: int, jpegs: Sequence[bytes], stored_at: float, keeping: Collection[str] = ()
+    ) -> None:
+        """The vectors of the old ones go too, but for those from the prompts in `keeping`."""
         self.run("UPDATE sightings SET stored_at = ? WHERE key = ?", stored_at, key)
-        self._drop_looks([key])
+        self.run("DELETE FROM crops WHERE sighting = ?", key)
+        self.keep_vectors(key, keeping)
         for jpeg in jpegs:
             self.run("INSERT INTO crops VALUES (?, ?)", key, jpeg)
 
@@ -171,8 +188,7 @@ class Database(Connection):
     def vectors(self, keys: Sequence[int], prompts: str) -> Iterable[tuple[Stored, np.ndarray]]:
         """Of those sightings that have one from these prompts, in order."""
         query = f"SELECT sighting, vector FROM vectors WHERE sighting {AMONG} AND prompts = ?"
-        for start in range(0, len(keys), _PAGE):
-            page = keys[start : start + _PAGE]
+        for page in pages(keys):
             with self.lock:
                 stored = self.sightings(page)
                 found = dict(self.run(query, listed(page), prompts))
@@ -183,35 +199,58 @@ class Database(Connection):
     def with_vectors(self, prompts: str) -> list[int]:
         return self.column("SELECT sighting FROM vectors WHERE prompts = ?", prompts)
 
-    def without_vectors(self, prompts: str) -> list[int]:
-        """Of those that have crops."""
-        return self.column(
-            "SELECT key FROM sightings WHERE EXISTS "
-            "(SELECT 1 FROM crops WHERE sighting = key) AND NOT EXISTS "
-            "(SELECT 1 FROM vectors WHERE sighting = key AND prompts = ?)",
+    def having_vectors(self, keys: Iterable[int], prompts: str) -> set[int]:
+        query = f"SELECT sighting FROM vectors WHERE sighting {AMONG} AND prompts = ?"
+        return set(self.column(query, listed(keys), prompts))
+
+    def embedded(self, prompts: str) -> list[Embedded]:
+        """The sightings that have a vector from these prompts, the newest first."""
+        return self.run(
+            "SELECT key, person, ifnull(device || '/', '') || camera FROM vectors "
+            "CROSS JOIN sightings ON key = sighting WHERE prompts = ? ORDER BY stored_at DESC",
             prompts,
         )
 
+    def without_vectors(self, prompts: str) -> tuple[list[int], list[int]]:
+        """Enrolments and tracks that have crops, the newest first."""
+        rows = self.run(
+            "SELECT key, camera IS NULL FROM sightings WHERE is_kept AND NOT EXISTS "
+            "(SELECT 1 FROM vectors WHERE sighting = key AND prompts = ?) AND EXISTS "
+            "(SELECT 1 FROM crops WHERE sighting = key) ORDER BY stored_at DESC",
+            prompts,
+        )
+        enrolments = [key for key, is_enrolment in rows if is_enrolment]
+        return enrolments, [key for key, is_enrolment in rows if not is_enrolment]
+
     def drop_damaged_vectors(self, width: int) -> None:
         """They are then made again from their crops."""
-        self.run(
-            "DELETE FROM vectors WHERE typeof(vector) != 'blob' OR length(vector) != ?", 2 * width
-        )
+        query = "SELECT rowid FROM vectors WHERE typeof(vector) != 'blob' OR length(vector) != ?"
+        for page in pages(self.column(query, 2 * width)):
+            with self.transaction(is_urgent=True):
+                self.run(f"DELETE FROM vectors WHERE rowid {AMONG}", listed(page))
 
     def keep_vectors(self, key: int, prompts: Collection[str]) -> None:
         query = f"DELETE FROM vectors WHERE sighting = ? AND prompts NOT {AMONG}"
         self.run(query, key, listed(prompts))
 
-    def drop_old_vectors(self, old: str, new: str) -> None:
-        """Another device's may be ahead of ours, and cannot be made again here."""
+    def drop_old_vectors(self, used: Iterable[str], retired: Iterable[str], limit: int) -> int:
+        """Return how many. Another device's go only if `retired`, as they may be ahead of ours."""
         self.run(
-            "DELETE FROM vectors WHERE prompts = ? OR (prompts != ? AND sighting IN "
-            "(SELECT key FROM sightings WHERE device IS NULL))",
-            *(old, new),
+            "DELETE FROM vectors WHERE rowid IN (SELECT vectors.rowid FROM vectors "
+            f"CROSS JOIN sightings ON key = sighting WHERE prompts NOT {AMONG} "
+            f"AND (device IS NULL OR prompts {AMONG}) LIMIT ?)",
+            *(listed(used), listed(retired), limit),
         )
+        return self.one("SELECT changes()")
 
     def delete(self, keys: Iterable[int]) -> None:
         self.run(f"DELETE FROM sightings WHERE key {AMONG}", listed(keys))
+
+    def make_history(self, keys: Collection[int]) -> None:
+        """They lose their crops and vectors."""
+        for table in ("crops", "vectors"):
+            self.run(f"DELETE FROM {table} WHERE sighting {AMONG}", listed(keys))
+        self.run(f"UPDATE sightings SET is_kept = 0 WHERE key {AMONG}", listed(keys))
 
     def _thin_out(self, person: Person, camera: str) -> None:
         older = self.column(
@@ -220,9 +259,8 @@ class Database(Connection):
             *(person.number, camera, SIGHTINGS_PER_CAMERA),
         )
         if older:
-            self._drop_looks(older)
-            self.run(f"UPDATE sightings SET is_kept = 0 WHERE key {AMONG}", listed(older))
+            self.make_history(older)
 
-    def _drop_looks(self, keys: Collection[int]) -> None:
-        for table in ("crops", "vectors"):
-            self.run(f"DELETE FROM {table} WHERE sighting {AMONG}", listed(keys))
+
+def pages(keys: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (keys[start : start + _PAGE] for start in range(0, len(keys), _PAGE))

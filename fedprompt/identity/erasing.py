@@ -1,20 +1,30 @@
 """What leaves a gallery: people who are forgotten, and sightings that expire."""
 
+import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from fedprompt.identity import audit
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.counting.tallies import tally_expiring
 from fedprompt.identity.database import Database
 from fedprompt.identity.limits import MAX_HEARD_ERASURES, MAX_HISTORY, MAX_SIGHTINGS
+from fedprompt.identity.set_aside import drop_set_aside, expire_set_aside
 from fedprompt.identity.sightings import new_fleet_id
+
+AfterBatch = Callable[[Sequence[int]], object]
+
+_AT_ONCE = 100  # sightings in a transaction
+_TALLIED_AT_ONCE = 1000
+_AHEAD_S = 60.0
+_PAUSE_S = 0.005  # a process that waits for the file only looks now and then
 
 
 def forget(database: Database, number: int) -> None:
     """Every fleet id that they had is kept for good, as another device may be away for any time."""
-    with database.transaction():
+    with database.transaction(is_urgent=True):
         person = database.numbered(number)
+        drop_set_aside(database)
         former = former_fleet_ids(database, [person.fleet_id])
         database.run("DELETE FROM people WHERE number = ?", person.number)
         for fleet_id in (*former, person.fleet_id):
@@ -57,7 +67,7 @@ def follow_forgetting(database: Database, fleet_ids: Iterable[str]) -> bool:
     An unknown id is recorded too, as its sightings may be yet to come.
     """
     fleet_ids = list(fleet_ids)
-    with database.transaction():
+    with database.transaction(is_urgent=True):
         query = (
             "SELECT people.fleet_id FROM aliases JOIN people ON person = people.number "
             f"WHERE aliases.fleet_id {AMONG}"
@@ -79,32 +89,102 @@ def follow_forgetting(database: Database, fleet_ids: Iterable[str]) -> bool:
         return bool(numbers)
 
 
-def expire(database: Database, *, trusts_clock: bool = False) -> None:
-    now = time.time()
-    with database.transaction():
-        if trusts_clock:  # then it was set back, and these would outlive their retention
-            database.run("UPDATE sightings SET stored_at = ?1 WHERE stored_at > ?1", now)
-        _delete_before(database, now - database.retention_s)
-        count = database.one("SELECT count(*) FROM sightings")
-        for condition, limit in (("is_kept", MAX_SIGHTINGS), ("TRUE", MAX_HISTORY)):
-            query = (
-                f"SELECT stored_at FROM sightings WHERE +camera IS NOT NULL AND {condition} "
-                "ORDER BY stored_at DESC LIMIT 1 OFFSET ?"
-            )
-            if count > limit and (oldest := database.one(query, limit - 1)):
-                _delete_before(database, oldest)
-        database.run("DELETE FROM people WHERE number NOT IN (SELECT person FROM sightings)")
+def repeat_erasures(database: Database, rows: Iterable[tuple[str, float, bool]]) -> None:
+    """On a backup, from the table `forgotten` of the gallery that it is to replace."""
+    query = (
+        "SELECT number FROM people WHERE fleet_id = ?1 "
+        "UNION SELECT person FROM aliases WHERE fleet_id = ?1"
+    )
+    for fleet_id, at, is_ours in rows:
+        if is_forgotten(database, fleet_id):
+            continue
+        if not is_ours:
+            follow_forgetting(database, [fleet_id])
+            continue
+        for number in database.column(query, fleet_id):
+            forget(database, number)
+        database.run("REPLACE INTO forgotten VALUES (?, ?, 1)", fleet_id, at)
 
 
-def _delete_before(database: Database, moment: float) -> None:
-    tally_expiring(database, moment)
-    database.run("DELETE FROM sightings WHERE stored_at < ? AND +camera IS NOT NULL", moment)
+def _let_others_in(_: Sequence[int]) -> None:
+    time.sleep(_PAUSE_S)
+
+
+def expire(database: Database, after_batch: AfterBatch = _let_others_in) -> None:
+    """In small transactions, each of which fits the reserve. `after_batch` gets its keys."""
+    database.clock.check()
+    now = database.clock.now()
+    # Earlier releases went by the time of day, so theirs may lie ahead.
+    ahead = "SELECT key FROM sightings WHERE stored_at > ? LIMIT ?"
+    while keys := database.column(ahead, now + _AHEAD_S, _AT_ONCE):
+        with database.transaction(is_urgent=True):
+            database.run(f"UPDATE sightings SET stored_at = ? WHERE key {AMONG}", now, listed(keys))
+    cutoff = max([now - database.retention_s, *_over_the_limits(database)])
+    expire_set_aside(database, cutoff)
+    moment = -math.inf
+    while moment < cutoff:
+        moment = min(_after_oldest(database, _TALLIED_AT_ONCE), cutoff)
+        _delete_before(database, moment, after_batch)
+    # Deleting another device's sightings leaves their people.
+    alone = "SELECT number FROM people WHERE number NOT IN (SELECT person FROM sightings) LIMIT ?"
+    while numbers := database.column(alone, _AT_ONCE):
+        with database.transaction(is_urgent=True):
+            _delete_if_unseen(database, numbers)
+
+
+def _over_the_limits(database: Database) -> Iterator[float]:
+    """For each limit that is passed, the time of the oldest sighting within it."""
+    count = database.one("SELECT count(*) FROM sightings")
+    for condition, limit in (("is_kept", MAX_SIGHTINGS), ("TRUE", MAX_HISTORY)):
+        query = (
+            f"SELECT stored_at FROM sightings WHERE +camera IS NOT NULL AND {condition} "
+            "ORDER BY stored_at DESC LIMIT 1 OFFSET ?"
+        )
+        if count > limit and (oldest := database.one(query, limit - 1)):
+            yield oldest
+
+
+def _after_oldest(database: Database, count: int) -> float:
+    query = (
+        "SELECT stored_at FROM sightings WHERE +camera IS NOT NULL "
+        "ORDER BY stored_at LIMIT 1 OFFSET ?"
+    )
+    last = database.one(query, count - 1)
+    return math.inf if last is None else math.nextafter(last, math.inf)
+
+
+def _delete_before(database: Database, moment: float, after_batch: AfterBatch) -> None:
+    with database.transaction(is_urgent=True):
+        tally_expiring(database, moment)
+        keys = _delete_batch(database, moment)
+    while keys:
+        after_batch(keys)
+        with database.transaction(is_urgent=True):
+            keys = _delete_batch(database, moment)
+
+
+def _delete_batch(database: Database, moment: float) -> list[int]:
+    query = "SELECT key, person FROM sightings WHERE stored_at < ? AND +camera IS NOT NULL LIMIT ?"
+    people = dict(database.run(query, moment, _AT_ONCE))
+    database.delete(people)
+    _delete_if_unseen(database, people.values())
+    return list(people)
+
+
+def _delete_if_unseen(database: Database, numbers: Iterable[int]) -> None:
+    database.run(
+        f"DELETE FROM people WHERE number {AMONG} "
+        "AND NOT EXISTS (SELECT 1 FROM sightings WHERE person = number)",
+        listed(numbers),
+    )
 
 
 def _erase(database: Database, fleet_ids: list[str]) -> list[int]:
     """Someone who is enrolled here stays, under a new fleet id. Return the numbers of all."""
     query = f"SELECT number FROM people WHERE fleet_id {AMONG}"
     numbers = database.column(query, listed(fleet_ids))
+    if numbers:
+        drop_set_aside(database)
     for number in numbers:
         database.run("DELETE FROM sightings WHERE person = ? AND +camera IS NOT NULL", number)
         database.run("DELETE FROM people WHERE number = ? AND name IS NULL", number)

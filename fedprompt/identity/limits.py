@@ -16,11 +16,15 @@ MAX_SHARED = 1000  # the newest sightings of one device
 MAX_PEERS = 64
 MAX_HEARD_ERASURES = 100_000  # the newest of other devices'; a device keeps all of its own
 DEFAULT_RETENTION_S = 7 * 86_400.0
+DEFAULT_BUDGET = 10 * 10**9  # bytes, for a device's state folder
 DEFAULT_THRESHOLD = 0.6
 LARGEST_NUMBER = 2**63 - 1  # that the file can hold
 AUTO = "auto"  # in place of a threshold: decide by odds
 
 _LATEST_S = 1e11  # the year 5138; a larger time is in milliseconds
+
+_LEAST_BUDGET = 100 * 10**6
+_SIZE = r"(\d{1,7}(?:\.\d+)?) ?([kmgt])(i?)b?"
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 # No bare m, which may mean a month.
@@ -67,3 +71,17 @@ def parse_duration(text: str) -> float:
             "such as 30min, 12h or 7d."
         )
     return float(match[1]) * _UNITS[match[2][0]]
+
+
+def parse_budget(text: str | None) -> int:
+    """In bytes."""
+    if text is None:
+        return DEFAULT_BUDGET
+    match = re.fullmatch(_SIZE, text.strip().lower())
+    size = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2]) if match else 0
+    if size < _LEAST_BUDGET:
+        raise FedPromptError(
+            f"--disk-budget is {text[:40]!r}. Give a size of 100MB or more with its unit, "
+            "such as 500MB or 4GB."
+        )
+    return int(size)

@@ -1,5 +1,7 @@
 """The gallery's tables. A new file takes the same steps as one that is being upgraded."""
 
+from pathlib import Path
+
 APPLICATION_ID = int.from_bytes(b"FPGL", "big")
 
 _VERSION_1 = f"""
@@ -117,3 +119,12 @@ INSERT INTO settings SELECT 'reviewed_at_size', count(*) FROM sightings
 """
 
 STEPS = (_VERSION_1, _VERSION_2)
+
+
+def has_gallery_header(path: Path) -> bool:
+    """Not for a file that this process has locked: closing any descriptor of it drops the lock."""
+    try:
+        with path.open("rb") as file:
+            return int.from_bytes(file.read(72)[68:], "big") == APPLICATION_ID
+    except OSError:
+        return False

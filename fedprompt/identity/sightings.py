@@ -24,7 +24,7 @@ class Stored:
     person: Person
     device: str | None  # None for this one
     camera: str | None  # None for an enrolment
-    stored_at: float  # retention counts from here, as a recording may be older than that
+    stored_at: float  # by the retention clock, and not its start, as a recording may be old
     start: float  # of its first frame, in seconds since 1970
     end: float  # of its last frame
     recording: int | None = None  # times in two runs over files may overlap by chance

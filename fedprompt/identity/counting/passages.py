@@ -1,6 +1,5 @@
 """Storing what tracks did in zones and at lines."""
 
-import time
 from collections.abc import Iterable
 
 from fedprompt.identity.counting.visits import Passage
@@ -18,7 +17,7 @@ def store_passages(database: Database, key: int | None, passages: Iterable[Passa
         for own in passages:
             if key is None:
                 query = "INSERT INTO unmatched_passages VALUES (?, ?, ?, ?, ?, ?)"
-                database.run(query, *own, time.time())
+                database.run(query, *own, database.clock.now())
             else:
                 database.run(
                     "INSERT INTO passages SELECT key, ?, ?, ?, ? FROM sightings WHERE key = ?",

@@ -1,0 +1,48 @@
+"""`edge_runtime gallery backup` and `restore`"""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedprompt.cli import options
+from fedprompt.cli.gallery_access import gallery_path, open_database
+from fedprompt.core.errors import FedPromptError
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="The file to write. An earlier backup is replaced.")],
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Copy the gallery to one file, while the device runs.
+
+    Example: edge_runtime gallery backup --id door door.sqlite
+    """
+    from fedprompt.identity.backups import back_up
+
+    with closing(open_database(device_id, state)) as database:
+        people, sightings = back_up(database, file.expanduser())
+    print(f"{file} holds {people} people and {sightings} sightings")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="From `gallery backup`.")],
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Put a backup in the place of a stopped device's gallery.
+
+    Example: edge_runtime gallery restore --id door door.sqlite
+    """
+    from fedprompt.core.files import exclusive_folder, is_held
+    from fedprompt.identity import backups
+
+    path = gallery_path(device_id, state, must_exist=False)
+    backups.check_backup(file.expanduser(), path)
+    if is_held(path.parent):
+        raise FedPromptError(f"A device is running in {path.parent}. Stop it first.")
+    with exclusive_folder(path.parent):
+        people, sightings = backups.restore(file.expanduser(), path)
+    print(f"{path} now holds {people} people and {sightings} sightings")
