@@ -9,7 +9,7 @@ from typing import Any
 
 from fedprompt.edge_runtime.reports.period import Period
 from fedprompt.edge_runtime.reports.reading import Activity, read_activity
-from fedprompt.edge_runtime.reports.totals import Total, Totals, count_people
+from fedprompt.edge_runtime.reports.totals import Totals, count_people
 from fedprompt.edge_runtime.reports.types import (
     CameraDwell,
     Crossings,
@@ -39,7 +39,7 @@ def build_report(
     local = rules.local
     activity = read_activity(database, Period.parse(since, until, local), rules, staff=staff)
     period = activity.period
-    totals = Totals(activity.counts)
+    totals = activity.totals
     visits = totals.of("visit")
     people, returning = count_people(activity.presence, period.since, period.until)
     calendar = _Calendar(activity, local)
@@ -79,10 +79,7 @@ class _Calendar:
             self._by_day[local.day(hour)] += self._by_hour[hour]
 
     def days(self) -> Iterator[Day]:
-        visits = defaultdict[date, Total](Total)
-        for count in self._activity.counts:
-            if count.kind == "visit":
-                visits[self._local.day(count.at)].add(count)
+        visits = self._activity.totals.visits_by_day
         for day, presence in self._by_day.items():
             people, returning = count_people(presence, *self._span_of(day))
             yield Day(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import inf
 
 from fedprompt.edge_runtime.reports.period import Period
+from fedprompt.edge_runtime.reports.totals import Totals
 from fedprompt.identity.counting.counts import (
-    Count,
     Presence,
     counts_of,
     counts_of_passages,
@@ -25,7 +25,7 @@ class Activity:
     """All that happened in a period, with nobody's identity."""
 
     period: Period
-    counts: list[Count]
+    totals: Totals
     presence: list[Presence]
     peaks: dict[float, int]  # by hour
     tallied_until: float | None
@@ -43,19 +43,21 @@ def read_activity(database: Database, asked: Period, rules: Rules, *, staff: boo
         tallies = Tallies(database, since, until, staff=staff)
         last_hour = last_tallied_hour(database, since, until)
         waiting = set(database.column("SELECT person FROM pending"))
-    counts = [count for own in unmatched for count in counts_of_passages([own])]
+    totals = Totals(local)
+    totals.add(tallies.counts())
+    totals.add(count for own in unmatched for count in counts_of_passages([own]))
     presence: list[Presence] = []
     for visits in history.visits(rules.visit_gap_s):
         for visit in visits:
             if staff or not visit.is_staff:
-                counts += (own for own in counts_of(visit) if since <= own.at < until)
+                totals.add(own for own in counts_of(visit) if since <= own.at < until)
                 presence += presence_of(visit, local, since, until)
     peaks = peaks_of(presence, local)
     for hour, peak in tallies.peaks.items():
         peaks[local.hour(hour)] = max(peak, peaks.get(local.hour(hour), 0))
     return Activity(
         period=period,
-        counts=counts + tallies.counts(),
+        totals=totals,
         presence=presence + tallies.presence(),
         peaks=peaks,
         tallied_until=None if last_hour is None else local.next_hour(local.hour(last_hour)),

@@ -2,51 +2,61 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import date
 
 import numpy as np
 
 from fedprompt.identity.counting.counts import Count, Kind, Presence
+from fedprompt.identity.counting.local_time import LocalTime
 
 
 class Total:
-    """How often one thing happened, and how long it took."""
+    """How often one thing happened, and how long it took.
+
+    The mean and the median leave out sightings that were stored as an instant, with no length.
+    """
 
     def __init__(self) -> None:
-        self.lengths = Counter[float]()  # by seconds
+        self.times = 0
+        self._seconds = 0.0
+        self._tenths = Counter[int]()  # of a second
 
     def add(self, count: Count) -> None:
-        self.lengths[count.seconds] += count.times
-
-    @property
-    def times(self) -> int:
-        return self.lengths.total()
+        self.times += count.times
+        if count.seconds:
+            self._seconds += count.seconds * count.times
+            self._tenths[round(count.seconds * 10)] += count.times
 
     @property
     def seconds(self) -> float:
-        return round(float(sum(seconds * times for seconds, times in self.lengths.items())), 1)
+        return round(self._seconds, 1)
 
     @property
     def mean_s(self) -> float | None:
-        timed = self.times - self.lengths[0]
-        return round(self.seconds / timed, 1) if timed else None
+        return round(self._seconds / self._tenths.total(), 1) if self._tenths else None
 
     @property
     def median_s(self) -> float | None:
-        """Like the mean, it leaves out sightings that were stored as an instant, with no length."""
-        if not (lengths := sorted(filter(None, self.lengths))):
+        if not (lengths := sorted(self._tenths)):
             return None
-        ranks = np.cumsum([self.lengths[seconds] for seconds in lengths])
+        ranks = np.cumsum([self._tenths[own] for own in lengths])
         low, high = np.searchsorted(ranks, [(ranks[-1] + 1) // 2, ranks[-1] // 2 + 1])
-        return round((lengths[low] + lengths[high]) / 2, 1)
+        return round((lengths[low] + lengths[high]) / 20, 1)
 
 
 class Totals:
-    """A total for each kind of count, at each place."""
+    """A total for each kind of count at each place, and for each day's visits."""
 
-    def __init__(self, counts: Iterable[Count]) -> None:
+    def __init__(self, local: LocalTime) -> None:
+        self.visits_by_day = defaultdict[date, Total](Total)
+        self._local = local
         self._totals = defaultdict[tuple[Kind, str, str], Total](Total)
+
+    def add(self, counts: Iterable[Count]) -> None:
         for own in counts:
             self._totals[own.kind, own.camera, own.name].add(own)
+            if own.kind == "visit":
+                self.visits_by_day[self._local.day(own.at)].add(own)
 
     def of(self, kind: Kind, camera: str = "", name: str = "") -> Total:
         return self._totals.get((kind, camera, name)) or Total()

@@ -5,13 +5,29 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from math import inf
-from typing import Literal, NamedTuple, TypeAlias
+from sys import intern
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.counting.rules import DAY_S
 from fedprompt.identity.database import Database
 
 OWN_TRACK = "+device IS NULL AND +camera IS NOT NULL AND +start_at BETWEEN 0 AND 1e11"
+
+_PEOPLE_A_PAGE = 500
+# A track during which the clock was set forward must not fill years.
+_PASSES = (
+    f"SELECT person, start_at, min(end_at, start_at + {DAY_S}), camera, key, is_tallied, "
+    "came_before, is_staff FROM sightings CROSS JOIN people ON person = number "
+    f"WHERE person {AMONG} AND {OWN_TRACK}"
+)
+_PASSAGES = (
+    "SELECT sighting, kind, camera, name, passages.start_at, "
+    f"min(passages.end_at, passages.start_at + {DAY_S}) "
+    f"FROM sightings CROSS JOIN passages ON sighting = key WHERE person {AMONG}"
+)
 
 PassageKind: TypeAlias = Literal["stay", "in", "out"]
 
@@ -60,30 +76,21 @@ class History:
     """All that some people did. It is read at once, and joined without the database's lock."""
 
     def __init__(self, database: Database, people: Collection[int]) -> None:
-        theirs = f"person {AMONG} AND {OWN_TRACK}"
-        # A track during which the clock was set forward must not fill years.
-        self._passes = database.run(
-            f"SELECT person, start_at, min(end_at, start_at + {DAY_S}), camera, key, is_tallied, "
-            "came_before, is_staff FROM sightings CROSS JOIN people ON person = number "
-            f"WHERE {theirs}",
-            listed(people),
-        )
-        self._passages = database.run(
-            "SELECT sighting, kind, camera, name, passages.start_at, "
-            f"min(passages.end_at, passages.start_at + {DAY_S}) "
-            "FROM sightings CROSS JOIN passages ON sighting = key "
-            f"WHERE person {AMONG}",
-            listed(people),
-        )
+        numbers = sorted(people)
+        self._pages = []
+        for first in range(0, len(numbers), _PEOPLE_A_PAGE):
+            page = listed(numbers[first : first + _PEOPLE_A_PAGE])
+            self._pages.append([_packed(database.run(own, page)) for own in (_PASSES, _PASSAGES)])
 
     def visits(self, gap_s: float) -> Iterator[list[Visit]]:
         """Of each person in turn, the earliest first."""
-        passages = defaultdict[int, list[Passage]](list)
-        for row in self._passages:
-            passages[row[0]].append(Passage._make(row[1:]))
-        self._passes.sort()
-        for _, passes in groupby(map(Pass._make, self._passes), key=lambda own: own.person):
-            yield _joined(passes, passages, gap_s)
+        for pass_columns, passage_columns in self._pages:
+            passages = defaultdict[int, list[Passage]](list)
+            for row in _unpacked(passage_columns):
+                passages[row[0]].append(Passage._make(row[1:]))
+            passes = map(Pass._make, sorted(_unpacked(pass_columns)))
+            for _, theirs in groupby(passes, key=lambda own: own.person):
+                yield _joined(theirs, passages, gap_s)
 
 
 def people_around(database: Database, since: float, until: float, gap_s: float) -> list[int]:
@@ -93,6 +100,18 @@ def people_around(database: Database, since: float, until: float, gap_s: float) 
         "AND +end_at >= ? AND +start_at <= ?",
         *(since - gap_s, until + gap_s),
     )
+
+
+def _packed(rows: list[tuple[Any, ...]]) -> list[np.ndarray]:
+    """As columns, which take a fifth of the memory."""
+    return [
+        np.array(list(map(intern, own)), object) if isinstance(own[0], str) else np.array(own)
+        for own in zip(*rows, strict=True)
+    ]
+
+
+def _unpacked(columns: list[np.ndarray]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(own.tolist() for own in columns), strict=True)
 
 
 def _joined(
