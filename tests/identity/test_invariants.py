@@ -1,4 +1,4 @@
-"""What holds after any order of tracks, revisions, enrolments, erasures, swaps and restarts."""
+"""What holds after any order of tracks, revisions, corrections, erasures, swaps and restarts."""
 
 import itertools
 
@@ -6,8 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime import Embedder, Gallery
+from fedprompt.identity import corrections, doubts
+from fedprompt.identity.labels import labels_of
 from tests.support.scenes import PEOPLE
 from tests.support.tiny import loud_prompts
 
@@ -21,6 +24,11 @@ STEP = st.one_of(
     st.tuples(st.just("enrol"), ANY, LOOK),
     st.tuples(st.just("forget"), ANY),
     st.tuples(st.sampled_from(["settle", "settle", "restart", "swap"])),
+)
+CORRECTION = st.one_of(
+    st.tuples(st.just("merge"), ANY, ANY),
+    st.tuples(st.just("split"), ANY, ANY),
+    st.tuples(st.just("answer"), st.booleans()),
 )
 
 
@@ -105,6 +113,93 @@ class Story:
             assert self.gallery.person(seen.person.number) in self.gallery.people()
 
 
+class CorrectedStory(Story):
+    """The same with a user, whose last word on each two sightings must hold."""
+
+    def __init__(self, *arguments):
+        self.is_same = {}  # by pair of keys
+        self.heard = {}  # each sighting's person, as events alone tell it
+        super().__init__(*arguments)
+
+    def restart(self):
+        super().restart()
+        self.listening = self.gallery.revisions_to(self.hear)
+        self.listening.__enter__()
+
+    def hear(self, revisions):
+        self.heard |= {one.sighting.key: one.sighting.person.number for one in revisions}
+
+    def own(self, person):
+        return [seen for seen in self.spans if self.person(seen) == person]
+
+    def say(self, is_same, firsts, seconds):
+        pairs = map(frozenset, itertools.product(firsts, seconds))
+        self.is_same |= {pair: is_same for pair in pairs if len(pair) == 2}
+
+    def keys(self, person):
+        return [seen.key for seen in self.gallery.show(person.number).sightings]
+
+    def merge(self, *positions):
+        first, second = (self.person(self.pick(position)) for position in positions)
+        if not (first and second) or first == second:
+            return
+        pairs = list(itertools.product(self.own(first), self.own(second)))
+        were_together = any(
+            self.overlap(a, b) or {(a, b), (b, a)} & {*self.apart} for a, b in pairs
+        )
+        if were_together or (first.name and second.name):
+            with pytest.raises(FedPromptError):
+                self.gallery.merge(first.number, second.number)
+        else:
+            keys = self.keys(self.gallery.merge(first.number, second.number))
+            self.say(True, keys, keys)
+
+    def split(self, position, count):
+        own = self.own(person) if (person := self.person(self.pick(position))) else []
+        if len(own) > 1:
+            part = own[1 + count % (len(own) - 1) :]
+            keys = self.keys(self.gallery.split(person.number, part))
+            self.say(True, keys, keys)
+            self.say(False, keys, self.keys(person))
+            self.names = {seen: name for seen, name in self.names.items() if seen not in part}
+
+    def answer(self, is_same):
+        for doubt in doubts.most_doubtful(self.gallery._database, 1):
+            sides = [[seen.key for seen in own.sightings] for own in (doubt.first, doubt.second)]
+            said = [self.is_same.get(frozenset(pair)) for pair in itertools.product(*sides)]
+            assert None in said and False not in said  # or it has been asked before
+            corrections.answer(self.gallery._database, doubt.number, is_same)
+            self.say(is_same, *sides)
+
+    def extend(self, position, seconds):
+        before = {seen: self.person(seen) for seen in self.spans}
+        super().extend(position, seconds)
+        own = [seen for seen in before if before[seen] and before[seen] != self.person(seen)]
+        for seen in own:  # it has proved to be beside another of its person's
+            assert any(self.overlap(seen, one) for one in before if one != seen)
+            self.is_same = {p: s for p, s in self.is_same.items() if not (s and seen.key in p)}
+
+    def settle(self):
+        super().settle()
+        for seen in self.spans:
+            if person := self.person(seen):
+                assert self.heard.get(seen.key, seen.person.number) == person.number
+
+    def check(self):
+        super().check()
+        database = self.gallery._database
+        people = {seen.key: seen.person.number for seen in database.where("TRUE")}
+        for pair, is_same in self.is_same.items():
+            if pair <= people.keys():
+                assert (len({people[key] for key in pair}) == 1) == is_same
+        labels = labels_of(database)
+        for first, second in labels.different:
+            assert not {people[key] for key in first} & {people[key] for key in second}
+        kept = database.kept(people)
+        for pair in (pair for pair, is_same in self.is_same.items() if is_same):
+            assert pair & kept.keys() <= labels.confirmed.keys()
+
+
 @pytest.fixture(scope="module")
 def swaps(bundle):
     return Embedder(bundle, engine="cpu", threads=1), [loud_prompts(bundle, 1), None]
@@ -119,5 +214,17 @@ def test_together_is_never_one_person_and_nothing_forgotten_returns(
 ):
     story = Story(swaps[0], tmp_path_factory.mktemp("story") / "gallery", swaps[1])
     for name, *arguments in [*tracks, *steps, ("settle",)]:
+        getattr(story, name)(*arguments)
+        story.check()
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    tracks=st.lists(TRACK, min_size=4, max_size=8),
+    steps=st.lists(st.tuples(CORRECTION, STEP), min_size=4, max_size=10),
+)
+def test_corrections_last_and_are_heard(swaps, tmp_path_factory, tracks, steps):
+    story = CorrectedStory(swaps[0], tmp_path_factory.mktemp("story") / "gallery", swaps[1])
+    for name, *arguments in [*tracks, *itertools.chain(*steps), ("settle",)]:
         getattr(story, name)(*arguments)
         story.check()
