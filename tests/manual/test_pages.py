@@ -1,5 +1,6 @@
 """Every block of the manual, page by page, and the systemd units."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -15,6 +16,11 @@ pytestmark = pytest.mark.real
 
 SECURE = """fedprompt provision --device door
 mosquitto -c credentials/broker/mosquitto.conf"""
+
+
+def with_recordings(config):
+    """In place of its cameras, so that the run ends."""
+    return re.sub(r'"rtsp://.*?"', '"door.mp4"', config).replace("api = 8000", "api = 0")
 
 
 def twelve_rounds(command, programs, mosquitto):
@@ -33,7 +39,7 @@ def test_a_page(page, reader, command, programs, mosquitto):
         shutil.copytree("bundle", "reid-bundle")
         shutil.copy("bundle/first-prompts.safetensors", "tuned.safetensors")
     for name, text in files_of(page):
-        Path(name).write_text(text)
+        Path(name).write_text(with_recordings(text) if page.stem == "site" else text)
     for kind, text in blocks_of(page):
         if "explain" in text:
             Store(Path("state/aggregator"), Bundle.open("bundle"), {})
