@@ -47,11 +47,12 @@ class DiskBudget:
             if size_of(database.path) > allowed:
                 for _ in shrinking(database, rewrite_up_to=0):
                     pace()
-            self._check(folder, others + used_bytes(database))
+            self._check(folder)
         worker.recovered()
         worker.rest(_EVERY_S)
 
-    def _check(self, folder: Path, held: int) -> None:
+    def _check(self, folder: Path) -> None:
+        held = _bytes_under(folder) - size_of(self._database.path) + used_bytes(self._database)
         if held > self._budget:
             raise FedPromptError(
                 f"{folder} holds {held / 1e6:,.0f} MB, and its --disk-budget is "

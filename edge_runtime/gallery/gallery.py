@@ -97,6 +97,8 @@ class Gallery:
         load = partial(_load, embedder=embedder, retention_s=retention_s, threshold=threshold)
         self._database, self._claim, self._reindexer = self._repair.open(load)
         database = self._database
+        if self._repair.problem:  # it may have cost vectors
+            self._reindexer.take_head_start()
         self._association = Association(database, self._reindexer.index)
         self._reviser = Reviser(database, self._association)
         self._unstored: str | None = None

@@ -137,7 +137,7 @@ class Reindexer:
             self._index.remove(keys)
 
     def take_head_start(self) -> None:
-        """At full speed, for a gallery that has just lost all of its vectors."""
+        """At full speed, for a gallery that has just lost vectors."""
         deadline = time.monotonic() + HEAD_START_S
         with suppress(StorageError):  # the worker will meet it, and say so
             while self._backlog and time.monotonic() < deadline:

@@ -26,6 +26,7 @@ from fedprompt.identity.set_aside import OLDEST, oldest_track, set_aside
 
 log = logging.getLogger(__name__)
 
+_DAY_S = 86_400.0
 _PAGE = 4096  # bytes
 _TABLE_PAGES = (b"\x05", b"\x0d")  # the first byte of one
 _NOT_INDEXED: dict[str, Row] = {"forgotten": {"at": 0, "is_ours": 1}}  # yet needed
@@ -41,7 +42,7 @@ def rescue(path: Path, settings: Mapping[str, object] | None = None) -> str:
             f"{path} is damaged, and rescuing it needs {(size_of(path) - free) / 1e6:.1f} MB "
             "more of free space. Make room, or restore a backup."
         )
-    log.warning("%s is damaged. Rescuing what can be read of %.0f MB", path, size_of(path) / 1e6)
+    log.warning("%s is damaged. Rescuing what can be read of %.1f MB", path, size_of(path) / 1e6)
     with writing(path):
         damage_flag(path).touch()
     with _readable(path) as damaged, scratch_beside(path, "rescued") as rescued:
@@ -95,8 +96,9 @@ def _mend(copy: Database, settings: Mapping[str, object], *, has_lost_settings: 
     oldest = oldest_track(copy)
     span_s = copy.clock.now() - oldest
     if has_lost_settings and copy.setting("retention_s") is None and span_s > DEFAULT_RETENTION_S:
-        copy.set("retention_s", span_s)
-        log.warning("The retention was lost. It is %.3g days until given again.", span_s / 86_400)
+        days = int(span_s // _DAY_S) + 1
+        copy.set("retention_s", days * _DAY_S)
+        log.warning("The retention was lost. It is %d days until it is given again.", days)
     copy.set(OLDEST, oldest)
 
 

@@ -115,7 +115,7 @@ CREATE TABLE tallied_presence (
 CREATE TABLE tallied_peaks (
     hour REAL PRIMARY KEY, with_staff INTEGER NOT NULL, without_staff INTEGER NOT NULL
 ) WITHOUT ROWID;
-INSERT INTO settings SELECT 'reviewed_at_size', count(*) FROM sightings
+INSERT OR IGNORE INTO settings SELECT 'reviewed_at_size', count(*) FROM sightings
 """
 
 STEPS = (_VERSION_1, _VERSION_2)
