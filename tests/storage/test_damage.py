@@ -100,7 +100,7 @@ def test_a_file_that_is_cut_short_opens(copy, embedder, share):
     copy.write_bytes(copy.read_bytes()[: int(share * copy.stat().st_size)])
     gallery = Gallery(embedder, copy)
     assert aside(copy).exists() and gallery.identify(PEOPLE[1], "door").is_stored
-    assert share < 0.5 or gallery.search(PEOPLE[0]).match.person.name == "Ana"
+    assert share < 0.5 or gallery.person(2).name == "Ana"
 
 
 def test_damage_under_a_running_gallery_is_mended_for_all_who_have_it_open(copy, whole, embedder):

@@ -12,7 +12,7 @@ from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.gallery.budget import DiskBudget
 from fedprompt.edge_runtime.gallery.retention import Retention
-from fedprompt.identity import erasing
+from fedprompt.identity import erasing, reserve
 from fedprompt.identity.database import Database
 from fedprompt.identity.erasing import expire
 from fedprompt.identity.limits import parse_budget
@@ -48,14 +48,14 @@ def test_a_full_disk_allows_a_restart_an_erasure_and_expiry(disk, embedder, has_
 def test_sightings_never_eat_the_reserve(disk, embedder):
     gallery = Gallery(embedder, disk.path / "gallery.sqlite")
     add_tracks(gallery, 100)
-    reserve = disk.path / ".gallery.sqlite.reserve"
-    held = reserve.stat().st_blocks * 512
+    file = disk.path / ".gallery.sqlite.reserve"
+    held = file.stat().st_blocks * 512
     assert held >= (disk.path / "gallery.sqlite").stat().st_size
     disk.fill()
     gallery.forget(1)
     with pytest.raises(FedPromptError, match="free space"):
         add_tracks(gallery, 100)
-    assert reserve.stat().st_blocks * 512 >= held
+    assert file.stat().st_blocks * 512 >= held
 
 
 def test_the_command_forgets_on_a_full_disk(disk, embedder, command):
@@ -105,7 +105,8 @@ def test_opening_and_an_idle_expiry_write_nothing(gallery, embedder, path):
         assert other.execute("PRAGMA data_version").fetchone() == version
 
 
-def test_the_budget_costs_the_oldest_crops_and_no_name_or_history(gallery, path):
+def test_the_budget_costs_the_oldest_crops_and_no_name_or_history(gallery, path, monkeypatch):
+    monkeypatch.setattr(reserve, "MAX_RESERVE", 3 << 20)  # a third, as of the least budget
     ana = gallery.enrol("Ana", PEOPLE[0])
     keys = add_tracks(gallery, 300, crop_bytes=20_000)
     budget = DiskBudget(gallery, 9_000_000)
