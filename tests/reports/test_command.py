@@ -3,6 +3,11 @@
 import csv
 import io
 import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -67,6 +72,25 @@ def test_names_stay_text_in_a_spreadsheet(command, tmp_path):
     assert {row[end] for row in rows for end in ("source", "target")} - {""} == set(names.values())
     assert (rows[0]["table"], rows[0]["people"]) == ("total", "1")
     assert [row["hour"] for row in rows if row["present"] == "1"] == ["9"]
+
+
+def test_a_released_gallery_is_reported_without_any_extra(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "released/v1/fedbprompt/device", tmp_path / "old")
+    with closing(sqlite3.connect(tmp_path / "old" / "gallery.sqlite")) as old:
+        query = (
+            "SELECT count(DISTINCT person) FROM sightings WHERE camera NOT NULL AND device IS NULL"
+        )
+        (people,) = old.execute(query).fetchone()
+    script = """
+import sys
+sys.modules |= dict.fromkeys(["faiss", "av", "fastapi", "onnxruntime", "torch"])
+from fedprompt.cli.edge import main
+main()
+"""
+    line = [sys.executable, "-c", script, "report", "--state", tmp_path / "old", "--json"]
+    report = json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True, timeout=60).stdout)
+    assert report["people"] == people > 0
+    assert report["median_dwell_s"] is None  # that release stored no lengths
 
 
 def test_an_empty_period_is_a_report_too(command, tmp_path):

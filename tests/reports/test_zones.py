@@ -2,15 +2,26 @@
 
 import json
 import random
+from collections import Counter
+from dataclasses import replace
 from urllib.parse import quote
 
+import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.events.records import record_of
-from fedprompt.edge_runtime.events.types import Crossed, Entered, Exited, Identified, Left
+from fedprompt.edge_runtime.events.types import (
+    Corrected,
+    Crossed,
+    Entered,
+    Exited,
+    Identified,
+    Left,
+)
+from fedprompt.edge_runtime.reports.building import build_report
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
 from fedprompt.edge_runtime.zones.layout import Layout
 from tests.support.scenes import Walk, film
@@ -129,6 +140,45 @@ def test_a_new_layout_holds_from_the_next_frame(gallery):
     recorder = watch(gallery, walking(range(100, 200, 2)), iter(layouts).__next__)
     assert story(recorder) == ["identified", "entered", "exited", "in", "left"]
     assert [event.track.frame for event in recorder.of((Entered, Exited))] == [11, 20]
+
+
+def test_a_mended_track_crosses_once(gallery):
+    frames = walking(range(90, 230, 4))
+    frames[14:20] = [frame_with(number) for number in range(15, 21)]
+
+    def given(frame):  # a user's tracker, which gives another id after the gap
+        tracks = np.full(len(frame.boxes.scores), frame.number // 18)
+        return replace(frame.boxes, tracks=tracks)
+
+    recorder = watch(gallery, [replace(own, boxes=given(own)) for own in frames])
+    assert recorder.of(Corrected)
+    assert story(recorder) == ["identified", "entered", "in", "exited", "left"]
+
+
+def test_in_a_jostling_crowd_events_pair_up_and_match_the_report(gallery):
+    rng = random.Random(0)
+    walks = [
+        (rng.randint(1, 30), rng.choice([-6, -4, 4, 6]), rng.randint(30, 60)) for _ in range(8)
+    ]
+    frames = []
+    for number in range(1, 100):
+        people = [
+            (person, left, top)
+            for person, (first, speed, top) in enumerate(walks)
+            if 0 < (left := (number - first) * speed + (288 if speed < 0 else 0)) < 288
+        ]
+        frames.append(frame_with(number, *people))
+    recorder = watch(gallery, frames)
+    assert recorder.of(Corrected)
+    inside = set()
+    for event in recorder.of((Entered, Exited, Left)):
+        assert (event.track.number in inside) == isinstance(event, Exited)
+        (inside.add if isinstance(event, Entered) else inside.discard)(event.track.number)
+    assert not inside
+    ways = Counter(event.direction for event in recorder.of(Crossed))
+    (line,) = build_report(gallery._database).lines
+    assert (line.crossed_in, line.crossed_out) == (ways["in"], ways["out"])
+    assert ways == Counter("in" if speed > 0 else "out" for _, speed, _ in walks)
 
 
 @pytest.mark.parametrize(
