@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Path, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
@@ -13,6 +14,7 @@ from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.workers import Supervisor, WorkerState
 from fedprompt.edge_runtime.api.admission import MAX_BODY_BYTES, Admission
 from fedprompt.edge_runtime.api.guard import Guard
+from fedprompt.edge_runtime.api.mistakes import explain_mistakes
 from fedprompt.edge_runtime.api.people import add_people_routes
 from fedprompt.edge_runtime.api.pictures import Picture, picture_body
 from fedprompt.edge_runtime.api.reports import report_routes
@@ -67,6 +69,7 @@ def create_api(
     )
     app.add_middleware(Admission)
     app.add_middleware(Guard, token=token, is_public=lambda path: path == app.openapi_url)
+    app.exception_handler(RequestValidationError)(explain_mistakes)
 
     @app.exception_handler(FedPromptError)
     def explain(_: Request, error: FedPromptError) -> JSONResponse:

@@ -228,6 +228,9 @@ def test_drawn_zones_outlast_a_restart_until_the_config_changes(device_app, tmp_
         assert client.put(url, json={"lines": {"gate": GATE}}).json() == drawn
         refused = client.put(url, json={"lines": {"gate": MIDDLE}})
         assert refused.status_code == 400 and "two ends" in refused.json()["detail"]
+        assert "Content-Type" in client.put(url, content=b"\xff{}").json()["detail"]
+        as_json = {"Content-Type": "application/json"}
+        assert client.put(url, content='{"drawn": NaN}', headers=as_json).status_code == 422
         assert client.get("/v1/cameras/yard/zones").status_code == 404
         assert client.get("/openapi.json").status_code == 200
     with running(zones={"middle": MIDDLE}) as (app, client):
