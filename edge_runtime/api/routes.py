@@ -15,6 +15,7 @@ from fedprompt.core.workers import Supervisor, WorkerState
 from fedprompt.edge_runtime.api.admission import MAX_BODY_BYTES, Admission
 from fedprompt.edge_runtime.api.guard import Guard
 from fedprompt.edge_runtime.api.mistakes import explain_mistakes
+from fedprompt.edge_runtime.api.pages import add_console, is_console
 from fedprompt.edge_runtime.api.people import add_people_routes
 from fedprompt.edge_runtime.api.pictures import Picture, picture_body
 from fedprompt.edge_runtime.api.reports import report_routes
@@ -50,6 +51,10 @@ class Health:
     workers: list[WorkerState]
 
 
+def _is_public(path: str) -> bool:
+    return path == "/openapi.json" or is_console(path)
+
+
 def create_api(
     embedder: Embedder,
     gallery: Gallery,
@@ -68,8 +73,9 @@ def create_api(
         redoc_url=None,
     )
     app.add_middleware(Admission)
-    app.add_middleware(Guard, token=token, is_public=lambda path: path == app.openapi_url)
     app.exception_handler(RequestValidationError)(explain_mistakes)
+    app.add_middleware(Guard, token=token, is_public=_is_public)
+    add_console(app)
 
     @app.exception_handler(FedPromptError)
     def explain(_: Request, error: FedPromptError) -> JSONResponse:

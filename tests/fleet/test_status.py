@@ -1,16 +1,13 @@
 """`fedprompt status`, and the page that `serve` gives, in a real browser."""
 
 import json
-import os
 import re
-import shutil
 import socket
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from selenium import webdriver
 
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.core.mqtt.health import CameraHealth, Health
@@ -18,6 +15,7 @@ from fedprompt.core.mqtt.messages import Check
 from fedprompt.core.prompts import LATEST, Prompts
 from tests.manual.pages import ROOT
 from tests.support.brokers import is_listening
+from tests.support.browser import open_browser
 from tests.support.fleet import get
 from tests.support.waiting import wait_until
 
@@ -61,18 +59,7 @@ def fleet(bundle, mosquitto, capture, join, programs, state):
 
 @pytest.fixture
 def browser(tmp_path):
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("needs a browser: apt install chromium chromium-driver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync no-proxy-server"
-    for flag in [*flags.split(), f"user-data-dir={tmp_path / 'browser'}"]:
-        options.add_argument(f"--{flag}")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+    with open_browser(tmp_path) as opened:
         yield opened
 
 

@@ -97,3 +97,14 @@ def behind_login(login, data):
 
 def redirect_to(url):
     return lambda request: request.answer(302, Location=url, Content_Length=0)
+
+
+def mjpeg(newest_jpeg, pause_s=0.1):
+    """A camera, which hangs up once `newest_jpeg` gives None."""
+
+    def route(request):
+        request.answer(Content_Type="multipart/x-mixed-replace; boundary=next")
+        while (jpeg := newest_jpeg()) and not request.server.closing.wait(pause_s):
+            request.wfile.write(b"--next\r\nContent-Type: image/jpeg\r\n\r\n%b\r\n" % jpeg)
+
+    return route

@@ -1,0 +1,95 @@
+// What a user can say of a person: name, staff, merge, split, forget.
+
+import { address, go, reload } from "../lib/address.js";
+import { get, send } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, nameOf } from "../lib/format.js";
+import { ask } from "./dialog.js";
+import { field } from "./fields.js";
+import { notify } from "./notices.js";
+import { portrayal } from "./person-card.js";
+import { crop } from "./pictures.js";
+import { region } from "./states.js";
+
+const OFFERED = 24; // people to merge with
+
+export function askName(person) {
+  const input = h("input", { name: "name", value: person.name, dir: "auto", autocomplete: "off" });
+  ask({
+    title: `Name person ${person.number}`,
+    content: [field("Name", input), h("p.quiet", "Leave it empty for no name.")],
+    verb: "Save",
+    async act(form) {
+      await send("PATCH", `people/${person.number}`, { name: form.get("name").trim() || null });
+      reload();
+    },
+  });
+  input.select();
+}
+
+export async function toggleStaff(person) {
+  await send("PATCH", `people/${person.number}`, { is_staff: !person.is_staff });
+  await reload();
+}
+
+export function askMerge(person) {
+  const text = h("input", { type: "search", maxlength: 200, oninput: () => others.refresh() });
+  const others = region(() => othersThan(person, text.value));
+  others.refresh();
+  ask({
+    title: "Who else is this person?",
+    content: [
+      h("div.merging", h("div.person", portrayal(person)), field("Name or number", text)),
+      others.element,
+    ],
+    verb: "Merge",
+    async act(form) {
+      if (!form.has("other")) throw new Error("Choose the person to merge with.");
+      const kept = await send("POST", `people/${form.get("other")}/merge`, { into: person.number });
+      notify(`Merged into ${nameOf(kept)}.`);
+      go(address("people", kept.number));
+    },
+  });
+}
+
+async function othersThan(person, q) {
+  const { people } = await get("directory", { q, limit: OFFERED + 1 });
+  const others = people.filter((other) => other.number !== person.number).slice(0, OFFERED);
+  if (!others.length) return h("p.quiet", "Nobody else fits.");
+  const cards = others.map((other) => {
+    const radio = h("input", { type: "radio", name: "other", value: other.number });
+    return h("label.person.choosable", portrayal(other), radio);
+  });
+  return h("div.people.offered", cards);
+}
+
+export function askSplit(person, keys) {
+  const hasCrops = (seen) => seen.crops > 0 && keys.includes(seen.key);
+  ask({
+    title: `Split off ${count(keys.length, "sighting")}?`,
+    content: [
+      h("div.strip", person.sightings.filter(hasCrops).map((seen) => crop(seen.key))),
+      h("p", "They go to a new person, whom the device then keeps apart from this one."),
+    ],
+    verb: "Split",
+    async act() {
+      const other = await send("POST", `people/${person.number}/split`, { sightings: keys });
+      notify(`They are now ${nameOf(other)}.`);
+      go(address("people", person.number));
+    },
+  });
+}
+
+export function askForget(person) {
+  ask({
+    title: ["Forget ", h("bdi", nameOf(person)), "?"],
+    content: h("p", "This erases their name, crops and sightings. It cannot be undone."),
+    verb: "Forget",
+    isDangerous: true,
+    async act() {
+      await send("DELETE", `people/${person.number}`);
+      notify(`Person ${person.number} is forgotten.`);
+      location.replace(address("people"));
+    },
+  });
+}

@@ -1,0 +1,37 @@
+// The links to the pages, with the count of doubts that wait.
+
+import { address } from "../lib/address.js";
+import { get } from "../lib/api.js";
+import { fill, h, svg } from "../lib/dom.js";
+
+const MOST_COUNTED = 9;
+const PAGES = [
+  ["cameras", "Cameras", "M3 7h12v10H3zM15 11l6-3v8l-6-3"],
+  ["review", "Review", "M12 3a9 9 0 1 0 .01 0M8 12l3 3 5-6"],
+  ["people", "People", "M12 4a4 4 0 1 0 .01 0M4 21a8 6 0 0 1 16 0"],
+  ["search", "Search", "M10 4a6 6 0 1 0 .01 0M15 15l6 6"],
+  ["reports", "Reports", "M5 20v-8M12 20V4M19 20V9"],
+  ["audit", "Audit log", "M5 3h14v18H5zM9 8h6M9 12h6M9 16h3"],
+];
+
+const nav = document.querySelector("nav");
+const badge = h("span.badge", { hidden: true });
+
+export function showNavigation() {
+  const links = PAGES.map(([page, title, outline]) => {
+    const icon = svg("svg", { viewBox: "0 0 24 24" }, svg("path", { d: outline }));
+    return h("a", { href: address(page) }, icon, title, page === "review" && badge);
+  });
+  fill(nav, links);
+}
+
+export function markPage(page) {
+  for (const link of nav.children) link.ariaCurrent = link.hash === address(page) ? "page" : null;
+  countDoubts();
+}
+
+export async function countDoubts() {
+  const { length } = await get("doubts", { limit: MOST_COUNTED + 1 }).catch(() => []);
+  badge.textContent = length > MOST_COUNTED ? `${MOST_COUNTED}+` : length;
+  badge.hidden = !length;
+}

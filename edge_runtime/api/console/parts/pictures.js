@@ -1,0 +1,33 @@
+// Pictures from the device. They are fetched by script, as an <img> cannot send the token.
+
+import { getFile } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+
+/** Resolves once the file is decoded, so that showing it does not flicker. */
+export async function imageOf(file, alt) {
+  const image = h("img", { alt, draggable: "false", src: URL.createObjectURL(file) });
+  try {
+    await image.decode();
+  } finally {
+    URL.revokeObjectURL(image.src);
+  }
+  return image;
+}
+
+/** One of a sighting's crops. Without a key, or once it has expired, a silhouette stands in. */
+export function crop(key, position = 0) {
+  const frame = h("span.crop");
+  if (key === null) return frame;
+  const nearby = new IntersectionObserver(load, { rootMargin: "300px" });
+  async function load(changes) {
+    if (!changes.some((change) => change.isIntersecting)) return;
+    nearby.disconnect();
+    try {
+      frame.append(await imageOf(await getFile(`sightings/${key}/crops/${position}`), ""));
+    } catch (error) {
+      frame.title = error.message;
+    }
+  }
+  nearby.observe(frame);
+  return frame;
+}
