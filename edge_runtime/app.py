@@ -11,6 +11,7 @@ from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError, is_installed, require_extra
 from fedprompt.core.files import check_writable, exclusive_folder
 from fedprompt.core.metrics import describe_scores
+from fedprompt.core.mqtt.credentials import Holder
 from fedprompt.core.mqtt.health import Health
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Supervisor, describe
@@ -33,6 +34,7 @@ from fedprompt.edge_runtime.inference.tasks import (
 )
 from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
 from fedprompt.edge_runtime.video.photos import PhotoDetector
+from fedprompt.edge_runtime.watchdog import Watchdog
 from fedprompt.edge_runtime.zones.store import Layouts
 from fedprompt.identity.counting.rules import store_rules
 from fedprompt.identity.limits import parse_budget
@@ -65,6 +67,7 @@ class DeviceApp:
         self.api_url: str | None = None
         self._folder = StateFolder(config.state_folder)
         self._stopping = threading.Event()
+        self._watchdog = Watchdog()
         self._fleet_error: Exception | None = None
         for path in (config.state_folder / GALLERY, *config.outputs):
             check_writable(path)
@@ -118,6 +121,7 @@ class DeviceApp:
                         self._detector, self.gallery, self.supervisor, self._layouts
                     )
                     self.pipeline = stack.enter_context(pipeline)
+            stack.enter_context(self._watchdog.running(self.supervisor))
             self._cleanup = stack.pop_all()
         return self
 
@@ -131,6 +135,8 @@ class DeviceApp:
         if self._cameras and not self.config.stay:
             if self.device and self.device.can_tune and not self._stopping.is_set():
                 log.info("The video has ended. To remain for the fleet's rounds, give --stay.")
+            if not self._stopping.is_set():
+                self._cameras.events.flush(self._stopping)
         else:
             self._stay()
         self._raise_what_was_lost()
@@ -150,7 +156,8 @@ class DeviceApp:
 
     def _health(self) -> Health:
         cameras = self.pipeline.camera_states() if self.pipeline else []
-        return health_of(self._folder.path, self.supervisor, self.gallery, cameras)
+        delay_s = self._cameras.events.delay_s if self._cameras else None
+        return health_of(self._folder.path, self.supervisor, self.gallery, cameras, delay_s)
 
     def _decide_tuning(self) -> bool:
         config = self.config
@@ -169,9 +176,18 @@ class DeviceApp:
 
     def _read_cameras(self) -> Cameras:
         require_extra("video", "--source")
+        from fedprompt.edge_runtime.events.event_outputs import EventOutputs
         from fedprompt.edge_runtime.video.cameras import Cameras
 
-        return Cameras(self.config.cameras, self.config.events)
+        config = self.config
+        events = EventOutputs(
+            config.destinations,
+            Holder(fleet=config.fleet, device=config.id),
+            credentials=config.events_credentials,
+            fleet_broker=config.broker,
+            fleet_credentials=config.credentials,
+        )
+        return Cameras(config.cameras, events)
 
     def _open_detector(self) -> Detector:
         require_extra("video", "--detector")
@@ -251,7 +267,7 @@ class DeviceApp:
     def _watch(self, pipeline: Pipeline, wake: threading.Event) -> None:
         worker = self.supervisor.worker("video")
         while not (pipeline.has_ended or self._stopping.wait(worker.backoff_left_s)):
-            with worker.attempt():
+            with worker.attempt(), self._watchdog.watching():
                 wake.clear()
                 if not pipeline.step() and not pipeline.has_ended:
                     wake.wait(_POLL_S)

@@ -5,22 +5,34 @@ from __future__ import annotations
 import socket
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedprompt.core.config_files import (
     Assignments,
     Config,
     UserPath,
     Word,
+    as_list,
+    beside,
+    checked_path,
     flag_of,
+    inside,
     parse_assignments,
     tidy_key,
 )
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.mqtt.defaults import LOCAL_BROKER
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
+from fedprompt.edge_runtime.events.destinations import (
+    MAX_DESTINATIONS,
+    Destination,
+    TopicUrl,
+    WebhookUrl,
+    names_a_file,
+    parse_destination,
+)
 from fedprompt.edge_runtime.video.config import (
     ONE_FOR_EACH_CAMERA,
     CameraConfig,
@@ -34,6 +46,16 @@ from fedprompt.identity.limits import check_threshold, parse_budget, parse_durat
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
 _FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")
+
+
+def _as_destination(value: Any) -> str:
+    is_url = isinstance(value, str) and not names_a_file(value)
+    return value if is_url else str(checked_path(value))
+
+
+_Destinations: TypeAlias = Annotated[
+    tuple[str, ...], BeforeValidator(lambda given: list(map(_as_destination, as_list(given))))
+]
 
 
 class DeviceConfig(Config):
@@ -55,7 +77,8 @@ class DeviceConfig(Config):
     detector_format: Word | None = None
     detector_score: float | None = Field(default=None, gt=0, lt=1)
     person_class: int | None = Field(default=None, ge=0)
-    events: UserPath | None = None
+    events: _Destinations = Field(default=(), repr=False)  # a URL may hold a secret
+    events_credentials: UserPath | None = None
     stay: bool = False
 
     retention: str | None = None
@@ -111,9 +134,14 @@ class DeviceConfig(Config):
         return self.detector or (usual if usual.exists() else None)
 
     @property
+    def destinations(self) -> list[Destination]:
+        with inside("--events"):
+            return [parse_destination(text) for text in self.events]
+
+    @property
     def outputs(self) -> list[Path]:
         own = (path for each in self.cameras.values() for path in (each.mot_out, each.video_out))
-        return [path for path in (self.events, *own) if path]
+        return [path for path in (*self.destinations, *own) if isinstance(path, Path)]
 
     @classmethod
     def setting_names(cls) -> list[str]:
@@ -122,6 +150,11 @@ class DeviceConfig(Config):
     @classmethod
     def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         table = super().located({"bundle": "bundle"} | cls.with_tidy_keys(table), folder)
+        if "events" in table:
+            table["events"] = [
+                beside(folder, own) if isinstance(own, str) and names_a_file(own) else own
+                for own in as_list(table["events"])
+            ]
         tables = camera_tables(table.get("cameras", {}))
         cameras = {name: CameraConfig.located(own, folder) for name, own in tables.items()}
         return CameraFlags.located(table, folder) | {"cameras": cameras}
@@ -182,6 +215,7 @@ class DeviceConfig(Config):
         if self.visit_gap is not None:
             parse_visit_gap(self.visit_gap)
         self._check_video()
+        self._check_events()
         has_images = self.data or self.cameras
         uses_gallery = any(
             (
@@ -193,7 +227,8 @@ class DeviceConfig(Config):
                 self.visit_gap,
             )
         )
-        uses_fleet = self.tuning or self.share or self.credentials
+        publishes = any(isinstance(own, TopicUrl) for own in self.destinations)
+        uses_fleet = self.tuning or self.share or (self.credentials and not publishes)
         for given, needed, message in (
             (self.tuning, has_images, "--steps and --set need images. Give --data or --source."),
             (self.score, self.data, "--score needs labelled images. Give them with --data."),
@@ -226,6 +261,16 @@ class DeviceConfig(Config):
                 )
             inputs += [camera.detections, Path(camera.source) if is_path(camera.source) else None]
         _check_apart(list(filter(None, inputs)), self.outputs)
+
+    def _check_events(self) -> None:
+        destinations = self.destinations
+        if len(destinations) > MAX_DESTINATIONS:
+            raise FedPromptError(f"Give --events {MAX_DESTINATIONS} times at most.")
+        if len(set(destinations)) < len(destinations):
+            raise FedPromptError("Two of --events name the same place. Keep one.")
+        has_url = any(isinstance(own, TopicUrl | WebhookUrl) for own in destinations)
+        if self.events_credentials and not has_url:
+            raise FedPromptError("--events-credentials needs a URL. Give one with --events.")
 
     def _is_given(self, key: str) -> bool:
         return getattr(self, key) is not type(self).model_fields[key].default

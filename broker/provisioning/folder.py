@@ -22,7 +22,13 @@ from fedprompt.core.files import read_bytes, reserved, write_atomically
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY, Holder
 from fedprompt.core.mqtt.defaults import DEFAULT_TLS_PORT
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name, folder_name
+from fedprompt.core.mqtt.topics import (
+    DEFAULT_FLEET,
+    Topics,
+    checked_event_topic,
+    checked_name,
+    folder_name,
+)
 from fedprompt.core.records import Versioned, decode_record, suggest
 
 log = logging.getLogger(__name__)
@@ -30,6 +36,7 @@ log = logging.getLogger(__name__)
 ROSTER = "roster.json"
 AGGREGATOR = "aggregator"
 BROKER = "broker"
+LISTENER = "listener"
 _AUTHORITY_FOLDER = "authority"
 _AUTHORITY_KEY = "ca.key"
 _BROKER_ACCOUNT = "mosquitto"
@@ -49,6 +56,8 @@ class Roster(Versioned):
     aggregator: str = Field(default_factory=lambda: _new_name())
     devices: dict[str, str] = Field(default_factory=dict)  # id to the name in its certificate
     share: bool = False  # devices may tell each other their sightings
+    events: str | None = None  # the topic on which devices may publish them
+    listener: str | None = None  # the name in the certificate that may read it
 
     @property
     def url(self) -> str:
@@ -70,6 +79,8 @@ def provision(
     port: int | None = None,
     renew_aggregator: bool = False,
     share: bool | None = None,
+    events: str | None = None,
+    no_events: bool = False,
 ) -> Roster:
     """Make the folder, or change it. A run that fails or is cut off can be repeated as it was."""
     out = out.expanduser().resolve()
@@ -79,6 +90,14 @@ def provision(
         roster = _changed(_read_roster(out), hosts, add, revoke, fleet, listen, port)
         if share is not None:
             roster = roster.model_copy(update={"share": share})
+        if no_events:
+            roster = roster.model_copy(update={"events": None, "listener": None})
+        if events is not None:
+            allowed = {
+                "events": checked_event_topic(events),
+                "listener": roster.listener or _new_name(),
+            }
+            roster = roster.model_copy(update=allowed)
         if renew_aggregator:
             roster = roster.model_copy(update={"aggregator": _new_name()})
         if not (out / ROSTER).exists():  # which marks the folder as ours
@@ -87,6 +106,10 @@ def provision(
         authority = _authority(out)
         _write_broker(out / BROKER, authority, roster)
         _write_member(out / AGGREGATOR, authority, roster.aggregator, roster.fleet, None)
+        if roster.listener:
+            _write_member(out / LISTENER, authority, roster.listener, roster.fleet, LISTENER)
+        elif (out / LISTENER / HOLDER).exists():
+            shutil.rmtree(out / LISTENER)
         folders = {device_folder(out, device): device for device in roster.devices}
         for folder, device in folders.items():
             _write_member(folder, authority, roster.devices[device], roster.fleet, device)
@@ -188,7 +211,14 @@ def _write_member(
 
 def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
     pair = certificates.for_broker(authority, roster.hosts)
-    acl = mosquitto.acl(Topics(roster.fleet), roster.aggregator, roster.devices, roster.share)
+    acl = mosquitto.acl(
+        Topics(roster.fleet),
+        roster.aggregator,
+        roster.devices,
+        roster.share,
+        roster.events,
+        roster.listener,
+    )
     configuration = mosquitto.configuration(folder, roster.listen, roster.port)
     files = {
         AUTHORITY: authority.certificate_pem,

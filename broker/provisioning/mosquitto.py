@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedprompt.core.mqtt.credentials import AUTHORITY
 from fedprompt.core.mqtt.link import MAX_PAYLOAD_BYTES
-from fedprompt.core.mqtt.topics import Topics
+from fedprompt.core.mqtt.topics import Topics, event_topic
 
 CONFIGURATION = "mosquitto.conf"
 ACL = "acl"
@@ -30,7 +30,14 @@ set_tcp_nodelay true
 """
 
 
-def acl(topics: Topics, aggregator: str, devices: Mapping[str, str], share: bool) -> str:
+def acl(
+    topics: Topics,
+    aggregator: str,
+    devices: Mapping[str, str],
+    share: bool,
+    events: str | None = None,
+    listener: str | None = None,
+) -> str:
     """`devices` maps ids to the names in their certificates. Anyone else has no rights."""
     lines = [_NOTICE, *_rights(aggregator, [topics.from_devices], [topics.from_aggregator])]
     for device, user in devices.items():
@@ -39,7 +46,11 @@ def acl(topics: Topics, aggregator: str, devices: Mapping[str, str], share: bool
         if share:
             reads.append(topics.all_sightings)
             writes.append(topics.sightings(device))
+        if events:
+            writes.append(event_topic(events, device))
         lines += _rights(user, reads, writes)
+    if events and listener:
+        lines += _rights(listener, [event_topic(events, None)], [])
     return "\n".join(lines) + "\n"
 
 

@@ -1,82 +1,63 @@
 """A copy of the video with each person's box and id."""
 
 import colorsys
-from collections.abc import Sequence
-from contextlib import closing
-from fractions import Fraction
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import writing
 from fedprompt.edge_runtime.events.types import Event, FrameTracked, Track
+from fedprompt.edge_runtime.events.video_part import VideoPart
 
-_CONTAINERS = {".mp4": "mp4", ".mkv": "matroska", ".mov": "mov"}
-_TICK = Fraction(1, 1000)
-_KEY_FRAME_INTERVAL = 50
-_LONGEST_GAP_S = 5.0  # an outage is cut short
+RETRY_S = 5.0
+
 _GOLDEN = 0.618  # steps of hue that keep neighbouring ids apart
 _GREY = (200, 200, 200)
 
 
-def container_of(path: Path) -> str:
-    if not (kind := _CONTAINERS.get(path.suffix.lower())):
-        raise FedPromptError(f"Cannot write {path}. End its name in {', '.join(_CONTAINERS)}.")
-    return kind
-
-
 class AnnotatedVideoSink:
-    """Writes H.264, in fragments, so that the file plays even if the process is killed."""
+    """After an error, such as a full disk, it skips frames for a while and begins a new file.
 
-    def __init__(self, path: Path) -> None:
+    `set_aside` moves away whatever the path holds, so that a new file replaces nothing.
+    """
+
+    def __init__(self, path: Path, set_aside: Callable[[], None]) -> None:
         self.name = "annotated video"
-        kind = container_of(path)
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"")
-        options = {} if kind == "matroska" else {"movflags": "frag_keyframe+empty_moov"}
         self._path = path
-        self._container = av.open(f"file:{path}", "w", kind, options)
-        self._stream: av.VideoStream | None = None
-        self._source_s = 0.0
-        self._played_s = 0.0
-        self._tick = -1
+        self._set_aside = set_aside
+        self._part: VideoPart | None = None
+        self._retry_at = 0.0
 
     def write(self, event: Event) -> bool:
-        if not isinstance(event, FrameTracked):
+        if not isinstance(event, FrameTracked) or time.monotonic() < self._retry_at:
             return False
         image = annotated(event.picture.pixels, event.tracks)
-        if self._stream is None:
-            self._stream = self._add_stream(*image.size)
-        picture = av.VideoFrame.from_image(image)
-        picture.pts = self._next_tick(event.picture.seconds)
-        picture.time_base = _TICK
-        with writing(self._path):
-            packets = self._stream.encode(picture)
-            self._container.mux(packets)
-        return bool(packets)
+        try:
+            return self._add(image, event.picture.seconds)
+        except Exception:
+            self._retry_at = time.monotonic() + RETRY_S
+            part, self._part = self._part, None
+            if part:
+                part.abandon()
+            raise
 
     def close(self) -> None:
-        with writing(self._path), closing(self._container):
-            if self._stream:
-                self._container.mux(self._stream.encode())
+        part, self._part = self._part, None
+        if part:
+            with writing(self._path):
+                part.close()
 
-    def _add_stream(self, width: int, height: int) -> av.VideoStream:
-        stream = self._container.add_stream("h264", options={"preset": "veryfast"})
-        stream.width = width - width % 2
-        stream.height = height - height % 2
-        stream.codec_context.time_base = _TICK
-        stream.codec_context.gop_size = _KEY_FRAME_INTERVAL
-        return stream
-
-    def _next_tick(self, seconds: float) -> int:
-        self._played_s += min(max(seconds - self._source_s, 0), _LONGEST_GAP_S)
-        self._source_s = seconds
-        self._tick = max(self._tick + 1, round(self._played_s / _TICK))
-        return self._tick
+    def _add(self, image: Image.Image, seconds: float) -> bool:
+        if self._part and self._part.was_moved:
+            self.close()
+        with writing(self._path):
+            if not self._part:
+                self._set_aside()
+                self._part = VideoPart(self._path, image.size, seconds)
+            return self._part.add(image, seconds)
 
 
 def annotated(pixels: np.ndarray, tracks: Sequence[Track]) -> Image.Image:

@@ -4,33 +4,39 @@ import json
 import sys
 from pathlib import Path
 
-from fedprompt.core.files import writing
-from fedprompt.edge_runtime.events.records import record_of
+from fedprompt.edge_runtime.events.line_file import LineFile, mend_last_line
+from fedprompt.edge_runtime.events.records import sent_record_of
 from fedprompt.edge_runtime.events.types import Event
 
 
 class JsonLinesSink:
-    """Prints events, or appends them to a file. That is opened for each, so it can be rotated."""
+    """Prints events, or appends them to a file."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, device: str | None = None) -> None:
         self.name = "events"
-        self._path = path
-        self._append("")
+        self._device = device
+        if path:
+            mend_last_line(path, _is_torn)
+        self._file = LineFile(path) if path else None
 
     def write(self, event: Event) -> bool:
-        if record := record_of(event):
-            self._append(json.dumps(record) + "\n")
-        return bool(record)
+        record = sent_record_of(event, self._device)
+        line = json.dumps(record) + "\n" if record else ""
+        if self._file:
+            return self._file.append(line)
+        if line:
+            sys.stdout.write(line)
+            sys.stdout.flush()
+        return bool(line)
 
     def close(self) -> None:
-        """Nothing is held open."""
+        if self._file:
+            self._file.close()
 
-    def _append(self, text: str) -> None:
-        if self._path is None:
-            sys.stdout.write(text)
-            sys.stdout.flush()
-            return
-        with writing(self._path):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a") as stream:
-                stream.write(text)
+
+def _is_torn(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return line.startswith((b"{", b"\0"))  # anything else is not ours to cut
+    return False

@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from fedprompt.core.files import atomic_file, writing
+from fedprompt.edge_runtime.events.line_file import LineFile, empty
 from fedprompt.edge_runtime.events.types import (
     Connected,
     Corrected,
@@ -39,16 +40,16 @@ class MotSink:
     The rows of a recording are written once more at its end, if any id has changed since.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, appends: bool = False) -> None:
         self.name = "MOT rows"
         self._path = path
         self._waiting: deque[_WaitingFrame] = deque()
         self._people: dict[int, int] = {}  # by track
         self._tracks_of_rows: array[int] | None = array("q")  # None for a stream
         self._is_outdated = False
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._stream = path.open("w")
+        if not appends:
+            empty(path)
+        self._file = LineFile(path)
 
     def write(self, event: Event) -> bool:
         match event:
@@ -68,9 +69,10 @@ class MotSink:
         return False
 
     def close(self) -> None:
-        with writing(self._path), closing(self._stream):
+        with closing(self._file):
             self._write_due(float("inf"))
-        if self._is_outdated and self._tracks_of_rows and self._path.is_file():  # not a pipe
+        is_whole = self._path.is_file() and not self._file.has_gaps  # and not a pipe
+        if self._is_outdated and self._tracks_of_rows and is_whole:
             self._rewrite(self._tracks_of_rows)
 
     def _assign(self, track: int, person: int) -> None:
@@ -91,13 +93,9 @@ class MotSink:
             self._is_outdated |= not self._are_known(frame)
             tracks += frame.tracks
             rows += map(_row, frame.tracks.values(), self._ids_in_frame(frame.tracks))
-        if rows:
-            with writing(self._path):
-                self._stream.writelines(rows)
-                if self._tracks_of_rows is not None:
-                    self._tracks_of_rows.extend(tracks)
-                self._stream.flush()
-        return bool(rows)
+        if self._tracks_of_rows is not None:
+            self._tracks_of_rows.extend(tracks)
+        return self._file.append("".join(rows))
 
     def _is_due(self, frame: _WaitingFrame, seconds: float) -> bool:
         return seconds - frame.seconds >= (_MIN_DELAY_S if self._are_known(frame) else _MAX_DELAY_S)

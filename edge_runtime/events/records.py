@@ -1,6 +1,7 @@
 """The JSON form of events, which every destination shares."""
 
 from datetime import datetime, timezone
+from typing import Any
 
 from fedprompt.edge_runtime.events.types import (
     Connected,
@@ -18,6 +19,12 @@ from fedprompt.identity.sightings import Person
 
 _FORMAT_VERSION = 1
 _TRACK_KEYS = ("frame", "seconds", "since", "track", "box")
+
+
+def sent_record_of(event: Event, device: str | None) -> dict[str, Any] | None:
+    """With the keys that tell it from every other event of a fleet."""
+    record = record_of(event)
+    return record and record | {"device": device, "id": event.id}
 
 
 def record_of(event: Event) -> dict[str, object] | None:

@@ -1,6 +1,8 @@
 """Everything that a camera can report."""
 
+import uuid
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -45,6 +47,11 @@ class Event:
 
     camera: str
     time: float  # of its frame, in seconds since 1970
+
+    @cached_property
+    def id(self) -> str:
+        """The same at every destination, and each time that it is sent."""
+        return str(uuid.uuid4())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,18 +5,19 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from pathlib import Path
 
 from fedprompt.core.workers import Supervisor
-from fedprompt.edge_runtime.events.annotated_video import AnnotatedVideoSink, container_of
-from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
-from fedprompt.edge_runtime.events.mot import MotSink
+from fedprompt.edge_runtime.events.event_outputs import EventOutputs
+from fedprompt.edge_runtime.events.file_outputs import FileOutputs
+from fedprompt.edge_runtime.events.sink import Sink
+from fedprompt.edge_runtime.events.video_part import container_of
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.video.config import CameraConfig
 from fedprompt.edge_runtime.video.detectors import Detector
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
 from fedprompt.edge_runtime.video.sources.opening import check_source, open_source
+from fedprompt.edge_runtime.video.sources.source import Source
 from fedprompt.edge_runtime.zones.store import Layouts
 
 log = logging.getLogger(__name__)
@@ -25,9 +26,9 @@ log = logging.getLogger(__name__)
 class Cameras:
     """Reads every input when it is built, so that a mistake shows before anything is written."""
 
-    def __init__(self, configs: Mapping[str, CameraConfig], events: Path | None) -> None:
+    def __init__(self, configs: Mapping[str, CameraConfig], events: EventOutputs) -> None:
         self._configs = configs
-        self._events = events
+        self.events = events
         self._origins = {name: config.origin(name) for name, config in configs.items()}
         self._boxes: dict[str, GivenBoxes] = {}
         self.wake = threading.Event()  # set when a live source has a new frame
@@ -52,24 +53,28 @@ class Cameras:
                 name: stack.enter_context(open_source(origin, self.wake, supervisor))
                 for name, origin in self._origins.items()
             }
-            events = JsonLinesSink(self._events)
+            events = stack.enter_context(self.events.opened(gallery._database, supervisor))
+            files = FileOutputs(gallery._database)
+            for path in self.events.files:
+                files.add_events(path, lambda: any(own.is_live for own in sources.values()))
             cameras = [
                 Camera(
                     source,
                     self._boxes.get(name),
-                    _sinks_of(self._configs[name]),
+                    _sinks_of(self._configs[name], source, files),
                     partial(layouts.of, name),
                 )
                 for name, source in sources.items()
             ]
-            pipeline = Pipeline(cameras, detector, gallery, [events], supervisor)
+            stack.enter_context(files.rotated(supervisor))
+            pipeline = Pipeline(cameras, detector, gallery, events, supervisor)
             yield stack.enter_context(closing(pipeline))
 
 
-def _sinks_of(config: CameraConfig) -> list[AnnotatedVideoSink | MotSink]:
-    sinks: list[AnnotatedVideoSink | MotSink] = []
+def _sinks_of(config: CameraConfig, source: Source, files: FileOutputs) -> list[Sink]:
+    sinks: list[Sink] = []
     if config.video_out:
-        sinks.append(AnnotatedVideoSink(config.video_out))
+        sinks.append(files.video_sink(config.video_out, lambda: source.is_live))
     if config.mot_out:
-        sinks.append(MotSink(config.mot_out))
+        sinks.append(files.mot_sink(config.mot_out, lambda: source.is_live))
     return sinks

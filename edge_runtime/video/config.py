@@ -23,7 +23,16 @@ from fedprompt.edge_runtime.zones.layout import Layout
 
 ONE_FOR_EACH_CAMERA = ("detections", "mot_out", "video_out", "start")
 
-_Moment: TypeAlias = Annotated[datetime, AfterValidator(lambda at: at.astimezone())]  # or local
+
+def _with_zone(moment: datetime) -> datetime:
+    """One without a zone is local."""
+    try:
+        return moment.astimezone()
+    except OverflowError as error:
+        raise ValueError("this date is out of range") from error
+
+
+_Moment: TypeAlias = Annotated[datetime, AfterValidator(_with_zone)]
 _Paths: TypeAlias = Annotated[list[UserPath], BeforeValidator(as_list)]
 _TLS_SCHEMES = ("rtsps://", "https://")
 

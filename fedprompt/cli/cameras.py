@@ -51,5 +51,15 @@ VideoOut = Annotated[
     typer.Option(metavar="FILE.mp4", help="Write an annotated video. One for each source."),
 ]
 EventsOut = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Append events here. Default: print them.")
+    list[str] | None,
+    typer.Option(
+        metavar="FILE|URL",
+        help="A file, mqtt[s]://HOST:PORT/TOPIC or a webhook. Repeats. Default: -, which prints.",
+    ),
+]
+EventsCredentials = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="As --credentials, for --events other than the fleet's broker."
+    ),
 ]

@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -29,6 +30,15 @@ def provision(
         bool | None,
         typer.Option("--share/--no-share", help="Let devices use `run --share`. Default: no."),
     ] = None,
+    events: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TOPIC", help="Let devices publish events on it, and a listener read."
+        ),
+    ] = None,
+    no_events: Annotated[
+        bool, typer.Option("--no-events", help="No longer, and shut the listener out.")
+    ] = False,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Holds every key. Run again on it to change it.")
     ] = Path("credentials"),
@@ -62,11 +72,15 @@ def provision(
         port=port,
         renew_aggregator=renew_aggregator,
         share=share,
+        events=events,
+        no_events=no_events,
     )
     configuration = out / folder.BROKER / mosquitto.CONFIGURATION
     devices = {name: str(folder.device_folder(out, name)) for name in roster.devices}
     if json:
         places = {"mosquitto": str(configuration), "aggregator": str(out / folder.AGGREGATOR)}
+        if roster.events:
+            places |= {"events": roster.events, "listener": str(out / folder.LISTENER)}
         print_json({"url": roster.url, "fleet": roster.fleet, **places, "devices": devices})
         return
     shared = ["--mqtt", roster.url]
@@ -81,5 +95,8 @@ def provision(
             ["edge_runtime", "run", *shared, "--id", name, "--credentials", devices[name]]
         )
     print(f"Devices in {out}: {brief_list(list(devices)) or 'none'}")
+    if roster.events:
+        url = shlex.quote(f"{roster.url}/{quote(roster.events, safe='/{}')}")
+        print(f"Devices may use --events {url}, which {out / folder.LISTENER} may read.")
     print("Give each its own folder alone. Restart Mosquitto if it runs already.\n")
     print(*map(shlex.join, commands), sep="\n")

@@ -39,6 +39,7 @@ def run(
     person_class: cameras.PersonClass = None,
     detections: cameras.Detections = None,
     events: cameras.EventsOut = None,
+    events_credentials: cameras.EventsCredentials = None,
     mot_out: cameras.MotOut = None,
     video_out: cameras.VideoOut = None,
     stay: Annotated[

@@ -32,12 +32,13 @@ C = TypeVar("C", bound="Config")
 
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")  # ${NAME} or ${file:PATH}; $${ stays text
 _FROM_FILE = "file:"
+_LONGEST_NAME_BYTES = 255
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # also for a number of 5,000 digits
         raise FedPromptError(
             f"{path} is not valid TOML: {error}. Put text in straight quotes, and use / in paths."
         ) from error
@@ -89,11 +90,13 @@ def beside(folder: Path, path: Any) -> Any:
     return str(folder / os.path.expanduser(path.strip()))  # noqa: PTH111 (it never raises)
 
 
-def _checked_path(value: Any) -> Any:
+def checked_path(value: Any) -> Any:
     if not isinstance(value, str | os.PathLike) or not str(value).strip():
         raise ValueError("this must be a path, in quotes")
     if any(ord(letter) < 32 for letter in str(value)):
         raise ValueError(r"a \ in this path was read as an escape. Use / instead")
+    if any(len(os.fsencode(name)) > _LONGEST_NAME_BYTES for name in Path(value).parts):
+        raise ValueError(f"a name in this path is over {_LONGEST_NAME_BYTES} bytes long")
     return value
 
 
@@ -101,7 +104,7 @@ Word: TypeAlias = Annotated[str, AfterValidator(lambda text: text.strip().lower(
 Assignments: TypeAlias = Annotated[dict[str, Any], BeforeValidator(parse_assignments)]
 UserPath: TypeAlias = Annotated[
     Path,
-    BeforeValidator(_checked_path),
+    BeforeValidator(checked_path),
     AfterValidator(lambda path: Path(os.path.expanduser(path))),  # noqa: PTH111
 ]
 
@@ -215,6 +218,8 @@ def _resolved(reference: re.Match[str], folder: Path) -> str:
         return reference[0][1:]
     if name.startswith(_FROM_FILE):
         path = Path(beside(folder, name.removeprefix(_FROM_FILE)))
+        if "\0" in name:
+            raise FedPromptError(r"A \ in a ${file:} was read as an escape. Use / instead.")
         lines = [line for line in read_text(path).splitlines() if line.strip()]
         if len(lines) != 1:
             raise FedPromptError(f"{path} has {len(lines)} lines. Put the secret alone on one.")

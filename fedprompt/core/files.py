@@ -69,11 +69,17 @@ def flush_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
-def read_bytes(path: Path) -> bytes:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        return path.read_bytes()
+        yield
     except OSError as error:
         raise FedPromptError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with reading(path):
+        return path.read_bytes()
 
 
 def sha256_of(path: Path) -> str:

@@ -2,14 +2,16 @@
 
 import math
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.textfiles import numbered_lines
+from fedprompt.core.textfiles import streamed_lines
 
 _COLUMNS_WITH_CLASS = (8, 9)  # MOT15 has ten, ending in world coordinates
-_UNKNOWN = -1
+UNKNOWN = -1
+_LARGEST = 1e15
 _REMEDY = "Write frame,id,left,top,width,height,score."
 _CORNERS = re.compile(r"x_?2|x_?max|right|centre|center|\bcx\b")
 
@@ -35,9 +37,21 @@ class Row(NamedTuple):
 
 def read_people(path: Path) -> list[Row]:
     """Without the boxes that are flagged 0, or are of another class."""
-    rows, columns = list[Row](), 0
+    rows = list(each_row(path))
+    person = person_class(row.kind for row in rows)
+    return [row for row in rows if row.score != 0 and row.kind in (person, UNKNOWN)]
+
+
+def person_class(kinds: Iterable[float]) -> int:
+    """As COCO counts, or MOTChallenge."""
+    return 0 if 0 in kinds else 1
+
+
+def each_row(path: Path) -> Iterator[Row]:
+    """In the file's order, without holding it in memory."""
+    columns = 0
     stray: FedPromptError | None = None  # a title, if a header follows it
-    for number, line in numbered_lines(path):
+    for number, line in streamed_lines(path):
         place = f"{path}, line {number},"
         if values := _numbers(line):
             if stray:
@@ -47,8 +61,10 @@ def read_people(path: Path) -> list[Row]:
                     f"{place} has {len(values)} columns, and the first row {columns}. "
                     f"{_REMEDY[:-1]}, without thousands separators."
                 )
-            rows.append(_row(values))
-        elif not rows and "frame" in line.lower() and len(re.split(r"[,;\s]+", line)) >= 6:
+            if max(map(abs, [values[0], *values[2:6]])) > _LARGEST:
+                raise FedPromptError(f"{place} has a number too large for video. {_REMEDY}")
+            yield _row(values)
+        elif not columns and "frame" in line.lower() and len(re.split(r"[,;\s]+", line)) >= 6:
             stray = None
             _check_header(line, place)
         elif not line.startswith("#"):
@@ -57,8 +73,6 @@ def read_people(path: Path) -> list[Row]:
             )
     if stray:
         raise stray
-    person = 0 if any(row.kind == 0 for row in rows) else 1  # as COCO counts, or MOTChallenge
-    return [row for row in rows if row.score != 0 and row.kind in (person, _UNKNOWN)]
 
 
 def _check_header(line: str, place: str) -> None:
@@ -86,7 +100,7 @@ def _numbers(line: str) -> list[float] | None:
 
 def _row(values: list[float]) -> Row:
     rest = values[6:] if len(values) in _COLUMNS_WITH_CLASS else values[6:7]
-    score, kind, visibility = [*rest, *[_UNKNOWN] * 3][:3]
+    score, kind, visibility = [*rest, *[UNKNOWN] * 3][:3]
     left, top, width, height = values[2:6]
     return Row(
         round(values[0]), round(values[1]), left, top, width, height, score, kind, visibility

@@ -135,7 +135,7 @@ class RetentionClock:
             others = [known for known in state.believed if abs(known - state.skew) > _STEP_S]
             return replace(settled, believed=(*others, state.skew)[-_SKEWS_KEPT:])
         off_s = max(min(possible), 0)
-        for table in _AGEING:  # what came after the boot is none the older for it
+        for table in (*_AGEING, "outbox"):  # what came after the boot is none the older for it
             query = f"UPDATE {table} SET stored_at = stored_at + ? WHERE stored_at > ?"
             self._file.run(query, off_s, state.booted_at)
         return replace(

@@ -9,6 +9,7 @@ from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.counting.tallies import tally_expiring
 from fedprompt.identity.database import Database
 from fedprompt.identity.limits import MAX_HEARD_ERASURES, MAX_HISTORY, MAX_SIGHTINGS
+from fedprompt.identity.outbox import erase_events_of, expire_events
 from fedprompt.identity.set_aside import drop_set_aside, expire_set_aside
 from fedprompt.identity.sightings import new_fleet_id
 
@@ -29,6 +30,7 @@ def forget(database: Database, number: int) -> None:
         database.run("DELETE FROM people WHERE number = ?", person.number)
         for fleet_id in (*former, person.fleet_id):
             database.run("REPLACE INTO forgotten VALUES (?, ?, 1)", fleet_id, time.time())
+        erase_events_of(database, [*former, person.fleet_id])
         _erase(database, former)  # other devices' sightings may still be under those
         audit.record(database, "forget", person.number)
 
@@ -82,6 +84,7 @@ def follow_forgetting(database: Database, fleet_ids: Iterable[str]) -> bool:
                 "WHERE NOT is_ours ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
                 MAX_HEARD_ERASURES,
             )
+        erase_events_of(database, fleet_ids)
         numbers = _erase(database, fleet_ids)
         with audit.acting("fleet"):
             for number in numbers:
@@ -121,6 +124,7 @@ def expire(database: Database, after_batch: AfterBatch = _let_others_in) -> None
             database.run(f"UPDATE sightings SET stored_at = ? WHERE key {AMONG}", now, listed(keys))
     cutoff = max([now - database.retention_s, *_over_the_limits(database)])
     expire_set_aside(database, cutoff)
+    expire_events(database)
     moment = -math.inf
     while moment < cutoff:
         moment = min(_after_oldest(database, _TALLIED_AT_ONCE), cutoff)

@@ -115,6 +115,14 @@ CREATE TABLE tallied_presence (
 CREATE TABLE tallied_peaks (
     hour REAL PRIMARY KEY, with_staff INTEGER NOT NULL, without_staff INTEGER NOT NULL
 ) WITHOUT ROWID;
+CREATE TABLE outbox (
+    turn INTEGER PRIMARY KEY, stored_at REAL NOT NULL,
+    fleet_id TEXT, previous_fleet_id TEXT, body TEXT NOT NULL
+);
+CREATE INDEX outbox_by_time ON outbox (stored_at);
+CREATE INDEX outbox_by_person ON outbox (fleet_id);
+CREATE INDEX outbox_by_previous ON outbox (previous_fleet_id) WHERE previous_fleet_id IS NOT NULL;
+CREATE TABLE delivered (receiver TEXT PRIMARY KEY, turn INTEGER NOT NULL);
 INSERT OR IGNORE INTO settings SELECT 'reviewed_at_size', count(*) FROM sightings
 """
 

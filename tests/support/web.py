@@ -37,6 +37,10 @@ class Request(BaseHTTPRequestHandler):
             else:
                 route(self)
 
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     @property
     def basic_login(self):
         scheme, _, text = self.headers.get("Authorization", "").partition(" ")

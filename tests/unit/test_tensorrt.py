@@ -42,6 +42,19 @@ def test_a_plan_that_is_damaged_or_will_not_load_is_built_again(bundle, tmp_path
     assert builds_to_open(bundle) == 1
 
 
+def test_the_plans_that_were_unused_for_longest_are_removed(bundle, tmp_path, monkeypatch):
+    builds_to_open(bundle)
+    (tmp_path / "cache" / "mine.plan").touch()
+    monkeypatch.setattr("time.time", lambda: 60.0)  # a board that has lost the time
+    for release in range(8):
+        with monkeypatch.context() as patch:
+            patch.setattr(tensorrt, "__version__", f"11.{release}.0")
+            assert builds_to_open(bundle) == 1
+        assert builds_to_open(bundle) == 0
+    assert len(list((tmp_path / "cache").glob("*.plan"))) == 6 + 1
+    assert len(list((tmp_path / "cache").glob("*.lock"))) <= 6
+
+
 def test_a_cache_that_cannot_be_written_does_not_stop_serving(bundle, tmp_path, caplog):
     (tmp_path / "cache").write_text("a file")
     assert builds_to_open(bundle) == 1

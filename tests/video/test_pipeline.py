@@ -73,10 +73,13 @@ def test_detection_and_embedding_are_batched_across_cameras(site, monkeypatch):
 
 
 def test_an_event_has_the_released_keys_and_the_time_of_its_frame(site, tmp_path):
-    run_to_end(site.pipeline(sinks=[JsonLinesSink(tmp_path / "events")]))
+    run_to_end(site.pipeline(sinks=[JsonLinesSink(tmp_path / "events", "hall")]))
     events = [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
     left = next(e for e in events if e["event"] == "left" and e["camera"] == "door")
+    assert len({event["id"] for event in events}) == len(events)
     assert left == {
+        "id": left["id"],
+        "device": "hall",
         "format_version": 1,
         "event": "left",
         "time": "2023-11-14T22:13:21.500+00:00",

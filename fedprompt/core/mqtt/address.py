@@ -61,10 +61,14 @@ class Address:
         usual = DEFAULT_TLS_PORT if tls else DEFAULT_PORT
         return cls(host, port or usual, tls, unquote(user) or None)
 
-    def opened_by(self, holder: Holder, folder: str | os.PathLike[str] | None) -> "Address":
+    def opened_by(
+        self, holder: Holder, folder: str | os.PathLike[str] | None, *, is_shared: bool = False
+    ) -> "Address":
         """With the credentials in `folder` and in the environment."""
         path = None if folder is None else Path(folder).expanduser()
-        found = read_credentials(path, holder, tls=self.tls, logs_in=self.user is not None)
+        found = read_credentials(
+            path, holder, tls=self.tls, logs_in=self.user is not None, is_shared=is_shared
+        )
         if found.password and not self.tls and not is_loopback(self.host):
             log.warning("Anyone on the way to %s can read the password. Use mqtts://", self)
         return replace(self, credentials=found)

@@ -34,9 +34,12 @@ class Credentials:
 
 
 def read_credentials(
-    folder: Path | None, holder: Holder, *, tls: bool, logs_in: bool
+    folder: Path | None, holder: Holder, *, tls: bool, logs_in: bool, is_shared: bool = False
 ) -> Credentials:
-    """Every mistake that can be seen without the broker is an error now."""
+    """Every mistake that can be seen without the broker is an error now.
+
+    A folder that `is_shared` may also hold files for other connections.
+    """
     present = _files_in(folder) if folder else {}
     if HOLDER in present:
         remedy = "Copy the folder again."
@@ -45,11 +48,11 @@ def read_credentials(
             raise FedPromptError(
                 f"{folder} is for {meant}, but this is {holder}. Use its own folder."
             )
-    if not tls and present.keys() & {AUTHORITY, CERTIFICATE, KEY}:
+    if not (tls or is_shared) and present.keys() & {AUTHORITY, CERTIFICATE, KEY}:
         raise FedPromptError(
             f"{folder} holds certificates, which this URL would not use. Begin it with mqtts://"
         )
-    if PASSWORD in present and not logs_in:
+    if PASSWORD in present and not (logs_in or is_shared):
         raise FedPromptError(
             f"{present[PASSWORD]} needs a user name. Put one in the URL, as in mqtts://door@hub"
         )

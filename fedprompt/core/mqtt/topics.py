@@ -7,6 +7,8 @@ from fedprompt.core.errors import FedPromptError
 
 DEFAULT_FLEET = "default"
 MAX_NAME_BYTES = 64
+EACH_DEVICE = "{device}"
+_MAX_TOPIC_LENGTH = 256
 
 _JOINERS = "\u200c\u200d"  # of zero width; part of spelling in Persian and in Indic scripts
 
@@ -73,6 +75,30 @@ class Topics:
 def _level(name: str) -> str:
     """Percent-encoded, so that /, + and # in a name stay text."""
     return quote(name, safe="")
+
+
+def checked_event_topic(topic: str) -> str:
+    """A topic for events, of which one level may be {device}."""
+    levels = topic.split("/")
+    literal = "/".join(level for level in levels if level != EACH_DEVICE)
+    if not topic.strip("/"):
+        cause = "The topic is missing"
+    elif not topic.isprintable() or topic != topic.strip() or len(topic) > _MAX_TOPIC_LENGTH:
+        cause = f"The topic must be up to {_MAX_TOPIC_LENGTH} printable characters, unpadded"
+    elif set(literal) & set("+#") or topic.startswith("$"):
+        cause = "A topic to publish on has no + or #, and does not begin with $"
+    elif set(literal) & set("{}"):
+        cause = f"Braces in a topic are only for {EACH_DEVICE}, as a whole level"
+    elif levels[0] == "fedprompt" and set(levels[2:3]) & {"devices", "aggregator", "sightings"}:
+        cause = "That topic is the fleet's own"
+    else:
+        return topic
+    raise FedPromptError(f"{cause}. Give one like shop/events or shop/{EACH_DEVICE}/events.")
+
+
+def event_topic(topic: str, device: str | None) -> str:
+    """One device's, or with None, the filter that matches every device's."""
+    return topic.replace(EACH_DEVICE, "+" if device is None else _level(device))
 
 
 def folder_name(device: str) -> str:

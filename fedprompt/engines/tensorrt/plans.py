@@ -2,7 +2,9 @@
 
 import hashlib
 import logging
+import os
 import platform
+import time
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +19,8 @@ from fedprompt.engines.base import Graph, cache_folder
 
 log = logging.getLogger(__name__)
 
+MAX_PLANS = 6  # a device uses up to 3, so those of the bundle before can stay
+
 _LOGGER = trt.Logger(trt.Logger.ERROR)  # TensorRT takes one for the whole process
 _MARK = b"fedprompt plan 1\n"  # then the plan's SHA-256, then the plan
 _HEADER_BYTES = len(_MARK) + hashlib.sha256().digest_size
@@ -30,11 +34,14 @@ def load_or_build(graph: Graph, path: Path) -> Any:
             stack.enter_context(FileLock(path.with_suffix(".lock")))  # one build, not two at once
         cached = _read(path)
         if cached and (engine := runtime().deserialize_cuda_engine(cached)) is not None:
+            _mark_used(path)
             return engine
         log.info("Building a TensorRT engine. This is done once, and takes minutes")
         plan = _build(graph)
+        _remove_least_used(path)
         try:
             write_atomically(path, _header(plan) + plan)
+            _mark_used(path)
         except FedPromptError as error:
             log.warning("%s Or set FEDPROMPT_CACHE. Until then, each start builds anew.", error)
     if (engine := runtime().deserialize_cuda_engine(plan)) is None:
@@ -53,6 +60,28 @@ def plan_path(graph: Graph, gpu: str) -> Path:
     system = (platform.system(), platform.machine())
     key = (graph.sha256, trt.__version__, gpu, *system, tuple(graph.batches))
     return cache_folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.plan"
+
+
+def _plans_beside(path: Path) -> list[Path]:
+    """The other plans, the last used first."""
+    plans = set(path.parent.glob(f"{'[0-9a-f]' * 32}.plan")) - {path}
+    return sorted(plans, key=lambda plan: plan.stat().st_mtime, reverse=True)
+
+
+def _mark_used(path: Path) -> None:
+    """As later than any other, whatever the clock says."""
+    with suppress(OSError):
+        now = max([time.time(), *(plan.stat().st_mtime + 1 for plan in _plans_beside(path)[:1])])
+        os.utime(path, (now, now))
+
+
+def _remove_least_used(new: Path) -> None:
+    """A process that serves from one has it in memory."""
+    with suppress(OSError):
+        for plan in _plans_beside(new)[MAX_PLANS - 1 :]:
+            plan.unlink()
+            plan.with_suffix(".lock").unlink(missing_ok=True)
+            log.info("Removed the TensorRT plan that was unused for longest, %s", plan)
 
 
 def _start(kind: Any) -> Any:

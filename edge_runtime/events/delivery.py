@@ -1,0 +1,166 @@
+"""Sending events to other systems: a sink that fills the outbox, and couriers that empty it."""
+
+import hashlib
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import astuple
+
+from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.reminders import Reminders
+from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.edge_runtime.events.courier import Courier
+from fedprompt.edge_runtime.events.destinations import TopicUrl, WebhookUrl
+from fedprompt.edge_runtime.events.receiver import Receiver
+from fedprompt.edge_runtime.events.records import sent_record_of
+from fedprompt.edge_runtime.events.types import Event
+from fedprompt.identity.database import Database
+from fedprompt.identity.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+FLUSH_PATIENCE_S = 20.0  # with no event delivered
+
+_MAX_BACKOFF_S = 5.0
+_STOPPING_S = 3.0
+_LEFT_BEHIND_S = 0.5  # a courier that still waits for an answer
+_STORE_AGAIN_S = 1.0
+_POLL_S = 0.1
+_REPORT_EVERY_S = 10.0
+
+ReceiverMaker = Callable[[bool], Receiver]  # from whether an earlier run left events for it
+
+
+class Delivery:
+    """The sink for every URL. The cameras wait for the disk, and never for the network."""
+
+    def __init__(
+        self,
+        receivers: Mapping[TopicUrl | WebhookUrl, ReceiverMaker],
+        database: Database,
+        device: str,
+    ) -> None:
+        self.name = "outbox"
+        self._device = device
+        makers = {_key_of(url): make for url, make in receivers.items()}
+        self._outbox = Outbox(database, makers)
+        self._couriers = [
+            Courier(self._outbox, key, make(self._outbox.count_for(key) > 0), database.clock.now)
+            for key, make in makers.items()
+        ]
+        self._workers: dict[Courier, Worker] = {}
+        self._store_again_at: float | None = None
+        self._reported_dropped = 0
+        self._reminders = Reminders(log)
+
+    @property
+    def delay_s(self) -> float:
+        """How long the oldest undelivered event has waited. It takes no lock."""
+        return round(max(courier.delay_s for courier in self._couriers), 1)
+
+    @contextmanager
+    def running(self, supervisor: Supervisor) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self._save_progress)
+            for courier, name in zip(self._couriers, self._worker_names(), strict=True):
+                stack.enter_context(closing(courier.receiver))
+                self._workers[courier] = stack.enter_context(
+                    supervisor.running(
+                        name,
+                        courier.step,
+                        wake=courier.wake.set,
+                        max_backoff_s=_MAX_BACKOFF_S,
+                        patience_s=_LEFT_BEHIND_S,
+                    )
+                )
+            stack.callback(self._send_last_events)
+            yield
+
+    def write(self, event: Event) -> bool:
+        if record := sent_record_of(event, self._device):
+            people = record.get("fleet_id"), record.get("previous_fleet_id")
+            self._outbox.add(json.dumps(record), *people)
+        is_failing = self._store_again_at is not None
+        is_due = time.monotonic() >= (self._store_again_at or 0)
+        try:
+            return self._store() if is_due and (record or is_failing) else False
+        finally:
+            for courier in self._couriers if record else ():
+                courier.wake.set()
+
+    def close(self) -> None:
+        if self._store_again_at is not None:
+            self._store()
+
+    def flush(self, stopping: threading.Event) -> None:
+        """Wait for as long as events arrive. It is an error if any is left, or was lost."""
+        handled = -1
+        moved_at = reported_at = time.monotonic()
+        while self._busy() and not stopping.wait(_POLL_S):
+            now = time.monotonic()
+            if handled != (handled := sum(courier.handled for courier in self._couriers)):
+                moved_at = now
+            if now - moved_at > FLUSH_PATIENCE_S:
+                break
+            if now - reported_at > _REPORT_EVERY_S:
+                reported_at = now
+                log.info("Delivering %d more events", max(own.waiting for own in self._couriers))
+        if problems := list(self._shortfalls()):
+            raise FedPromptError(" ".join(problems))
+
+    def _store(self) -> bool:
+        self._store_again_at = time.monotonic() + _STORE_AGAIN_S
+        try:
+            self._outbox.store()
+        finally:
+            if self._outbox.dropped > self._reported_dropped:
+                self._reported_dropped = self._outbox.dropped
+                self._reminders.warn("", "The outbox is full, so its oldest events are dropped.")
+        self._store_again_at = None
+        return True
+
+    def _busy(self) -> list[Courier]:
+        return [courier for courier in self._couriers if courier.waiting]
+
+    def _shortfalls(self) -> Iterator[str]:
+        for courier, worker in self._workers.items():
+            name = courier.receiver.name
+            if waiting := courier.waiting:
+                cause = (worker.problem or "").removeprefix(f"{worker.name}: ")
+                yield (
+                    f"{waiting:,} events have not reached {name}. {cause or 'It is slow.'} "
+                    "They wait in the outbox for the next run with this --state."
+                )
+            if courier.passed_over:
+                yield f"{name} rejected {courier.passed_over:,} events. Its own log may say why."
+        if self._outbox.dropped:
+            yield f"{self._outbox.dropped:,} events were dropped, as the outbox was full."
+
+    def _send_last_events(self) -> None:
+        """Such as those of the tracks that stopping has ended."""
+        deadline = time.monotonic() + _STOPPING_S
+        with suppress(FedPromptError):
+            while time.monotonic() < deadline and any(
+                not self._workers[courier].problem for courier in self._busy()
+            ):
+                time.sleep(_POLL_S)
+
+    def _save_progress(self) -> None:
+        with suppress(StorageError):  # they are then sent twice
+            self._outbox.save_progress()
+
+    def _worker_names(self) -> Iterator[str]:
+        """Two webhooks on one host are told apart by a number."""
+        names = [f"events to {courier.receiver.name}" for courier in self._couriers]
+        for position, name in enumerate(names):
+            earlier = names[:position].count(name)
+            yield f"{name} ({earlier + 1})" if earlier else name
+
+
+def _key_of(url: TopicUrl | WebhookUrl) -> str:
+    """The same from run to run, without storing the URL's secrets."""
+    parts = str(url) if isinstance(url, TopicUrl) else astuple(url)
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

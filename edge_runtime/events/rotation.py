@@ -1,0 +1,82 @@
+"""A file that is begun afresh now and then, and whose earlier parts expire."""
+
+import os
+import re
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from fedprompt.core.files import writing
+from fedprompt.identity.database import Database
+
+HOUR_S = 3600
+DAY_S = 86_400
+
+_PERIODS_S = (DAY_S, HOUR_S, 60)
+_PERIODS_IN_RETENTION = 6  # at least, as a part is deleted whole once its start has expired
+_CLOCK_UNSET_BEFORE = 1_577_836_800  # 2020
+_STAMP = r"\d{8}T\d{6}Z(_\d+)?"
+
+
+class Rotation:
+    """One output. Its newest part has the name that the user gave.
+
+    An earlier part has the time of its last write in its name. Its time of modification is when
+    its period began, by the gallery's clock, so that setting the time of day expires nothing.
+    """
+
+    def __init__(self, path: Path, database: Database, longest_s: int = DAY_S) -> None:
+        self._is_special = path.absolute().parts[1:2] in (("dev",), ("proc",))  # as /dev/stdout
+        self._path = path.resolve()
+        self._database = database
+        self._longest_s = longest_s
+        self._lock = threading.Lock()
+        now = database.clock.now()
+        written_at = self._path.stat().st_mtime if self._has_content else now
+        is_credible = _CLOCK_UNSET_BEFORE <= written_at <= now
+        self._began_at = self._period_of(written_at if is_credible else now)
+
+    @property
+    def period_s(self) -> int:
+        longest_s = min(self._longest_s, self._database.retention_s / _PERIODS_IN_RETENTION)
+        return next((period_s for period_s in _PERIODS_S if period_s <= longest_s), 1)
+
+    def set_aside(self) -> None:
+        """Begin a new part. Safe from any thread."""
+        began_at = self._period_of(self._database.clock.now())
+        with self._lock, writing(self._path):
+            if self._has_content:
+                part = self._free_name()
+                self._path.rename(part)
+                os.utime(part, (self._began_at, self._began_at))
+                with suppress(OSError):
+                    self._path.touch(part.stat().st_mode & 0o777)
+            self._began_at = began_at
+
+    def remove_expired(self) -> None:
+        cutoff = self._database.clock.now() - self._database.retention_s
+        name = re.compile(rf"{re.escape(self._path.stem)}\.{_STAMP}{re.escape(self._path.suffix)}")
+        with self._lock, writing(self._path), suppress(FileNotFoundError):
+            for part in self._path.parent.iterdir():
+                if name.fullmatch(part.name) and part.stat().st_mtime < cutoff:
+                    part.unlink()
+
+    def tidy(self) -> None:
+        self.remove_expired()  # first, as it makes room
+        if self._period_of(self._database.clock.now()) != self._began_at:
+            self.set_aside()
+
+    @property
+    def _has_content(self) -> bool:
+        return not self._is_special and self._path.is_file() and self._path.stat().st_size > 0
+
+    def _period_of(self, moment: float) -> float:
+        return moment - moment % self.period_s
+
+    def _free_name(self) -> Path:
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self._path.stat().st_mtime))
+        marks = (f"{stamp}_{number}" if number > 1 else stamp for number in count(1))
+        names = (self._path.with_stem(f"{self._path.stem}.{mark}") for mark in marks)
+        return next(name for name in names if not name.exists())

@@ -1,0 +1,3 @@
+from tests.video.conftest import embedder, gallery
+
+__all__ = ["embedder", "gallery"]

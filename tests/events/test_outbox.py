@@ -1,0 +1,92 @@
+"""The queue on disk, with no thread or network."""
+
+import pytest
+
+from fedprompt.core import uptime
+from fedprompt.core.errors import StorageError
+from fedprompt.identity import erasing, outbox
+from fedprompt.identity.database import Database
+from fedprompt.identity.outbox import Outbox
+from tests.support.faults import failing
+from tests.support.scenes import PEOPLE
+
+
+@pytest.fixture
+def database(gallery):
+    return gallery._database
+
+
+def put(box, *bodies, about=(None, None)):
+    for body in bodies:
+        box.add(body, *about)
+    box.store()
+
+
+def drained(box, receiver):
+    bodies = []
+    while queued := box.next_for(receiver):
+        bodies.append(queued.body)
+        box.mark_delivered(receiver, queued)
+    box.save_progress()
+    return bodies
+
+
+def test_each_receiver_keeps_its_place_and_a_mended_url_gets_what_waits(database):
+    first = Outbox(database, ["quick", "misspelt"])
+    put(first, "secret-1", "secret-2")
+    assert drained(first, "quick") == ["secret-1", "secret-2"]
+
+    second = Outbox(database, ["quick", "mended"])
+    put(second, "secret-3")
+    assert drained(second, "quick") == ["secret-3"]
+    assert drained(second, "mended") == ["secret-1", "secret-2", "secret-3"]
+    assert b"secret" not in database.path.read_bytes()
+
+    third = Outbox(database, ["quick", "mended"])
+    put(third, "4")
+    assert drained(third, "quick") == ["4"]
+
+
+def test_the_oldest_go_when_it_is_full(database, monkeypatch):
+    monkeypatch.setattr(outbox, "MAX_WAITING", 3)
+    box = Outbox(database, ["a"])
+    put(box, *"12345")
+    assert (drained(box, "a"), box.dropped) == (["3", "4", "5"], 2)
+
+
+def test_on_a_full_disk_events_go_out_from_memory_in_their_turn(database):
+    box = Outbox(database, ["a", "b"])
+    put(box, "1")
+    with failing(database, "transaction", StorageError("Full.")), pytest.raises(StorageError):
+        put(box, "2", "3")
+    assert drained(box, "a") == ["1", "2", "3"]
+    put(box, "4")
+    assert drained(Outbox(database, ["a", "b"]), "b") == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("is_from_the_fleet", [False, True])
+def test_forgetting_reaches_it_from_any_process(gallery, database, is_from_the_fleet):
+    ana, ben = gallery.enrol("Ana", PEOPLE[0]), gallery.enrol("Ben", PEOPLE[1])
+    box = Outbox(database, ["a"])
+    put(box, "secret seen", about=(ana.fleet_id, None))
+    put(box, "secret revised", about=(ben.fleet_id, ana.fleet_id))
+    put(box, "of Ben", about=(ben.fleet_id, None))
+    box.add("secret in memory", ana.fleet_id, None)
+    if is_from_the_fleet:
+        erasing.follow_forgetting(Database(database.path), [ana.fleet_id])
+    else:
+        erasing.forget(Database(database.path), ana.number)
+    assert b"secret" not in database.path.read_bytes()
+    put(box, "secret and late", about=(ana.fleet_id, None))
+    assert drained(box, "a") == ["of Ben"]
+
+
+def test_retention_reaches_it(database, monkeypatch):
+    box = Outbox(database, ["a"])
+    put(box, "secret")
+    later = uptime.uptime_s() + database.retention_s + 1
+    monkeypatch.setattr(uptime, "uptime_s", lambda: later)
+    put(box, "new")
+    assert box.next_for("a").body == "new"
+    erasing.expire(database)
+    assert b"secret" not in database.path.read_bytes() and box.count_for("a") == 1
