@@ -139,6 +139,8 @@ class DeviceApp:
                 self._cameras.events.flush(self._stopping)
         else:
             self._stay()
+            if self.pipeline:
+                self.pipeline.close()
         self._raise_what_was_lost()
 
     def stop(self) -> None:
@@ -272,7 +274,10 @@ class DeviceApp:
                 if not pipeline.step() and not pipeline.has_ended:
                     wake.wait(_POLL_S)
             self._fleet_has_finished(0)
-        pipeline.close()
+        if self.config.stay:
+            pipeline.finish()
+        else:
+            pipeline.close()
 
     def _stay(self) -> None:
         """With an API, for ever. Otherwise until the fleet's last round."""
@@ -280,6 +285,8 @@ class DeviceApp:
         scored_round = None
         while not self._stopping.is_set():
             has_finished = self._fleet_has_finished(_POLL_S)
+            if self.pipeline:
+                self.pipeline.report_revisions()
             if scoring and self._dataset and scored_round != self.model.round:
                 scored_round = self.model.round
                 with scoring.attempt():

@@ -46,11 +46,11 @@ class Lane:
         self.given = camera.boxes
         self.feed = Feed(camera.source, new_worker(f"{self.name} frames"))
         self.stages = CameraStages(self.name, associator, self._emit, camera.layout)
-        self.own_sinks = [
+        self._own_sinks = [
             SupervisedSink(sink, new_worker(f"{self.name} {sink.name}")) for sink in camera.sinks
         ]
         self.has_finished = False
-        self._sinks = [*shared_sinks, *self.own_sinks]
+        self._shared_sinks = shared_sinks
         self._tracking = new_worker(f"{self.name} tracking")
         self._progress = Progress(camera.source)
         self._connection: int | None = None
@@ -114,8 +114,12 @@ class Lane:
         if self.given and self.feed.has_ended:
             self.given.check_length(self.name, self._progress.frames)
 
+    def close_own_sinks(self) -> None:
+        while self._own_sinks:
+            self._own_sinks.pop().close()
+
     def _emit(self, event: Event) -> None:
-        for sink in self._sinks:
+        for sink in (*self._shared_sinks, *self._own_sinks):
             sink.write(event)
         if isinstance(event, FrameTracked):
             self.last_frame = event  # only now, as another thread may then read its picture

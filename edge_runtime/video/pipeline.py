@@ -42,7 +42,7 @@ class Pipeline:
         self._lanes = [
             Lane(camera, self._associator, shared, self._new_worker) for camera in cameras
         ]
-        self._sinks = shared + [sink for lane in self._lanes for sink in lane.own_sinks]
+        self._has_finished = False
 
     @property
     def has_ended(self) -> bool:
@@ -67,37 +67,18 @@ class Pipeline:
         self._embed({lane: lane.track(frames[lane], boxes[lane]) for lane in boxes})
         if not self._is_live:
             self._associator.hold_background()
-        self._report_revisions()
+        self.report_revisions()
         for lane in boxes:
             lane.stages.associate()
         if not self._is_live:
             self._associator.revise()
-        self._report_revisions()
+        self.report_revisions()
         for lane in boxes:
             lane.stages.report(frames[lane])
         return bool(frames)
 
-    def close(self) -> None:
-        """End the open tracks, settle the ids of files, and close the sinks."""
-        try:
-            for lane in self._lanes:
-                if not lane.has_finished:
-                    self._end_tracks(lane)
-                    lane.finish()
-            self._associator.revise()
-            if self._sinks and not self._is_live:
-                self._associator.settle()
-            self._report_revisions()
-        finally:
-            self._associator.close()
-            while self._sinks:
-                self._sinks.pop().close()
-
-    @property
-    def _is_live(self) -> bool:
-        return any(lane.source.is_live for lane in self._lanes)
-
-    def _report_revisions(self) -> None:
+    def report_revisions(self) -> None:
+        """Also after `finish`, as users may go on correcting people."""
         for revision, tracklet in self._associator.take_revisions():
             time = max(lane.time for lane in self._lanes) or revision.sighting.end
             for lane in self._lanes:
@@ -107,6 +88,37 @@ class Pipeline:
             else:  # a camera of an earlier run
                 for sink in self._shared_sinks:
                     sink.write(revised(revision, None, time))
+
+    def finish(self) -> None:
+        """End the open tracks, settle the ids of files, and close each camera's own sinks."""
+        if self._has_finished:
+            return
+        self._has_finished = True
+        try:
+            for lane in self._lanes:
+                if not lane.has_finished:
+                    self._end_tracks(lane)
+                    lane.finish()
+            self._associator.revise()
+            if not self._is_live:
+                self._associator.settle()
+            self.report_revisions()
+        finally:
+            for lane in self._lanes:
+                lane.close_own_sinks()
+
+    def close(self) -> None:
+        try:
+            self.finish()
+        finally:
+            self._associator.close()
+            self.report_revisions()
+            while self._shared_sinks:
+                self._shared_sinks.pop().close()
+
+    @property
+    def _is_live(self) -> bool:
+        return any(lane.source.is_live for lane in self._lanes)
 
     def _take_frames(self) -> dict[Lane, Frame]:
         """From every stream, and from the files that are not ahead of the others."""

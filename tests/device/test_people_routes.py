@@ -189,3 +189,21 @@ def test_a_camera_shows_its_newest_frame_until_someone_in_it_is_forgotten(device
         assert client.get(f"{address}/picture").status_code == 404
         assert client.get(f"{address}/view").json()["jpeg"] is None
         assert client.get("/v1/map").json()["cameras"] == [{"name": name, "sightings": 0}]
+
+
+def test_a_command_beside_a_device_that_stays_gives_a_revised_event(device_app, command, tmp_path):
+    def events(kind):
+        lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+        whole = [json.loads(line) for line in lines if line.endswith("\n")]
+        return [event for event in whole if event["event"] == kind]
+
+    film(video := tmp_path / "door.mkv", Walk(0, 1), Walk(1, 60))
+    mot = tmp_path / "mot.txt"
+    camera = {"source": str(video), "detections": video.with_suffix(".txt"), "mot_out": mot}
+    path = tmp_path / "events"
+    with device_app(cameras={"door": camera}, stay=True, events=path) as (app, _):
+        wait_until(lambda: mot.exists() and len(mot.read_text().splitlines()) == 32)
+        command("edge_runtime gallery merge 2 1 --state device")
+        (revised,) = wait_until(lambda: events("revised"))
+        assert (revised["track"], revised["previous_person"], revised["person"]) == (2, 2, 1)
+        assert app.problems() == []
