@@ -22,8 +22,8 @@ def keep_apart(database: Database, first: Person, second: Person) -> None:
     ruling = _new_ruling(database)
     for side, person in enumerate((first, second)):
         database.run(
-            "INSERT INTO apart SELECT ?1, ?2, NULL, ?3 "
-            "UNION ALL SELECT ?1, ?2, key, NULL FROM sightings WHERE person = ?3",
+            "INSERT INTO apart SELECT ?1, ?2, NULL, ?3 UNION ALL "
+            "SELECT ?1, ?2, key, NULL FROM sightings WHERE person = ?3 AND +device IS NULL",
             *(ruling, side, person.number),
         )
 

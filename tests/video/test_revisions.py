@@ -99,3 +99,17 @@ def test_another_devices_tracks_are_placed_by_this_ones_clock(embedder, tmp_path
         yard.sharing.step(message)
     (heard,) = yard.database.where("TRUE")
     assert round(heard.end - heard.start) == 10 and abs(now() - 30 - heard.start) < 15
+
+
+def test_a_split_reaches_other_devices_and_is_not_undone_by_them(embedder, tmp_path):
+    network = Network(embedder, tmp_path)
+    door, yard = network.join("door"), network.join("yard")
+    seen = [door.gallery.identify(PEOPLE[0], camera) for camera in "ab"]
+    converge(network)
+    yard.gallery.identify(PEOPLE[0], "c")
+    converge(network)
+    door.gallery.split(1, seen[1:])
+    converge(network)
+    for peer in (door, yard):
+        stored = peer.database.sightings(one.key for one in seen).values()
+        assert len({one.person.fleet_id for one in stored}) == 2
