@@ -13,5 +13,6 @@ class Actors:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = scope.get("client")
-        with audit.acting("api", client[0][:64] if client else None):  # a proxy may have set it
-            await self._app(scope, receive, send)
+        address = client[0][:64] if client else None  # a proxy may have set it
+        audit.act_as("api", address)  # each request is a task of its own
+        await self._app(scope, receive, send)

@@ -7,7 +7,7 @@ import getpass
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,10 +48,15 @@ class AuditEntry:
     other: int | None  # who was merged into them, split from them, or compared with them
 
 
+def act_as(via: Via, by: str | None) -> Token[tuple[Via, str | None] | None]:
+    """What this thread or task does from now on is put down to them."""
+    return _actor.set((via, by))
+
+
 @contextmanager
 def acting(via: Via, by: str | None = None) -> Iterator[None]:
-    """What this thread or task does within the block is put down to them."""
-    token = _actor.set((via, by))
+    """As `act_as`, for the length of the block."""
+    token = act_as(via, by)
     try:
         yield
     finally:
