@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real bench-fleet bench-flower lint install
+.PHONY: demo test test-real soak bench-fleet bench-flower lint install
 
 demo: install
 	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)")
@@ -12,6 +12,10 @@ test: .venv/.dev
 # The slow ones: pretrained models, real crops from FEDPROMPT_DATA, fresh installs, and the manual.
 test-real: .venv/.dev
 	$(BIN)/pytest -m real
+
+# 30 simulated days of faults, on Linux with Mosquitto. The namespace lets it mount a small disk.
+soak: .venv/.dev
+	SOAK_DAYS=30 OMP_NUM_THREADS=1 unshare -Urm $(BIN)/pytest -m real -s tests/soak -k month
 
 # 1,000 devices and 100 kills, on Mosquitto. Run it on a quiet machine.
 bench-fleet: .venv/.dev

@@ -95,12 +95,12 @@ def test_a_gallery_of_the_first_release_is_rescued(tmp_path, name, is_upgraded):
     assert [(p.number, p.fleet_id, p.name) for p in Gallery(embedder, path).people()] == people
 
 
-@pytest.mark.parametrize("share", [0.8, 0.001])
-def test_a_file_that_is_cut_short_opens(copy, embedder, share):
+@pytest.mark.parametrize(("share", "least"), [(0.9, 75), (0.001, 0)])
+def test_a_file_that_is_cut_short_opens(copy, embedder, share, least):
     copy.write_bytes(copy.read_bytes()[: int(share * copy.stat().st_size)])
     gallery = Gallery(embedder, copy)
     assert aside(copy).exists() and gallery.identify(PEOPLE[1], "door").is_stored
-    assert share < 0.5 or gallery.person(2).name == "Ana"
+    assert len(gallery.people()) > least
 
 
 def test_damage_under_a_running_gallery_is_mended_for_all_who_have_it_open(copy, whole, embedder):

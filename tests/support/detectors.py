@@ -28,6 +28,32 @@ def spot_detector(path, size=(64, 96), *, batch="batch", is_batch_traced=False, 
     return _save(path, nodes, {"images": (TensorProto.FLOAT, [batch, 3, *size])}, ["output"])
 
 
+def stall_detector(path, side=160, stalls=4):
+    """YOLOv8's layout. Each upright strip has a box in its middle, found if anything is lit."""
+    width = side // stalls
+    boxes = np.zeros((5, 100))
+    boxes[:4, :stalls] = [
+        [(n + 0.5) * width for n in range(stalls)],
+        [side / 2] * stalls,
+        [32] * stalls,
+        [64] * stalls,
+    ]
+    strip = [side, width]
+    nodes = [
+        helper.make_node("ReduceMax", ["images"], ["plane"], axes=[1]),
+        helper.make_node("MaxPool", ["plane"], ["lit"], kernel_shape=strip, strides=strip),
+        _constant("least", 0.0),
+        _constant("most", 0.3),
+        helper.make_node("Clip", ["lit", "least", "most"], ["clipped"]),
+        _constant("widening", 3 * np.eye(stalls, 100)),
+        helper.make_node("MatMul", ["clipped", "widening"], ["wide"]),
+        _constant("flat", [1, 1, 100]),
+        helper.make_node("Reshape", ["wide", "flat"], ["scores"]),
+        *_spread("scores", np.eye(5)[None, :, 4:], boxes),
+    ]
+    return _save(path, nodes, {"images": (TensorProto.FLOAT, [1, 3, side, side])}, ["output"])
+
+
 def cell_detector(path, side=160):
     """FastestDet's layout. Each cell is a box, whose objectness is its last channel."""
     logit = np.log(CELL / (side - CELL))
