@@ -219,10 +219,12 @@ class DeviceApp:
         return gallery
 
     def _keep_to_budget(self, gallery: Gallery, stack: ExitStack) -> None:
-        from fedprompt.edge_runtime.gallery.budget import DiskBudget
+        from fedprompt.edge_runtime.gallery.budget import EVERY_S, DiskBudget
 
         budget = DiskBudget(gallery, parse_budget(self.config.disk_budget))
-        stack.enter_context(self.supervisor.running("disk budget", budget.step))
+        stack.enter_context(
+            self.supervisor.running("disk budget", budget.step, max_backoff_s=EVERY_S)
+        )
 
     def _join_fleet(self, broker: str, stack: ExitStack) -> Device:
         config = self.config

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from fedprompt.core.errors import CancelledError, FedPromptError
+from fedprompt.core.errors import CancelledError, FedPromptError, StorageError
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.gallery.gallery import Gallery
@@ -15,7 +15,9 @@ from fedprompt.identity.shrinking import shedding, shrinking, used_bytes
 
 log = logging.getLogger(__name__)
 
-_EVERY_S = 5.0
+EVERY_S = 5.0
+
+_FULL_BELOW = 1 << 20  # free bytes
 _FILLED_TO = 0.95  # of the budget, which leaves room for what comes between two looks
 _GALLERY_AT_LEAST = 0.5  # of the budget, or a user's files in the folder would cost every crop
 
@@ -49,9 +51,11 @@ class DiskBudget:
                     pace()
             self._check(folder)
         worker.recovered()
-        worker.rest(_EVERY_S)
+        worker.rest(EVERY_S)
 
     def _check(self, folder: Path) -> None:
+        if self._database.reserve.free < _FULL_BELOW:
+            raise StorageError(f"The disk of {folder} is full. Make free space on it.")
         held = _bytes_under(folder) - size_of(self._database.path) + used_bytes(self._database)
         if held > self._budget:
             raise FedPromptError(

@@ -18,7 +18,7 @@ import numpy as np
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.reminders import Reminders
-from fedprompt.core.workers import Supervisor
+from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.gallery.crops import (
     EmbeddedCrop,
     as_jpegs,
@@ -60,6 +60,7 @@ log = logging.getLogger(__name__)
 _MAX_ENROLLED_PICTURES = 32  # in one call
 _RECALLED_FOR_A_TRACK = 2  # people, each of whom may cost the embedding of a sighting's crops
 _RECALLED_FOR_A_SEARCH = 5
+_TRY_EVERY_S = 2.0
 _SPREADS_OF_STRANGERS = 2.2
 _HIGHEST_REACH = 0.95
 
@@ -121,6 +122,7 @@ class Gallery:
         retention = Retention(self._database, self._reindexer)
         with (
             self._claim.held(),
+            supervisor.running("gallery storage", self._try_storing, max_backoff_s=_TRY_EVERY_S),
             supervisor.running("gallery repair", partial(self._repair.step, self._database)),
             supervisor.running("gallery retention", retention.step),
             supervisor.running("gallery reindexing", self._reindexer.step),
@@ -147,6 +149,11 @@ class Gallery:
     def problem(self) -> str | None:
         """Why sightings cannot be stored, or else what is wrong with the file or the clock."""
         return self._unstored or self._repair.problem or self._database.clock.problem
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether its file is damaged, or could not be written when that was last tried."""
+        return self._database.has_failed or self._database.is_damaged
 
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
         """Who these pictures of one person show. The pictures are not stored."""
@@ -388,6 +395,15 @@ class Gallery:
 
     def people(self) -> list[Person]:
         return [person for person, *_ in self._database.people()]
+
+    def _try_storing(self, worker: Worker) -> None:
+        """So that health recovers with the disk, even if nobody comes by."""
+        if self._unstored or self._database.has_failed:
+            with self._database.lock:
+                self._database.try_writing()
+                self._unstored = None
+        worker.recovered()
+        worker.rest(_TRY_EVERY_S)
 
 
 def _load(

@@ -29,6 +29,7 @@ class Associator:
         self._recording = new_key()
         self._in_view: dict[int, Tracklet] = {}  # by their sightings' keys
         self._has_news = False
+        self._blames_storage = False
         self._revisions = deque[Sequence[Revision]]()
         self._cleanup = ExitStack()
         self._cleanup.enter_context(gallery.revisions_to(self._revisions.append))
@@ -37,6 +38,17 @@ class Associator:
     def has_revisions(self) -> bool:
         """Until they are taken, tracklets may have outdated people."""
         return bool(self._revisions)
+
+    def recover(self) -> None:
+        """Errors of the gallery's file end with their cause, though no track may come for hours."""
+        workers = self._identifying, self._revising, self._naming, self._counting
+        if not any(worker.problem for worker in workers):
+            self._blames_storage = False
+        elif self._gallery.is_failing:
+            self._blames_storage = True
+        elif self._blames_storage:
+            for worker in workers:
+                worker.recovered()
 
     def begin_recording(self) -> None:
         """Later tracks were not with earlier ones, even if a clock that was set back says so."""

@@ -75,6 +75,7 @@ class Pipeline:
         self.report_revisions()
         for lane in boxes:
             lane.stages.report(frames[lane])
+        self._associator.recover()
         return bool(frames)
 
     def report_revisions(self) -> None:

@@ -131,7 +131,7 @@ def _unpack_snapshot(copy: Database, tables: list[str]) -> None:
 
 
 def _carry_over(path: Path, copy: Database) -> None:
-    """What must not be undone: erasures, and the numbers that have been given out."""
+    """What must not be undone: erasures, numbers given out, and events that wait."""
     copy.set(OLDEST, oldest_track(copy))
     if not path.exists():
         return
@@ -149,8 +149,17 @@ def _carry_over_from(path: Path, copy: Database) -> None:
     with closing(Database(path)) as current, copy.transaction():
         erasing.repeat_erasures(copy, current.run("SELECT * FROM forgotten ORDER BY rowid"))
         count_on_from(copy, current.run("SELECT name, seq FROM sqlite_sequence"))
+        _take_outbox(current, copy)
         age_s = current.clock.now() - oldest_track(current)
         copy.set(OLDEST, copy.clock.now() - age_s)
+
+
+def _take_outbox(current: Database, copy: Database) -> None:
+    """The backup's events have been delivered since, or still wait in this one."""
+    for table in ("outbox", "delivered"):
+        copy.run(f"DELETE FROM {table}")
+        for row in current.run(f"SELECT * FROM {table}"):
+            copy.run(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
 
 
 def _counts(copy: Database) -> tuple[int, int]:

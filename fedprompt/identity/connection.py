@@ -19,6 +19,8 @@ AMONG = "IN (SELECT value FROM json_each(?))"
 
 BUSY_S = 20
 
+_TRIAL_BYTES = 128 << 10
+
 
 def listed(values: Iterable[int | str]) -> str:
     """The parameter for `AMONG`."""
@@ -38,7 +40,7 @@ class Connection:
         self.reserve = Reserve(path)
         self.openings = 0  # another process may put a rescued file in this one's place
         self._is_scratch = is_scratch
-        self._has_failed = False
+        self.has_failed = False  # at its last ordinary write
         self._is_open = False
         self._has_met_damage = False
         self._is_being_rescued = False
@@ -126,7 +128,7 @@ class Connection:
         One that `is_urgent`, as erasing is, works on a full disk too.
         """
         with self.lock:
-            if is_urgent and (self._has_failed or self.reserve.is_tight):
+            if is_urgent and (self.has_failed or self.reserve.is_tight):
                 self.reserve.release()
             if self._sqlite.in_transaction:
                 yield
@@ -137,14 +139,23 @@ class Connection:
                 if has_no_room:
                     self.run("PRAGMA journal_mode = MEMORY")
                 self.run("BEGIN IMMEDIATE")
+                changes = self._sqlite.total_changes
                 yield
                 self.run("COMMIT")
-                self._has_failed = self._has_failed and is_urgent
+                if not is_urgent and self._sqlite.total_changes > changes:
+                    self.has_failed = False
             finally:
                 self._sqlite.rollback()
                 if has_no_room:
                     self.run("PRAGMA journal_mode = DELETE")
                 self._fill_reserve()
+
+    def try_writing(self) -> None:
+        """As much as a sighting takes. It raises if there is still no room."""
+        with self.transaction():
+            self.run("REPLACE INTO settings VALUES ('trial', zeroblob(?))", _TRIAL_BYTES)
+        with self.transaction(is_urgent=True):
+            self.run("DELETE FROM settings WHERE name = 'trial'")
 
     def close(self) -> None:
         with self.lock:
@@ -197,7 +208,7 @@ class Connection:
         try:
             yield
         except sqlite3.OperationalError as error:
-            self._has_failed = True
+            self.has_failed = True
             if self._is_being_rescued:
                 raise StorageError(f"{self.path} is being rescued. Try again soon.") from error
             raise StorageError(

@@ -68,8 +68,8 @@ class Installation:
     def start_aggregator(self):
         self.aggregator = self._programs.start(
             *("fedprompt", "serve", "--bundle", self._bundle.folder, "--mqtt", self._broker.url),
-            *("--state", self.folder / "aggregator", "--min-clients", 1, "--status-port", 0),
-            *("--keep-rounds", _KEPT_ROUNDS, "--deadline", 2),
+            *("--state", self.folder / "aggregator", "--min-clients", 1),
+            *("--keep-rounds", _KEPT_ROUNDS, "--deadline", 2, "--status-port", free_port()),
         )
 
     def kill_aggregator(self):
@@ -83,7 +83,7 @@ class Installation:
         start = Prompts.load(latest, None)
         with Capture(self._broker.address) as capture:
             tuner = Puppet(capture, self._bundle, "tuner")
-            tuner.join()
+            self.until(lambda: tuner.directive() or tuner.say())
             tuner.send(start, **start.tensors | {"prompts": start.tensors["prompts"] + change})
             self.until(lambda: Prompts.load(latest, None).digest != start.digest)
         return start.header.round + 1

@@ -126,12 +126,15 @@ class Soak:
         self.disk.fill()
         if restarts:
             self._restart()
-        self._show_crowd(CAMERAS)
+        crowd = self._show_crowd(CAMERAS)
+        self.site.until(lambda: sum(len(own["tracks"]) for own in self._cameras()) == crowd)
+        time.sleep(1)  # for their ids, which only known people get
         self._await_problem("free space")
         self._clear()
         self.site.until(self._cameras_are_empty)
         self.forget()
         self.disk.free()
+        self.await_calm()
         self.visit()
 
     def restart_on_full_disk(self):
@@ -220,8 +223,10 @@ class Soak:
         self.site.until(lambda: words in " ".join(self.site.health()["problems"]))
 
     def _cameras_are_empty(self):
-        cameras = self.site.api.get("/v1/cameras").json()
-        return all(camera["connected"] and not camera["tracks"] for camera in cameras)
+        return all(camera["connected"] and not camera["tracks"] for camera in self._cameras())
+
+    def _cameras(self):
+        return self.site.api.get("/v1/cameras").json()
 
     def _step_clock(self, step_s, words):
         self.clocks.set_clock(self.clocks.wall() + step_s)

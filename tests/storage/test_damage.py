@@ -11,6 +11,7 @@ from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.identity import backups
 from fedprompt.identity.erasing import expire
+from fedprompt.identity.outbox import Outbox
 from tests.storage.conftest import DAY_S, add_tracks, bytes_in, query
 from tests.support.scenes import PEOPLE, Walk, film
 from tests.support.waiting import wait_until
@@ -184,12 +185,15 @@ def test_a_restore_brings_back_nobody_forgotten_and_reuses_no_number(
         assert "Stop it" in command(line, status=1)
     gallery.forget(ana.number)
     later = gallery.enrol("Cy", PEOPLE[2])
+    (outbox := Outbox(gallery._database, ["hook"])).add("{}", None, None)
+    outbox.store()
     if is_damaged:
         zero(path, root_of(path, "forgotten"))
     command(line)
     gallery = Gallery(embedder, path)
     assert gallery.people() == [ben] and gallery.search(PEOPLE[1]).match.person == ben
     assert b"Anastasia" not in bytes_in(path.parent)
+    assert Outbox(gallery._database, ["hook"]).count_for("hook") == 1
     assert gallery.enrol("Di", PEOPLE[3]).number > later.number
 
     command("edge_runtime gallery restore --state elsewhere b")

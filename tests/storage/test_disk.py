@@ -8,16 +8,20 @@ from pathlib import Path
 import pytest
 
 from fedprompt import FedPromptError
+from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.gallery.budget import DiskBudget
 from fedprompt.edge_runtime.gallery.retention import Retention
+from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
 from fedprompt.identity import erasing, reserve
 from fedprompt.identity.database import Database
 from fedprompt.identity.erasing import expire
 from fedprompt.identity.limits import parse_budget
 from tests.storage.conftest import DAY_S, add_tracks, bytes_in, query, restless
-from tests.support.scenes import PEOPLE
+from tests.support.scenes import PEOPLE, Walk
+from tests.support.stages import ScriptedSource, frames_of, true_boxes
+from tests.support.waiting import wait_until
 
 RELEASE = Path(__file__).parents[1] / "released/v1/fedbprompt"
 
@@ -43,6 +47,20 @@ def test_a_full_disk_allows_a_restart_an_erasure_and_expiry(disk, embedder, has_
     assert gallery.identify(PEOPLE[2], "door").is_stored  # in the room that expiry made
     assert gallery.problem is None
     assert query(path, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_health_recovers_with_the_disk_though_nobody_comes(disk, embedder, monkeypatch):
+    monkeypatch.setattr("fedprompt.edge_runtime.gallery.gallery._TRY_EVERY_S", 0.02)
+    gallery, supervisor = Gallery(embedder, disk.path / "gallery.sqlite"), Supervisor()
+    source = ScriptedSource("door", [*frames_of(Walk(0, 1)), *[None] * 9999], is_live=True)
+    pipeline = Pipeline([Camera(source)], true_boxes, gallery, [], supervisor)
+    disk.fill()
+    with gallery.maintained(supervisor):
+        for _ in range(20):
+            pipeline.step()
+        assert "association: Cannot use" in str(supervisor.problems())
+        disk.free()
+        wait_until(lambda: not (pipeline.step() or supervisor.problems() or gallery.problem))
 
 
 def test_sightings_never_eat_the_reserve(disk, embedder):
