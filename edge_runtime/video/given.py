@@ -29,6 +29,7 @@ class GivenBoxes:
         self._path = path
         self._rows = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._rows.close)
+        log.info("Reading the boxes in %s", path)
         try:
             self._load()
             self._survey()

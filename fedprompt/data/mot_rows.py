@@ -86,16 +86,21 @@ def _check_header(line: str, place: str) -> None:
 
 
 def _numbers(line: str) -> list[float] | None:
+    try:
+        values = list(map(float, line.split(",")))  # the usual form, which is much quicker
+    except ValueError:
+        values = _numbers_in_any_form(line)
+    return values if len(values) >= 6 and all(map(math.isfinite, values[:7])) else None
+
+
+def _numbers_in_any_form(line: str) -> list[float]:
     line = re.sub(r'"(-?\d+),(\d+)"', r"\1.\2", line).replace('"', "").replace("\u2212", "-")
     if ";" in line or "\t" in line:  # then a comma can only be a decimal mark
         line = line.replace(",", ".")
     try:
-        values = [float(field) for field in re.split(r"\s*[,;]\s*|\s+", line.rstrip(",; \t"))]
+        return [float(field) for field in re.split(r"\s*[,;]\s*|\s+", line.rstrip(",; \t"))]
     except ValueError:
-        return None
-    if len(values) < 6 or not all(math.isfinite(value) for value in values[:7]):
-        return None
-    return values
+        return []
 
 
 def _row(values: list[float]) -> Row:
