@@ -145,10 +145,14 @@ class Reindexer:
 
     def step(self, worker: Worker) -> None:
         began = time.monotonic()
+        live = version_of(self._live)
         has_worked = self._work()
         worker.recovered()
         share = _REST_IN_HEAD_START if self._next is not None else _REST_PER_WORK
-        worker.rest(share * (time.monotonic() - began) + (0 if has_worked else _IDLE_S))
+        rest_s = share * (time.monotonic() - began) + (0 if has_worked else _IDLE_S)
+        while rest_s > 0 and version_of(self._live) == live:  # a swap does not wait out a long rest
+            worker.rest(min(rest_s, _IDLE_S))
+            rest_s -= _IDLE_S
 
     def _work(self) -> bool:
         """Do one small piece of work, and return whether there was any."""

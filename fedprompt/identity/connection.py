@@ -60,7 +60,7 @@ class Connection:
     @property
     def is_damaged(self) -> bool:
         """Whether this process or another has found it so."""
-        return self._has_met_damage or damage_flag(self.path).exists()
+        return (self._has_met_damage and not self._is_replaced()) or damage_flag(self.path).exists()
 
     def check(self) -> None:
         """Read all of it."""
@@ -163,7 +163,7 @@ class Connection:
 
     def _open(self) -> None:
         with self._explained():
-            self._inode = _inode_of(self.path)
+            self._inode = inode_of(self.path)
             self._sqlite = sqlite3.connect(
                 self.path, BUSY_S, isolation_level=None, check_same_thread=False
             )
@@ -179,7 +179,7 @@ class Connection:
                 self._sqlite.execute(f"PRAGMA {pragma}")
 
     def _is_replaced(self) -> bool:
-        return _inode_of(self.path) not in (None, self._inode)
+        return inode_of(self.path) not in (None, self._inode)
 
     def _fill_reserve(self) -> None:
         if not self._is_scratch:
@@ -225,7 +225,7 @@ def damage_flag(path: Path) -> Path:
     return path.with_name(f".{path.name}.to-rescue")
 
 
-def _inode_of(path: Path) -> int | None:
+def inode_of(path: Path) -> int | None:
     try:
         return path.stat().st_ino
     except OSError:

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 from fedprompt.core.errors import StorageError, brief_list
 from fedprompt.core.files import writing
-from fedprompt.identity.connection import BUSY_S, damage_flag
+from fedprompt.identity.connection import BUSY_S, damage_flag, inode_of
 from fedprompt.identity.copies import (
     count_on_from,
     drop_orphans,
@@ -37,19 +39,26 @@ def rescue(path: Path, settings: Mapping[str, object] | None = None) -> str:
 
     Others may read the file meanwhile, and their writes wait.
     """
+    inode = inode_of(path)
+    with writing(path), FileLock(path.with_name(f".{path.name}.rescue-lock")):
+        if inode_of(path) != inode:
+            return f"{path} was damaged, and another process has rescued it."
+        return _rescue(path, settings or {})
+
+
+def _rescue(path: Path, settings: Mapping[str, object]) -> str:
     if (free := Reserve(path).free) < size_of(path):
         raise StorageError(
             f"{path} is damaged, and rescuing it needs {(size_of(path) - free) / 1e6:.1f} MB "
             "more of free space. Make room, or restore a backup."
         )
     log.warning("%s is damaged. Rescuing what can be read of %.1f MB", path, size_of(path) / 1e6)
-    with writing(path):
-        damage_flag(path).touch()
+    damage_flag(path).touch()
     with _readable(path) as damaged, scratch_beside(path, "rescued") as rescued:
         with opened_copy(rescued, _version_of(damaged)) as copy, copy.transaction():
             broken = _copy_rows(damaged, copy)
         with opened_copy(rescued) as copy, copy.transaction():  # which upgrades it
-            _mend(copy, settings or {}, has_lost_settings="settings" in broken)
+            _mend(copy, settings, has_lost_settings="settings" in broken)
             counts = [copy.one(f"SELECT count(*) FROM {name}") for name in ("people", "sightings")]
         aside = set_aside(path, rescued, "damaged")
     damage_flag(path).unlink(missing_ok=True)

@@ -55,12 +55,7 @@ class Soak:
 
     def visit(self, cameras=CAMERAS):
         """Some come to each camera, stay until they have ids, and leave."""
-        site, before = self.site, {event["id"] for event in self.site.events_on_file()}
-
-        def count(kind):
-            news = [event for event in site.events_on_file() if event["id"] not in before]
-            return sum(event["event"] == kind for event in news)
-
+        site, count = self.site, self._new_events()
         crowd = self._show_crowd(cameras)
         site.until(lambda: count("identified") >= crowd)
         self._clear()
@@ -119,6 +114,7 @@ class Soak:
     def kill_aggregator(self):
         self.site.kill_aggregator()
         self.site.start_aggregator()
+        self.site.aggregator.wait_for("Connected to the broker")
 
     def full_disk(self, restarts=False):
         self.enrol()
@@ -126,12 +122,13 @@ class Soak:
         self.disk.fill()
         if restarts:
             self._restart()
+        count = self._new_events()
         crowd = self._show_crowd(CAMERAS)
         self.site.until(lambda: sum(len(own["tracks"]) for own in self._cameras()) == crowd)
         time.sleep(1)  # for their ids, which only known people get
         self._await_problem("free space")
         self._clear()
-        self.site.until(self._cameras_are_empty)
+        self.site.until(lambda: count("left") >= crowd)  # or the next crowd may continue a track
         self.forget()
         self.disk.free()
         self.await_calm()
@@ -207,6 +204,16 @@ class Soak:
         )
         site.until(lambda: ids.isdisjoint(event["id"] for event in site.events_on_file()))
         return len(keys)
+
+    def _new_events(self):
+        """A function that counts those of one kind from now on."""
+        before = {event["id"] for event in self.site.events_on_file()}
+
+        def count(kind):
+            news = [event for event in self.site.events_on_file() if event["id"] not in before]
+            return sum(event["event"] == kind for event in news)
+
+        return count
 
     def _take_note(self):
         now = self.clocks.true()

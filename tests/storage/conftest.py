@@ -49,8 +49,8 @@ def bytes_in(folder):
     return b"".join(file.read_bytes() for file in folder.iterdir() if file.is_file())
 
 
-def add_tracks(gallery, count, crop_bytes=4000, age_s=0):
-    """Each is a new person, with a crop of noise. Return their keys."""
+def add_tracks(gallery, count, crop_bytes=4000, age_s=0, jpeg=None):
+    """Each is a new person, whose crop is noise unless it is given. Return their keys."""
     database, rng = gallery._database, np.random.default_rng(0)
     index = gallery._reindexer.index()
     keys = [new_key() for _ in range(count)]
@@ -58,7 +58,7 @@ def add_tracks(gallery, count, crop_bytes=4000, age_s=0):
         for turn, key in enumerate(keys):
             stored_at = database.clock.now() - age_s - (count - turn) / 1000
             seen = Stored(key, database.person(), None, "door", stored_at, turn * 9, turn * 9 + 1)
-            database.add(seen, [rng.bytes(crop_bytes)])
+            database.add(seen, [jpeg or rng.bytes(crop_bytes)])
             database.put_vector(key, index.version, rng.standard_normal(index.embedder.width))
     index.catch_up()
     return keys

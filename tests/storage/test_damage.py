@@ -9,7 +9,8 @@ from fedprompt import FedPromptError
 from fedprompt.core.errors import DamagedError
 from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.identity import backups
+from fedprompt.edge_runtime.gallery.crops import as_jpegs
+from fedprompt.identity import backups, rescue
 from fedprompt.identity.erasing import expire
 from fedprompt.identity.outbox import Outbox
 from tests.storage.conftest import DAY_S, add_tracks, bytes_in, query
@@ -43,7 +44,7 @@ def whole(bundle, tmp_path_factory):
     gallery = Gallery(Embedder(bundle, engine="cpu", threads=1), path, retention="30d")
     gallery.forget(gallery.enrol("Cy", PEOPLE[2]).number)
     gallery.enrol("Ana", PEOPLE[0])
-    add_tracks(gallery, 150, crop_bytes=300, age_s=20 * DAY_S)
+    add_tracks(gallery, 150, age_s=20 * DAY_S, jpeg=as_jpegs(PEOPLE[9], (16, 8))[0])
     return path
 
 
@@ -58,7 +59,8 @@ def assert_rescued(gallery, path, whole):
     assert query(path, SIGHTINGS) == query(whole, SIGHTINGS)
     for same in ("SELECT * FROM people", "SELECT fleet_id FROM forgotten"):
         assert query(path, same) == query(whole, same)
-    assert gallery.enrol("Ben", PEOPLE[1]).number > 152
+    assert gallery._database.person().number > 152
+    assert gallery.enrol("Ben", PEOPLE[1]).name == "Ben"
 
 
 @pytest.mark.parametrize(
@@ -114,6 +116,30 @@ def test_damage_under_a_running_gallery_is_mended_for_all_who_have_it_open(copy,
         wait_until(lambda: "rescued" in str(gallery.problem))
         assert_rescued(other, copy, whole)
         assert gallery.search(PEOPLE[1]).match.person.name == "Ben"
+
+
+def test_two_who_find_the_damage_at_once_rescue_it_once(copy, monkeypatch):
+    zero(copy, root_of(copy, "people"))
+    damaged, take_lock = copy.read_bytes(), rescue.FileLock
+
+    def after_another(lock):
+        monkeypatch.setattr(rescue, "FileLock", take_lock)
+        rescue.rescue(copy)
+        return take_lock(lock)
+
+    monkeypatch.setattr(rescue, "FileLock", after_another)
+    assert "another process" in rescue.rescue(copy)
+    assert aside(copy).read_bytes() == damaged
+
+
+def test_a_long_rescue_leaves_known_people_matched(copy, embedder):
+    gallery = Gallery(embedder, copy)
+    with gallery._database.being_rescued():
+        assert gallery.identify(PEOPLE[0], "door").person.name == "Ana"
+        with pytest.raises(FedPromptError, match="being rescued"):
+            gallery.forget(2)
+        rescue.rescue(copy)
+    assert gallery.identify(PEOPLE[1], "door").is_stored
 
 
 def test_a_run_goes_on_from_a_damaged_gallery(copy, command):

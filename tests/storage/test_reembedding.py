@@ -118,7 +118,9 @@ def test_expiry_and_forget_reach_the_vectors_of_both_prompts(
     work_until(gallery, lambda: not gallery.is_behind)
 
 
-def test_it_rests_four_times_as_long_as_it_works(slow_engine, crowd, embedder, bundle, monkeypatch):
+def test_it_rests_four_times_as_long_as_it_works_but_not_through_a_swap(
+    slow_engine, crowd, embedder, bundle, monkeypatch
+):
     gallery, _ = crowd
     swap(gallery, embedder, loud_prompts(bundle, 1))
     now, rests = [0.0], []
@@ -126,7 +128,12 @@ def test_it_rests_four_times_as_long_as_it_works(slow_engine, crowd, embedder, b
     monkeypatch.setattr(gallery._reindexer, "_work", lambda: now.insert(0, 1.0) or True)
     (worker := restless()).rest = rests.append
     gallery._reindexer.step(worker)
-    assert rests == [4.0]
+    assert sum(rests) == 4.0
+
+    now.insert(0, 0.0)
+    worker.rest = lambda seconds: rests.append(seconds) or embedder.load_prompts(None)
+    gallery._reindexer.step(worker)
+    assert sum(rests) == 4.25
 
 
 @pytest.mark.parametrize("name", ["other_bundle", "wider_bundle"])
