@@ -22,8 +22,9 @@ def test_a_camera_shows_its_picture_people_and_health(device_app, page, tmp_path
     with camera as (settings, unplug), device_app(**settings) as (app, _):
         page.open(app)
         page.expect(".box", ["1"])
-        assert page.texts(".camera :is(.label, h2, .light)") == [MARKUP, name, "Live"]
-        stage, box = page.find(".stage img").rect, page.find(".box").rect
+        page.expect(".camera :is(.label, h2, .light)", [MARKUP, name, "Live"])
+        page.find(".stage img")
+        stage, box = page.find(".stage").rect, page.find(".box").rect
         place = (box["x"] - stage["x"]) / stage["width"], (box["y"] - stage["y"]) / stage["height"]
         assert place == pytest.approx(BOXES[0][:2], abs=0.02)
         app.gallery.rename(1, MARKUP)
@@ -37,7 +38,9 @@ def test_a_camera_shows_its_picture_people_and_health(device_app, page, tmp_path
         page.find("#problems", name)
 
 
-@pytest.mark.parametrize(("pointer", "size"), [("mouse", LAPTOP), ("touch", PHONE)])
+@pytest.mark.parametrize(
+    ("pointer", "size"), [("mouse", LAPTOP), pytest.param("touch", PHONE, marks=pytest.mark.real)]
+)
 def test_a_zone_is_drawn_and_moved(device_app, page, tmp_path, pointer, size):
     with live_camera(tmp_path) as (settings, _), device_app(**settings) as (app, client):
         page.resize(size)
@@ -54,6 +57,7 @@ def test_a_zone_is_drawn_and_moved(device_app, page, tmp_path, pointer, size):
         assert page.fits
 
 
+@pytest.mark.real
 def test_shapes_are_drawn_by_keyboard_checked_and_dropped(device_app, page, tmp_path):
     camera = live_camera(tmp_path, ignore={"poster": CORNERS})
     with camera as (settings, _), device_app(**settings) as (app, client):

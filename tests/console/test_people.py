@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from PIL import Image
 from selenium.webdriver import Keys
 
@@ -41,6 +42,8 @@ def test_a_person_is_shown_named_split_merged_and_forgotten(device_app, page):
         page.click("Person 2", "dialog label")
         page.confirm("Merge")
         page.find("dialog [role=alert]", "at the same time")
+        page.find("dialog [type=search]").send_keys("3")
+        page.expect("dialog label.person strong", ["Person 3"])
         page.click("Person 3", "dialog label")
         page.confirm("Merge")
         page.expect(".way strong", ["door", "till"])
@@ -55,16 +58,16 @@ def test_a_person_is_shown_named_split_merged_and_forgotten(device_app, page):
         assert app.gallery.person(1) is None
 
         page.click("Audit log", "nav a")
-        page.expect(
-            "td:nth-child(2)",
-            [
-                "Forgot Person 1",
-                "Merged Person 3 into Person 1",
-                "Split Person 3 from Person 1",
-                "Marked Person 1 as staff",
-                "Named Person 1",
-            ],
-        )
+        log = page.wait(lambda: page.texts("td:nth-child(2)"))
+        # The search for those who look alike, which finds 1 or 3: they have the same picture.
+        assert log.pop(2) in ("Searched, and found Person 1", "Searched, and found Person 3")
+        assert log == [
+            "Forgot Person 1",
+            "Merged Person 3 into Person 1",
+            "Split Person 3 from Person 1",
+            "Marked Person 1 as staff",
+            "Named Person 1",
+        ]
         page.open(app, "people/1")
         page.find(".failure", "no person 1")
 
@@ -118,6 +121,7 @@ def test_everyone_in_a_photo_is_searched_for(device_app, page, tmp_path):
         page.expect("h1", [MARKUP])
 
 
+@pytest.mark.real
 def test_ten_thousand_people_are_paged_and_filtered(device_app, page):
     with device_app() as (app, _):
         jpeg = app.gallery.embed([PEOPLE[0]])[0].jpeg

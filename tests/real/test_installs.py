@@ -28,6 +28,10 @@ def run(*words, cwd):
     return done.stdout
 
 
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*")}
+
+
 def install(version, source, resolution, folder):
     find = subprocess.run(
         [UV, "python", "find", "--system", version], capture_output=True, text=True
@@ -60,6 +64,10 @@ def test_a_light_install(version, source, resolution, sites, mosquitto, programs
     )
     versions = {package["name"]: package["version"] for package in listed}
     assert "torch" not in versions and versions["numpy"].startswith("1.26") == (version == "3.10")
+
+    console = Path("edge_runtime/api/console")
+    installed = next(light.parent.glob("lib/*/site-packages/fedprompt")) / console
+    assert files_in(installed) == files_in(ROOT / console)
 
     shutil.copytree(ROOT / "tests" / "released" / "v1", tmp_path / "v1")
     shutil.copytree(tmp_path / "v1" / "fedbprompt" / "bundle", tmp_path / "bundle")

@@ -2,11 +2,15 @@
 
 import { h, percent } from "../lib/dom.js";
 
-/** A column's function, whose bars are as long as each row's share of the largest value. */
-export function bars(rows, valueOf, textOf) {
-  const largest = Math.max(...rows.map(valueOf)) || 1;
+/** A column's function, whose bars are as long as each row's share of `largest`. */
+export function bars(rows, valueOf, textOf, largest = Math.max(...rows.map(valueOf))) {
+  const width = `${Math.max(...rows.map((row) => textOf(valueOf(row)).length))}ch`;
   return (row) => {
-    const bar = h("span.series-1", { style: { width: percent(valueOf(row) / largest) } });
-    return h("span.bar", h("span", textOf(valueOf(row))), h("span.track", bar));
+    const bar = h("span.series-1", { style: { width: percent(valueOf(row) / (largest || 1)) } });
+    return h(
+      "span.bar",
+      h("span", { style: { width } }, textOf(valueOf(row))),
+      h("span.track", bar),
+    );
   };
 }

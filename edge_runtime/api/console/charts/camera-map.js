@@ -3,25 +3,35 @@
 import { at, h, svg } from "../lib/dom.js";
 import { count, walk } from "../lib/format.js";
 
-const [WIDTH, HEIGHT] = [400, 300];
-const RADII = [150, 118];
+const WIDTH = 400;
+const RADII = [140, 120];
+const MARGIN = 35; // above and below
 const BEND = 0.16; // so that the two ways between a pair lie apart
-const CLEAR = 0.2; // of an arrow, at each end
+const CLEAR = 0.26; // of an arrow, at each end
 const MOST_LABELLED = 8;
 
 export function cameraMap({ cameras, links }) {
-  const places = placesOf(inWalkingOrder(cameras.map(({ name }) => name), links));
+  const places = placesOf(
+    inWalkingOrder(
+      cameras.map(({ name }) => name),
+      links,
+    ),
+  );
   const known = links.filter(({ source, target }) => places.has(source) && places.has(target));
   const most = Math.max(...known.map((link) => link.walks));
+  const height = Math.max(...[...places.values()].map(([, y]) => y)) + MARGIN;
+  const pinned = (tag, [x, y], text) =>
+    h(tag, { style: at([x / WIDTH, y / height]), title: text }, text);
   const arrows = [];
   const labels = [];
   for (const link of known) {
     const along = curve(places.get(link.source), places.get(link.target));
     arrows.push(arrow(along, link, 1.5 + (3 * link.walks) / most));
-    if (labels.length < MOST_LABELLED) labels.push(pinned("span.time", along(0.5), walk(link.seconds)));
+    if (labels.length < MOST_LABELLED)
+      labels.push(pinned("span.time", along(0.5), walk(link.seconds)));
   }
   const nodes = [...places].map(([name, place]) => pinned("bdi.node.clipped", place, name));
-  const drawing = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}` }, arrows);
+  const drawing = svg("svg", { viewBox: `0 0 ${WIDTH} ${height}` }, arrows);
   return h("div.map", { role: "img", "aria-label": "The map of cameras" }, drawing, labels, nodes);
 }
 
@@ -41,12 +51,16 @@ function inWalkingOrder(names, links) {
   return order;
 }
 
+/** The first is at the top, unless there are only two, which lie side by side. */
 function placesOf(names) {
-  const places = names.map((name, position) => {
-    const angle = Math.PI * (1 + (2 * position) / names.length + (names.length === 3 ? -1 / 6 : 0));
-    return [name, [WIDTH / 2 + RADII[0] * Math.cos(angle), HEIGHT / 2 + RADII[1] * Math.sin(angle)]];
-  });
-  return new Map(places);
+  const first = names.length > 2 ? -Math.PI / 2 : Math.PI;
+  const angles = names.map((_, position) => first + (2 * Math.PI * position) / names.length);
+  const top = Math.min(...angles.map(Math.sin));
+  const placeOf = (angle) => [
+    WIDTH / 2 + RADII[0] * Math.cos(angle),
+    MARGIN + RADII[1] * (Math.sin(angle) - top),
+  ];
+  return new Map(names.map((name, position) => [name, placeOf(angles[position])]));
 }
 
 /** Gives the point at any share of the way. */
@@ -67,8 +81,4 @@ function arrow(along, link, thickness) {
     svg("polyline", { points: shaft.join(" "), "stroke-width": thickness }),
     svg("path", { d: "M-3-6 8 0-3 6z", transform: `translate(${x2} ${y2}) rotate(${degrees})` }),
   );
-}
-
-function pinned(tag, [x, y], text) {
-  return h(tag, { style: at([x / WIDTH, y / HEIGHT]), title: text }, text);
 }

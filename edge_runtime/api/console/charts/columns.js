@@ -28,9 +28,21 @@ export function columns(rows, { across, labelOf, series }) {
   );
   const cells = titles.map((title) => [title, (row) => number(series[title](row))]);
   return [
-    h("p.legend", titles.map((title, n) => h("span", h(`span.swatch.series-${n}`), title))),
-    h("div.columns", { role: "img", "aria-label": `${titles.join(" and ")} by ${across}` }, grid, bars),
-    h("details", h("summary", "As a table"), table({ [across]: labelOf, ...Object.fromEntries(cells) }, rows)),
+    h(
+      "p.legend",
+      titles.map((title, n) => h("span", h(`span.swatch.series-${n}`), title)),
+    ),
+    h(
+      "div.columns",
+      { role: "img", "aria-label": `${titles.join(" and ")} by ${across}` },
+      grid,
+      bars,
+    ),
+    h(
+      "details",
+      h("summary", "As a table"),
+      table({ [across]: labelOf, ...Object.fromEntries(cells) }, rows),
+    ),
   ];
 }
 

@@ -18,8 +18,16 @@ export function chartsOf(report) {
       "div.charts",
       hours.length > 0 && card("Occupancy by hour", occupancyOf(hours)),
       days.length > 1 && card("Visits by day", visitsOf(days)),
-      cameras.length > 0 && card("Dwell by camera", dwellOf(cameras, "Camera", (row) => row.camera)),
-      zones.length > 0 && card("Dwell by zone", dwellOf(zones, "Zone", (row) => placeOf(row, row.zone))),
+      cameras.length > 0 &&
+        card(
+          "Dwell by camera",
+          dwellOf(cameras, "Camera", (row) => row.camera),
+        ),
+      zones.length > 0 &&
+        card(
+          "Dwell by zone",
+          dwellOf(zones, "Zone", (row) => placeOf(row, row.zone)),
+        ),
       lines.length > 0 && card("Line crossings", crossingsOf(lines)),
       routes.length > 0 && card("Busiest routes", routesOf(routes.slice(0, MOST_ROUTES))),
     ),
@@ -38,7 +46,9 @@ function figuresOf(report) {
     Returning: number(report.returning),
     "Median visit": duration(report.median_dwell_s),
   };
-  const tiles = Object.entries(figures).map(([title, text]) => h("div.card", h("dt", title), h("dd", text)));
+  const tiles = Object.entries(figures).map(([title, text]) =>
+    h("div.card", h("dt", title), h("dd", text)),
+  );
   return h("dl.figures", tiles);
 }
 
@@ -78,10 +88,11 @@ function dwellOf(rows, title, nameOf) {
 }
 
 function crossingsOf(lines) {
+  const most = Math.max(...lines.flatMap((row) => [row.crossed_in, row.crossed_out]));
   const cells = {
     Line: (row) => placeOf(row, row.line),
-    In: bars(lines, (row) => row.crossed_in, number),
-    Out: bars(lines, (row) => row.crossed_out, number),
+    In: bars(lines, (row) => row.crossed_in, number, most),
+    Out: bars(lines, (row) => row.crossed_out, number, most),
   };
   return table(cells, lines);
 }

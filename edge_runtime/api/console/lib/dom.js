@@ -35,7 +35,8 @@ function build(namespace, tag, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [key, value] of Object.entries(attributes)) {
     if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
-    else if (key === "style") Object.assign(element.style, value); // the attribute is forbidden
+    else if (key === "style")
+      Object.assign(element.style, value); // the attribute is forbidden
     else if ((value ?? false) !== false) element.setAttribute(key, value === true ? "" : value);
   }
   if (classes.length) element.classList.add(...classes);

@@ -1,17 +1,17 @@
 // What a user can say of a person: name, staff, merge, split, forget.
 
 import { address, go, reload } from "../lib/address.js";
-import { get, send } from "../lib/api.js";
+import { get, getFile, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, nameOf } from "../lib/format.js";
 import { ask } from "./dialog.js";
 import { field } from "./fields.js";
 import { notify } from "./notices.js";
-import { portrayal } from "./person-card.js";
+import { portrayal, summariesOf } from "./person-card.js";
 import { crop } from "./pictures.js";
 import { region } from "./states.js";
 
-const OFFERED = 24; // people to merge with
+const OFFERED = 12; // people to merge with
 
 export function askName(person) {
   const input = h("input", { name: "name", value: person.name, dir: "auto", autocomplete: "off" });
@@ -34,7 +34,12 @@ export async function toggleStaff(person) {
 
 export function askMerge(person) {
   const text = h("input", { type: "search", maxlength: 200, oninput: () => others.refresh() });
-  const others = region(() => othersThan(person, text.value));
+  let alike; // asked for once, as each search goes into the audit log
+  const others = region(async () => {
+    const isByLooks = !text.value.trim() && person.portrait !== null;
+    if (isByLooks) return offerOf(person, (alike ??= await lookingLike(person)));
+    return offerOf(person, (await get("directory", { q: text.value, limit: OFFERED + 1 })).people);
+  });
   others.refresh();
   ask({
     title: "Who else is this person?",
@@ -52,8 +57,13 @@ export function askMerge(person) {
   });
 }
 
-async function othersThan(person, q) {
-  const { people } = await get("directory", { q, limit: OFFERED + 1 });
+async function lookingLike(person) {
+  const portrait = await getFile(`sightings/${person.portrait}/crops/0`);
+  const { candidates } = await send("POST", `search?limit=${OFFERED + 1}`, portrait);
+  return (await summariesOf(candidates)).map((candidate) => candidate.person);
+}
+
+function offerOf(person, people) {
   const others = people.filter((other) => other.number !== person.number).slice(0, OFFERED);
   if (!others.length) return h("p.quiet", "Nobody else fits.");
   const cards = others.map((other) => {
@@ -68,7 +78,10 @@ export function askSplit(person, keys) {
   ask({
     title: `Split off ${count(keys.length, "sighting")}?`,
     content: [
-      h("div.strip", person.sightings.filter(hasCrops).map((seen) => crop(seen.key))),
+      h(
+        "div.strip",
+        person.sightings.filter(hasCrops).map((seen) => crop(seen.key)),
+      ),
       h("p", "They go to a new person, whom the device then keeps apart from this one."),
     ],
     verb: "Split",

@@ -2,10 +2,10 @@
 
 import { address } from "../lib/address.js";
 import { get } from "../lib/api.js";
-import { fill, h, within } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { poll } from "../lib/polling.js";
-import { imageOf } from "./pictures.js";
+import { imageOf, placeBox } from "./pictures.js";
 
 const WIDTHS = [320, 1920]; // the least and the most that are asked for
 
@@ -53,7 +53,7 @@ function showBoxes(layer, tracks) {
   for (const { track, box: corners, person } of tracks) {
     const box = left.get(track) ?? layer.appendChild(h("a.box", { "data-track": track }, h("bdi")));
     left.delete(track);
-    Object.assign(box.style, within(corners));
+    placeBox(box, corners);
     box.firstChild.textContent = person ? (person.name ?? person.number) : "…";
     if (person) box.href = address("people", person.number);
     else box.removeAttribute("href");

@@ -10,7 +10,9 @@ export function field(label, input) {
 
 /** `options` are pairs of a value and its text. */
 export function choice(label, name, options, chosen) {
-  const all = options.map(([value, text]) => h("option", { value, selected: value === chosen }, text));
+  const all = options.map(([value, text]) =>
+    h("option", { value, selected: value === chosen }, text),
+  );
   return field(label, h("select", { name }, all));
 }
 

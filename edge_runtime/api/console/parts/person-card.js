@@ -1,9 +1,24 @@
 // A person in brief, wherever people are listed.
 
 import { address } from "../lib/address.js";
+import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { briefMoment, count, nameOf } from "../lib/format.js";
 import { crop } from "./pictures.js";
+
+/** A search's candidates, each with a summary as its `person`. Whoever is gone since is left out. */
+export async function summariesOf(candidates) {
+  const filled = candidates.map(async (candidate) => {
+    try {
+      const person = await get(`people/${candidate.person.number}/profile`, { limit: 1 });
+      return [{ ...candidate, person }];
+    } catch (error) {
+      if (error.status === 404) return [];
+      throw error;
+    }
+  });
+  return (await Promise.all(filled)).flat();
+}
 
 export function personLink(person) {
   return h("a", { href: address("people", person.number) }, h("bdi", nameOf(person)));

@@ -1,7 +1,9 @@
 // Pictures from the device. They are fetched by script, as an <img> cannot send the token.
 
 import { getFile } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { h, within } from "../lib/dom.js";
+
+const LABEL_HEIGHT = 0.1; // of a small picture
 
 /** Resolves once the file is decoded, so that showing it does not flicker. */
 export async function imageOf(file, alt) {
@@ -12,6 +14,13 @@ export async function imageOf(file, alt) {
     URL.revokeObjectURL(image.src);
   }
   return image;
+}
+
+/** Its label goes above it, clear of the face, unless the picture ends there. */
+export function placeBox(box, corners) {
+  Object.assign(box.style, within(corners));
+  box.classList.toggle("high", corners[1] < LABEL_HEIGHT);
+  return box;
 }
 
 /** One of a sighting's crops. Without a key, or once it has expired, a silhouette stands in. */

@@ -6,6 +6,9 @@ import { h } from "../lib/dom.js";
 export function table(columns, rows) {
   const headings = Object.keys(columns).map((title) => h("th", { scope: "col" }, title));
   const cellsOf = (row) => Object.values(columns).map((cell) => h("td", cell(row)));
-  const body = h("tbody", rows.map((row) => h("tr", cellsOf(row))));
+  const body = h(
+    "tbody",
+    rows.map((row) => h("tr", cellsOf(row))),
+  );
   return h("div.table", h("table", h("thead", h("tr", headings)), body));
 }

@@ -1,7 +1,7 @@
 // A person's way across the cameras: a row of stops for each time that they came.
 
 import { h } from "../lib/dom.js";
-import { clock, day, duration, walk } from "../lib/format.js";
+import { clock, count, day, duration, walk } from "../lib/format.js";
 
 const LONGEST_WALK_S = 600;
 
@@ -13,7 +13,11 @@ export function wayOf(stops) {
     trips[0].push(stop);
     lastSeen = Math.max(lastSeen, stop.end);
   }
-  return trips.map((trip) => [h("h3", day(trip[0].start)), h("ol.way", trip.map(stopOf))]);
+  const [latest, ...earlier] = trips.map((trip) =>
+    h("div.trip", h("h3", day(trip[0].start)), h("ol.way", trip.map(stopOf))),
+  );
+  const summary = h("summary", count(earlier.length, "earlier way"));
+  return [latest, earlier.length > 0 && h("details", summary, earlier)];
 }
 
 function stopOf(stop, position, trip) {

@@ -9,7 +9,12 @@ import { empty, heading } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 const PAGE = 100;
-const VIA = { api: "API or console", command: "Command", python: "Python", fleet: "Another device" };
+const VIA = {
+  api: "API or console",
+  command: "Command",
+  python: "Python",
+  fleet: "Another device",
+};
 const WORDS = {
   search: (person) => (person ? ["Searched, and found ", person] : "Searched, and found nobody"),
   enrol: (person) => ["Enrolled ", person],
@@ -28,17 +33,21 @@ export async function auditView({ query: { before, person } }) {
   const entries = await get("audit", { limit: PAGE + 1, before, person });
   const link = (text, query) => h("a.button", { href: address("audit", "", query) }, text);
   const top = heading("Audit log", {
-    note: person ? `Of person ${person}.` : "Searches, corrections and erasures. It holds no names.",
+    note: person
+      ? `Of person ${person}.`
+      : "Searches, corrections and erasures. It holds no names.",
     actions: person && link("Show everyone's", {}),
   });
-  if (!entries.length) return [top, empty("Nothing yet", "Nobody has searched, corrected or erased.")];
+  if (!entries.length)
+    return [top, empty("Nothing yet", "Nobody has searched, corrected or erased.")];
   const columns = {
     When: (entry) => moment(entry.time),
     What: wordsOf,
     Through: (entry) => VIA[entry.via] ?? entry.via,
     By: (entry) => entry.by,
   };
-  const older = entries.length > PAGE && link("Older", { person, before: entries[PAGE - 1].number });
+  const older =
+    entries.length > PAGE && link("Older", { person, before: entries[PAGE - 1].number });
   return [
     top,
     h("section.card.audit", table(columns, entries.slice(0, PAGE))),

@@ -13,7 +13,8 @@ const PAUSE_MS = 1000;
 export async function camerasView({ signal }) {
   const cameras = await get("cameras");
   if (!cameras.length) {
-    const advice = "Start the device with --source, or give it a [cameras.NAME] table in its config.";
+    const advice =
+      "Start the device with --source, or give it a [cameras.NAME] table in its config.";
     return [heading("Cameras"), empty("No cameras", advice)];
   }
   const cards = await Promise.all(cameras.map((camera) => cameraCard(camera, signal)));

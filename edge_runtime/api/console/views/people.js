@@ -17,11 +17,19 @@ const KINDS = [
   ["staff", "Staff", { staff: true }],
   ["visitors", "Not staff", { staff: false }],
 ];
-const ORDERS = [["", "Last seen"], ["name", "Name"], ["sightings", "Most sightings"]];
+const ORDERS = [
+  ["", "Last seen"],
+  ["name", "Name"],
+  ["sightings", "Most sightings"],
+];
 
 export async function peopleView({ query }) {
   const list = region(() => listOf(query, turn));
-  const [map, doubts] = await Promise.all([get("map"), get("doubts", { limit: 1 }), list.refresh()]);
+  const [map, doubts] = await Promise.all([
+    get("map"),
+    get("doubts", { limit: 1 }),
+    list.refresh(),
+  ]);
 
   function change(values) {
     query = values;
@@ -37,7 +45,10 @@ export async function peopleView({ query }) {
 
   const cameras = [["", "Any"], ...map.cameras.map(({ name }) => [name, name])];
   const fields = [
-    field("Name or number", h("input", { type: "search", name: "q", value: query.q, maxlength: 200 })),
+    field(
+      "Name or number",
+      h("input", { type: "search", name: "q", value: query.q, maxlength: 200 }),
+    ),
     choice("Show", "kind", KINDS, query.kind),
     choice("Camera", "camera", cameras, query.camera),
     choice("Order", "order", ORDERS, query.order),
@@ -59,7 +70,10 @@ async function listOf({ q, kind, camera, order, offset }, turn) {
   if (offset >= total) return listOf({ q, kind, camera, order }, turn); // the list has shrunk
   return [
     h("p.quiet", { role: "status" }, count(total, "person", "people")),
-    h("div.people", people.map((person) => personCard(person))),
+    h(
+      "div.people",
+      people.map((person) => personCard(person)),
+    ),
     pager({ offset, size: PAGE, total }, turn),
   ];
 }

@@ -25,22 +25,27 @@ export async function personView({ argument, query }) {
       note: noteOf(person),
       actions: actionsOf(person),
     }),
-    person.way.length > 0 && h("section.card", h("h2", "Way across the cameras"), wayOf(person.way)),
+    person.way.length > 0 &&
+      h("section.card", h("h2", "Way across the cameras"), wayOf(person.way)),
     sightingsOf(person),
     pager({ offset, size: PAGE, total: person.sighting_count }, turn),
   ];
 }
 
 function noteOf(person) {
-  const seen = person.first_seen === null
-    ? "no camera has seen them"
-    : `seen from ${briefMoment(person.first_seen)} to ${briefMoment(person.last_seen)}`;
+  const seen =
+    person.first_seen === null
+      ? "no camera has seen them"
+      : `seen from ${briefMoment(person.first_seen)} to ${briefMoment(person.last_seen)}`;
   const log = h("a", { href: address("audit", "", { person: person.number }) }, "audit log");
-  return [`Number ${person.number} · ${count(person.sighting_count, "sighting")} · ${seen} · `, log];
+  return [
+    `Number ${person.number} · ${count(person.sighting_count, "sighting")} · ${seen} · `,
+    log,
+  ];
 }
 
 function actionsOf(person) {
-  const staff = person.is_staff ? "Unmark as staff" : "Mark as staff";
+  const staff = person.is_staff ? "Not staff" : "Mark as staff";
   return [
     h("button", { id: "name", onclick: () => askName(person) }, person.name ? "Rename" : "Name"),
     h("button", { id: "staff", onclick: action(() => toggleStaff(person)) }, staff),
@@ -51,22 +56,37 @@ function actionsOf(person) {
 
 function sightingsOf(person) {
   const chosen = () => [...list.querySelectorAll(":checked")].map((box) => box.value);
-  const split = h("button", { disabled: true, onclick: () => askSplit(person, chosen()) }, "Split off");
+  const split = h(
+    "button",
+    { disabled: true, onclick: () => askSplit(person, chosen()) },
+    "Split off",
+  );
   const onchange = () => (split.disabled = !chosen().length);
   const list = h("div.sightings", { onchange }, person.sightings.map(sightingCard));
   const advice = h("p.quiet", "Tick those that show someone else.");
-  return h("section.card", h("header.heading.pinned", h("div", h("h2", "Sightings"), advice), split), list);
+  return h(
+    "section.card",
+    h("header.heading.pinned", h("div", h("h2", "Sightings"), advice), split),
+    list,
+  );
 }
 
 function sightingCard(seen) {
-  const crops = Array.from({ length: Math.min(seen.crops, CROPS_SHOWN) }, (_, n) => crop(seen.key, n));
+  const crops = Array.from({ length: Math.min(seen.crops, CROPS_SHOWN) }, (_, n) =>
+    crop(seen.key, n),
+  );
   const place = seen.device ? `${seen.device}/${seen.camera}` : (seen.camera ?? "Enrolled");
   const length = seen.end > seen.start ? ` · ${duration(seen.end - seen.start)}` : "";
   const box = h("input", { type: "checkbox", value: seen.key, disabled: seen.device !== null });
   return h(
     "label.sighting.choosable",
     h("span.strip", crops.length ? crops : crop(null)),
-    h("span.line", box, h("strong.clipped", place), seen.is_confirmed && h("span.tag", "Confirmed")),
+    h(
+      "span.line",
+      box,
+      h("strong.clipped", place),
+      seen.is_confirmed && h("span.tag", "Confirmed"),
+    ),
     h("span.quiet", briefMoment(seen.start), length),
   );
 }

@@ -19,7 +19,10 @@ const PERIODS = [
   ["all", "All time", {}],
   ["days", "Chosen days", null],
 ];
-const STAFF = [["", "Counted"], ["out", "Left out"]];
+const STAFF = [
+  ["", "Counted"],
+  ["out", "Left out"],
+];
 const MOST_LINKS = 20;
 
 export async function reportsView({ query }) {

@@ -3,7 +3,7 @@
 import { reload } from "../lib/address.js";
 import { get, send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { briefMoment, share } from "../lib/format.js";
+import { briefMoment } from "../lib/format.js";
 import { countDoubts } from "../parts/navigation.js";
 import { action } from "../parts/notices.js";
 import { personLink } from "../parts/person-card.js";
@@ -11,16 +11,22 @@ import { crop } from "../parts/pictures.js";
 import { empty, heading } from "../parts/states.js";
 
 const BATCH = 10;
-const VERDICTS = new Map([["s", "same"], ["d", "different"]]);
+const VERDICTS = new Map([
+  ["s", "same"],
+  ["d", "different"],
+]);
 
 export async function reviewView() {
   const doubts = await get("doubts", { limit: BATCH });
   if (!doubts.length) {
-    return [heading("Review"), empty("Nothing is in doubt", "Close calls of who is who appear here.")];
+    return [
+      heading("Review"),
+      empty("Nothing is in doubt", "Close calls of who is who appear here."),
+    ];
   }
   const more = h("button", { onclick: () => reload().then(() => scrollTo(0, 0)) }, "Show the next");
   return [
-    heading("Review", { note: "The closest calls come first. Your answers last." }),
+    heading("Review", { note: "Is it one person? The closest calls come first." }),
     doubts.map(doubtCard),
     h("div.pager", more),
   ];
@@ -47,16 +53,17 @@ function doubtCard(doubt, position) {
   const answers = h(
     "div.answers",
     { "aria-live": "polite" },
-    h("button.primary", { onclick: () => settle("same") }, "Same person", h("kbd", "S")),
+    h("button", { onclick: () => settle("same") }, "Same person", h("kbd", "S")),
     h("button", { onclick: () => settle("different") }, "Different people", h("kbd", "D")),
   );
-  const now = doubt.first.person.number === doubt.second.person.number ? "one person" : "two people";
+  const now =
+    doubt.first.person.number === doubt.second.person.number ? "one person" : "two people";
   const card = h(
     "article.card.doubt",
     { tabindex: 0, autofocus: position === 0, "aria-label": `Doubt ${position + 1}`, onkeydown },
     sideOf(doubt.first),
     sideOf(doubt.second),
-    h("div.verdict", h("p.quiet", `Taken for ${now}, with ${share(doubt.doubt)} doubt`), answers),
+    h("div.verdict", h("p.quiet", `Now taken for ${now}`), answers),
   );
   return card;
 }

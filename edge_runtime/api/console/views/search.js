@@ -1,11 +1,11 @@
 // Search by photo: the device finds the people in it, and says who each is.
 
-import { get, send } from "../lib/api.js";
-import { fill, h, within } from "../lib/dom.js";
+import { send } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
 import { count, share } from "../lib/format.js";
 import { cutOut, fitted } from "../lib/photos.js";
-import { personCard } from "../parts/person-card.js";
-import { imageOf } from "../parts/pictures.js";
+import { personCard, summariesOf } from "../parts/person-card.js";
+import { imageOf, placeBox } from "../parts/pictures.js";
 import { empty, heading, loading, region } from "../parts/states.js";
 
 const CANDIDATES = 4;
@@ -27,7 +27,11 @@ export function searchView({ signal }) {
     search(event.dataTransfer.files);
   }
 
-  const input = h("input.unseen", { type: "file", accept: "image/*", onchange: () => search(input.files) });
+  const input = h("input.unseen", {
+    type: "file",
+    accept: "image/*",
+    onchange: () => search(input.files),
+  });
   addEventListener("dragover", (event) => event.preventDefault(), { signal });
   addEventListener("drop", drop, { signal });
   addEventListener("paste", (event) => search(event.clipboardData.files), { signal });
@@ -42,7 +46,7 @@ async function resultsOf(photo) {
   const file = await fitted(photo);
   const { people, detected, note } = await send("POST", `search/photo?limit=${CANDIDATES}`, file);
   const image = await imageOf(file, "Your photo").catch(() => null); // the device reads more formats
-  const boxes = people.map(({ box }, n) => h("span.box", { style: within(box) }, h("bdi", n + 1)));
+  const boxes = people.map(({ box }, n) => placeBox(h("span.box", h("bdi", n + 1)), box));
   const summary = detected ? `${count(people.length, "person", "people")} in the photo.` : null;
   const shown = image && h("div.photo", image, detected && h("div.layer", boxes));
   const answers = await Promise.all(people.map((found, n) => answerOf(found, n, image)));
@@ -54,18 +58,15 @@ async function resultsOf(photo) {
 }
 
 async function answerOf({ box, match, candidates }, position, image) {
-  const cards = await Promise.all(candidates.map((candidate) => candidateCard(candidate, match)));
+  const cards = (await summariesOf(candidates)).map((candidate) => candidateCard(candidate, match));
   const title = `${position + 1}. ${match ? "Found" : "Nobody known"}`;
   const asked = h("div.asked", h("h2", title), image && cutOut(image, box));
   const others = cards.length ? h("div.people", cards) : empty("The gallery is empty");
   return h("section.card.answer", asked, others);
 }
 
-async function candidateCard({ person, similarity, probability }, match) {
-  const summary = await get(`people/${person.number}/profile`, { limit: 1 }).catch((error) => {
-    if (error.status !== 404) throw error; // they may just have been forgotten
-  });
+function candidateCard({ person, similarity, probability }, match) {
   const isMatch = person.number === match?.person.number;
-  const odds = `${share(probability)} likely · similarity ${similarity.toFixed(2)}`;
-  return summary && personCard(summary, isMatch && h("span.tag.match", "Match"), h("span", odds));
+  const tag = isMatch && h("span.tag.match", `Match, ${share(probability)} likely`);
+  return personCard(person, tag, h("span", `Similarity ${similarity.toFixed(2)}`));
 }

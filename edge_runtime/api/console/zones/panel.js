@@ -23,11 +23,18 @@ function toolsOf(drawing, surface, signal) {
     surface.focus();
   }
 
-  const adders = Object.keys(KINDS).map((kind) => button(`Add ${KINDS[kind].word}`, () => begin(kind)));
+  const adders = Object.keys(KINDS).map((kind) =>
+    button(`Add ${KINDS[kind].word}`, () => begin(kind)),
+  );
   const finish = button("Finish", () => drawing.finish(), "primary");
   const takeBack = button("Undo point", () => drawing.takeBack());
   const adding = h("div.actions", adders);
-  const placing = h("div.actions", finish, takeBack, button("Cancel", () => drawing.cancel()));
+  const placing = h(
+    "div.actions",
+    finish,
+    takeBack,
+    button("Cancel", () => drawing.cancel()),
+  );
   const hint = h("p.quiet", { id: "hint" });
 
   function show() {
@@ -52,7 +59,10 @@ function listOf(drawing, signal) {
   const list = h("ul.shapes");
   const state = h("p.quiet");
   const save = button("Save", action(saveAll), "primary");
-  const discard = button("Discard", action(() => drawing.discard()));
+  const discard = button(
+    "Discard",
+    action(() => drawing.discard()),
+  );
   const reset = button("Use the config's", () => askReset(drawing));
   let listed = [];
 
@@ -61,7 +71,10 @@ function listOf(drawing, signal) {
     // The rows are kept while a name is being typed.
     if (shapes.length !== listed.length || shapes.some((shape, n) => shape !== listed[n])) {
       listed = [...shapes];
-      fill(list, shapes.map((shape) => rowOf(drawing, shape)));
+      fill(
+        list,
+        shapes.map((shape) => rowOf(drawing, shape)),
+      );
     }
     shapes.forEach((shape, n) => list.children[n].classList.toggle("marked", shape === selected));
     save.disabled = !isUnsaved || drawing.draft !== null;
