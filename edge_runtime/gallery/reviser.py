@@ -21,6 +21,7 @@ _BACKLOG = 4  # people, from which the caller of `identify` lends a hand
 # By how much a young gallery must have grown for everyone to be reviewed again.
 _GROWTH = 2.0
 _GROWTH_TO_SETTLE = 1.1
+_QUIET_S = 60.0  # with nobody to review, after which the background settles too
 
 Listener = Callable[[Sequence[Revision]], None]
 
@@ -33,6 +34,7 @@ class Reviser:
         self._association = association
         self._listeners: list[Listener] = []
         self._held_until = float("-inf")
+        self._worked_at = time.monotonic()
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
@@ -61,7 +63,8 @@ class Reviser:
     def step(self, worker: Worker) -> None:
         began = time.monotonic()
         self._announce_corrections()
-        has_worked = began >= self._held_until and self._review(_GROWTH)
+        growth = _GROWTH_TO_SETTLE if began - self._worked_at > _QUIET_S else _GROWTH
+        has_worked = began >= self._held_until and self._review(growth)
         worker.recovered()
         worker.rest(time.monotonic() - began if has_worked else _IDLE_S)
 
@@ -97,4 +100,5 @@ class Reviser:
             if not self._association.pending:
                 return False
             self.announce(self._association.review(_PEOPLE_AT_ONCE))
+            self._worked_at = time.monotonic()
             return True

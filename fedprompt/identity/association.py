@@ -20,6 +20,7 @@ from fedprompt.identity.together import clashes, people_with
 _TRACKS_LEARNT_FROM = 1500  # the newest
 _REFIT_AFTER = 1 / 8  # of those
 _YOUNG_UP_TO = 4 * _TRACKS_LEARNT_FROM  # sightings
+_MAX_SWEEPS = 4  # in a row
 _QUEUE_EVERYONE = "INSERT OR IGNORE INTO pending (person) SELECT number FROM people"
 
 
@@ -31,6 +32,8 @@ class Association:
         self._index = index
         self._fitted: tuple[EmbeddingIndex, SiteModel] | None = None
         self._refit_at = 0
+        self._sweeps_left = 0
+        self._has_regrouped = False  # since the last sweep began
 
     @property
     def threshold(self) -> float | None:
@@ -88,13 +91,24 @@ class Association:
         self._database.queue(*people)
 
     def queue_everyone_if_grown(self, factor: float) -> None:
-        """A young gallery decided its first people on little evidence."""
+        """A young gallery decided its first people on little evidence.
+
+        Regrouping them changes what is learnt of the site, so it sweeps until they stay put.
+        """
         size = len(self._index())
         reviewed_at = float(self._database.setting("reviewed_at_size") or 0)
-        if reviewed_at * factor < size <= _YOUNG_UP_TO and not self.threshold:
-            with self._database.transaction():
-                self._database.run(_QUEUE_EVERYONE)
-                self._database.set("reviewed_at_size", size)
+        if self.threshold or size > _YOUNG_UP_TO:
+            return
+        if reviewed_at * factor < size:
+            self._sweeps_left = _MAX_SWEEPS
+        elif not (self._sweeps_left and self._has_regrouped and not self.pending):
+            return
+        with self._database.transaction():
+            self._database.run(_QUEUE_EVERYONE)
+            self._database.set("reviewed_at_size", size)
+        self._fitted = None
+        self._sweeps_left -= 1
+        self._has_regrouped = False
 
     def review(self, limit: int) -> list[Revision]:
         """Of the people who have waited longest."""
@@ -112,6 +126,9 @@ class Association:
         except Exception:  # or one person would hold up all others, for good
             database.run("DELETE FROM pending WHERE person = ?", number)
             raise
+        self._has_regrouped |= bool(revisions)
+        if not (self._has_regrouped or self.pending):
+            self._sweeps_left = 0
         return revisions
 
     def part_clashes(self, track: Stored) -> list[Revision]:
