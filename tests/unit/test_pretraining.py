@@ -7,9 +7,9 @@ from fedprompt import FedPromptError
 from fedprompt.core.bundle import FIRST_PROMPTS
 from fedprompt.core.files import reserved
 from fedprompt.data.layouts import read_dataset
-from fedprompt.trainer import pretraining
 from fedprompt.trainer.backbones import load_backbone
 from fedprompt.trainer.pretraining import Pretraining, pretrain, progress_path
+from tests.support.faults import interrupt_at_step
 from tests.support.tiny import tiny_backbone
 
 
@@ -31,21 +31,8 @@ def train(sites):
 
 
 @pytest.fixture
-def interrupt(train, monkeypatch):
-    def run(out):
-        step = pretraining._Training.step
-
-        def until_step_4(self, number, *rest):
-            if number == 4:
-                raise KeyboardInterrupt
-            return step(self, number, *rest)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(pretraining, "SAVE_EVERY_S", 0)
-            patch.setattr(pretraining._Training, "step", until_step_4)
-            train(out)
-
-    return run
+def interrupt(train):
+    return lambda out: interrupt_at_step(4, lambda: train(out))
 
 
 def test_its_output_goes_into_export_and_scores_better_on_other_people(
