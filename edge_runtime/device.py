@@ -131,7 +131,7 @@ class Device:
             stack.enter_context(closing(rollout))
             local = self._local_state(folder)
             rollout.restore(local.tensors or None)
-            job = self._tuning_job(local, folder, wake) if self._tunes else None
+            job = self._tuning_job(local, folder, client) if self._tunes else None
             if job:
                 stack.enter_context(closing(job))
             health = health or partial(health_of, folder.path, supervisor)
@@ -209,7 +209,7 @@ class Device:
         return local
 
     def _tuning_job(
-        self, local: LocalState, folder: StateFolder, wake: Callable[[], None]
+        self, local: LocalState, folder: StateFolder, client: FederatedClient
     ) -> TuningJob:
         budget = Budget(self._state, self._settings) if self._settings.privacy_noise else None
         # Not on the tuning thread: at its low priority, it would hold the GIL for seconds.
@@ -219,10 +219,11 @@ class Device:
             local=local,
             store=lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
             make_tuner=partial(self._tuner, importing),
-            on_done=wake,
+            on_done=client.link.wake,
             supervisor=self._supervisor,
             budget=budget,
             shortage=self._data.shortage,
+            is_wanted=lambda: client.run_has_an_end or self._data.has_new(),
             outlives_errors=self._stays,
         )
 
@@ -245,7 +246,8 @@ def broker_address(
 
 def tuning_settings(bundle: Bundle, values: Mapping[str, Any], *, tunes: bool) -> TuningSettings:
     """The method's settings with these values. All that tuning needs is checked now."""
-    settings = parse_settings(method_of(bundle).tuning_type, values)
+    method = method_of(bundle)
+    settings = parse_settings(method.tuning_type, method.with_defaults(bundle.spec, values))
     if tunes:
         require_extra("tune", "Tuning")
         check_privacy(bundle, settings)

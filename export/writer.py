@@ -34,7 +34,9 @@ from fedprompt.core.sentences import Tokenizer
 from fedprompt.export.graph import write_graph
 from fedprompt.export.parity import check_parity
 from fedprompt.export.plans import plan_graphs
+from fedprompt.export.starter import Starter, choose_starter
 from fedprompt.methods import check_classes_given, get_method
+from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.model.text import TextTransformer
 from fedprompt.model.towers import Towers
 from fedprompt.trainer.backbones import Backbone
@@ -57,23 +59,35 @@ def export_bundle(
     options: Mapping[str, Any] | None = None,
     precision: Precision = "fp32",
     seed: int = 0,
+    starter: Starter = None,
 ) -> Bundle:
-    """Write a bundle to `out`, replacing the one there. `seed` decides the first prompts."""
+    """Write a bundle to `out`, replacing the one there.
+
+    Its first prompts are those of `starter`, a file or "auto". Without any, `seed` decides them.
+    """
     check_destination(out)
     chosen = get_method(method)
     check_classes_given(chosen, classes)
+    if not isinstance(chosen, FedBPrompt):
+        if isinstance(starter, Path):
+            raise FedPromptError(f"{chosen.name} takes no starter prompts. Leave --starter out.")
+        starter = None
     parsed = parse_settings(chosen.options_type, options or {})
     text = backbone.text_tower(chosen.name) if chosen.uses_text else None
     size = size or backbone.reid_size or chosen.default_size(backbone.architecture)
     towers = _build(backbone, text, classes, size, stride)
+    weights_sha256 = backbone.digest(text)
+
+    def identity_with(values: Mapping[str, Any]) -> Identity:
+        parsed = parse_settings(chosen.options_type, values)
+        return chosen.identity(towers.spec, parsed, weights_sha256)
+
+    trained = choose_starter(starter, options or {}, identity_with, backbone.short_name)
+    if trained:
+        parsed = parse_settings(chosen.options_type, trained.header.options)
     chosen.check(towers, parsed)
-    identity = Identity(
-        **dict(towers.spec),
-        weights_sha256=backbone.digest(text),
-        method=chosen.name,
-        shapes=chosen.shapes(towers.spec, parsed),
-        update_shapes=chosen.update_shapes(towers.spec, parsed),
-    )
+    identity = chosen.identity(towers.spec, parsed, weights_sha256)
+    identity = identity.model_copy(update={"starter": trained.digest if trained else None})
     manifest = Manifest(
         backbone=backbone.short_name,
         identity=identity,
@@ -97,14 +111,14 @@ def export_bundle(
             error, references = check_parity(graph, staging / name, own)
             (staging / REFERENCES[name]).write_bytes(encode_references(references))
             log.info("%s agrees with torch: relative error %.1e", name, error)
-        first = Prompts.create(header, chosen.first_tensors(towers, parsed, seed))
-        (staging / FIRST_PROMPTS).write_bytes(first.content)
+        first = trained.tensors if trained else chosen.first_tensors(towers, parsed, seed)
+        (staging / FIRST_PROMPTS).write_bytes(Prompts.create(header, first).content)
         (staging / WEIGHTS).write_bytes(towers.encode_weights())
         if text:
             (staging / TOKENIZER).write_text(text.tokenizer_json, "utf-8")
         files = {name: _describe(staging / name) for name in identity.contents}
         manifest = manifest.model_copy(update={"files": files})
-        (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")
+        (staging / MANIFEST).write_text(manifest.as_file(), "utf-8")
     return Bundle(out, manifest)
 
 

@@ -46,6 +46,7 @@ class Dispatcher:
             prompts=prompts.digest,
             size=len(prompts.content),
             stored=device in self._coordinator.round.answered,
+            endless=self._coordinator.round.rules.rounds is None,
             refusal=refusal or (peer.refusal if peer else None),
             request=request,
         )

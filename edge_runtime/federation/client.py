@@ -104,6 +104,11 @@ class FederatedClient:
         source = "The aggregator's run"
         return mismatch_error(source, directive.made_for, directive.fingerprint, self._bundle)
 
+    @property
+    def run_has_an_end(self) -> bool:
+        """Whether someone waits for a set number of rounds."""
+        return self._directive is not None and not self._directive.endless
+
     @contextmanager
     def connected(self) -> Iterator[None]:
         """Keep the link up, and say goodbye at the end."""

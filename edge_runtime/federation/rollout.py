@@ -94,7 +94,7 @@ class Rollout:
             raise FedPromptError(f"{error} To start afresh, give another --state.") from error
         if self._served:
             self._model.load_prompts(self._served, local_tensors)
-            log.info("Serving the stored %s", _describe(self._served))
+            log.info("Serving the stored %s", self._describe(self._served))
         if self.held and not (self._served and self._served.digest == self.held.digest):
             self._consider(_Candidate(self.held, local_tensors))
 
@@ -159,7 +159,7 @@ class Rollout:
         self._validation = _Validation(candidate, cancelled, scores)
 
     def _missed_a_rollback(self, prompts: Prompts) -> bool:
-        """Then what is served was withdrawn, and the bare backbone is the one to beat."""
+        """Then what is served was withdrawn, and the bundle as exported is the one to beat."""
         if not self._served:
             return False
         served = self._served.header
@@ -172,16 +172,13 @@ class Rollout:
         if not (validator := self._validators and self._validators()):
             return None
         new = validator(self._model.trying(candidate.prompts, candidate.local_tensors), cancelled)
-        has_changed = self._last_validator not in (None, validator)
+        has_changed = validator != self._last_validator  # then earlier scores do not compare
         if best is None or best.shape != new.shape or has_changed:
-            try:
-                best = validator(self._model, cancelled)
-            except FedPromptError:
-                if self._model.prompts or not self._model.bundle.spec.classes:
-                    raise
-                best = np.zeros_like(new)  # this classifier's head is in the prompts that it lacks
-        if has_changed:  # earlier scores no longer compare, so the backbone is the floor
-            best = max(best, validator(self._model.trying(None), cancelled), key=np.mean)
+            rivals = [self._model]
+            if has_changed and self._model.prompts:  # or small losses could add up to below it
+                rivals.append(self._model.trying(None))
+            scores = (_score_of_rival(validator, rival, cancelled) for rival in rivals)
+            best = max((np.zeros_like(new) if s is None else s for s in scores), key=np.mean)
         self._last_validator = validator
         return new, best
 
@@ -201,7 +198,7 @@ class Rollout:
                 prompts.header.round,
                 new.mean(),
                 best.mean(),
-                _describe(self._served),
+                self._describe(self._served),
             )
         self._best = max(best, new, key=np.mean) if passed else best
         self.check = Check(round=prompts.header.round, passed=passed, score=new.mean())
@@ -213,15 +210,24 @@ class Rollout:
         self.check = None
         self._folder.write(SERVING, prompts.content if prompts else None)
         self._worker.recovered()
-        log.info("Serving the %s", _describe(prompts))
+        log.info("Serving the %s", self._describe(prompts))
 
     def _cancel(self) -> None:
         self._waiting = None
         if self._validation:
             self._validation.cancelled.set()
 
+    def _describe(self, prompts: Prompts | None) -> str:
+        if prompts is None or prompts.is_bare:
+            return self._model.bundle.base
+        return f"prompts of round {prompts.header.round}"
 
-def _describe(prompts: Prompts | None) -> str:
-    if prompts is None or prompts.is_bare:
-        return "bare backbone"
-    return f"prompts of round {prompts.header.round}"
+
+def _score_of_rival(validator: Validator, model: Runner, cancelled: Cancelled) -> np.ndarray | None:
+    """None for a classifier whose head is in the prompts that it lacks."""
+    try:
+        return validator(model, cancelled)
+    except FedPromptError:
+        if model.prompts or not model.bundle.spec.classes:
+            raise
+        return None

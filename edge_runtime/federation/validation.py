@@ -1,7 +1,7 @@
 """Scoring prompts quickly, on a fixed sample of a device's held-out data."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias, cast
@@ -10,14 +10,12 @@ import numpy as np
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.metrics import Embedded, average_precisions, match_ranks
+from fedprompt.core.metrics import average_precisions
 from fedprompt.core.progress import Cancelled
 from fedprompt.core.seeding import stable_hash
 from fedprompt.data.checks import check_scorable
 from fedprompt.data.classes import ClassData, Example, among
 from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person
-from fedprompt.data.tracks import Track, TrackCrop
-from fedprompt.edge_runtime.inference.bulk import run_readable
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
@@ -31,7 +29,6 @@ ValidatorSource: TypeAlias = Callable[[], Validator | None]
 _PEOPLE = 48
 _CROPS_EACH = 4
 _EXAMPLES = 256
-_MIN_TRACKS = 8
 
 
 def validator_for(bundle: Bundle, data: Dataset | ClassData) -> Validator | None:
@@ -52,30 +49,6 @@ def validator_for(bundle: Bundle, data: Dataset | ClassData) -> Validator | None
     except FedPromptError:
         return None
     return partial(_average_precisions, sample)
-
-
-def validator_of_tracks(tracks: Sequence[Track]) -> Validator | None:
-    """Needs no labels: each track, of a different person, must find its own restyled last crop."""
-    return partial(_reciprocal_ranks, tracks[:_PEOPLE]) if len(tracks) >= _MIN_TRACKS else None
-
-
-def _reciprocal_ranks(tracks: Sequence[Track], model: Runner, cancelled: Cancelled) -> np.ndarray:
-    """Each track's first crop and its restyled last one query the other side, in turn."""
-    crops = [
-        TrackCrop(track.crops[end], "", track.camera, stable_hash(track.key, end) if end else None)
-        for end in (0, -1)
-        for track in tracks
-    ]
-    vectors, readable = run_readable(cast(Embedder, model), crops, TrackCrop.open, cancelled)
-    people = np.flatnonzero(readable.reshape(2, -1).all(0))
-    first, last = (
-        Embedded(vectors=side[people], people=people, cameras=np.full(len(people), camera))
-        for camera, side in enumerate(np.split(vectors, 2))
-    )
-    scores = np.zeros((2, len(tracks)))  # which stay 0 for a track that is deleted meanwhile
-    ranks = match_ranks(first, last) + match_ranks(last, first)
-    scores[:, people] = average_precisions(ranks).reshape(2, -1)
-    return 100 * scores.ravel()
 
 
 def _sample_crops(crops: Crops, people: set[str]) -> list[Crop]:

@@ -45,9 +45,9 @@ def as_jpegs(images: Images, size: Size) -> list[bytes]:
     return jpegs
 
 
-def spread(crops: Sequence[T]) -> list[T]:
-    """As many as a sighting keeps, from the first to the last."""
-    count = min(len(crops), CROPS_PER_SIGHTING)
+def spread(crops: Sequence[T], limit: int = CROPS_PER_SIGHTING) -> list[T]:
+    """By default as many as a sighting keeps, from the first to the last."""
+    count = min(len(crops), limit)
     return [crops[row] for row in np.linspace(0, len(crops) - 1, count).round().astype(int)]
 
 

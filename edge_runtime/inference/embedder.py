@@ -28,7 +28,7 @@ from fedprompt.methods import method_of
 class Embedder(Runner):
     """Turns images into unit vectors. Every method is safe to call from any thread.
 
-    Without `prompts`, it gives the backbone's own output.
+    Without `prompts`, it serves the bundle's starter prompts, or else the bare backbone.
     """
 
     def __init__(
@@ -95,5 +95,6 @@ class Embedder(Runner):
         return gather_rows(map(unit, map(live.head, rows) if live.head else rows), self.width)
 
     def _prepare(self, live: Live) -> Live:
-        neck = method_of(self.bundle).neck(live.prompts.tensors) if live.prompts else None
+        prompts = live.prompts or self._starter
+        neck = method_of(self.bundle).neck(prompts.tensors) if prompts else None
         return replace(super()._prepare(live), head=neck)

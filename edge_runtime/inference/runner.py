@@ -15,7 +15,7 @@ from PIL import Image
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import ImageLike, open_image, to_pixels
-from fedprompt.core.prompts import Prompts
+from fedprompt.core.prompts import Prompts, starter_of
 from fedprompt.core.reference import IMAGES
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines import open_engine
@@ -53,6 +53,7 @@ class Runner:
             raise FedPromptError(f"batch_size is {batch_size}. Use 1 or more.")
         self.bundle = bundle
         self._batch_size = min(batch_size, MAX_BATCH)
+        self._starter = starter_of(bundle)
         self._swapping = threading.Lock()  # between swaps only; calls never wait
         self._live = self._prepare(first)
         self._engine = open_engine(bundle, engine, threads)
@@ -66,7 +67,7 @@ class Runner:
 
     @property
     def round(self) -> int | None:
-        """The round of the live prompts, or None for the bare backbone."""
+        """The round of the live prompts, or None for the bundle as it was exported."""
         prompts = self._live.prompts
         return prompts.header.round if prompts else None
 
@@ -76,7 +77,7 @@ class Runner:
         return self._live.prompts
 
     def load_prompts(self, prompts: PromptsLike, local_state: Tensors | None = None) -> None:
-        """Serve these prompts from the next call on; None returns to the bare backbone.
+        """Serve these prompts from the next call on; None returns to the bundle as exported.
 
         After an error, the old prompts are still live. `local_state` is a device's own tensors.
         """
@@ -98,8 +99,9 @@ class Runner:
             self._live = self._prepare(replace(self._live, **changes))
 
     def _prepare(self, live: Live) -> Live:
-        options = options_of(self.bundle, live.prompts)
-        tensors = live.prompts.tensors if live.prompts else None
+        prompts = live.prompts or self._starter
+        options = options_of(self.bundle, prompts)
+        tensors = prompts.tensors if prompts else None
         method = method_of(self.bundle)
         inputs = method.engine_inputs(self.bundle.spec, options, tensors, live.local_state)
         return replace(live, inputs=inputs)

@@ -11,7 +11,8 @@ from fedprompt.core.seeding import shuffled_batches
 from fedprompt.data.augment import augment
 from fedprompt.data.labelled import Labelled, readable
 from fedprompt.data.sampler import balanced_batches
-from fedprompt.methods.base import Batch, ClassTuning, ReidTuning, TuningSettings
+from fedprompt.data.tracks import TrackCrop
+from fedprompt.methods.base import Batch, ClassTuning, Proxies, ReidTuning, TuningSettings
 from fedprompt.model.towers import Towers
 
 _SURVEY_BATCH = 32
@@ -89,7 +90,17 @@ class Batches:
             inputs=self._towers.tensor(inputs),
             labels=self._towers.tensor(np.array([self._positions[item.label] for item in items])),
             cameras=self._towers.tensor(cameras),
+            proxies=self._proxies(items, rng) if rng else None,
         )
+
+    def _proxies(self, items: Sequence[Labelled], rng: np.random.Generator) -> Proxies | None:
+        """One for each person who has any."""
+        known = {i.label: i.proxies for i in items if isinstance(i, TrackCrop) and i.proxies}
+        if not known:
+            return None
+        vectors = np.stack([own[rng.integers(len(own))] for own in known.values()])
+        labels = np.array([self._positions[label] for label in known])
+        return Proxies(self._towers.tensor(vectors), self._towers.tensor(labels))
 
     def _pixels(self, items: Sequence[Labelled], rng: np.random.Generator | None) -> np.ndarray:
         images = [to_pixels(item.open(), self._towers.spec.architecture) for item in items]

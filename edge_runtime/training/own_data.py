@@ -32,6 +32,7 @@ class OwnData:
     items: Sequence[Labelled] | Callable[[Prompts], Sequence[Labelled]] = ()
     validators: ValidatorSource | None = None
     shortage: Callable[[], str | None] | None = None  # says why there is too little to tune on
+    has_new: Callable[[], bool] = lambda: True  # whether a run without end has more to gain
     prior: Tensors = field(default_factory=dict)
 
 
@@ -49,7 +50,8 @@ def own_data(
         from fedprompt.edge_runtime.training.tracks import Tracks
 
         tracks = Tracks(data)
-        return OwnData(tracks.to_tune_on, tracks.validator if check else None, tracks.shortage)
+        validators = tracks.validator if check else None
+        return OwnData(tracks.to_tune_on, validators, tracks.shortage, tracks.has_new)
     items = training_items(bundle, data)
     log.info(
         "Tuning on %d images with %d labels in %s (%s); %d images are held out",

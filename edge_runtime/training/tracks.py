@@ -1,43 +1,51 @@
-"""A gallery's newest tracks as a device's data: most to tune on, and some to check prompts with."""
+"""A gallery's settled people as a device's data: most to tune on, some to check prompts with."""
 
 import logging
+from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 
 from PIL import Image
 
-from fedprompt.core.errors import BrokenImageError, TooFewImagesError
+from fedprompt.core.errors import BrokenImageError, StorageError, TooFewImagesError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import stable_hash
-from fedprompt.data.tracks import MAX_TRACKS, Track, TrackCrop, people_in
-from fedprompt.edge_runtime.federation.validation import Validator, validator_of_tracks
+from fedprompt.data.tracks import MAX_TRACKS, SettledPerson, Track, TrackCrop, crops_to_tune_on
+from fedprompt.edge_runtime.federation.track_validation import validator_of_people
+from fedprompt.edge_runtime.federation.validation import Validator
 from fedprompt.edge_runtime.gallery.crops import from_jpeg
 from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.identity.sightings import Person
-from fedprompt.identity.together import pairs_among
+from fedprompt.identity.certainty import certainty
+from fedprompt.identity.evidence import Evidence
+from fedprompt.identity.neighbourhood import Neighbours
+from fedprompt.identity.sightings import Person, Stored
 
 log = logging.getLogger(__name__)
 
 MIN_PEOPLE = 16  # to tune on
 
 _HELD_OUT_ONE_IN = 5
+_NEW_SHARE = 0.1  # of the tracks that it tunes on, for each round of a run without end
+_LEAST_NEW = 16  # tracks
+_USED_UNTIL = "tuned_on_tracks_until"  # a setting: the last `stored_at` that paid for a round
+_UNWEIGHED = 0.8  # the certainty of a track that still waits to be embedded with new prompts
 
 
 class Tracks:
-    """Reads a gallery's tracks for the tuning job and the validator."""
+    """Reads a gallery's people for the tuning job and the validator."""
 
     def __init__(self, gallery: Gallery) -> None:
         self._database = gallery._database
         self._reindexer = gallery._reindexer
-        self._counted: tuple[list[int], int] = [], 0
+        self._association = gallery._association
+        self._used_until = float(self._database.setting(_USED_UNTIL) or "-inf")
+        self._listed: tuple[list[int], list[Stored]] = [], []
         self._said = ""
 
     def shortage(self) -> str | None:
         """Why it cannot tune yet."""
-        keys = self._database.newest(None, MAX_TRACKS)
-        if keys != self._counted[0]:
-            people = {seen.person for seen in self._database.sightings(keys).values()}
-            self._counted = keys, sum(not _is_held_out(person) for person in people)
-        if (count := self._counted[1]) >= MIN_PEOPLE:
+        people = {seen.person for seen in self._newest()}
+        if (count := sum(not _is_held_out(person) for person in people)) >= MIN_PEOPLE:
             return None
         reason = f"It has {count} of the {MIN_PEOPLE} people that it needs to tune."
         if reason != self._said:
@@ -45,50 +53,99 @@ class Tracks:
             self._said = reason
         return reason
 
+    def has_new(self) -> bool:
+        """Whether enough tracks have come to pay for another round."""
+        unused, price = self._unused()
+        if len(unused) < price and self._said != "idle":
+            log.info("Tuning rests until %d more tracks have come", price - len(unused))
+        self._said = "idle" if len(unused) < price else ""
+        return len(unused) >= price
+
     def to_tune_on(self, start: Prompts) -> list[TrackCrop]:
-        tracks = [track for person, track in self._tracks() if not _is_held_out(person)]
-        crops = people_in(tracks, start.header.round)
+        people = [own for person, own in self.people().items() if not _is_held_out(person)]
+        crops = crops_to_tune_on(people, start.header.round)
         if len({crop.label for crop in crops}) < 2:
             raise TooFewImagesError("Its tracks show fewer than 2 people.")
+        self._pay_for_a_round()
         return crops
 
     def validator(self) -> Validator | None:
-        """At a small site, it makes do with people who are tuned on."""
-        tracks = dict(self._tracks())
-        held_out = [track for person, track in tracks.items() if _is_held_out(person)]
-        if not (
-            validator := validator_of_tracks(held_out) or validator_of_tracks(list(tracks.values()))
-        ):
+        people = self.people()
+        held_out = [own for person, own in people.items() if _is_held_out(person)]
+        others = [own for person, own in people.items() if not _is_held_out(person)]
+        if not (validator := validator_of_people(held_out, others)):
             log.info("Too few people have passed to check new prompts, so they will be served")
         return validator
 
-    def _tracks(self) -> list[tuple[Person, Track]]:
-        database = self._database
-        with database.lock:
-            keys, version = database.newest(None, MAX_TRACKS), self._reindexer.fullest_version
-            rows = list(database.vectors(keys, version))
-        beside: dict[int, set[int]] = {}
-        for key, other in pairs_among(database, [seen for seen, _ in rows]):
-            beside.setdefault(key, set()).add(other)
-        return [
-            (
-                seen.person,
-                Track(
-                    key=seen.key,
-                    camera=seen.camera or "",
-                    beside=frozenset(beside.get(seen.key, ())),
-                    crops=[partial(self._load, seen.key, position) for position in range(count)],
-                    vector=vector,
-                ),
-            )
-            for seen, vector in rows
-            if (count := database.crop_count(seen.key))  # it may have been deleted since
-        ]
+    def people(self) -> dict[Person, SettledPerson]:
+        """Those of the newest tracks, the newest first."""
+        own = defaultdict[Person, list[Stored]](list)
+        for seen in self._database.kept(self._database.newest(None, MAX_TRACKS)).values():
+            own[seen.person].append(seen)
+        ordered = sorted(own, key=lambda person: -max(seen.stored_at for seen in own[person]))
+        settled = {person: self._weighed(person, own[person]) for person in ordered}
+        return {person: ts for person, ts in settled.items() if any(track.crops for track in ts)}
 
-    def _load(self, key: int, position: int) -> Image.Image:
-        if position < len(jpegs := self._database.crops(key)):
-            return from_jpeg(jpegs[position])
+    def _weighed(self, person: Person, own: list[Stored]) -> SettledPerson:
+        with self._database.lock:
+            index = self._reindexer.index()
+            model = self._association.model(index)
+            tracks = Neighbours(self._database, index, model).tracks_of(person)
+            vectors = index.table.get(seen.key for seen in tracks)
+            counts = {seen.key: self._database.crop_count(seen.key) for seen in own}
+        evidence = Evidence(model, tracks, vectors)
+        rows = {seen.key: row for row, seen in enumerate(tracks)}
+
+        def between(key: int, other: int) -> float:
+            if key in rows and other in rows:
+                return certainty(evidence, rows[key], rows[other])
+            return _UNWEIGHED
+
+        here = [
+            Track(
+                key=seen.key,
+                camera=seen.view or "",
+                certainty=partial(between, seen.key),
+                crops=[partial(self._load, seen.key, turn) for turn in range(counts[seen.key])],
+            )
+            for seen in sorted(own, key=lambda seen: seen.start)
+            if counts[seen.key]  # it may have been deleted since
+        ]
+        elsewhere = [
+            Track(
+                key=seen.key,
+                camera=seen.view or "",
+                certainty=partial(between, seen.key),
+                proxy=vector,
+            )
+            for seen, vector in zip(tracks, vectors, strict=True)
+            if seen.device is not None
+        ]
+        return here + elsewhere
+
+    def _load(self, key: int, turn: int) -> Image.Image:
+        if jpegs := self._database.crops(key):
+            return from_jpeg(jpegs[turn % len(jpegs)])  # they may have been replaced since
         raise BrokenImageError("A track has left the gallery")
+
+    def _newest(self) -> list[Stored]:
+        """Each heartbeat asks, so they are read only when the keys have changed."""
+        keys = self._database.newest(None, MAX_TRACKS)
+        if keys != self._listed[0]:
+            self._listed = keys, list(self._database.sightings(keys).values())
+        return self._listed[1]
+
+    def _unused(self) -> tuple[list[float], int]:
+        """When each track that no round has paid with was stored, and how many a round takes."""
+        times = sorted(seen.stored_at for seen in self._newest())
+        price = max(_LEAST_NEW, round(_NEW_SHARE * len(times)))
+        return [at for at in times if at > self._used_until], price
+
+    def _pay_for_a_round(self) -> None:
+        unused, price = self._unused()
+        self._used_until = max(unused[:price], default=self._used_until)
+        with suppress(StorageError), self._database.transaction():  # then a restart forgets it
+            self._database.set(_USED_UNTIL, self._used_until)
 
 
 def _is_held_out(person: Person) -> bool:

@@ -50,6 +50,7 @@ class TuningJob:
         supervisor: Supervisor,
         budget: Budget | None = None,
         shortage: Callable[[], str | None] | None = None,  # of data that comes and goes
+        is_wanted: Callable[[], bool] = lambda: True,  # such data may also have been used up
         outlives_errors: bool = False,
     ) -> None:
         self.local = local
@@ -59,6 +60,7 @@ class TuningJob:
         self._make_tuner = make_tuner
         self._on_done = on_done
         self._shortage = shortage
+        self._is_wanted = is_wanted
         self._outlives_errors = outlives_errors
         self._worker = supervisor.worker("tuning")
         self._data_worker = supervisor.worker("reading tracks") if shortage else None
@@ -102,7 +104,13 @@ class TuningJob:
 
     @property
     def _may_tune(self) -> bool:
-        return self._worker.is_due and self._obstacle is None
+        if not self._worker.is_due or self._obstacle:
+            return False
+        if self._data_worker is None:
+            return True
+        with self._data_worker.attempt():
+            return self._is_wanted()
+        return False
 
     @property
     def _obstacle(self) -> str | None:

@@ -72,7 +72,7 @@ def evaluate(
             {**scores, "layout": dataset.layout, "round": model.round, "standardised": standardise}
         )
         return
-    served = "the bare backbone" if model.round is None else f"round {model.round}'s prompts"
+    served = f"the {model.bundle.base}" if model.round is None else f"round {model.round}'s prompts"
     served += ", standardised per camera" if standardise else ""
     counts = [
         f"{n} {key.replace('_', ' ')}" for key, n in scores.items() if key not in SCORE_LABELS and n

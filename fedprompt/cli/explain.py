@@ -38,6 +38,7 @@ def explain(
     from fedprompt.core.bundle import Bundle
     from fedprompt.core.files import reserved
     from fedprompt.core.images import expand_images, open_image, to_pixels
+    from fedprompt.core.prompts import starter_of
     from fedprompt.core.seeding import seeded_rng
     from fedprompt.edge_runtime import Embedder
     from fedprompt.edge_runtime.inference.runner import read_prompts
@@ -52,7 +53,7 @@ def explain(
     for extra in ("tune", "simulate"):
         require_extra(extra, "Explaining")
     crops = [to_pixels(open_image(path), opened.architecture) for path in files]
-    loaded = read_prompts(prompts, opened)
+    loaded = read_prompts(prompts, opened) or starter_of(opened)
     layout = method.options_type.model_validate(options_of(opened, loaded))
     inputs = method.engine_inputs(opened.spec, layout, loaded.tensors if loaded else None, {})
 

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -41,7 +41,17 @@ def export(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A method option, such as mask=none."),
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides the first prompts.")] = 0,
+    starter: Annotated[
+        str,
+        typer.Option(
+            metavar="auto|none|FILE",
+            help="Trained prompts to serve from the start. auto takes the packaged ones if they "
+            "fit; a file comes from `fedprompt starter`.",
+        ),
+    ] = "auto",
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Decides the first prompts, without a starter.")
+    ] = 0,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="The bundle to write.")
     ] = options.DEFAULT_BUNDLE,
@@ -67,6 +77,7 @@ def export(
     check_classes_given(chosen, names)
     parsed = parse_settings(chosen.options_type, values)  # before the download, not after
     warn_of_unused(chosen, values, parsed)
+    first = _parse_starter(starter)
     backbone = backbone or chosen.default_backbone
     check_destination(out)
     require_extra("train", "Exporting")
@@ -91,6 +102,7 @@ def export(
         options=values,
         precision=number_format,
         seed=seed,
+        starter=first,
     )
     if tensorrt:
         log.info("Wrote %s, which other engines can serve whatever TensorRT makes of it", out)
@@ -111,3 +123,14 @@ def export(
             f"Wrote {out}: {bundle.description}. The model is {model_bytes / 1e6:.1f} MB, and its "
             f"prompts {prompt_bytes / 1e6:.2f} MB ({prompt_bytes / model_bytes:.2%})."
         )
+
+
+def _parse_starter(typed: str) -> Path | Literal["auto"] | None:
+    from fedprompt.core.prompts import Prompts
+
+    word = typed.strip().lower()
+    if word in ("auto", "none"):
+        return "auto" if word == "auto" else None
+    path = Path(typed).expanduser()
+    Prompts.load(path, None)  # before the download, not after
+    return path

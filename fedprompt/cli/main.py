@@ -15,11 +15,13 @@ from fedprompt.cli.scene import scene
 from fedprompt.cli.score import score
 from fedprompt.cli.serve import ServeCommand, serve
 from fedprompt.cli.simulate import simulate
+from fedprompt.cli.starter import starter
 from fedprompt.cli.status import status
 
 app = new_app("Federated prompt tuning for person re-identification. Start with: fedprompt demo")
 app.command()(demo)
 app.command()(pretrain)
+app.command()(starter)
 app.command()(export)
 app.command()(export_detector)
 app.command()(provision)

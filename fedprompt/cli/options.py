@@ -16,7 +16,7 @@ DEFAULT_STATE = Path("state/aggregator")
 Bundle = Annotated[Path, typer.Option(metavar="DIR", help="The folder that export wrote.")]
 Prompts = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="A prompt file. Without one, the bare backbone runs."),
+    typer.Option(metavar="FILE", help="A prompt file. Without one, the bundle runs as exported."),
 ]
 Size = Annotated[
     str | None,

@@ -11,7 +11,8 @@ from fedprompt.core.errors import FedPromptError
 
 def rollback(
     to: Annotated[
-        str, typer.Option(metavar="ROUND", help="A kept round, or `bare` for no prompts at all.")
+        str,
+        typer.Option(metavar="ROUND", help="A kept round, or `bare` for the bundle as exported."),
     ],
     pause: Annotated[
         bool, typer.Option("--pause", help="Open no round until the next rollback, as with bare.")
@@ -42,7 +43,7 @@ def rollback(
     if json:
         print_json({"round": number, **request.model_dump(), "running": is_running})
         return
-    restored = "the bare backbone" if request.to == "bare" else f"round {request.to}"
+    restored = "the bundle as exported" if request.to == "bare" else f"round {request.to}"
     when = "now" if is_running else "once `fedprompt serve` runs"
     then = "are paused until the next rollback" if request.paused else "go on from there"
     print(f"Round {number} restores {restored}. Devices get it {when}, and rounds {then}.")

@@ -37,10 +37,16 @@ class Identity(ModelSpec):
     method: str
     shapes: Shapes  # of the global prompts
     update_shapes: Shapes  # of the largest update
+    starter: str | None = None  # the digest of trained prompts that it serves until others come
 
     @property
     def contents(self) -> tuple[str, ...]:
         return CONTENTS + TEXT_CONTENTS if self.text else CONTENTS
+
+    def describe(self, backbone: str) -> str:
+        height, width = self.architecture.size
+        starter = " with starter prompts" if self.starter else ""
+        return f"{backbone} at {height}x{width}, {self.method}{starter}"
 
     def fingerprint(self) -> str:
         # Without defaults, so that a field added later leaves existing fingerprints as they are.
@@ -60,6 +66,11 @@ class Manifest(Versioned):
     precision: Precision
     options: dict[str, JsonValue]  # the method's, as a run starts
     files: dict[str, FileEntry]
+
+    def as_file(self) -> str:
+        # Without a starter, the file is one that earlier releases read too.
+        absent = {"identity": {"starter"}} if self.identity.starter is None else None
+        return self.model_dump_json(indent=2, exclude=absent) + "\n"
 
 
 @dataclass(frozen=True)
@@ -94,8 +105,12 @@ class Bundle:
 
     @property
     def description(self) -> str:
-        height, width = self.architecture.size
-        return f"{self.manifest.backbone} at {height}x{width}, {self.manifest.identity.method}"
+        return self.manifest.identity.describe(self.manifest.backbone)
+
+    @property
+    def base(self) -> str:
+        """What it serves when no prompts are loaded."""
+        return "starter prompts" if self.spec.starter else "bare backbone"
 
     def checked_path(self, name: str) -> Path:
         """The path of one of the bundle's files, once its content is known to be as exported."""

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from fedprompt.core.bundle import Bundle, Shapes
+from fedprompt.core.bundle import FIRST_PROMPTS, Bundle, Shapes
 from fedprompt.core.compression import expand
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
@@ -141,6 +141,11 @@ class Update:
         return encode_tensors(self.header, self.tensors)
 
 
+def starter_of(bundle: Bundle) -> Prompts | None:
+    """The trained prompts that it serves when no others are loaded, if it has any."""
+    return Prompts.load(bundle.checked_path(FIRST_PROMPTS), bundle) if bundle.spec.starter else None
+
+
 def tensor_bytes(shapes: Shapes) -> int:
     return 4 * sum(math.prod(shape) for shape in shapes.values())
 
@@ -186,8 +191,9 @@ def check_tensors(tensors: Tensors, expected: Shapes, source: object) -> None:
 
 
 def mismatch_error(source: object, made_for: str, theirs: str, bundle: Bundle) -> FedPromptError:
+    hint = " `export --starter none` gives one without starter prompts."
     return FedPromptError(
         f"{source} was made for {made_for} (fingerprint {theirs[:8]}), but {bundle.folder} holds "
         f"{bundle.description} (fingerprint {bundle.manifest.fingerprint[:8]}). "
-        "Use the same bundle on both sides."
+        f"Use the same bundle on both sides.{hint if bundle.spec.starter else ''}"
     )

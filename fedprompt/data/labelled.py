@@ -29,10 +29,13 @@ L = TypeVar("L", bound=Labelled)
 def readable(items: Sequence[L]) -> list[L]:
     """Decode every image once; name the broken ones and leave them out."""
     kept = []
+    said = set()
     for item in with_progress(items, "Checking images"):
         try:
             item.open()
             kept.append(item)
         except BrokenImageError as error:
-            log.warning("%s. Skipped.", error)
+            if str(error) not in said:
+                log.warning("%s. Skipped.", error)
+            said.add(str(error))
     return kept

@@ -1,39 +1,43 @@
-"""Learning without labels: from a tracker's tracks to people to tune on."""
+"""Learning without labels: a gallery's settled people as crops to tune on."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from fedprompt.core.seeding import seeded_rng, stable_hash
-from fedprompt.core.standardising import standardised_by_camera
-from fedprompt.core.vectors import unit
 from fedprompt.data.augment import restyle
 
 MAX_TRACKS = 1000  # the newest, that a device tunes on
 
-_SAME_CAMERA_COSINE = 0.7
-_MARGIN = 0.05  # by which a match across cameras must lead the next candidate
-_ENOUGH_MATCHED = 32
+_ENOUGH_MATCHED = 32  # people
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Track:
+    """One of a person's tracks. Of another device's there is only a proxy, and no crop."""
+
     key: int
     camera: str
-    beside: frozenset[int]  # keys of tracks seen at the same time, which are other people
-    crops: Sequence[Callable[[], Image.Image]]
-    vector: np.ndarray  # the mean of its crops' embeddings, not standardised
+    certainty: Callable[[int], float]  # that it shows the same person as the track with this key
+    crops: Sequence[Callable[[], Image.Image]] = ()
+    proxy: np.ndarray | None = None  # its feature less its camera's mean, at any scale
+
+
+SettledPerson: TypeAlias = Sequence[Track]
 
 
 @dataclass(frozen=True)
 class TrackCrop:
+    """A crop whose label is a settled person."""
+
     load: Callable[[], Image.Image]
     label: str
     camera: str
     style: int | None = None  # a seed: then it stands in for a camera that is not there
+    proxies: Sequence[np.ndarray] = field(default=(), compare=False)  # of the same person
 
     @property
     def viewpoint(self) -> str:
@@ -44,80 +48,42 @@ class TrackCrop:
         return image if self.style is None else restyle(image, seeded_rng("style", self.style))
 
 
-def people_in(tracks: Sequence[Track], seed: int) -> list[TrackCrop]:
-    """Those seen by two cameras teach most, so the rest only make up the number."""
-    people = link(tracks)
-    matched = [own for own in people if len({track.camera for track in own}) > 1]
-    single = [own for own in people if len({track.camera for track in own}) == 1]
-    crops = [crop for own in matched for crop in _crops(own)]
-    for own in single if len(matched) < _ENOUGH_MATCHED else ():
-        plain = _crops(own)
-        crops += plain + [
-            TrackCrop(crop.load, crop.label, crop.camera, stable_hash(seed, crop.label, index))
+def crops_to_tune_on(people: Sequence[SettledPerson], seed: int) -> list[TrackCrop]:
+    """Tracks take part by their certainty, drawn anew for each `seed`.
+
+    People whom two cameras saw teach most, so the rest only make up the number.
+    """
+    rng = seeded_rng("tracks", seed)
+    drawn = [_drawn(person, rng) for person in people]
+    matched = [person for person in drawn if _cameras_of(person) > 1]
+    single = [person for person in drawn if _cameras_of(person) == 1]
+    crops = [crop for person in matched for crop in _crops(person)]
+    for person in single if len(matched) < _ENOUGH_MATCHED else ():
+        plain = _crops(person)
+        crops += plain
+        crops += [
+            replace(crop, style=stable_hash(seed, crop.label, index))
             for index, crop in enumerate(plain)
         ]
     return crops
 
 
-def link(tracks: Sequence[Track]) -> list[list[Track]]:
-    """Join one person's fragments within each camera, then confident matches across cameras."""
-    if not tracks:
-        return []
-    cameras = np.unique([track.camera for track in tracks], return_inverse=True)[1]
-    vectors = standardised_by_camera(np.stack([track.vector for track in tracks]), cameras)
-    groups = _Groups(tracks)
-    within = np.triu(cameras[:, None] == cameras[None], 1) * (vectors @ vectors.T)
-    pairs = np.argwhere(within > _SAME_CAMERA_COSINE)
-    for first, second in pairs[np.argsort(-within[tuple(pairs.T)], kind="stable")]:
-        groups.join(first, second)
-
-    fragments = groups.members()
-    prototypes = unit(np.stack([vectors[rows].mean(0) for rows in fragments]))
-    firsts = [rows[0] for rows in fragments]
-    for first, second in _mutual_matches(prototypes, cameras[firsts]):
-        groups.join(firsts[first], firsts[second])
-    return [[tracks[row] for row in rows] for rows in groups.members()]
+def _cameras_of(person: SettledPerson) -> int:
+    return len({track.camera for track in person})
 
 
-def _mutual_matches(prototypes: np.ndarray, cameras: np.ndarray) -> list[tuple[int, int]]:
-    """Pairs that are each other's clear first choice between two cameras, the likeliest first."""
-    found, sides = [], [np.flatnonzero(cameras == camera) for camera in np.unique(cameras)]
-    for position, rows in enumerate(sides):
-        for columns in sides[:position]:
-            if min(len(rows), len(columns)) < 2:
-                continue  # a choice among one says nothing
-            cosines = prototypes[rows] @ prototypes[columns].T
-            seconds = np.sort(cosines, 1)[:, -2:-1], np.sort(cosines, 0)[-2:-1]
-            for row, column in np.argwhere(cosines > np.maximum(*seconds) + _MARGIN):
-                found.append((-cosines[row, column], rows[row], columns[column]))
-    return [(first, second) for _, first, second in sorted(found)]
+def _drawn(person: SettledPerson, rng: np.random.Generator) -> SettledPerson:
+    """Any one track with crops, and each other with the probability that it is the same person."""
+    with_crops = [track for track in person if track.crops]
+    anchor = with_crops[rng.integers(len(with_crops))]
+    return [t for t in person if t is anchor or rng.random() < t.certainty(anchor.key)]
 
 
-class _Groups:
-    """Sets of tracks that never hold two which were seen together."""
-
-    def __init__(self, tracks: Sequence[Track]) -> None:
-        rows = {track.key: row for row, track in enumerate(tracks)}
-        self._group = np.arange(len(tracks))
-        self._apart = np.zeros((len(tracks), len(tracks)), bool)
-        for row, track in enumerate(tracks):
-            self._apart[row, [rows[key] for key in track.beside if key in rows]] = True
-        self._apart |= self._apart.T
-
-    def join(self, first: int, second: int) -> None:
-        ours, theirs = self._group[first], self._group[second]
-        if ours != theirs and not self._apart[ours, theirs]:
-            self._group[self._group == theirs] = ours
-            self._apart[ours] |= self._apart[theirs]
-            self._apart[:, ours] = self._apart[ours]
-
-    def members(self) -> list[list[int]]:
-        found = defaultdict(list)
-        for row, group in enumerate(self._group):
-            found[group].append(row)
-        return list(found.values())
-
-
-def _crops(person: Sequence[Track]) -> list[TrackCrop]:
-    label = str(person[0].key)
-    return [TrackCrop(load, label, track.camera) for track in person for load in track.crops]
+def _crops(person: SettledPerson) -> list[TrackCrop]:
+    label = str(min(track.key for track in person))
+    proxies = [track.proxy for track in person if track.proxy is not None]
+    return [
+        TrackCrop(load, label, track.camera, proxies=proxies)
+        for track in person
+        for load in track.crops
+    ]

@@ -43,9 +43,9 @@ class Evidence:
         """By how much their log odds of being one person exceed what a link needs."""
         are_groups = min(len(first), len(second)) > 1
         needed = self._needed + (_MORE_FOR_TWO_GROUPS if are_groups else 0)
-        return self._log_odds(first, second) - needed
+        return self.log_odds(first, second) - needed
 
-    def _log_odds(self, first: Rows, second: Rows) -> float:
+    def log_odds(self, first: Rows, second: Rows) -> float:
         """From their looks, and from the route that they would make as one."""
         within = [(a, b) for a in first for b in second if self._views[a] == self._views[b]]
         if any(self.tracks[a].was_with(self.tracks[b]) for a, b in within):

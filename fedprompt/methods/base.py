@@ -6,13 +6,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from fedprompt.core.architecture import Architecture, ModelSpec, Size
-from fedprompt.core.bundle import Shapes
+from fedprompt.core.bundle import Identity, Shapes
 from fedprompt.core.compression import Encoding
 from fedprompt.core.machine import Resources
 from fedprompt.core.progress import Cancelled
@@ -93,11 +93,20 @@ class ClassTuning(TuningSettings):
         return reasons
 
 
+@dataclass(frozen=True)
+class Proxies:
+    """Embeddings of a batch's people from other devices' cameras, each less its camera's mean."""
+
+    vectors: Tensor  # (M, E)
+    labels: Tensor  # (M,)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Batch:
     inputs: Tensor  # uint8 (B, H, W, 3), or the engine's features for a method that caches them
     labels: Tensor  # (B,), indices into Start.names
     cameras: Tensor | None = None  # (B,), for crops of people
+    proxies: Proxies | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +183,19 @@ class Method(ABC, Generic[Options, Tuning]):
     def update_shapes(self, spec: ModelSpec, options: Options) -> Shapes:
         """Those of the largest update."""
         return self.shapes(spec, options)
+
+    def identity(self, spec: ModelSpec, options: Options, weights_sha256: str) -> Identity:
+        return Identity(
+            **dict(spec),
+            weights_sha256=weights_sha256,
+            method=self.name,
+            shapes=self.shapes(spec, options),
+            update_shapes=self.update_shapes(spec, options),
+        )
+
+    def with_defaults(self, spec: Identity, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Tuning settings as typed, and those whose defaults depend on the bundle."""
+        return tuning
 
     def unused_settings(self, options: Options, tuning: Tuning) -> Reasons:
         """The options and tuning settings that change nothing, beside the others' values."""

@@ -49,6 +49,7 @@ def run_demo(
         with Processes(out / "logs") as processes:
             arguments = [
                 "export",
+                *("--starter", "none"),  # they know drawn figures already
                 "--out",
                 out / "bundle",
                 *(["--backbone", backbone] if backbone else []),

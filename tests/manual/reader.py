@@ -14,6 +14,7 @@ from tests.support.brokers import Mosquitto
 _NOT_OURS = {"make", ".", "cd", "pip", "python3", "sudo", "journalctl"}  # they set up the machine
 _SHORTER = {
     "pretrain": ["--steps", 2],
+    "starter": ["--steps", 2, "--set", "neck=8"],
     "export-detector": ["--size", "64x64"],
     "bench": ["--only", "accuracy"],
 }

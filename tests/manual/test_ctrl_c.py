@@ -23,6 +23,7 @@ COMMANDS = {
     "fedprompt export --backbone reid.pth --out other": "Exporting",
     "fedprompt export-detector": "Exporting",
     "fedprompt pretrain --data crops --steps 99999 --out base.safetensors": "Step",
+    "fedprompt starter --steps 99999 --set neck=8": "Step",
     "fedprompt simulate examples/compare.toml --data crops": "round 1",
     "fedprompt bench --model small --only memory": " ",
     "fedprompt serve --mqtt --port {port} --status-port {other_port}": "Connected",

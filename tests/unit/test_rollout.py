@@ -77,6 +77,14 @@ def test_small_drops_do_not_add_up(camera):
     assert [camera.serves_after(points) for points in (50, 49.4, 48.8)] == [1, 2, 2]
 
 
+def test_small_drops_do_not_add_up_to_below_the_base_across_restarts(camera):
+    served = []
+    for points in (BARE - 0.6, BARE - 1.2):
+        served.append(camera.serves_after(points))
+        camera.restart()
+    assert served == [1, 1]
+
+
 def test_a_rollback_is_served_whatever_it_scores(camera):
     camera.serves_after(90)
     assert camera.serves_after(10, Rollback(to=0)) == 2

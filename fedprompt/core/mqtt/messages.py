@@ -98,6 +98,7 @@ class Directive(Versioned, Extensible):
     prompts: _Token  # their digest, which also names their transfer
     size: _Count
     stored: bool = False  # this device's update from these prompts is on disk, and will count
+    endless: bool = False  # the run has no last round, so devices with nothing new may rest
     refusal: _Text | None = None
     request: Request | None = None
 

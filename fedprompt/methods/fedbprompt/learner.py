@@ -10,8 +10,9 @@ from torch import Tensor
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.tensorfile import Tensors, prefixed, under
 from fedprompt.methods.base import Batch, Learner, Start
-from fedprompt.methods.fedbprompt.losses import matches, normalised, reid_loss
+from fedprompt.methods.fedbprompt.losses import contrastive_loss, matches, normalised, reid_loss
 from fedprompt.methods.fedbprompt.neck import NeckEstimate, neck_of
+from fedprompt.methods.fedbprompt.proxies import joined_with_proxies
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 from fedprompt.methods.fedbprompt.trainee import Trainee
 from fedprompt.model.towers import Towers
@@ -67,6 +68,9 @@ class PromptLearner(Learner):
 
     def step(self, batch: Batch) -> float:
         loss, features = self.objective(batch)
+        if batch.proxies:
+            features, batch = joined_with_proxies(features, batch, batch.proxies, self._damping)
+            loss = loss + contrastive_loss(self.for_loss(features), batch, self.tuning.temperature)
         if self._estimate:
             self._estimate.add(features.numpy(force=True), matches(batch).numpy(force=True))
         if loss.requires_grad:  # else there is only the neck to learn

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
-from fedprompt.core.bundle import Shapes
+from fedprompt.core.bundle import Identity, Shapes
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.records import PRESET
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods.averaging import Contribution
 from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Reasons, Start
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
 
 _DEFAULT_GRID = (12, 6)
+_RATE_FROM_STARTER = 1e-3  # the usual one, which suits untrained prompts, undoes trained ones
 
 
 class FedBPrompt(Method[PromptOptions, Tuning]):
@@ -47,6 +50,11 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
             "prompts": (spec.architecture.depth, options.count, spec.architecture.width),
             "bias": (options.count,),
         } | _neck_shapes(spec, options)
+
+    def with_defaults(self, spec: Identity, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
+        if spec.starter and tuning.get(PRESET) != "paper":
+            return {"learning_rate": _RATE_FROM_STARTER, **tuning}
+        return tuning
 
     def unused_settings(self, options: PromptOptions, tuning: Tuning) -> Reasons:
         reasons = super().unused_settings(options, tuning)

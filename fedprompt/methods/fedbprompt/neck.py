@@ -63,14 +63,16 @@ class NeckEstimate:
         self._means.append(features.mean(0))
 
     def tensors(self) -> Tensors:
-        variances, directions = _strongest(self._scatter, self._rank + 1)
-        # Measured from the first direction left out, so that damping fades to nothing there.
-        usual = np.trace(self._scatter) / len(self._scatter) + variances[-1]
-        excess = (variances[:-1] - variances[-1]) / max(usual, np.finfo(float).tiny)
-        return {
-            CENTRE: np.stack(self._means).mean(0),
-            VARIATION: _as_variation(excess, directions[:-1]),
-        }
+        return neck_tensors(self._scatter, np.stack(self._means).mean(0), self._rank)
+
+
+def neck_tensors(scatter: np.ndarray, centre: np.ndarray, rank: int) -> Tensors:
+    """`scatter` (E, E) sums the outer products of differences between one person's features."""
+    variances, directions = _strongest(scatter, rank + 1)
+    # Measured from the first direction left out, so that damping fades to nothing there.
+    usual = np.trace(scatter) / len(scatter) + variances[-1]
+    excess = (variances[:-1] - variances[-1]) / max(usual, np.finfo(float).tiny)
+    return {CENTRE: centre, VARIATION: _as_variation(excess, directions[:-1])}
 
 
 def as_covariance(tensors: Tensors) -> Tensors:

@@ -1,62 +1,86 @@
-"""Labelled crops reduced to what a tracker would give."""
+"""Labelled crops reduced to what a tracker would give, and handed to a gallery as on a device."""
 
+import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.vectors import unit
 from fedprompt.data.crops import Crop, Crops, by_person
-from fedprompt.data.tracks import MAX_TRACKS, Track, TrackCrop, people_in
-from fedprompt.edge_runtime import Embedder
+from fedprompt.data.tracks import MAX_TRACKS, TrackCrop, crops_to_tune_on
+from fedprompt.edge_runtime import Embedder, Gallery
+from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.identity.limits import FIRST_CROPS
 
 _BROKEN_SHARE = 0.5  # of the passes that have two crops or more
 _AT_ONE_TIME = 3  # people
+_TURN_S = 30.0  # from one group on a camera to the next
+_PASS_S = 10.0
+
+
+@dataclass(frozen=True)
+class _Fragment:
+    """A track, which is all or half of a pass."""
+
+    crops: list[Crop]
+    start: float
+    end: float
 
 
 class Tracked:
-    """People pass in a random order. Nothing says that two tracks show one of them."""
+    """Each camera sees the people in an order of its own, so time says nothing across cameras."""
 
     def __init__(self, crops: Crops, model: Embedder, seed: int) -> None:
-        rng, people = seeded_rng(seed, "tracks"), list(by_person(crops).values())
+        rng = seeded_rng(seed, "tracks")
         self._model = model
-        self._fragments: list[tuple[int, list[Crop]]] = []  # when its person came, and its crops
-        for turn, index in enumerate(rng.permutation(len(people))):
-            self._fragments += [(turn, own) for own in _fragments_of(people[index], rng)]
-        del self._fragments[:-MAX_TRACKS]
+        people = list(by_person(crops).values())
+        passes = defaultdict(list)  # by camera
+        count = 0
+        for index in rng.permutation(len(people)):
+            own = {camera: _cut(seen, rng) for camera, seen in _by_camera(people[index]).items()}
+            if (count := count + sum(map(len, own.values()))) > MAX_TRACKS:
+                break
+            for camera, parts in own.items():
+                passes[camera].append(parts)
+        self._fragments = [one for own in passes.values() for one in _timed(own, rng)]
+        self._fragments.sort(key=lambda fragment: fragment.end)
 
     def __call__(self, start: Prompts) -> Sequence[TrackCrop]:
-        return people_in(self.tracks(self._model.trying(start)), start.header.round)
-
-    def tracks(self, embed: Embedder) -> list[Track]:
-        vectors = iter(embed(crop.open() for _, own in self._fragments for crop in own))
-        present: dict[tuple[int, str], list[tuple[int, int]]] = defaultdict(list)
-        tracks = []
-        for key, (turn, crops) in enumerate(self._fragments):
-            camera = crops[0].viewpoint
-            earlier = present[turn // _AT_ONE_TIME, camera]
-            tracks.append(
-                Track(
-                    key=key,
-                    camera=camera,
-                    beside=frozenset(other for other, its_turn in earlier if its_turn != turn),
-                    crops=[crop.open for crop in crops],
-                    vector=unit(np.mean([next(vectors) for _ in crops], axis=0)),
-                )
-            )
-            earlier.append((key, turn))
-        return tracks
+        folder = tempfile.TemporaryDirectory(prefix="fedprompt-tracks-")
+        gallery = Gallery(self._model.trying(start), Path(folder.name, "gallery.sqlite"))
+        for one in self._fragments:
+            images = [crop.open() for crop in one.crops]
+            gallery.identify(images, one.crops[0].camera or "all", start=one.start, end=one.end)
+        gallery.settle()
+        tracks = Tracks(gallery)
+        weakref.finalize(tracks, folder.cleanup)  # the crops are read while it tunes
+        return crops_to_tune_on(list(tracks.people().values()), start.header.round)
 
 
-def _fragments_of(person: Crops, rng: np.random.Generator) -> list[list[Crop]]:
-    passes, fragments = defaultdict(list), []
+def _by_camera(person: Crops) -> dict[str | None, list[Crop]]:
+    passes = defaultdict(list)
     for crop in person:
-        passes[crop.viewpoint].append(crop)
-    for own in passes.values():
-        is_broken = len(own) > 1 and rng.random() < _BROKEN_SHARE
-        cut = int(rng.integers(1, len(own))) if is_broken else len(own)
-        fragments += [part[:FIRST_CROPS] for part in (own[:cut], own[cut:]) if part]
+        passes[crop.camera].append(crop)
+    return passes
+
+
+def _cut(crops: list[Crop], rng: np.random.Generator) -> list[list[Crop]]:
+    is_broken = len(crops) > 1 and rng.random() < _BROKEN_SHARE
+    cut = int(rng.integers(1, len(crops))) if is_broken else len(crops)
+    return [part[:FIRST_CROPS] for part in (crops[:cut], crops[cut:]) if part]
+
+
+def _timed(passes: list[list[list[Crop]]], rng: np.random.Generator) -> list[_Fragment]:
+    fragments = []
+    for turn, index in enumerate(rng.permutation(len(passes))):
+        began = _TURN_S * (turn // _AT_ONE_TIME + 1) + rng.uniform(0, 1)
+        length = _PASS_S / len(passes[index])
+        for place, crops in enumerate(passes[index]):
+            start = began + place * length
+            fragments.append(_Fragment(crops, start, start + 0.9 * length))
     return fragments

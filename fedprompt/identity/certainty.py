@@ -1,0 +1,16 @@
+"""How sure a gallery is that two of a person's tracks belong together."""
+
+import math
+
+from fedprompt.identity.evidence import Evidence
+
+
+def certainty(evidence: Evidence, first: int, second: int) -> float:
+    """The probability that two rows show one person, from those two alone.
+
+    Against the person's other tracks, each of two merged people would vouch for themselves.
+    """
+    if evidence.tracks[first].is_confirmed and evidence.tracks[second].is_confirmed:
+        return 1.0
+    log_odds = evidence.log_odds([first], [second])
+    return (1 + math.tanh(log_odds / 2)) / 2  # the logistic function, which cannot overflow
