@@ -35,7 +35,7 @@ from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.member import DeviceMember
 from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
-from fedprompt.edge_runtime.training.own_data import own_data
+from fedprompt.edge_runtime.training.own_data import are_tracks, own_data
 from fedprompt.edge_runtime.training.tuning_job import TuningJob
 from fedprompt.methods import method_of, options_of, warn_of_unused
 from fedprompt.methods.base import TuningSettings
@@ -84,7 +84,9 @@ class Device:
         self._topics = Topics(fleet)
         self._address = broker_address(mqtt, self._topics.fleet, self._id, credentials)
         self._tunes = tune and data is not None
-        self._settings = tuning_settings(self._bundle, tuning or {}, tunes=self._tunes)
+        self._settings = tuning_settings(
+            self._bundle, tuning or {}, tunes=self._tunes, from_tracks=are_tracks(data)
+        )
         warn_of_unused_tuning(self._bundle, tuning or {}, self._settings, tunes=self._tunes)
         self._data = own_data(self._bundle, data, check=check)
         self._seed = seed
@@ -244,10 +246,13 @@ def broker_address(
     return Address.parse(url).opened_by(Holder(fleet=fleet, device=device), credentials)
 
 
-def tuning_settings(bundle: Bundle, values: Mapping[str, Any], *, tunes: bool) -> TuningSettings:
+def tuning_settings(
+    bundle: Bundle, values: Mapping[str, Any], *, tunes: bool, from_tracks: bool = False
+) -> TuningSettings:
     """The method's settings with these values. All that tuning needs is checked now."""
     method = method_of(bundle)
-    settings = parse_settings(method.tuning_type, method.with_defaults(bundle.spec, values))
+    is_careful = from_tracks or bundle.spec.starter is not None
+    settings = parse_settings(method.tuning_type, method.careful(values) if is_careful else values)
     if tunes:
         require_extra("tune", "Tuning")
         check_privacy(bundle, settings)

@@ -73,13 +73,6 @@ class Reindexer:
         is_on_old = self._index.version != version_of(self._live)
         return is_on_old or bool(self._backlog or self._older or self._retired)
 
-    @property
-    def fullest_version(self) -> str:
-        """The one of which most sightings have a vector."""
-        with self._database.lock:
-            index = self.index()
-            return self._older.version if self._older else index.version
-
     def index(self) -> PromptedIndex:
         """Hold the database's lock while using it."""
         with self._database.lock:

@@ -98,7 +98,7 @@ class Batches:
         known = {i.label: i.proxies for i in items if isinstance(i, TrackCrop) and i.proxies}
         if not known:
             return None
-        vectors = np.stack([own[rng.integers(len(own))] for own in known.values()])
+        vectors = np.stack([own[int(rng.integers(len(own)))] for own in known.values()])
         labels = np.array([self._positions[label] for label in known])
         return Proxies(self._towers.tensor(vectors), self._towers.tensor(labels))
 

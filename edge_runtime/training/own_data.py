@@ -36,6 +36,11 @@ class OwnData:
     prior: Tensors = field(default_factory=dict)
 
 
+def are_tracks(data: object) -> bool:
+    """Whether a device's data is a gallery, which is imported only where it is used."""
+    return not isinstance(data, str | os.PathLike | Dataset | ClassData | None)
+
+
 def own_data(
     bundle: Bundle,
     data: str | os.PathLike[str] | Dataset | ClassData | Gallery | None,

@@ -75,7 +75,7 @@ def _cameras_of(person: SettledPerson) -> int:
 def _drawn(person: SettledPerson, rng: np.random.Generator) -> SettledPerson:
     """Any one track with crops, and each other with the probability that it is the same person."""
     with_crops = [track for track in person if track.crops]
-    anchor = with_crops[rng.integers(len(with_crops))]
+    anchor = with_crops[int(rng.integers(len(with_crops)))]
     return [t for t in person if t is anchor or rng.random() < t.certainty(anchor.key)]
 
 

@@ -193,8 +193,8 @@ class Method(ABC, Generic[Options, Tuning]):
             update_shapes=self.update_shapes(spec, options),
         )
 
-    def with_defaults(self, spec: Identity, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Tuning settings as typed, and those whose defaults depend on the bundle."""
+    def careful(self, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Settings as typed, and the defaults for trained prompts or for labels that may err."""
         return tuning
 
     def unused_settings(self, options: Options, tuning: Tuning) -> Reasons:

@@ -8,9 +8,9 @@ from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.vectors import unit
 from fedprompt.identity import audit, corrections, doubts, erasing
 from fedprompt.identity.database import NotFoundError
-from fedprompt.identity.labels import labels_of
 from fedprompt.identity.sightings import Stored
 from tests.support.scenes import PEOPLE
+from tests.support.user_labels import labels_of
 
 
 def visits(site, look, *starts, camera="door"):

@@ -10,9 +10,9 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.identity import corrections, doubts
-from fedprompt.identity.labels import labels_of
 from tests.support.scenes import PEOPLE
 from tests.support.tiny import loud_prompts
+from tests.support.user_labels import labels_of
 
 LOOK = st.integers(0, 2)  # so few that many merges tempt
 ANY = st.integers(0, 99)

@@ -83,6 +83,7 @@ def test_a_device_tunes_them_in_smaller_steps_unless_told_otherwise(started, bun
         return tuning_settings(of, typed, tunes=False).learning_rate
 
     assert (rate(bundle), rate(started), rate(started, learning_rate="0.01")) == (4e-3, 1e-3, 0.01)
+    assert tuning_settings(bundle, {}, tunes=False, from_tracks=True).learning_rate == 1e-3
 
 
 def test_a_resumed_run_gives_the_same_prompts(tmp_path):

@@ -144,10 +144,10 @@ def _paint_solid(
     columns += left - x0
 
     length = max(math.hypot(x1 - x0, y1 - y0), 1e-3)
-    along = (columns * (x1 - x0) + rows * (y1 - y0)) / length
+    along: np.ndarray = (columns * (x1 - x0) + rows * (y1 - y0)) / length
     share = (along / length).clip(0, 1)
     radius = solid.radii[0] + share * (solid.radii[1] - solid.radii[0])
-    across = (columns * (y1 - y0) - rows * (x1 - x0)) / (length * radius * wide)
+    across: np.ndarray = (columns * (y1 - y0) - rows * (x1 - x0)) / (length * radius * wide)
     beyond = (along - share * length) / (solid.ends * radius * wide)
     inside = 1 - across**2 - beyond**2
     bulge = np.sqrt(inside.clip(0))

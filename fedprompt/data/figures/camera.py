@@ -89,7 +89,7 @@ def _recorded(canvas: np.ndarray, rng: np.random.Generator) -> Image.Image:
     pixels = pixels * (gain - haze).astype(np.float32) + haze.astype(np.float32)
     image = Image.fromarray((255 * pixels.clip(0, 1)).astype(np.uint8))
     trim = _WIDTH * rng.uniform(0, 0.2)  # tight boxes make people look wider
-    height = rng.integers(64, 161)
+    height = int(rng.integers(64, 161))
     small = image.resize(
         (height // 2, height), Image.Resampling.BICUBIC, (trim, 0, _WIDTH - trim, _HEIGHT)
     )

@@ -1,13 +1,14 @@
 """Colours as they occur in a street, and smooth noise."""
 
 import colorsys
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
 
 Colour: TypeAlias = tuple[int, ...]
-Palette: TypeAlias = dict[str, float]  # the share of each family
+Palette: TypeAlias = Mapping[str, float]  # the share of each family
 
 _ANY_HUE = (0.0, 1.0)
 _FAMILIES = {  # ranges of hue, saturation and value

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
-from fedprompt.core.bundle import Identity, Shapes
+from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import PRESET
 from fedprompt.core.tensorfile import Tensors
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
 
 _DEFAULT_GRID = (12, 6)
-_RATE_FROM_STARTER = 1e-3  # the usual one, which suits untrained prompts, undoes trained ones
+_CAREFUL_RATE = 1e-3  # the usual one undoes trained prompts, and learns wrong labels by heart
 
 
 class FedBPrompt(Method[PromptOptions, Tuning]):
@@ -51,10 +51,8 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
             "bias": (options.count,),
         } | _neck_shapes(spec, options)
 
-    def with_defaults(self, spec: Identity, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
-        if spec.starter and tuning.get(PRESET) != "paper":
-            return {"learning_rate": _RATE_FROM_STARTER, **tuning}
-        return tuning
+    def careful(self, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
+        return tuning if PRESET in tuning else {"learning_rate": _CAREFUL_RATE, **tuning}
 
     def unused_settings(self, options: PromptOptions, tuning: Tuning) -> Reasons:
         reasons = super().unused_settings(options, tuning)

@@ -1,4 +1,4 @@
-"""What users have said of who is who, as labels for tuning."""
+"""What users have said of who is who, read back from a gallery."""
 
 from collections import defaultdict
 from dataclasses import dataclass
