@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+
 from fedprompt.core.files import atomic_file, writing
 from fedprompt.edge_runtime.events.line_file import LineFile, empty
+from fedprompt.edge_runtime.events.mending import Row, mended
 from fedprompt.edge_runtime.events.types import (
     Connected,
     Corrected,
@@ -37,7 +40,7 @@ class _WaitingFrame:
 class MotSink:
     """A frame waits until its people are known, so that a track has its id from the start.
 
-    The rows of a recording are written once more at its end, if any id has changed since.
+    The rows of a recording are written once more at its end: mended, and with the settled ids.
     """
 
     def __init__(self, path: Path, *, appends: bool = False) -> None:
@@ -46,7 +49,7 @@ class MotSink:
         self._waiting: deque[_WaitingFrame] = deque()
         self._people: dict[int, int] = {}  # by track
         self._tracks_of_rows: array[int] | None = array("q")  # None for a stream
-        self._is_outdated = False
+        self._seconds_of_rows = array("d")
         if not appends:
             empty(path)
         self._file = LineFile(path)
@@ -59,7 +62,6 @@ class MotSink:
                 self._assign(track.number, person.number)
             case Revised(track=Track() as track):
                 self._assign(track.number, event.person.number)
-                self._is_outdated = True
             case Corrected():
                 self._correct(event)
             case FrameTracked():
@@ -72,7 +74,7 @@ class MotSink:
         with closing(self._file):
             self._write_due(float("inf"))
         is_whole = self._path.is_file() and not self._file.has_gaps  # and not a pipe
-        if self._is_outdated and self._tracks_of_rows and is_whole:
+        if self._tracks_of_rows and is_whole:
             self._rewrite(self._tracks_of_rows)
 
     def _assign(self, track: int, person: int) -> None:
@@ -87,14 +89,12 @@ class MotSink:
 
     def _write_due(self, seconds: float) -> bool:
         rows: list[str] = []
-        tracks: list[int] = []
         while self._waiting and self._is_due(self._waiting[0], seconds):
             frame = self._waiting.popleft()
-            self._is_outdated |= not self._are_known(frame)
-            tracks += frame.tracks
-            rows += map(_row, frame.tracks.values(), self._ids_in_frame(frame.tracks))
-        if self._tracks_of_rows is not None:
-            self._tracks_of_rows.extend(tracks)
+            rows += map(_as_seen, frame.tracks.values(), self._ids_in_frame(frame.tracks))
+            if self._tracks_of_rows is not None:
+                self._tracks_of_rows.extend(frame.tracks)
+                self._seconds_of_rows.extend([frame.seconds] * len(frame.tracks))
         return self._file.append("".join(rows))
 
     def _is_due(self, frame: _WaitingFrame, seconds: float) -> bool:
@@ -116,14 +116,24 @@ class MotSink:
             self._path.open() as old,
             atomic_file(self._path.resolve()) as new,
         ):
-            rows = zip((line.split(",", 2) for line in old), tracks, strict=True)
-            for frame, group in groupby(rows, key=lambda row: row[0][0]):
-                fields, owners = zip(*group, strict=True)
-                for (_, _, rest), person in zip(fields, self._ids_in_frame(owners), strict=True):
-                    new.write(f"{frame},{person},{rest}".encode())
+            rows = mended(map(_read, old, tracks, self._seconds_of_rows))
+            for frame, group in groupby(rows, key=lambda row: row.frame):
+                present = list(group)
+                ids = self._ids_in_frame(row.track for row in present)
+                for row, person in zip(present, ids, strict=True):
+                    new.write(_line(frame, person, row.box).encode())
 
 
-def _row(track: Track, person: int) -> str:
+def _read(line: str, track: int, seconds: float) -> Row:
+    frame, _, *box = line.split(",")[:6]
+    return Row(int(frame), track, seconds, np.array(box, float))
+
+
+def _as_seen(track: Track, person: int) -> str:
     left, top, right, bottom = track.box
-    box = f"{left + 1:.1f},{top + 1:.1f},{right - left:.1f},{bottom - top:.1f}"
-    return f"{track.frame},{person},{box},1,-1,-1,-1\n"
+    return _line(track.frame, person, (left + 1, top + 1, right - left, bottom - top))
+
+
+def _line(frame: int, person: int, box: Iterable[float]) -> str:
+    left, top, width, height = box
+    return f"{frame},{person},{left:.1f},{top:.1f},{width:.1f},{height:.1f},1,-1,-1,-1\n"

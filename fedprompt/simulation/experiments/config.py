@@ -108,7 +108,9 @@ class Experiment(Record):
         kind = run.implementation.tuning_type
         shared = {key: value for key, value in self.tuning.items() if key in kind.setting_names()}
         if run.method not in _REID_BASELINES:
-            return parse_settings(kind, shared | run.tuning)
+            typed = shared | run.tuning
+            is_careful = run.labels == "tracks"  # as on a device
+            return parse_settings(kind, run.implementation.careful(typed) if is_careful else typed)
         values = {PRESET: "paper", "objective": run.method} | shared | run.tuning
         if values["objective"] != run.method:
             raise FedPromptError(f"The method {run.method} is its own objective. Remove objective.")
