@@ -9,15 +9,13 @@ from fedprompt.core.progress import never
 from fedprompt.core.prompts import Prompts, Update
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tables import aligned
-from fedprompt.data.crops import by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.federation.rollout import is_worse
 from fedprompt.edge_runtime.federation.validation import validator_for
 from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.simulation.experiments.harm import harmful
-
-_PEOPLE = 240  # of whom a fifth are held out for the check
+from fedprompt.simulation.scenes.plan import plan_scene
 
 
 def main() -> None:
@@ -35,10 +33,12 @@ def main() -> None:
         spoilt = harmful(honest, first, harm, seeded_rng(harm)).tensors
         candidates[harm] = Prompts.create(first.header, spoilt)
     with tempfile.TemporaryDirectory() as folder:
-        gallery = Gallery(model, Path(folder, "gallery.sqlite"), threshold=1)
-        for crops in list(by_person(site.test).values())[:_PEOPLE]:
-            gallery.identify([c.path for c in crops if c.camera == crops[0].camera], "door")
-        rows = [["", "bare", *candidates]]
+        gallery = Gallery(model, Path(folder, "gallery.sqlite"))
+        for one in sorted(plan_scene(site), key=lambda one: one.end):
+            crops = [crop.open() for crop in one.crops]
+            gallery.identify(crops, one.camera, start=one.start, end=one.end)
+        gallery.settle()
+        rows = [["", "queries", "bare", *candidates]]
         for name, validator in (
             ("tracks", Tracks(gallery).validator()),
             ("labels", validator_for(model.bundle, site)),
@@ -48,7 +48,7 @@ def main() -> None:
             verdicts = [
                 f"{s.mean():.1f}, {'refused' if is_worse(s, bare) else 'served'}" for s in scores
             ]
-            rows.append([name, f"{bare.mean():.1f}", *verdicts])
+            rows.append([name, str(len(bare)), f"{bare.mean():.1f}", *verdicts])
     print(aligned(rows))
 
 

@@ -1,0 +1,99 @@
+"""A synthetic shop to look at the console with: three drawn cameras, and a week of drawn visits.
+
+python -m tests.console.showcase BUNDLE DETECTOR STATE
+"""
+
+import io
+import logging
+import sys
+import time
+from functools import cache, partial
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from fedprompt.data.figures import photograph, random_figure
+from fedprompt.data.figures.body import View, paint_figure
+from fedprompt.edge_runtime.app import DeviceApp
+from fedprompt.edge_runtime.config import DeviceConfig
+from fedprompt.identity.counting.visits import Passage
+from tests.support.web import WebServer, mjpeg
+
+WIDTH, HEIGHT, FLOOR = 800, 450, 190
+CAMERAS = {
+    "Entrance": {"lines": {"door": [[0.36, 0.55], [0.64, 0.55]]}},
+    "Aisle": {"zones": {"offers": [[0.1, 0.56], [0.52, 0.56], [0.5, 0.95], [0.03, 0.95]]}},
+    "Checkout": {"zones": {"queue": [[0.42, 0.6], [0.9, 0.6], [0.97, 0.96], [0.4, 0.96]]}},
+}
+STANDING = [[(0.27, 0.93), (0.72, 0.8)], [(0.28, 0.86), (0.76, 0.92)], [(0.56, 0.9), (0.8, 0.84)]]
+
+
+def figure(number):
+    return random_figure(np.random.default_rng([7, number]))
+
+
+def room(position):
+    rng = np.random.default_rng(position)
+    image = Image.new("RGB", (WIDTH, HEIGHT), (226, 222, 213))
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((0, FLOOR, WIDTH, HEIGHT), (176, 172, 166))
+    for tile in range(-9, 10):
+        draw.line((WIDTH / 2 + 70 * tile, FLOOR, WIDTH / 2 + 150 * tile, HEIGHT), (162, 158, 152))
+    for left in (30, 290, 550):
+        if (position, left) == (0, 290):
+            draw.rectangle((left, 20, left + 220, FLOOR), (188, 214, 232), (84, 92, 104), 6)
+            draw.line((left + 110, 20, left + 110, FLOOR), (84, 92, 104), 6)
+            continue
+        draw.rectangle((left, 40, left + 220, FLOOR + 8), (146, 122, 96))
+        for top, x in ((top, x) for top in (48, 98, 148) for x in range(left + 8, left + 200, 23)):
+            colour = tuple(rng.integers(130, 225, 3).tolist())
+            draw.rectangle((x, top + rng.integers(14), x + 18, top + 40), colour)
+    return image
+
+
+@cache
+def frame(position):
+    canvas = np.asarray(room(position), np.float32)
+    for place, (x, y) in enumerate(STANDING[position]):
+        rng = np.random.default_rng([position, place])
+        where = {"centre": x * WIDTH, "feet": y * HEIGHT, "height": 0.66 * y * HEIGHT}
+        view = View(**where, turn=rng.uniform(-1.2, 1.2), tilt=0.15, light=0.3)
+        paint_figure(canvas, figure(2 * position + place), view, rng)
+    Image.fromarray(canvas.clip(0, 255).astype(np.uint8)).save(stream := io.BytesIO(), "JPEG")
+    return stream.getvalue()
+
+
+def add_visits(gallery, visits=60):
+    rng = np.random.default_rng(0)
+    midnight = time.time() // 86_400 * 86_400
+    starts = midnight - 86_400 * rng.integers(1, 7, visits) + 3600 * rng.normal(14, 2, visits)
+    for start in sorted(starts.tolist()):
+        visitor = figure(int(rng.integers(visits // 2)))
+        for camera in [*list(CAMERAS)[:: rng.choice([1, 1, 2])], "Entrance"]:
+            end = start + rng.gamma(2, 10 if camera == "Entrance" else 300)
+            crops = [photograph(visitor, rng) for _ in range(2)]
+            seen = gallery.identify(crops, camera, start=start, end=end)
+            ((kind, shapes),) = CAMERAS[camera].items()
+            kind = "stay" if kind == "zones" else str(rng.choice(["in", "out"]))
+            gallery.store_passages(seen, [Passage(kind, camera, *shapes, start, end)])
+            start = end + rng.uniform(4, 16)
+    gallery.settle()
+
+
+def main(bundle, detector, state):
+    logging.basicConfig(level=logging.INFO)
+    routes = {f"/{n}": mjpeg(partial(frame, n), pause_s=1) for n in range(len(CAMERAS))}
+    with WebServer(routes) as server:
+        cameras = {
+            name: {"source": f"{server.url}/{position}", **shapes}
+            for position, (name, shapes) in enumerate(CAMERAS.items())
+        }
+        paths = {"bundle": bundle, "detector": detector, "state": state}
+        with DeviceApp(DeviceConfig(**paths, cameras=cameras, api="0", threads=1)) as app:
+            if not app.gallery.people():
+                add_visits(app.gallery)
+            app.run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
