@@ -139,15 +139,15 @@ def _paint_solid(
     left, right = max(int(min(x0, x1) - reach), 0), max(int(max(x0, x1) + reach), 0)
     top, bottom = max(int(min(y0, y1) - reach), 0), max(int(max(y0, y1) + reach), 0)
     window = np.s_[top:bottom, left:right]
-    rows, columns = np.indices(depths[window].shape, np.float32)
-    rows += top - y0
-    columns += left - x0
+    grid: np.ndarray = np.indices(depths[window].shape, np.float32)
+    rows = grid[0] + np.float32(top - y0)
+    columns = grid[1] + np.float32(left - x0)
 
     length = max(math.hypot(x1 - x0, y1 - y0), 1e-3)
-    along: np.ndarray = (columns * (x1 - x0) + rows * (y1 - y0)) / length
+    along = (columns * (x1 - x0) + rows * (y1 - y0)) / length
     share = (along / length).clip(0, 1)
     radius = solid.radii[0] + share * (solid.radii[1] - solid.radii[0])
-    across: np.ndarray = (columns * (y1 - y0) - rows * (x1 - x0)) / (length * radius * wide)
+    across = (columns * (y1 - y0) - rows * (x1 - x0)) / (length * radius * wide)
     beyond = (along - share * length) / (solid.ends * radius * wide)
     inside = 1 - across**2 - beyond**2
     bulge = np.sqrt(inside.clip(0))
