@@ -21,6 +21,11 @@ from tests.support.shapes import CLASSES, draw_classes
 from tests.support.tiny import TINY_CLIP, save_open_clip, tiny_backbone, tiny_bundle
 
 
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would every program that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(scope="session")
 def bundle(tmp_path_factory):
     return tiny_bundle(tmp_path_factory.mktemp("bundle"))

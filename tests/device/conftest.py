@@ -7,6 +7,7 @@ import pytest
 
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
+from tests.support.waiting import PATIENCE_S
 
 
 @pytest.fixture
@@ -29,4 +30,6 @@ def device_app(bundle, tmp_path):
     threads = set(threading.enumerate())
     yield running
     left = [thread for thread in set(threading.enumerate()) - threads if not thread.daemon]
-    assert not left
+    for thread in left:
+        thread.join(PATIENCE_S)  # the API's pool has told its own to end, and does not wait
+    assert not [thread for thread in left if thread.is_alive()]

@@ -50,6 +50,13 @@ def test_int8_keeps_real_embeddings_and_its_check_can_still_fail(real_data, tmp_
     assert prompted.error_of(lambda _: deaf) > 2 * prompted.tolerance
 
 
+def test_the_default_bundle_finds_real_people_again_untuned(real_data, programs):
+    programs.run("fedprompt", "export", timeout_s=300)
+    assert (
+        programs.json("fedprompt", "eval", "--data", real_data("viper"), timeout_s=300)["mAP"] > 44
+    )
+
+
 def test_an_update_is_at_most_six_thousandths_of_vit_base(programs, tmp_path):
     options = ["--backbone", "google/vit-base-patch16-224", "--size", "256x128"]
     programs.run("fedprompt", "export", *options, timeout_s=300)

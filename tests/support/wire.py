@@ -17,7 +17,7 @@ def updates_in(capture, bundle, tensors=("prompts", "bias", "centre", "variation
         if kind == "status":
             fields = {
                 *("format_version", "presence", "instance", "fingerprint", "tunes", "holds"),
-                *("serves", "check", "epsilon", "problem", "offer", "request"),
+                *("serves", "check", "epsilon", "problem", "health", "offer", "request"),
             }
             assert set(json.loads(message.payload)) == fields
             continue

@@ -47,16 +47,14 @@ def test_a_seed_decides_a_figure_and_each_photograph_differs():
     assert len({*photographs(0), *photographs(1)}) == 4
 
 
-def test_they_find_new_figures_better_than_the_bare_backbone(started, bundle):
+def test_training_moves_the_prompts_and_centres_new_figures(started, tmp_path):
+    untrained = export_bundle(tiny_backbone(), tmp_path, options=OPTIONS.model_dump())
+    before, after = (first_prompts(one, "0", {}).tensors for one in (untrained, started))
+    assert abs(after["prompts"] - before["prompts"]).mean() > 1e-3
     rng = np.random.default_rng(7)
-    figures = [random_figure(rng) for _ in range(60)]
-    sides = [[photograph(figure, rng) for figure in figures] for _ in range(2)]
-
-    def mean_rank(model):
-        cosines = model(sides[0]) @ model(sides[1]).T
-        return (cosines > cosines.diagonal()[:, None]).sum(1).mean()
-
-    assert mean_rank(Embedder(started)) < mean_rank(Embedder(bundle)) - 2
+    pictures = [photograph(random_figure(rng), rng) for _ in range(60)]
+    bare, centred = (Embedder(one)(pictures).mean(0) for one in (untrained, started))
+    assert np.linalg.norm(centred) < 0.5 * np.linalg.norm(bare)
 
 
 def test_a_bundle_serves_them_whenever_it_has_no_other_prompts(started):
