@@ -1,4 +1,4 @@
-"""Many devices in a few processes. Each has the real session and its own connection."""
+"""Many devices in a few processes. Each has the real client and its own connection."""
 
 import multiprocessing
 import sys

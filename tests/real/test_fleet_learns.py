@@ -25,7 +25,8 @@ def learn(real_data, mosquitto, programs, tmp_path):
     sites = {name: real_data(name) for name in ("cuhk01", "cuhk03", "viper")}
 
     def run(backbone):
-        programs.run("fedprompt", "export", "--backbone", backbone, timeout_s=300)
+        bare = ["--backbone", backbone, "--starter", "none"]
+        programs.run("fedprompt", "export", *bare, timeout_s=300)
         bundle = Bundle.open(tmp_path / "bundle")
         graph_before = sha256_of(bundle.folder / GRAPH)
         with Capture(mosquitto.address) as capture:
