@@ -13,7 +13,7 @@ from fedprompt.identity.sightings import Person, Stored
 VIEW = "ifnull(device || '/', '') || camera"  # `Stored.view`, in SQL
 
 # Text in JSON, as JavaScript and jq round numbers of this size.
-Key = Annotated[int, PlainSerializer(str, return_type=str, when_used="json")]
+Key = Annotated[int, PlainSerializer(lambda key: str(key), return_type=str, when_used="json")]
 
 
 @dataclass(frozen=True)
