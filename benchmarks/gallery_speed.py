@@ -60,7 +60,9 @@ def measure(bundle: Path, threads: int | None) -> list[str]:
     crops = [np.asarray(crop) for crop in draw_strangers(FIRST_CROPS)]
     seconds = np.zeros(3)
     with tempfile.TemporaryDirectory() as folder:
-        fill(path := Path(folder, "gallery.sqlite"), site)
+        path = Path(folder, "gallery.sqlite")
+        Gallery(embedder, path)  # or the vectors would count as another bundle's
+        fill(path, site)
         gallery = Gallery(embedder, path)
         jpegs = [crop.jpeg for crop in gallery.embed(crops)]
         for _ in range(_TIMED_TRACKS // _TRACKS_PER_PERSON):
