@@ -11,3 +11,8 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 def softmax(logits: np.ndarray) -> np.ndarray:
     weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def logistic(log_odds: np.ndarray | float) -> np.ndarray:
+    """Probabilities, in a form that cannot overflow."""
+    return (1 + np.tanh(log_odds / 2)) / 2

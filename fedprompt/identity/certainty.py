@@ -1,7 +1,6 @@
 """How sure a gallery is that two of a person's tracks belong together."""
 
-import math
-
+from fedprompt.core.vectors import logistic
 from fedprompt.identity.evidence import Evidence
 
 
@@ -12,5 +11,4 @@ def certainty(evidence: Evidence, first: int, second: int) -> float:
     """
     if evidence.tracks[first].is_confirmed and evidence.tracks[second].is_confirmed:
         return 1.0
-    log_odds = evidence.log_odds([first], [second])
-    return (1 + math.tanh(log_odds / 2)) / 2  # the logistic function, which cannot overflow
+    return float(logistic(evidence.log_odds([first], [second])))

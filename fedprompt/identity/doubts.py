@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fedprompt.core.vectors import logistic
 from fedprompt.identity.apart import are_apart
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database, NotFoundError
@@ -116,7 +117,7 @@ def _question(database: Database, number: int) -> Question | None:
         ours, theirs = (_to_show(database, side) for side in sides)
     if not (ours and theirs):
         return None
-    doubt = (1 + math.tanh(rows[0][3] / 2)) / 2  # the logistic function, which cannot overflow
+    doubt = float(logistic(rows[0][3]))
     return Question(number, doubt, Side(first, ours), Side(second, theirs), part)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedprompt.core.architecture import Size
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.core.vectors import softmax
+from fedprompt.core.vectors import logistic, softmax
 
 Candidates: TypeAlias = tuple[np.ndarray, np.ndarray]  # corners (N, 4), and scores (N,)
 
@@ -143,7 +143,7 @@ class SigmoidLogits(_Pair):
 
     def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         boxes, logits = boxes_and_classes(outputs)
-        return _corners_of_shares(boxes, size), _sigmoid(logits[:, person])
+        return _corners_of_shares(boxes, size), logistic(logits[:, person])
 
 
 class SoftmaxLogits(_Pair):
@@ -200,7 +200,7 @@ class CellMap(Layout):
         places = _cells(size, _FASTESTDET_STRIDE)[:, :2]
         table = cells.reshape(len(cells), -1)
         centres = (places + np.tanh(table[1:3].T)) * _FASTESTDET_STRIDE
-        sizes = _sigmoid(table[3:5].T) * size[::-1]
+        sizes = logistic(table[3:5].T) * size[::-1]
         return _corners(np.hstack([centres, sizes])), table[0] ** 0.6 * table[5 + person] ** 0.4
 
     def classes(self, outputs: Tensors) -> int:
@@ -247,7 +247,3 @@ def _corners(centred: np.ndarray) -> np.ndarray:
 
 def _corners_of_shares(centred: np.ndarray, size: Size) -> np.ndarray:
     return _corners(centred) * np.tile(size[::-1], 2)
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return (1 + np.tanh(logits / 2)) / 2  # which cannot overflow
