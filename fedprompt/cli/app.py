@@ -2,7 +2,6 @@
 
 import json
 import logging
-import signal
 import sys
 from collections.abc import Mapping
 from datetime import datetime, timezone
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from fedprompt import __version__
+from fedprompt.cli.signals import stop_on_signals
 from fedprompt.core.errors import FedPromptError
 
 log = logging.getLogger("fedprompt")
@@ -39,21 +39,12 @@ def new_app(description: str) -> typer.Typer:
 
 
 def run_app(app: typer.Typer, name: str) -> None:
-    signal.signal(signal.SIGTERM, _stop)
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as a script's background jobs have it
-        signal.signal(signal.SIGINT, _stop)
+    stop_on_signals()
     try:
         app(prog_name=name)
     except (FedPromptError, OSError) as error:
         log.error("%s", error)
         sys.exit(1)
-
-
-def _stop(number: int, _: object) -> None:
-    """Run the clean-ups undisturbed. Only a second Ctrl-C cuts them short."""
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
