@@ -161,7 +161,8 @@ class Device:
         from fedprompt.edge_runtime.gallery.sharing import Sharing
 
         topics = [self._topics.all_sightings]
-        link = Link(self._address, topics, supervisor=self._supervisor, name="sharing link")
+        address = self._address.for_role("sharing")
+        link = Link(address, topics, supervisor=self._supervisor, name="sharing link")
         with Sharing(gallery, link, self._topics, self._id).running(self._supervisor):
             yield
 
@@ -243,7 +244,9 @@ class Device:
 def broker_address(
     url: str, fleet: str, device: str, credentials: str | os.PathLike[str] | None
 ) -> Address:
-    return Address.parse(url).opened_by(Holder(fleet=fleet, device=device), credentials)
+    address = Address.parse(url)
+    address.check_topics(*Topics(fleet).read_by(device))  # which are its longest
+    return address.opened_by(Holder(fleet=fleet, device=device), credentials)
 
 
 def tuning_settings(

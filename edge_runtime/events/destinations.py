@@ -72,7 +72,7 @@ def parse_destination(text: str) -> Destination:
 def _topic_url(scheme: str, rest: str) -> TopicUrl:
     broker, _, topic = rest.partition("/")
     address = Address.parse(f"{scheme}://{broker}")
-    if "?" in topic:
+    if "?" in rest:
         raise FedPromptError("An MQTT URL takes no options. Remove the ? and what follows it.")
     return TopicUrl(address, checked_event_topic(unquote(topic)))
 

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from fedprompt.core.loopback import is_loopback
@@ -47,8 +48,8 @@ class EventOutputs:
         urls = [own for own in destinations if isinstance(own, TopicUrl | WebhookUrl)]
         self._share_a_folder = len(urls) > 1
         self._receivers = {
-            url: self._publisher(url) if isinstance(url, TopicUrl) else self._webhook(url)
-            for url in urls
+            url: self._publisher(url, number) if isinstance(url, TopicUrl) else self._webhook(url)
+            for number, url in enumerate(urls, 1)
         }
         self._delivery: Delivery | None = None
 
@@ -72,15 +73,18 @@ class EventOutputs:
         if self._delivery:
             self._delivery.flush(stopping)
 
-    def _publisher(self, url: TopicUrl) -> ReceiverMaker:
+    def _publisher(self, url: TopicUrl, number: int) -> ReceiverMaker:
         address = url.address
         fleets = self._fleet_broker
-        if fleets and (fleets.host, fleets.port) == (address.host, address.port):
+        if fleets and _places(address) <= _places(fleets):
             folder = self._fleet_credentials
+            address = replace(address, client_id=fleets.client_id, quotas=fleets.quotas)
         else:
             folder = self._credentials or (None if fleets else self._fleet_credentials)
         address = address.opened_by(self._holder, folder, is_shared=self._share_a_folder)
         topic = event_topic(url.topic, self._device)
+        address.check_topics(topic)
+        address = address.for_role(f"events{number}")
         return lambda had_outage: Publisher(address, topic, had_outage=had_outage)
 
     def _webhook(self, url: WebhookUrl) -> ReceiverMaker:
@@ -94,3 +98,7 @@ class EventOutputs:
         if not (url.tls or is_loopback(url.host)):
             log.warning("Anyone on the way to %s can read the events. Use https://", url)
         return lambda _: Webhook(url, credentials)
+
+
+def _places(address: Address) -> set[tuple[str, int]]:
+    return {(node.host, node.port) for node in address.nodes}

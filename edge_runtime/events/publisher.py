@@ -1,6 +1,5 @@
 """Events as MQTT messages. The fleet's `Link` may lose a message, and this may not."""
 
-import secrets
 import time
 from contextlib import suppress
 from typing import Any
@@ -54,6 +53,8 @@ class Publisher:
 
     def send(self, body: str) -> None:
         assert self._client
+        if quotas := self._address.quotas:
+            time.sleep(quotas.publish_interval_s)
         self._answer = None
         self._client.publish(self._topic, body, _AT_LEAST_ONCE)
         answer = self._awaited_answer(self._client)
@@ -76,11 +77,18 @@ class Publisher:
                 client.disconnect()
 
     def _connect(self) -> None:
+        *others, last = self._address.nodes
+        for node in others:
+            with suppress(FedPromptError):
+                return self._connect_to(node)
+        return self._connect_to(last)
+
+    def _connect_to(self, node: Address) -> None:
         for version in _VERSIONS:
             self._client = self._new_client(version)
             self._answer = None
             try:
-                self._client.connect(self._address.host, self._address.port, _KEEPALIVE_S)
+                self._client.connect(node.host, node.port, _KEEPALIVE_S)
             except OSError as error:
                 raise unreachable(error) from error
             answer = self._awaited_answer(self._client)
@@ -93,7 +101,7 @@ class Publisher:
     def _new_client(self, version: MQTTProtocolVersion) -> Client:
         client = Client(
             CallbackAPIVersion.VERSION2,
-            f"fedprompt{secrets.token_hex(7)}",
+            self._address.new_client_id(),
             protocol=version,
             reconnect_on_failure=False,
         )

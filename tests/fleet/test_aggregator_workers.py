@@ -205,7 +205,7 @@ def test_the_round_loop_shows_its_error_in_health_and_comes_back(start, caplog):
 
 def test_the_links_thread_shows_its_error_in_health_and_reconnects(start, caplog):
     app, door = start()
-    with failing(app._aggregator._link._client, "loop_read") as calls:
+    with failing(app._aggregator._link, "_exchange") as calls:
         door.say()
         wait_until(lambda: len(calls) >= 2)
         assert failed_workers(app) == [f"broker link: {INJECTED}"]

@@ -1,38 +1,29 @@
 """A connection that keeps itself up, and hands what it hears to its owner's thread."""
 
+import itertools
 import logging
 import queue
-import secrets
-import socket
-import ssl
-import sys
+import random
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
-from paho.mqtt.reasoncodes import ReasonCode
-
-from fedprompt.core.errors import first_line
 from fedprompt.core.mqtt.address import Address
+from fedprompt.core.mqtt.connection import Connection, Disconnected
 from fedprompt.core.reminders import Reminders
-from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.core.workers import Supervisor
 
 log = logging.getLogger(__name__)
 
 MAX_RETRY_DELAY_S = 4
 MAX_PAYLOAD_BYTES = 128 * 1024
-_MAX_QUEUED_BYTES, _MAX_BACKLOG = 64 * 2**20, 30_000  # coming in; messages going out
+_MIN_RETRY_DELAY_S = 1.1  # AWS IoT takes one connection a second from a client id
+_MAX_QUEUED_BYTES = 64 * 2**20  # coming in
+_MAX_BACKLOG = 30_000  # messages going out
 _MESSAGE_OVERHEAD_BYTES = 1024
-_KEEPALIVE_S = 30
 _FLUSH_S = 3.0
-_AT_LEAST_ONCE = 1
-_CHECK_URL = "the URL, and that the broker runs"
-_CHECK_LOGIN = "the URL's scheme, port and user, and --credentials"
 
 
 @dataclass(frozen=True)
@@ -68,30 +59,14 @@ class Channel(Protocol):
     def wake(self) -> None:
         """End a wait in `next_event`. Safe from any thread, and from a signal handler."""
 
+    def wake_on_receipt(self) -> None:
+        """End a wait in `next_event` once the backlog next shrinks."""
+
     def publish(self, topic: str, payload: bytes) -> None: ...
 
 
-class _SupervisedClient(Client):
-    """paho's client, whose network thread would otherwise end at its first error."""
-
-    def __init__(self, worker: Worker, start_over: Callable[[], None]) -> None:
-        # A random id, because two clients that share one evict each other without end.
-        super().__init__(CallbackAPIVersion.VERSION2, f"fedprompt{secrets.token_hex(7)}")
-        self._worker = worker
-        self._start_over = start_over
-
-    def loop_forever(self, *arguments: Any, **options: Any) -> MQTTErrorCode:
-        while not self._worker.stopping.wait(self._worker.backoff_left_s):
-            try:
-                return super().loop_forever(*arguments, **options)
-            except Exception as error:
-                self._worker.failed(error)
-                self._start_over()
-        return MQTTErrorCode.MQTT_ERR_SUCCESS
-
-
 class Link:
-    """MQTT 3.1.1 with a clean session. paho's callbacks only enqueue: an error there reconnects."""
+    """Connects to one node of the broker after another, on a thread of its own."""
 
     def __init__(
         self,
@@ -102,53 +77,40 @@ class Link:
         supervisor: Supervisor | None = None,
         name: str = "broker link",
     ) -> None:
-        self._address, self._subscriptions = address, subscriptions
+        self._address = address
+        self._subscriptions = subscriptions
+        self._will = will
+        self._client_id = address.new_client_id()  # kept, so that a broker ends our last session
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        self._subscribed = threading.Event()
-        self._closing = self._refused = False
-        # Each of these is written by one thread only.
-        self._published = self._acknowledged = self._bytes_queued = self._bytes_taken = 0
+        self._connection: Connection | None = None  # while it is subscribed
+        self._wakes_on_receipt = False
+        self._bytes_queued = 0  # written by the link's thread alone
+        self._bytes_taken = 0  # and this by the owner's
         self._reminders = Reminders(log)
         self._worker = (supervisor or Supervisor()).worker(name, max_backoff_s=MAX_RETRY_DELAY_S)
-        self._client = _SupervisedClient(self._worker, self._connect_afresh)
-        self._client.reconnect_delay_set(1, MAX_RETRY_DELAY_S)
-        if address.tls:
-            self._client.tls_set_context(address.credentials.tls)
-        if address.user:
-            self._client.username_pw_set(address.user, address.credentials.password)
-        if will:
-            self._client.will_set(will.topic, will.payload, _AT_LEAST_ONCE)
-        self._client.on_socket_open = self._on_socket_open
-        self._client.on_connect = self._on_connect
-        self._client.on_connect_fail = self._on_connect_fail
-        self._client.on_subscribe = self._on_subscribe
-        self._client.on_disconnect = self._on_disconnect
-        self._client.on_message = self._on_message
-        self._client.on_publish = self._on_publish
+        self._thread = threading.Thread(target=self._stay_connected, name=name, daemon=True)
 
     def __enter__(self) -> "Link":
-        self._connect_afresh()
-        self._client.loop_start()
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closing, deadline = True, time.monotonic() + _FLUSH_S
-        while self.connected and self.backlog and time.monotonic() < deadline:
+        deadline = time.monotonic() + _FLUSH_S
+        while self.backlog and time.monotonic() < deadline:
             time.sleep(0.02)
         self._worker.stopping.set()
-        self._client.disconnect()
-        # Not joined for long: paho's thread may be inside a connection attempt.
-        stopper = threading.Thread(target=self._client.loop_stop, daemon=True)
-        stopper.start()
-        stopper.join(_FLUSH_S)
+        if connection := self._connection:
+            connection.disconnect()
+        self._thread.join(_FLUSH_S)  # not for long, as it may be inside an attempt to connect
 
     @property
     def connected(self) -> bool:
-        return self._subscribed.is_set()
+        return self._connection is not None
 
     @property
     def backlog(self) -> int:
-        return self._published - self._acknowledged
+        connection = self._connection
+        return connection.backlog if connection else 0
 
     def next_event(self, timeout_s: float) -> Event | None:
         try:
@@ -162,73 +124,86 @@ class Link:
     def wake(self) -> None:
         self._events.put(None)
 
+    def wake_on_receipt(self) -> None:
+        self._wakes_on_receipt = True
+
     def publish(self, topic: str, payload: bytes) -> None:
-        """Dropped while offline, where paho would queue without limit. Senders repeat instead."""
-        if self.connected and self.backlog < _MAX_BACKLOG:
-            result = self._client.publish(topic, payload, _AT_LEAST_ONCE)
-            self._published += result.rc != MQTTErrorCode.MQTT_ERR_QUEUE_SIZE
+        """Dropped while offline, or if the connection breaks first. Senders repeat instead."""
+        quotas = self._address.quotas
+        if quotas and not quotas.allows_topic(topic):  # the broker would close the connection
+            self._reminders.warn("topic", f"The topic {topic!r} is too long for {quotas.name}.")
+        elif (connection := self._connection) and connection.backlog < _MAX_BACKLOG:
+            connection.publish(topic, payload)
 
-    def _connect_afresh(self) -> None:
-        self._subscribed.clear()
-        self._client.connect_async(self._address.host, self._address.port, _KEEPALIVE_S)
+    def _stay_connected(self) -> None:
+        nodes = self._address.nodes
+        random.SystemRandom().shuffle(nodes)  # which spreads a fleet over them
+        outage_began_at = time.monotonic()
+        for node in itertools.cycle(nodes):
+            tried_at = time.monotonic()
+            try:
+                self._use(node)
+            except Disconnected as reason:
+                self._complain(node, reason)
+            except Exception as error:
+                self._worker.failed(error)
+            now = time.monotonic()
+            if self._connection:
+                self._connection = None
+                outage_began_at = now
+            delay_s = _retry_delay_s(now - outage_began_at) - (now - tried_at)
+            if self._worker.stopping.wait(max(delay_s, self._worker.backoff_left_s)):
+                return
 
-    def _on_socket_open(self, _: Any, __: Any, opened: Any) -> None:
-        with suppress(OSError):  # else each request would wait for the last one's TCP receipt
-            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def _use(self, node: Address) -> None:
+        """For as long as its connection lasts."""
+        connection = Connection(node, self._client_id, self._on_message, self._on_receipt)
+        try:
+            will = (self._will.topic, self._will.payload) if self._will else None
+            connection.open(self._subscriptions, will)
+            while not self._worker.stopping.is_set():
+                self._exchange(connection, node)
+            connection.disconnect()
+            connection.flush(_FLUSH_S)
+        finally:
+            connection.close()
 
-    def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
-        self._refused = reason.is_failure
-        if self._refused:
-            self._complain(f"refused the connection ({reason})", _CHECK_LOGIN)
-        else:
-            client.subscribe([(topic, _AT_LEAST_ONCE) for topic in self._subscriptions])
+    def _exchange(self, connection: Connection, node: Address) -> None:
+        connection.exchange()
+        if connection.is_subscribed and self._connection is None:
+            log.info("Connected to the broker at %s", node)
+            self._reminders.forget(str(node))
+            self._worker.recovered()
+            self._connection = connection
+            self._events.put(Connected())
 
-    def _on_connect_fail(self, *_: Any) -> None:
-        error = sys.exc_info()[1]  # paho calls this from its handler, without passing the error
-        cause = getattr(error, "strerror", None) or (first_line(error) if error else "no answer")
-        if isinstance(error, ssl.SSLCertVerificationError):
-            remedy = "that ca.crt is the broker's, and that its certificate names this host"
-            self._complain(f"is not trusted ({error.verify_message.rstrip('.')})", remedy)
-        else:
-            self._complain(f"is unreachable ({cause})")
-
-    def _on_subscribe(
-        self, _: Any, __: Any, ___: int, reasons: list[ReasonCode], *____: Any
-    ) -> None:
-        if any(reason.is_failure for reason in reasons):
-            log.warning("The broker at %s refused a subscription. Check its ACL.", self._address)
-        log.info("Connected to the broker at %s", self._address)
-        self._reminders.forget("broker")
-        self._worker.recovered()
-        self._subscribed.set()
-        self._events.put(Connected())
-
-    def _on_disconnect(self, *_: Any) -> None:
-        was_in = self.connected
-        self._subscribed.clear()
-        if not (self._closing or self._refused):
-            # This is also all that one sees of a certificate that the broker does not accept.
-            self._complain("closed the connection", _CHECK_URL if was_in else _CHECK_LOGIN)
-
-    def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
-        if message.retain:  # we retain nothing, so it is a leftover or someone else's
-            return
+    def _on_message(self, topic: str, payload: bytes) -> None:
         if self._bytes_queued - self._bytes_taken > _MAX_QUEUED_BYTES:
             self._reminders.warn("queue", "Messages come faster than they are handled. Dropping.")
             return
         # One byte over the limit is enough for its reader to refuse it.
-        event = Message(message.topic, bytes(message.payload[: MAX_PAYLOAD_BYTES + 1]))
+        event = Message(topic, bytes(payload[: MAX_PAYLOAD_BYTES + 1]))
         self._bytes_queued += _weight(event)
         self._events.put(event)
 
-    def _on_publish(self, *_: Any) -> None:
-        self._acknowledged += 1
+    def _on_receipt(self) -> None:
+        if self._wakes_on_receipt:
+            self._wakes_on_receipt = False
+            self.wake()
 
-    def _complain(self, problem: str, check: str = _CHECK_URL) -> None:
-        self._reminders.warn(
-            "broker",
-            f"The broker at {self._address} {problem}. Retrying every few seconds; check {check}.",
-        )
+    def _complain(self, node: Address, reason: Disconnected) -> None:
+        if not self._worker.stopping.is_set():
+            self._reminders.warn(
+                str(node),
+                f"The broker at {node} {reason.problem}. "
+                f"Retrying every few seconds; check {reason.check}.",
+            )
+
+
+def _retry_delay_s(outage_s: float) -> float:
+    """From one attempt to the next. It grows slowly, so that a short break costs little."""
+    delay_s = min(outage_s / 8, MAX_RETRY_DELAY_S) * random.SystemRandom().uniform(0.75, 1)
+    return max(delay_s, _MIN_RETRY_DELAY_S)
 
 
 def _weight(message: Message) -> int:
