@@ -5,7 +5,7 @@ from fedprompt.broker.transport.pacing import Downloads
 from fedprompt.broker.transport.registry import DeviceRegistry
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.mqtt.link import Channel
-from fedprompt.core.mqtt.messages import MAX_TEXT, Action, Directive, Hello, Request
+from fedprompt.core.mqtt.messages import MAX_TEXT, Action, Directive, Hello, Request, digest_of
 from fedprompt.core.mqtt.topics import Topics
 
 _MAX_BACKLOG = 40  # unacknowledged messages, beyond which prompts would hold up directives
@@ -34,6 +34,15 @@ class Dispatcher:
 
     def direct(self, device: str, request: Request | None = None, refusal: str = "") -> None:
         """Tell a device how things stand, and what to do."""
+        self._publish(self._topics.directive(device), self._directive(device, request, refusal))
+
+    def answer(self, device: str, heard: str | None) -> None:
+        """Direct a device, unless that would only repeat what it has heard."""
+        directive = self._directive(device)
+        if heard != digest_of(directive):
+            self._publish(self._topics.directive(device), directive)
+
+    def _directive(self, device: str, request: Request | None = None, refusal: str = "") -> bytes:
         prompts = self._coordinator.inbox.start
         peer = self._registry.peers.get(device)
         directive = Directive(
@@ -47,10 +56,11 @@ class Dispatcher:
             size=len(prompts.content),
             stored=device in self._coordinator.round.answered,
             endless=self._coordinator.round.rules.rounds is None,
+            heartbeat_s=self._registry.heartbeat_s,
             refusal=refusal or (peer.refusal if peer else None),
             request=request,
         )
-        self._publish(self._topics.directive(device), directive.encode())
+        return directive.encode()
 
     def broadcast_prompts(self) -> None:
         """New prompts, which end all downloads of the old."""

@@ -44,7 +44,8 @@ class DeviceGateway:
         self._pool = pool
         self._message_errors = Incidents(supervisor.worker("messages"))
         self._check_errors = Incidents(supervisor.worker("update checks"))
-        self.registry = DeviceRegistry(coordinator.policy.limits.max_devices)
+        policy = coordinator.policy
+        self.registry = DeviceRegistry(policy.limits.max_devices, policy.rules.deadline_s)
         self.dispatcher = Dispatcher(coordinator, self.registry, link, topics)
         self.refusals = Refusals()
         self.bytes_received = 0
@@ -217,7 +218,7 @@ class DeviceGateway:
             except FedPromptError as error:
                 self._refuse(device, str(error))
                 return
-        self.dispatcher.direct(device)
+        self.dispatcher.answer(device, status.heard)
 
     def _on_chunk(self, device: str, peer: Peer, payload: bytes, now: float) -> None:
         chunk = Chunk.read(payload, self._intake.inbox.max_size)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from fedprompt.broker.limits import MESSAGE_BURST, MESSAGES_PER_S, MUTED_S
-from fedprompt.core.mqtt.messages import SILENCE_S, Status
+from fedprompt.core.mqtt.messages import HEARTBEAT_S, MAX_HEARTBEAT_S, SILENCE_S, Status
 
 _REMEMBERED_S = 7 * 24 * 3600
+_HEARTBEATS_PER_S = 200  # of a whole idle fleet, beyond which it is told to slow down
+_BEATS_PER_DEADLINE = 4  # at least, as it is a heartbeat that mends a lost invitation
 
 
 @dataclass
@@ -37,14 +39,20 @@ class Peer:
 class DeviceRegistry:
     """The known devices by id, up to a limit."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, deadline_s: float) -> None:
         self.limit = limit
+        self.heartbeat_s = HEARTBEAT_S  # of idle devices. It only rises.
+        self._max_heartbeat_s = min(MAX_HEARTBEAT_S, deadline_s / _BEATS_PER_DEADLINE)
         self.peers: dict[str, Peer] = {}
 
     def peer(self, device: str, now: float) -> Peer | None:
         """None if it is new and there is no room."""
         if device not in self.peers and len(self.peers) < self.limit:
             self.peers[device] = Peer(now)
+            is_crowded = len(self.peers) > _HEARTBEATS_PER_S * self.heartbeat_s
+            # Doubled, so that it is seldom news.
+            if is_crowded and 2 * self.heartbeat_s <= self._max_heartbeat_s:
+                self.heartbeat_s *= 2
         return self.peers.get(device)
 
     def online(self) -> dict[str, Status]:
@@ -60,10 +68,11 @@ class DeviceRegistry:
             peer.confirmed = False
 
     def silent(self, now: float) -> list[str]:
+        silence_s = SILENCE_S * self.heartbeat_s / HEARTBEAT_S
         return [
             device
             for device, peer in self.peers.items()
-            if peer.online and now - peer.heard_at > SILENCE_S
+            if peer.online and now - peer.heard_at > silence_s
         ]
 
     def forget_absent(self, now: float) -> None:

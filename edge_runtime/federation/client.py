@@ -14,10 +14,8 @@ from fedprompt.core.mqtt.chunks import Assembler, Chunk, Transfer
 from fedprompt.core.mqtt.health import Health
 from fedprompt.core.mqtt.link import Channel, Connected, Event, Message
 from fedprompt.core.mqtt.messages import (
-    HEARTBEAT_S,
     MAX_REQUESTED_CHUNKS,
     MAX_TEXT,
-    SILENCE_S,
     Check,
     Directive,
     Offer,
@@ -29,12 +27,12 @@ from fedprompt.core.mqtt.messages import (
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import Prompts, max_transfer_bytes, mismatch_error
 from fedprompt.core.reminders import Reminders
+from fedprompt.edge_runtime.federation.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
 _TICK_S = 1.0  # all that is urgent wakes the link
 _NEVER = float("-inf")
-_ANSWER_PATIENCE_S = 2.0
 _DOWNLOAD_PATIENCE_S = 3.0
 
 
@@ -90,9 +88,8 @@ class FederatedClient:
         self._received: Prompts | None = None  # taken once a directive names it
         self._directive: Directive | None = None
         self._sent_status: Status | None = None
-        self._status_sent_at = _NEVER
+        self._heartbeat = Heartbeat()
         self._download_at = _NEVER
-        self._answer_due_at = float("inf")
         self.stopping = False
 
     @property
@@ -152,12 +149,12 @@ class FederatedClient:
     def _receive(self, member: Member, event: Event) -> Directive | None:
         if isinstance(event, Connected) or event.topic == self._topics.hello:
             # Whatever was on its way may be lost, so all of it is due again.
-            self._status_sent_at = self._download_at = _NEVER
-            self._answer_due_at = self._clock() + _ANSWER_PATIENCE_S
+            self._heartbeat.start_over(self._clock())
+            self._download_at = _NEVER
             return None
         try:
             if event.topic == self._topics.directive(self._device):
-                return self._on_directive(decode_message(Directive, event.payload))
+                return self._on_directive(event.payload)
             if event.topic in (self._topics.prompts, self._topics.prompts_for(self._device)):
                 self._on_chunk(member, Chunk.read(event.payload, self._max_size))
         except FedPromptError as error:
@@ -165,10 +162,11 @@ class FederatedClient:
             self._reminders.warn(event.topic, f"Ignored a message on {event.topic!r}. {error}")
         return None
 
-    def _on_directive(self, directive: Directive) -> Directive:
+    def _on_directive(self, payload: bytes) -> Directive:
+        directive = decode_message(Directive, payload)
         before = self._directive
         self._directive = directive
-        self._answer_due_at = self._clock() + SILENCE_S
+        self._heartbeat.answered(directive, payload, self._clock())
         is_news = before is None or before.prompts != directive.prompts
         if is_news:
             self._download_at = _NEVER  # they were broadcast ahead of this, so the rest is lost
@@ -187,7 +185,8 @@ class FederatedClient:
         if content := self._download.add(chunk):
             self._received = Prompts.decode(content, "It", self._bundle)
         elif was_last:  # of a request for part of large prompts
-            self._status_sent_at = self._download_at = _NEVER
+            self._heartbeat.hurry()
+            self._download_at = _NEVER
 
     def _sync_prompts(self, member: Member, *, was_answered: bool) -> Request | None:
         """Take the prompts that the aggregator names, or return what to ask for."""
@@ -221,14 +220,17 @@ class FederatedClient:
         now = self._clock()
         if not self.link.connected:
             return
-        # Each status is answered, so one for every change of a gauge would never end.
+        # A status may be answered, so one for every change of a gauge would never end.
         news = status.without_gauges()
-        if request or news != self._sent_status or now - self._status_sent_at >= HEARTBEAT_S:
+        is_news = news != self._sent_status
+        if request or is_news or self._heartbeat.is_due(now):
             self._sent_status = news
-            self._status_sent_at = now
-            sent = status.model_copy(update={"request": request}).within_limit()
+            # It is an answer that lets it ask for missing chunks.
+            lacks_prompts = self._directive is None or self._directive.prompts != status.holds
+            heard = self._heartbeat.beat(now, is_news=is_news, wants_answer=lacks_prompts)
+            sent = status.model_copy(update={"request": request, "heard": heard}).within_limit()
             self.link.publish(self._topics.status(self._device), sent.encode())
-        if now > self._answer_due_at:
+        if self._heartbeat.is_unanswered(now):
             self._reminders.say(
                 "aggregator", "Waiting for `fedprompt serve`, on this broker and with this --fleet"
             )

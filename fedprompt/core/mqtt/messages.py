@@ -1,11 +1,13 @@
 """The small JSON messages.
 
-Each states how things are, not what changed. A device repeats its status and the aggregator
-answers every one, so a lost message, a restart and a late start all heal in the same way.
+Each states how things are, not what changed. A device repeats its status, and the aggregator
+answers unless the device has heard that answer, so a lost message, a restart and a late start all
+heal in the same way.
 """
 
 from typing import Annotated, Any, Literal, TypeAlias
 
+import xxhash
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from fedprompt.core.errors import FedPromptError
@@ -14,6 +16,7 @@ from fedprompt.core.records import Extensible, V, Versioned, decode_record
 
 HEARTBEAT_S = 10.0
 SILENCE_S = 3.5 * HEARTBEAT_S  # after which the other side counts as gone
+MAX_HEARTBEAT_S = 160.0  # of an idle device in a large fleet
 MAX_MESSAGE_BYTES = 8 * 1024
 MAX_REQUESTED_CHUNKS = 32
 MAX_TEXT = 500  # characters of a reason
@@ -66,6 +69,7 @@ class Status(Versioned, Extensible):
     health: Health | None = None
     offer: Offer | None = None
     request: Request | None = None
+    heard: _Token | None = None  # the digest of its last directive, which it need not be sent again
 
     def without_gauges(self) -> "Status":
         """Two that differ in this are worth a message each."""
@@ -99,8 +103,13 @@ class Directive(Versioned, Extensible):
     size: _Count
     stored: bool = False  # this device's update from these prompts is on disk, and will count
     endless: bool = False  # the run has no last round, so devices with nothing new may rest
+    heartbeat_s: float = Field(default=HEARTBEAT_S, ge=HEARTBEAT_S, le=3600)  # while it waits
     refusal: _Text | None = None
     request: Request | None = None
+
+
+def digest_of(payload: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(payload)
 
 
 def decode_message(kind: type[V], payload: bytes) -> V:
