@@ -14,7 +14,8 @@ from typing import Any
 from fedprompt.core.errors import FedPromptError, first_line, is_installed
 from fedprompt.core.machine import cpu_name, notable_cpu_flags, usable_cores
 from fedprompt.engines.openvino import import_openvino
-from fedprompt.engines.tensorrt.engine import OLDEST_RELEASE, find_tensorrt, is_too_old
+from fedprompt.engines.tensorrt.engine import find_tensorrt
+from fedprompt.engines.tensorrt.library import OLDEST_RELEASE, is_too_old
 
 _PACKAGES = ("numpy", "onnxruntime", "onnxruntime-gpu", "openvino", "cuda-bindings", "torch")
 _TEGRA_RELEASE = Path("/etc/nv_tegra_release")

@@ -37,7 +37,7 @@ def engine(request, monkeypatch, bundle):
 @pytest.fixture
 def only_the_cpu(monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    for module in ("tensorrt", "openvino"):
+    for module in ("tensorrt", "tensorrt_rtx", "openvino"):
         monkeypatch.setitem(sys.modules, module, None)
 
 

@@ -1,1 +1,1 @@
-"""TensorRT 10 and 11, through the calls that both have."""
+"""TensorRT 10 and 11 and TensorRT for RTX, through the calls that all have."""

@@ -4,47 +4,32 @@ import threading
 
 import numpy as np
 
-from fedprompt.core.errors import FedPromptError, first_line
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.tensorfile import Tensors
-from fedprompt.engines.base import Engine, Graph, NotHereError, require_modules
-
-OLDEST_RELEASE = 10
-
-
-def is_too_old(release: str) -> bool:
-    return int(release.partition(".")[0]) < OLDEST_RELEASE
+from fedprompt.engines.base import Engine, Graph, require_modules
+from fedprompt.engines.tensorrt.library import Library, import_library, import_or_explain
 
 
-def find_tensorrt() -> tuple[str, str]:
-    """TensorRT's release and the GPU's name, or an error that says which is missing."""
-    require_modules("tensorrt", "tensorrt", "tensorrt", "cuda.bindings")
-    try:
-        import tensorrt as trt
-
-        from fedprompt.engines.tensorrt.gpu import describe_gpu
-    except (ImportError, OSError) as error:
-        raise FedPromptError(
-            f"TensorRT cannot be imported: {first_line(error)}. Run `fedprompt doctor`."
-        ) from error
-    if is_too_old(trt.__version__):
-        remedy = f"Install TensorRT {OLDEST_RELEASE} or later (JetPack 6.1)"
-        raise NotHereError("tensorrt", f"release {trt.__version__} is too old", remedy)
-    gpu = describe_gpu()
+def find_tensorrt() -> tuple[Library, str]:
+    """The library and the GPU's name, or an error that says which is missing."""
+    library = import_library()
+    require_modules("tensorrt", "tensorrt", "cuda.bindings")
+    gpu = import_or_explain("fedprompt.engines.tensorrt.gpu").describe_gpu()
     from fedprompt.engines.tensorrt.plans import runtime
 
     runtime()
-    return trt.__version__, gpu
+    return library, gpu
 
 
 class TensorRtEngine(Engine):
     """One execution context, with a buffer on the GPU for each input and output."""
 
     def __init__(self, graph: Graph) -> None:
-        release, name = find_tensorrt()
+        library, name = find_tensorrt()
         from fedprompt.engines.tensorrt import gpu, plans
 
         path = plans.plan_path(graph, name)
-        self.description = f"TensorRT {release} on {name}, from {path}"
+        self.description = f"{library} on {name}, from {path}"
         self._engine = plans.load_or_build(graph, path)
         self._context = self._engine.create_execution_context()
         self._ensure(self._context is not None, "make an execution context")

@@ -10,14 +10,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import tensorrt as trt
 from filelock import FileLock
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import write_atomically
 from fedprompt.engines.base import Graph, cache_folder
+from fedprompt.engines.tensorrt.library import import_library
 
 log = logging.getLogger(__name__)
+
+_LIBRARY = import_library()
+trt = _LIBRARY.module
 
 MAX_PLANS = 6  # a device uses up to 3, so those of the bundle before can stay
 
@@ -37,7 +40,7 @@ def load_or_build(graph: Graph, path: Path) -> Any:
             _mark_used(path)
             return engine
         log.info("Building a TensorRT engine. This is done once, and takes minutes")
-        plan = _build(graph)
+        plan = build(graph)
         _remove_least_used(path)
         try:
             write_atomically(path, _header(plan) + plan)
@@ -89,7 +92,7 @@ def _start(kind: Any) -> Any:
         return kind(_LOGGER)
     except TypeError as error:  # how its bindings report that CUDA would not start
         raise FedPromptError(
-            f"TensorRT {trt.__version__} cannot start CUDA. Its own messages are above. "
+            f"{_LIBRARY} cannot start CUDA. Its own messages are above. "
             "Install the TensorRT that is built for this driver's CUDA release."
         ) from error
 
@@ -107,7 +110,8 @@ def _header(plan: bytes) -> bytes:
     return _MARK + hashlib.sha256(plan).digest()
 
 
-def _build(graph: Graph) -> bytes:
+def build(graph: Graph) -> bytes:
+    """TensorRT for RTX does this without a GPU."""
     builder = _start(trt.Builder)
     # The graph's own types decide the precision. TensorRT 11 knows no other way.
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -131,6 +135,6 @@ def _build(graph: Graph) -> bytes:
 
 def _failure(action: str) -> FedPromptError:
     return FedPromptError(
-        f"TensorRT {trt.__version__} cannot {action}. Its own messages are above. "
+        f"{_LIBRARY} cannot {action}. Its own messages are above. "
         "Free some GPU memory, or choose another --engine."
     )

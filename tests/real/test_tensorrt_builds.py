@@ -1,0 +1,105 @@
+"""NVIDIA's own parser and builder take our graphs. TensorRT for RTX needs no GPU for that."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import onnx
+import pytest
+import transformers
+
+from fedprompt.core.bundle import GRAPH
+from fedprompt.export import export_bundle
+from fedprompt.export.detector import export_detector
+from fedprompt.methods import METHODS
+from fedprompt.methods.classifying.base import ClassifyingMethod
+from fedprompt.trainer.backbones import load_backbone
+from tests.manual.pages import ROOT
+from tests.real.test_gpu_bindings import assert_same_calls
+from tests.support.detectors import spot_detector
+from tests.support.fake_gpu import tensorrt
+from tests.support.shapes import CLASSES
+from tests.support.tiny import tiny_backbone
+
+pytestmark = [
+    pytest.mark.real,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="needs TensorRT for RTX, for x86"),
+]
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    """In a folder of its own, so that no other test finds it."""
+    folder = tmp_path_factory.mktemp("tensorrt-rtx")
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--target", folder]
+    subprocess.run([*pip, "tensorrt-rtx-cu13==1.7.*"], check=True, timeout=600)
+    return folder
+
+
+def build(library, *graphs):
+    """A line for each graph, which begins with `built` or `failed`."""
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.support.build_plans", *graphs],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(library)},
+        stdout=subprocess.PIPE,
+        text=True,
+        timeout=600,
+    )
+    return [line for line in done.stdout.splitlines() if line.startswith(("built", "failed"))]
+
+
+def assert_built(library, *graphs):
+    assert [line.partition(":")[0] for line in build(library, *graphs)] == [
+        f"built {graph}" for graph in graphs
+    ]
+
+
+def test_every_methods_fp16_graph_builds(library, clip_folder, bundle, tmp_path):
+    clip = load_backbone(str(clip_folder))
+    graphs = {}  # by content, as some methods have the same
+    for name, method in METHODS.items():
+        half = export_bundle(
+            clip if method.uses_text else tiny_backbone(depth=6 if name == "pep-fedpt" else 2),
+            tmp_path / name,
+            method=name,
+            classes=CLASSES if isinstance(method, ClassifyingMethod) else (),
+            precision="fp16",
+        )
+        graphs[half.manifest.files[GRAPH].sha256] = half.checked_path(GRAPH)
+    assert_built(library, *graphs.values(), bundle.checked_path(GRAPH))
+
+
+def test_the_default_detector_builds(library, real_data):
+    assert_built(library, real_data("fastestdet") / "FastestDet.onnx")
+
+
+def test_an_exported_detr_and_a_detector_of_any_batch_build(library, tmp_path):
+    config = transformers.DetrConfig(
+        backbone_config=transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
+        ),
+        id2label={0: "person"},
+        d_model=32,
+        encoder_layers=1,
+        decoder_layers=1,
+        num_queries=10,
+    )
+    transformers.DetrForObjectDetection(config).save_pretrained(tmp_path)
+    transformers.DetrImageProcessor().save_pretrained(tmp_path)
+    export_detector(str(tmp_path), (128, 128), tmp_path / "detr.onnx")
+    assert_built(library, tmp_path / "detr.onnx", spot_detector(tmp_path / "spot.onnx"))
+
+
+def test_a_graph_that_it_cannot_parse_is_named_with_the_cause(library, tmp_path):
+    model = onnx.load(spot_detector(tmp_path / "d.onnx"))
+    model.graph.node[-1].op_type = "MatMulInteger"
+    onnx.save(model, tmp_path / "d.onnx")
+    (line,) = build(library, tmp_path / "d.onnx")
+    assert line.startswith("failed") and "TensorRT for RTX 1.7" in line
+    assert "cannot parse" in line
+
+
+def test_it_has_every_call_that_we_make(library):
+    assert_same_calls(library, "tensorrt_rtx", tensorrt, "__version__")
