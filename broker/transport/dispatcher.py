@@ -1,14 +1,14 @@
 """What the aggregator sends: its greeting, directives and the global prompts."""
 
 from fedprompt.broker.rounds.coordinator import Coordinator
-from fedprompt.broker.transport.pacing import Downloads
+from fedprompt.broker.transport.downloads import Downloads, SendWindow
 from fedprompt.broker.transport.registry import DeviceRegistry
 from fedprompt.core.mqtt.chunks import Transfer
 from fedprompt.core.mqtt.link import Channel
 from fedprompt.core.mqtt.messages import MAX_TEXT, Action, Directive, Hello, Request, digest_of
 from fedprompt.core.mqtt.topics import Topics
 
-_MAX_BACKLOG = 40  # unacknowledged messages, beyond which prompts would hold up directives
+_MAX_BACKLOG = 40  # unacknowledged messages, beyond which refusals would hold up directives
 
 
 class Dispatcher:
@@ -21,7 +21,8 @@ class Dispatcher:
         self._registry = registry
         self._link = link
         self._topics = topics
-        self._downloads = Downloads()
+        self.downloads = Downloads()
+        self._window = SendWindow()
         self.bytes_sent = 0
 
     @property
@@ -30,16 +31,19 @@ class Dispatcher:
         return self._link.connected and self._link.backlog < _MAX_BACKLOG
 
     def greet(self) -> None:
+        self.downloads = Downloads()
         self._publish(self._topics.hello, Hello().encode())
 
     def direct(self, device: str, request: Request | None = None, refusal: str = "") -> None:
         """Tell a device how things stand, and what to do."""
+        if device in self.downloads and not (request or refusal):
+            return  # it is told after its chunks, or it would take those for lost
         self._publish(self._topics.directive(device), self._directive(device, request, refusal))
 
     def answer(self, device: str, heard: str | None) -> None:
         """Direct a device, unless that would only repeat what it has heard."""
         directive = self._directive(device)
-        if heard != digest_of(directive):
+        if heard != digest_of(directive) and device not in self.downloads:
             self._publish(self._topics.directive(device), directive)
 
     def _directive(self, device: str, request: Request | None = None, refusal: str = "") -> bytes:
@@ -64,21 +68,31 @@ class Dispatcher:
 
     def broadcast_prompts(self) -> None:
         """New prompts, which end all downloads of the old."""
-        self._downloads = Downloads()
+        self.downloads = Downloads()
         transfer = self._prompts()
         for index in transfer.indices:
-            self._publish(self._topics.prompts, transfer.chunk(index))
+            self._publish(self._topics.prompts, transfer.chunk(index), is_chunk=True)
 
-    def queue_download(self, device: str, request: Request) -> None:
+    def queue_download(self, device: str, instance: str, request: Request) -> None:
         transfer = self._prompts()
         if request.transfer == transfer.name:
             indices = [index for index in request.chunks if index in transfer.indices]
-            self._downloads.requested(device, indices)
+            self.downloads.requested(device, instance, indices)
 
-    def send_downloads(self) -> None:
-        while self.has_room and (wanted := self._downloads.next()):
-            device, index = wanted
-            self._publish(self._topics.prompts_for(device), self._prompts().chunk(index))
+    def send_downloads(self, now: float) -> None:
+        while self.downloads and self._link.connected and self._may_send_chunk(now):
+            receivers, index = self.downloads.next(len(self._registry.peers), now)
+            is_shared = len(receivers) > 1
+            topic = self._topics.prompts if is_shared else self._topics.prompts_for(receivers[0])
+            self._publish(topic, self._prompts().chunk(index), is_chunk=True)
+            for device in receivers:
+                self.direct(device)
+
+    def _may_send_chunk(self, now: float) -> bool:
+        if self._window.has_room(self._link.backlog, now):
+            return True
+        self._link.wake_on_receipt()
+        return self._window.has_room(self._link.backlog, now)  # one may just have come
 
     def _action_for(self, device: str) -> Action:
         if self._coordinator.round.run_is_over:
@@ -89,6 +103,7 @@ class Dispatcher:
         prompts = self._coordinator.inbox.start
         return Transfer(prompts.digest, prompts.content)
 
-    def _publish(self, topic: str, payload: bytes) -> None:
+    def _publish(self, topic: str, payload: bytes, *, is_chunk: bool = False) -> None:
+        self._window.published(is_chunk=is_chunk)
         self.bytes_sent += len(payload)
         self._link.publish(topic, payload)

@@ -11,7 +11,6 @@ from fedprompt.broker.rounds.round import Round
 from fedprompt.broker.storage.inbox import Receipt
 from fedprompt.broker.transport.dispatcher import Dispatcher
 from fedprompt.broker.transport.intake import Intake
-from fedprompt.broker.transport.pacing import STALL_S
 from fedprompt.broker.transport.refusals import Refusals
 from fedprompt.broker.transport.registry import DeviceRegistry, Peer
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
@@ -54,7 +53,7 @@ class DeviceGateway:
     def greet(self) -> None:
         """After connecting. Whatever was on its way may be lost."""
         self.registry.reconnected()
-        self._intake.uploads.give_up(heard_before=float("inf"))
+        self._intake.uploads.release_all()
         self.dispatcher.greet()
 
     def receive(self, message: Message, now: float) -> None:
@@ -109,7 +108,7 @@ class DeviceGateway:
         if self._coordinator.accepts_updates and self._coordinator.disk.may_write(now):
             for device, request in self._intake.uploads.requests(now):
                 self.dispatcher.direct(device, request)
-        self.dispatcher.send_downloads()
+        self.dispatcher.send_downloads(now)
 
     def tidy(self, now: float) -> None:
         """Give up on what has gone quiet."""
@@ -119,7 +118,8 @@ class DeviceGateway:
             self._coordinator.apply(Round.lose, device)
             self._mark_offline(device, "went silent")
         self.registry.forget_absent(now)
-        self._intake.uploads.give_up(heard_before=now - STALL_S)
+        self._intake.uploads.review(now)
+        self.dispatcher.downloads.forget_sent(before=now - self._intake.uploads.patience_s)
         state = self._coordinator.round
         if state.is_stuck(now) and now - self._pardoned_at >= state.rules.deadline_s:
             self._pardoned_at = now
@@ -182,7 +182,7 @@ class DeviceGateway:
                 return
             if peer.confirmed:
                 if status.request:
-                    self.dispatcher.queue_download(device, status.request)
+                    self.dispatcher.queue_download(device, status.instance, status.request)
                 self._tell(device, "Two devices use this id. Only the first takes part.")
                 return
         peer.heard_at = now
@@ -209,12 +209,12 @@ class DeviceGateway:
         peer.confirmed = True
         self._coordinator.apply(Round.arrive if status.tunes else Round.leave, device)
         if status.request:
-            self.dispatcher.queue_download(device, status.request)
+            self.dispatcher.queue_download(device, status.instance, status.request)
         offer = status.offer
         is_current = offer is not None and offer.tuned_from == self._intake.inbox.start.digest
         if offer and is_current and self._coordinator.awaits(device):
             try:
-                self._intake.offered(device, offer)
+                self._intake.offered(device, offer, peer.heard_at)
             except FedPromptError as error:
                 self._refuse(device, str(error))
                 return
@@ -277,6 +277,7 @@ class DeviceGateway:
     def _mark_offline(self, device: str, what_happened: str) -> None:
         peer = self.registry.peers[device]
         self._intake.uploads.release(device)
+        self.dispatcher.downloads.drop(device)
         if peer.online:
             log.info("%s %s", device, what_happened)
         peer.online = False

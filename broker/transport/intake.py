@@ -24,7 +24,7 @@ class Intake:
         self._checking: set[str] = set()
         self._checked: deque[tuple[str, Future[Receipt]]] = deque()
 
-    def offered(self, device: str, offer: Offer) -> None:
+    def offered(self, device: str, offer: Offer, now: float) -> None:
         """Raise the reason if the offer is refused."""
         if device in self._checking:
             return
@@ -40,7 +40,7 @@ class Intake:
                 f"{TRANSFERS_PER_ROUND} transfers of the update were damaged or abandoned, "
                 "which is the limit for one round."
             )
-        self.uploads.offered(device, offer)
+        self.uploads.offered(device, offer, now)
 
     def refund_transfer(self, device: str) -> None:
         """For one that failed through no fault of the device."""

@@ -1,5 +1,10 @@
-"""Flow control for chunks, since a broker drops what overflows its queues. It has no I/O."""
+"""Which chunks of updates to ask for, and when. It has no I/O.
 
+No more is asked for than has lately been delivered, so a slow link's queue stays short.
+A chunk is asked for again only if it was lost, never because it is late.
+"""
+
+import math
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,10 +13,37 @@ from fedprompt.core.mqtt.chunks import Chunk, chunk_count
 from fedprompt.core.mqtt.messages import MAX_REQUESTED_CHUNKS, Offer, Request
 
 WINDOW = 256  # chunks asked for and not yet here. Mosquitto queues 1,000 messages for a client.
-STALL_S = 5.0
+STALL_S = 5.0  # beyond the usual latency
 
-_SMALLEST_REQUEST = 2
-_REQUEST_S = 1.0  # a device is asked for what it can send in this time, so slow ones hold little
+_SMALLEST_WINDOW = 12
+_WINDOW_S = 10.0  # well within the silence after which a device counts as gone
+_SMALLEST_DEPTH = 2  # one chunk crosses while the next request does
+_DEPTH_S = 3.0  # half of it must cover a round trip
+_LATENCY_SMOOTHING = 1 / 8
+
+
+class DeliveryMeter:
+    """Counts the chunks that were delivered in the last `span_s`, up to `most`."""
+
+    def __init__(self, span_s: float, most: int) -> None:
+        self._span_s = span_s
+        self._delivered_at: deque[float] = deque(maxlen=most)
+
+    def note(self, now: float) -> None:
+        self._delivered_at.append(now)
+
+    def count(self, now: float) -> int:
+        while self._delivered_at and now - self._delivered_at[0] > self._span_s:
+            self._delivered_at.popleft()
+        return len(self._delivered_at)
+
+
+@dataclass(frozen=True)
+class _Asking:
+    """When a chunk was asked for, and how many of its update were missing then."""
+
+    at: float
+    missing: int
 
 
 @dataclass
@@ -20,30 +52,49 @@ class _Upload:
 
     offer: Offer
     missing: set[int]
-    asked: set[int] = field(default_factory=set)
-    request_size: int = _SMALLEST_REQUEST
-    asked_at: float = 0.0
-    heard_at: float = 0.0
+    asked: dict[int, _Asking] = field(default_factory=dict)  # each holds a place in the window
+    overdue: set[int] = field(default_factory=set)  # these have given theirs up, but may come
+    depth: int = _SMALLEST_DEPTH  # how many chunks keep this device's link busy
+    active_at: float = 0.0  # of the last request or chunk
+    doubted_at: float | None = None  # when it offered again, with no chunk since
+
+    @property
+    def under_way(self) -> int:
+        return len(self.asked) + len(self.overdue)
+
+    def next_chunks(self) -> list[int]:
+        unasked = self.missing - self.asked.keys() - self.overdue
+        return sorted(unasked)[: max(self.depth - len(self.asked), 0)]
 
 
 class Uploads:
-    """Decides which chunks of updates to ask for, with at most `WINDOW` under way."""
+    """Decides which chunks of updates to ask for, by how fast they have been arriving."""
 
     def __init__(self) -> None:
         self._uploads: dict[str, _Upload] = {}
         self._waiting: OrderedDict[str, None] = OrderedDict()  # a queue of devices to ask
-        self._under_way = 0
+        self._places_taken = 0
+        self._deliveries = DeliveryMeter(_WINDOW_S, WINDOW)
+        self._latency_s = 0.0  # from a request to its chunk, smoothed
+
+    @property
+    def patience_s(self) -> float:
+        """How long a message can be under way without being lost."""
+        return STALL_S + self._latency_s
 
     def is_new(self, device: str, offer: Offer) -> bool:
         return device not in self._uploads or self._uploads[device].offer != offer
 
-    def offered(self, device: str, offer: Offer) -> None:
-        """Queue the device. An offer travels behind its chunks, so what is missing was lost."""
+    def offered(self, device: str, offer: Offer, now: float) -> None:
+        """An offer travels behind its chunks, so those were lost, unless it crossed the request."""
         if self.is_new(device, offer):
             self.drop(device)
             self._uploads[device] = _Upload(offer, set(range(chunk_count(offer.size))))
-        if not self._uploads[device].asked:
+        upload = self._uploads[device]
+        if not upload.under_way:
             self._waiting.setdefault(device)
+        elif upload.doubted_at is None:
+            upload.doubted_at = now
 
     def needs(self, device: str, chunk: Chunk) -> bool:
         upload = self._uploads.get(device)
@@ -56,69 +107,76 @@ class Uploads:
     def received(self, device: str, index: int, now: float) -> bool:
         """Return whether the update is whole now."""
         upload = self._uploads[device]
-        was_last_asked = upload.asked == {index}
-        if index in upload.asked:
-            upload.asked.remove(index)
-            self._under_way -= 1
         upload.missing.remove(index)
-        upload.heard_at = now
+        upload.overdue.discard(index)
+        upload.active_at = now
+        upload.doubted_at = None
+        self._deliveries.note(now)
+        if asking := upload.asked.pop(index, None):
+            self._places_taken -= 1
+            self._measure(upload, asking, now)
         if not upload.missing:
             self.drop(device)
-        elif was_last_asked:
-            sendable = int(upload.request_size * _REQUEST_S / max(now - upload.asked_at, 1e-3))
-            upload.request_size = min(max(sendable, _SMALLEST_REQUEST), MAX_REQUESTED_CHUNKS)
-            self._waiting[device] = None
-            self._waiting.move_to_end(device, last=False)  # finish before beginning others
+        elif upload.under_way <= upload.depth // 2 and upload.under_way < len(upload.missing):
+            self._ask_first(device)
         return not upload.missing
 
     def requests(self, now: float) -> Iterator[tuple[str, Request]]:
-        while self._waiting:
+        window = min(_SMALLEST_WINDOW + self._deliveries.count(now), WINDOW)
+        while self._waiting and (room := window - self._places_taken) > 0:
             device = next(iter(self._waiting))
             upload = self._uploads[device]
-            if self._under_way + upload.request_size > WINDOW:
+            chunks = upload.next_chunks()
+            if room < min(len(chunks), window // 4):  # each request costs a message
                 return
             del self._waiting[device]
-            chunks = sorted(upload.missing)[: upload.request_size]
-            upload.asked = set(chunks)
-            upload.asked_at = now
-            upload.heard_at = now
-            self._under_way += len(chunks)
-            yield device, Request(transfer=upload.offer.transfer, chunks=chunks)
+            if chunks := chunks[:room]:
+                upload.asked |= dict.fromkeys(chunks, _Asking(now, len(upload.missing)))
+                upload.active_at = now
+                upload.doubted_at = None
+                self._places_taken += len(chunks)
+                yield device, Request(transfer=upload.offer.transfer, chunks=chunks)
 
-    def give_up(self, heard_before: float) -> None:
-        """Free the places of stalled requests. Their chunks are still taken if they come."""
+    def review(self, now: float) -> None:
+        """Free the places of stalled requests, and ask again for what was lost."""
+        too_long_ago = now - self.patience_s
         for device, upload in self._uploads.items():
-            if upload.asked and upload.heard_at < heard_before:
+            if upload.doubted_at is not None and upload.doubted_at < too_long_ago:
                 self.release(device)
+                self._ask_first(device)
+            elif upload.asked and upload.active_at < too_long_ago:
+                upload.overdue |= upload.asked.keys()
+                self._free_places(upload)
 
     def release(self, device: str) -> None:
-        """Ask it for nothing more until it offers again."""
+        """Count what was under way as lost, and ask for nothing more until it offers again."""
         self._waiting.pop(device, None)
         if upload := self._uploads.get(device):
-            self._under_way -= len(upload.asked)
-            upload.asked = set()
-            upload.request_size = _SMALLEST_REQUEST
+            self._free_places(upload)
+            upload.overdue.clear()
+            upload.doubted_at = None
+
+    def release_all(self) -> None:
+        for device in self._uploads:
+            self.release(device)
 
     def drop(self, device: str) -> None:
         self.release(device)
         self._uploads.pop(device, None)
 
+    def _measure(self, upload: _Upload, asking: _Asking, now: float) -> None:
+        latency_s = max(now - asking.at, 1e-3)
+        self._latency_s += (latency_s - self._latency_s) * _LATENCY_SMOOTHING
+        chunks_per_s = (asking.missing - len(upload.missing)) / latency_s
+        depth = math.ceil(chunks_per_s * _DEPTH_S)
+        upload.depth = min(max(depth, _SMALLEST_DEPTH), MAX_REQUESTED_CHUNKS)
 
-class Downloads:
-    """Chunks of the global prompts that devices asked for. A new request replaces the last."""
+    def _ask_first(self, device: str) -> None:
+        """An update that has begun is finished before others begin."""
+        self._waiting[device] = None
+        self._waiting.move_to_end(device, last=False)
 
-    def __init__(self) -> None:
-        self._wanted: dict[str, deque[int]] = {}
-
-    def requested(self, device: str, indices: list[int]) -> None:
-        if indices:
-            self._wanted.pop(device, None)  # to the back, or asking often would starve the others
-            self._wanted[device] = deque(dict.fromkeys(indices))
-
-    def next(self) -> tuple[str, int] | None:
-        for device, indices in self._wanted.items():
-            index = indices.popleft()
-            if not indices:
-                del self._wanted[device]
-            return device, index
-        return None
+    def _free_places(self, upload: _Upload) -> None:
+        self._places_taken -= len(upload.asked)
+        upload.asked.clear()
+        upload.depth = _SMALLEST_DEPTH

@@ -132,7 +132,10 @@ class FederatedClient:
 
     def step(self, member: Member, event: Event | None) -> None:
         directive = self._receive(member, event) if event else None
-        request = self._sync_prompts(member, was_answered=directive is not None)
+        has_connected = isinstance(event, Connected)
+        if has_connected:
+            self._report_break(member)
+        request = self._sync_prompts(member, may_ask=has_connected or directive is not None)
         latest = self._directive
         held = member.held
         action = latest.action if latest and held and held.digest == latest.prompts else "wait"
@@ -162,6 +165,15 @@ class FederatedClient:
             self._reminders.warn(event.topic, f"Ignored a message on {event.topic!r}. {error}")
         return None
 
+    def _report_break(self, member: Member) -> None:
+        """Say that the chunks under way were lost, since the broker's will may be late."""
+        directive, held = self._directive, member.held
+        was_sending = self._sent_status is not None and self._sent_status.offer is not None
+        was_receiving = directive is not None and (not held or held.digest != directive.prompts)
+        if was_sending or was_receiving:
+            will = self._offline_status("lost")
+            self.link.publish(will.topic, will.payload)
+
     def _on_directive(self, payload: bytes) -> Directive:
         directive = decode_message(Directive, payload)
         before = self._directive
@@ -188,7 +200,7 @@ class FederatedClient:
             self._heartbeat.hurry()
             self._download_at = _NEVER
 
-    def _sync_prompts(self, member: Member, *, was_answered: bool) -> Request | None:
+    def _sync_prompts(self, member: Member, *, may_ask: bool) -> Request | None:
         """Take the prompts that the aggregator names, or return what to ask for."""
         directive = self._directive
         if directive is None or self.mismatch:
@@ -199,7 +211,7 @@ class FederatedClient:
         if member.held and member.held.digest == directive.prompts:
             return None
         # A directive travels behind the chunks, so a slow link is not mistaken for a lossy one.
-        if not was_answered or self._clock() - self._download_at < _DOWNLOAD_PATIENCE_S:
+        if not may_ask or self._clock() - self._download_at < _DOWNLOAD_PATIENCE_S:
             return None
         missing = self._download.missing(directive.prompts, min(directive.size, self._max_size))
         chunks = missing[:MAX_REQUESTED_CHUNKS]

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.transport import pacing
+from fedprompt.broker.transport.downloads import Downloads
 from fedprompt.core.mqtt import chunks
 from fedprompt.core.mqtt.link import Message
 from fedprompt.core.prompts import Prompts, Update
@@ -210,10 +211,10 @@ def test_an_update_with_half_a_character_in_its_header_is_refused(rehearse):
 
 
 def test_a_device_that_keeps_asking_starves_no_other():
-    downloads, served = pacing.Downloads(), set()
-    downloads.requested("greedy", [0, 1])
-    downloads.requested("modest", [0])
+    downloads, served = Downloads(), set()
+    downloads.requested("greedy", "1", [0, 1, 2])
+    downloads.requested("modest", "2", [3])
     for _ in range(2):
-        served.add(downloads.next()[0])
-        downloads.requested("greedy", [0, 1])
+        served.update(downloads.next(fleet_size=2, now=0)[0])
+        downloads.requested("greedy", "1", [0, 1, 2])
     assert served == {"greedy", "modest"}
