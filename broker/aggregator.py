@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _TICK_S = 0.2
 _CHORES_S = 1.0
-_POOL_THREADS = 3
+_POOL_THREADS = 4  # one syncs updates, one folds them in, and the others check them
 # Long enough for a device that was already retrying the broker to get through.
 _MIN_LIFETIME_S = MAX_RETRY_DELAY_S + 1.0
 _MAX_FAREWELL_S = 60.0

@@ -8,19 +8,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.progress import Cancelled, never, with_progress
 from fedprompt.core.prompts import Prompts, Update, backbone_shapes, check_tensors
+from fedprompt.core.records import Record
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods import method_of, options_of
-from fedprompt.methods.averaging import Averaging, Contribution, average
-from fedprompt.methods.base import AggregationContext
+from fedprompt.methods.averaging import Averaging, Contribution, WeightedMean, average
+from fedprompt.methods.base import AggregationContext, Method
 
 if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
+
+_PROGRESS = "Updates averaged"
+
+
+class RunningMean:
+    """Steps 1 and 2 under FedAvg, which takes updates one at a time and in any order."""
+
+    def __init__(self, bundle: Bundle, latest: Prompts) -> None:
+        self._method = method_of(bundle)
+        self._options = options_of(bundle, latest)
+        self._latest = latest
+        self._mean = WeightedMean()
+        self.senders: set[str] = set()
+
+    def add(self, sender: str, update: Update) -> None:
+        expanded = update.expanded(self._latest)
+        self._mean.add(_contribution(self._method, self._options, self._latest, expanded))
+        self.senders.add(sender)
+
+    def tensors(self) -> Tensors:
+        return self._mean.tensors()
 
 
 def next_prompts(
@@ -30,6 +53,7 @@ def next_prompts(
     update_from: Callable[[str], Update],
     *,
     rule: Averaging = Averaging(),  # noqa: B008 (frozen)
+    begun: RunningMean | None = None,  # of some of these senders, and of no others
     towers: Towers | None = None,
     cancelled: Cancelled = never,
 ) -> Prompts:
@@ -38,20 +62,21 @@ def next_prompts(
     ordered = sorted(senders)  # so that the order of arrival cannot change the result
 
     def updates() -> Iterator[Update]:
-        for sender in with_progress(ordered, "Updates averaged", cancelled):
+        for sender in with_progress(ordered, _PROGRESS, cancelled):
             yield update_from(sender).expanded(latest)
 
-    # Prototypes travel one way only, and are left to the server step.
-    averaged_names = sorted(latest.tensors.keys() & next(updates()).tensors.keys())
-
-    def contribution(tensors: Tensors, samples: int) -> Contribution:
-        return method.contribution(options, {n: tensors[n] for n in averaged_names}, samples)
-
-    def contributions() -> Iterator[Contribution]:
-        return (contribution(update.tensors, update.header.samples) for update in updates())
-
-    unchanged = contribution(latest.tensors, samples=1).tensors
-    averaged = average(rule, unchanged, contributions, len(ordered))
+    if rule.aggregation == "mean":
+        mean = begun or RunningMean(bundle, latest)
+        missing = [sender for sender in ordered if sender not in mean.senders]
+        for sender in with_progress(missing, _PROGRESS, cancelled):
+            mean.add(sender, update_from(sender))
+        averaged = mean.tensors()
+    else:
+        contribution = partial(_contribution, method, options, latest)
+        first = next(updates())
+        as_it_was = {name: latest.tensors.get(name, t) for name, t in first.tensors.items()}
+        unchanged = contribution(Update(first.header, as_it_was)).tensors
+        averaged = average(rule, unchanged, lambda: map(contribution, updates()), len(ordered))
     context = AggregationContext(
         spec=bundle.spec,
         previous=latest.tensors,
@@ -64,6 +89,13 @@ def next_prompts(
     shapes = bundle.spec.shapes | backbone_shapes(latest.tensors)
     check_tensors(result.tensors, shapes, f"The result of round {result.header.round}")
     return result
+
+
+def _contribution(method: Method, options: Record, latest: Prompts, update: Update) -> Contribution:
+    # Prototypes travel one way only, and are left to the server step.
+    names = sorted(latest.tensors.keys() & update.tensors.keys())
+    tensors = {name: update.tensors[name] for name in names}
+    return method.contribution(options, tensors, update.header.samples)
 
 
 def _load_towers(bundle: Bundle) -> Towers:

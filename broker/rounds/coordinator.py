@@ -10,6 +10,7 @@ from statistics import fmean
 
 from fedprompt.broker.limits import ATTEMPTS, Limits
 from fedprompt.broker.rounds.aggregation import next_prompts
+from fedprompt.broker.rounds.folding import Folding
 from fedprompt.broker.rounds.round import Round, Rules
 from fedprompt.broker.storage.archive import Summary
 from fedprompt.broker.storage.disk import DiskHealth
@@ -48,6 +49,7 @@ class Coordinator:
     inbox: Inbox
     _receipts: dict[str, Receipt]
     _saved_invited: frozenset[str]
+    _folding: Folding
 
     def __init__(
         self,
@@ -93,6 +95,7 @@ class Coordinator:
         self.save_invitations(now)
         self._receipts[device] = receipt
         self.round = self.round.answer(device)
+        self._fold_in(device)
 
     def advance(self, now: float) -> None:
         """Invite devices, and close the round when it can be. After an error, call it again."""
@@ -150,6 +153,10 @@ class Coordinator:
         self.round = replace(state, number=header.round + 1, paused=paused)
         self.inbox = inbox
         self._receipts = {}
+        cancelled = self._aggregations.stopping.is_set
+        self._folding = Folding(
+            self._store.bundle, inbox.start, inbox.update_from, self._pool, cancelled
+        )
         self._saved_invited = frozenset()
         self._failed_aggregations = 0
 
@@ -160,19 +167,27 @@ class Coordinator:
         invited = self._store.invited() | answered
         if invited and not self.round.run_is_over:
             self.round = replace(self.round, opened_at=0.0, invited=invited, answered=answered)
+        for device in sorted(self.round.answered):
+            self._fold_in(device)
+
+    def _fold_in(self, device: str) -> None:
+        """The robust rules must see every update before they can weigh any."""
+        if self.policy.averaging.aggregation == "mean" and device in self.round.answered:
+            self._folding.add(device)
 
     def _start_aggregation(self) -> None:
-        outcome = self._pool.submit(self._aggregate, self.inbox, self.round.answered)
+        outcome = self._pool.submit(self._aggregate, self.inbox, self.round.answered, self._folding)
         self._closing = _Aggregation(self.round, outcome)
         outcome.add_done_callback(lambda _: self._wake())
 
-    def _aggregate(self, inbox: Inbox, senders: frozenset[str]) -> Prompts:
+    def _aggregate(self, inbox: Inbox, senders: frozenset[str], folding: Folding) -> Prompts:
         return next_prompts(
             self._store.bundle,
             inbox.start,
             senders,
             inbox.update_from,
             rule=self.policy.averaging,
+            begun=folding.finish(),
             cancelled=self._aggregations.stopping.is_set,
         )
 

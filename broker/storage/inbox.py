@@ -3,6 +3,8 @@
 import hashlib
 import logging
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,27 +56,28 @@ class Inbox:
                 flush_to_disk(self._folder.parent)
                 flush_to_disk(self._state)
                 self._folder_exists = True
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:  # noqa: PTH123
-                stream.seek(chunk.offset)
-                stream.write(chunk.data)
+            _write_at(path, chunk.offset, chunk.data)
 
-    def keep(self, device: str, size: int) -> Receipt:
-        """Check what was spooled. Once this returns, the update survives a power cut."""
+    def check(self, device: str, size: int) -> Receipt:
+        """Check what was spooled, and delete it if it is refused."""
         path = self._path(device, _SPOOLED)
-        with writing(path):
-            try:
-                with path.open("r+b") as stream:
-                    stream.truncate(size)  # an abandoned transfer may have been longer
-                    content = stream.read(size)
-                    update = admitted(content, device, self.start, self._bundle, self._limits)
-                    receipt = Receipt(size, update.header.samples, update.header.loss)
-                    del content, update  # many threads may be waiting for the disk
-                    os.fsync(stream.fileno())
-                path.replace(self._path(device, _KEPT))
-            finally:
-                path.unlink(missing_ok=True)
+        with _deleted_on_error([path]), writing(path):
+            with path.open("r+b") as stream:
+                stream.truncate(size)  # an abandoned transfer may have been longer
+                content = stream.read(size)
+            header = admitted(content, device, self.start, self._bundle, self._limits).header
+        return Receipt(size, header.samples, header.loss)
+
+    def keep(self, devices: Sequence[str]) -> None:
+        """For checked updates. Once this returns, they all survive a power cut."""
+        paths = [self._path(device, _SPOOLED) for device in devices]
+        with _deleted_on_error(paths), writing(self._folder):
+            # Before any is renamed, so that a journal commits once for them all.
+            for path in paths:
+                flush_to_disk(path)
+            for path in paths:
+                path.replace(path.with_suffix(_KEPT))
             flush_to_disk(self._folder)
-        return receipt
 
     def update_from(self, device: str) -> Update:
         path = self._path(device, _KEPT)
@@ -94,8 +97,31 @@ class Inbox:
                 log.warning("%s Its device will be asked for it again.", error)
                 continue
             found[header.sender] = Receipt(len(content), header.samples, header.loss)
+        with suppress(OSError):  # a kill may have come between their renaming and its sync
+            flush_to_disk(self._folder)
         return found
 
     def _path(self, device: str, suffix: str) -> Path:
         """Named by hash: an id is any text, and some file systems ignore letter case."""
         return self._folder / (hashlib.sha256(device.encode()).hexdigest()[:32] + suffix)
+
+
+def _write_at(path: Path, offset: int, data: memoryview) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(descriptor, data[written:], offset + written)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _deleted_on_error(paths: Sequence[Path]) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        for path in paths:
+            with suppress(OSError):
+                path.unlink()
+        raise

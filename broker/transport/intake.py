@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 
+from fedprompt.broker.batches import Batches
 from fedprompt.broker.limits import TRANSFERS_PER_ROUND
 from fedprompt.broker.storage.inbox import Inbox, Receipt
 from fedprompt.broker.transport.pacing import Uploads
@@ -13,7 +14,7 @@ from fedprompt.core.mqtt.messages import Offer
 
 
 class Intake:
-    """Gathers one round's uploads, and has each checked on the pool once it is whole."""
+    """Gathers one round's uploads, and has them checked and then synced in groups, on the pool."""
 
     def __init__(self, inbox: Inbox, pool: Executor, wake: Callable[[], None]) -> None:
         self.inbox = inbox
@@ -22,6 +23,7 @@ class Intake:
         self.uploads = Uploads()
         self._transfers_begun: Counter[str] = Counter()
         self._checking: set[str] = set()
+        self._to_keep = Batches(pool, self._keep)
         self._checked: deque[tuple[str, Future[Receipt]]] = deque()
 
     def offered(self, device: str, offer: Offer, now: float) -> None:
@@ -54,12 +56,7 @@ class Intake:
         self.inbox.spool(device, chunk)
         if not self.uploads.received(device, chunk.index, now):
             return
-
-        def on_checked(check: Future[Receipt]) -> None:
-            self._checked.append((device, check))
-            self._wake()
-
-        self._pool.submit(self.inbox.keep, device, chunk.size).add_done_callback(on_checked)
+        self._pool.submit(self._check, device, chunk.size)
         self._checking.add(device)
 
     def finished_checks(self) -> Iterator[tuple[str, Future[Receipt]]]:
@@ -67,3 +64,27 @@ class Intake:
             device, check = self._checked.popleft()
             self._checking.discard(device)
             yield device, check
+
+    def _check(self, device: str, size: int) -> None:
+        try:
+            self._to_keep.add((device, self.inbox.check(device, size)))
+        except Exception as error:
+            self._finish(device, error)
+
+    def _keep(self, group: list[tuple[str, Receipt]]) -> None:
+        failure = None
+        try:
+            self.inbox.keep([device for device, _ in group])
+        except Exception as error:
+            failure = error
+        for device, receipt in group:
+            self._finish(device, failure or receipt)
+
+    def _finish(self, device: str, outcome: Receipt | Exception) -> None:
+        check: Future[Receipt] = Future()
+        if isinstance(outcome, Exception):
+            check.set_exception(outcome)
+        else:
+            check.set_result(outcome)
+        self._checked.append((device, check))
+        self._wake()

@@ -1,5 +1,6 @@
 """`fedprompt serve`"""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -119,6 +120,8 @@ def serve(
     Example: fedprompt serve --mqtt --bundle bundle --rounds 8
     Example: fedprompt serve --config aggregator.toml
     """
+    # Before numpy loads. Between one small product and the next, its other threads would spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from fedprompt.broker.app import AggregatorApp
     from fedprompt.broker.config import AggregatorConfig
 

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from fedprompt.core.records import Record
 from fedprompt.core.tensorfile import Tensors
+from fedprompt.methods.exact_sum import ExactSum
 
 _SORTED_AT_ONCE = 32 * 2**20  # values, which bounds the memory of the trimmed mean and the median
 
@@ -52,19 +53,33 @@ def average(
     return _trimmed_mean(previous, contributions, count, cut)
 
 
-def fedavg(contributions: Iterable[Contribution]) -> Tensors:
-    """The weighted mean, summed in float64."""
-    sums: Tensors = {}
-    weighted: Tensors = {}  # reused, as fresh memory costs more than the arithmetic
-    total_weight = 0
-    for weight, tensors in contributions:
-        total_weight += weight
+class WeightedMean:
+    """FedAvg, one contribution at a time. Their order does not change a byte of it."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, ExactSum] = {}
+        self._total_weight = 0
+
+    def add(self, contribution: Contribution) -> None:
+        weight, tensors = contribution
+        self._total_weight += weight
         for name, tensor in tensors.items():
-            if name not in sums:
-                sums[name] = np.zeros(tensor.shape)
-                weighted[name] = np.empty(tensor.shape)
-            sums[name] += np.multiply(tensor, weight, out=weighted[name], dtype=np.float64)
-    return {name: (sums[name] / total_weight).astype(np.float32) for name in sorted(sums)}
+            if name not in self._sums:
+                self._sums[name] = ExactSum(tensor.shape)
+            self._sums[name].add(tensor, weight)
+
+    def tensors(self) -> Tensors:
+        return {
+            name: (self._sums[name].total() / self._total_weight).astype(np.float32)
+            for name in sorted(self._sums)
+        }
+
+
+def fedavg(contributions: Iterable[Contribution]) -> Tensors:
+    mean = WeightedMean()
+    for contribution in contributions:
+        mean.add(contribution)
+    return mean.tensors()
 
 
 def _clipped_mean(previous: Tensors, contributions: Contributions) -> Tensors:

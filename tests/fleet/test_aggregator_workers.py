@@ -69,6 +69,7 @@ def problems(fleet):
     ("worker", "owner", "name", "rounds_go_on"),
     [
         ("messages", Inbox, "spool", False),
+        ("update checks", Inbox, "check", False),
         ("update checks", Inbox, "keep", False),
         ("aggregation", FedBPrompt, "server_step", False),
         ("rounds", Archive, "add", False),
@@ -138,8 +139,8 @@ def test_a_stored_update_that_is_damaged_is_asked_for_again(rehearse):
 
 
 def test_a_round_does_not_wait_for_a_device_whose_update_always_fails(rehearse, monkeypatch):
-    keep = Inbox.keep
-    monkeypatch.setattr(Inbox, "keep", lambda *own: 1 / (own[1] != "d0") and keep(*own))
+    check = Inbox.check
+    monkeypatch.setattr(Inbox, "check", lambda *own: 1 / (own[1] != "d0") and check(*own))
     fleet = rehearse(min_clients=1, deadline_s=10_000)
     fleet.run_until(lambda: fleet.round == 2)
     summary = fleet.store.archive.history[2]

@@ -68,7 +68,8 @@ def freeze_reid(out, broker, scratch):
     store.save_invited(["door", "yard"])
     inbox = store.inbox(Limits())
     inbox.spool("yard", Chunk.read(update.chunk(0), inbox.max_size))
-    inbox.keep("yard", len(update.content))
+    inbox.check("yard", len(update.content))
+    inbox.keep(["yard"])
 
     camera = CameraEmbedder(embedder, out / "camera-mean")
     camera(PEOPLE[:8])

@@ -16,7 +16,8 @@ def send(store, sender, value, samples):
         Transfer.of(flat_update(store.latest, sender, value, samples).encode()),
     )
     inbox.spool(sender, Chunk.read(transfer.chunk(0), inbox.max_size))
-    inbox.keep(sender, len(transfer.content))
+    inbox.check(sender, len(transfer.content))
+    inbox.keep([sender])
 
 
 def close(store):

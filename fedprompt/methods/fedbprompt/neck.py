@@ -79,7 +79,8 @@ def as_covariance(tensors: Tensors) -> Tensors:
     """A variation's rows have no fixed order or sign, so it is its covariance that is averaged."""
     if VARIATION not in tensors:
         return tensors
-    return tensors | {VARIATION: tensors[VARIATION].T @ tensors[VARIATION]}
+    # With the copy, numpy takes its general product, which is thrice as fast as its symmetric one.
+    return tensors | {VARIATION: tensors[VARIATION].T.copy() @ tensors[VARIATION]}
 
 
 def from_covariance(averaged: Tensors, previous: Tensors) -> Tensors:
