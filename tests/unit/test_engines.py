@@ -137,6 +137,15 @@ def test_a_long_list_takes_little_more_memory_than_its_output(bundle):
     assert peak < 1.7 * vectors.nbytes  # numpy reserves half as much again, and does not touch it
 
 
+def test_onnx_runtime_is_imported_without_its_telemetry(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    program = """
+import os, sys, fedprompt
+assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and "onnxruntime" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 @pytest.mark.skipif(not is_installed("openvino"), reason="needs openvino")
 def test_openvino_is_imported_without_its_telemetry(bundle, tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
