@@ -8,12 +8,14 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from fedprompt.broker.monitoring.reporter import Reporter
 from fedprompt.broker.rounds.coordinator import Coordinator, Policy
 from fedprompt.broker.rounds.round import Round
+from fedprompt.broker.rounds.secure import SecureCoordinator
 from fedprompt.broker.storage.store import Store
 from fedprompt.broker.transport.gateway import DeviceGateway
 from fedprompt.core.errors import brief_list
 from fedprompt.core.mqtt.link import MAX_RETRY_DELAY_S, Channel, Connected, Event, Message
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.reminders import Reminders
+from fedprompt.core.secure.signing import Signer
 from fedprompt.core.workers import Supervisor, Worker
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ class Aggregator:
         *,
         clock: Callable[[], float] = time.monotonic,
         pool: Executor | None = None,
+        signer: Signer | None = None,  # of a provisioned fleet, for secure rounds
     ) -> None:
         self._store = store
         self._link = link
@@ -50,7 +53,10 @@ class Aggregator:
         self._clean_ups = supervisor.worker("clean-ups")
         # Checking updates and aggregating take time, during which devices must be answered.
         pool = pool or ThreadPoolExecutor(_POOL_THREADS, "aggregator")
-        self._coordinator = Coordinator(store, policy, pool, supervisor, link.wake)
+        parts = store, policy, pool, supervisor, link.wake
+        self._coordinator = (
+            SecureCoordinator(*parts, signer) if policy.secure else Coordinator(*parts)
+        )
         self._gateway = DeviceGateway(self._coordinator, link, topics, pool, supervisor)
         self.reporter = Reporter(store, self._coordinator, self._gateway, topics.fleet, supervisor)
         self._reminders = Reminders(log)
@@ -127,7 +133,7 @@ class Aggregator:
         coordinator.tidy(now)
         is_gathering = coordinator.accepts_updates and not coordinator.round.run_is_over
         if is_gathering and self._link.connected:
-            self._reminders.say("", coordinator.round.waiting_for(now))
+            self._reminders.say("", coordinator.waiting_for(now))
 
     def _advance(self, now: float) -> None:
         coordinator = self._coordinator

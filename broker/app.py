@@ -11,7 +11,7 @@ from fedprompt.broker.monitoring.server import listen
 from fedprompt.broker.storage.store import Store, check_state
 from fedprompt.broker.transport.embedded import embedded_broker
 from fedprompt.core.bundle import WEIGHTS, Bundle
-from fedprompt.core.errors import require_extra
+from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.files import exclusive_folder
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import Holder
@@ -20,6 +20,7 @@ from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.records import report_unused
+from fedprompt.core.secure.signing import Signer
 from fedprompt.core.workers import Supervisor
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.averaging import unused_options
@@ -38,6 +39,7 @@ class AggregatorApp:
         self.config = config
         self.supervisor = Supervisor()
         self._address = self._read_address()
+        self._signer = Signer.load(config.credentials) if config.secure else None
         self._bundle = Bundle.open(config.bundle)
         self._bundle.check_present_files()
         self._check_server_step(check_state(config.state_folder, self._bundle, config.set))
@@ -60,7 +62,9 @@ class AggregatorApp:
             topics = Topics(config.fleet)
             link = Link(address, [topics.from_devices], supervisor=self.supervisor)
             policy = config.policy(method_of(self._bundle).default_rounds)
-            self._aggregator = Aggregator(self.store, policy, link, topics, self.supervisor)
+            self._aggregator = Aggregator(
+                self.store, policy, link, topics, self.supervisor, signer=self._signer
+            )
             self._aggregator.reporter.page = page.url
             stack.enter_context(page.serving(self._aggregator.reporter.current))
             log.info("The status page is at %s", page.url)
@@ -91,7 +95,10 @@ class AggregatorApp:
     def _check_server_step(self, start: Prompts) -> None:
         """One that trains needs torch and the weights, which is better found before round 1."""
         method = method_of(self._bundle)
-        if method.aggregates_with_torch(options_of(self._bundle, start)):
+        options = options_of(self._bundle, start)
+        if self.config.secure and (reason := method.why_not_secure(options)):
+            raise FedPromptError(f"{reason}, or leave --secure out.")
+        if method.aggregates_with_torch(options):
             for extra in ("tune", "clip") if method.uses_text else ("tune",):
                 require_extra(extra, f"The aggregator of {method.name}")
             self._bundle.checked_path(WEIGHTS)

@@ -18,6 +18,7 @@ from fedprompt.core.loopback import is_loopback
 from fedprompt.core.mqtt.defaults import LOOPBACK
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name
 from fedprompt.core.records import R, parse_settings
+from fedprompt.core.secure.messages import MAX_DEVICES, MIN_DEVICES
 from fedprompt.core.tokens import read_token
 from fedprompt.methods.averaging import Averaging
 
@@ -44,6 +45,7 @@ class AggregatorConfig(Config):
     min_clients: int | None = Field(default=None, ge=1)
     deadline: float = Field(default=600, gt=0)
     devices_per_round: int | None = Field(default=None, ge=1)
+    secure: bool = False
 
     # `Averaging` and `Limits` hold the ranges and defaults of these.
     aggregation: Word = "mean"
@@ -79,7 +81,10 @@ class AggregatorConfig(Config):
             "sample": self.devices_per_round,
         }
         return Policy(
-            rules=parse_settings(Rules, rules), limits=self._part(Limits), averaging=averaging
+            rules=parse_settings(Rules, rules | self._secure_rules()),
+            limits=self._part(Limits),
+            averaging=averaging,
+            secure=self.secure,
         )
 
     @classmethod
@@ -128,6 +133,25 @@ class AggregatorConfig(Config):
                 "The embedded broker has no login. Give your broker as --mqtt URL."
             )
         return self
+
+    def _secure_rules(self) -> dict[str, int]:
+        if not self.secure:
+            return {}
+        if self.aggregation != "mean":
+            raise FedPromptError(
+                f"--aggregation {self.aggregation} must see each update, which --secure hides. "
+                "Leave one of them out."
+            )
+        rules = {
+            "min_clients": self.min_clients or MIN_DEVICES,
+            "sample": self.devices_per_round or MAX_DEVICES,
+        }
+        if not all(MIN_DEVICES <= count <= MAX_DEVICES for count in rules.values()):
+            raise FedPromptError(
+                f"A secure round has {MIN_DEVICES} to {MAX_DEVICES} devices. "
+                "Keep --min-clients and --devices-per-round within that."
+            )
+        return rules
 
     def _part(self, kind: type[R]) -> R:
         """From the given fields that have the names of its own."""

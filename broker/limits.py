@@ -9,6 +9,7 @@ from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import MAX_SAMPLES, PROTOTYPE_CLASSES, Prompts, Update, check_update
 from fedprompt.core.records import Record
+from fedprompt.core.tensorfile import Tensors
 
 MESSAGES_PER_S = 50  # of one device, beside the chunks that it was asked for
 MESSAGE_BURST = 250
@@ -29,6 +30,20 @@ class Limits(Record):
 
 def admitted(content: bytes, device: str, start: Prompts, bundle: Bundle, limits: Limits) -> Update:
     """The update, or an error that gives the reason for refusing it."""
+    update = decoded(content, device, start, bundle)
+    header = update.header
+    if header.samples > limits.max_samples:
+        raise FedPromptError(
+            f"{_SOURCE} claims {header.samples:,} samples. --max-samples is {limits.max_samples:,}."
+        )
+    tensors = update.expanded(start).tensors
+    check_update(tensors, _SOURCE, bundle)
+    check_change(tensors, start, limits, _SOURCE)
+    return update
+
+
+def decoded(content: bytes, device: str, start: Prompts, bundle: Bundle) -> Update:
+    """The update, if it is this device's and this round's."""
     update = Update.decode(content, _SOURCE, bundle)
     header = update.header
     if header.sender != device:
@@ -36,19 +51,16 @@ def admitted(content: bytes, device: str, start: Prompts, bundle: Bundle, limits
     expected = start.digest, start.header.run, start.header.round + 1
     if (header.tuned_from, header.run, header.round) != expected:
         raise FedPromptError(f"{_SOURCE} was not tuned from this round's prompts.")
-    if header.samples > limits.max_samples:
-        raise FedPromptError(
-            f"{_SOURCE} claims {header.samples:,} samples. --max-samples is {limits.max_samples:,}."
-        )
-    tensors = update.expanded(start).tensors
-    check_update(tensors, _SOURCE, bundle)
+    return update
+
+
+def check_change(tensors: Tensors, start: Prompts, limits: Limits, source: str) -> None:
     for name in sorted(tensors.keys() - {PROTOTYPE_CLASSES}):
         with np.errstate(over="ignore"):
             change = (tensors[name] - start.tensors.get(name, 0)).ravel()
             rms = math.sqrt(np.einsum("i,i", change, change) / max(change.size, 1))
         if rms > limits.max_change:
             raise FedPromptError(
-                f"{_SOURCE} changes {name!r} by {rms:.3g} (root mean square). "
+                f"{source} changes {name!r} by {rms:.3g} (root mean square). "
                 f"--max-change is {limits.max_change:g}."
             )
-    return update

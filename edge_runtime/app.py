@@ -241,6 +241,7 @@ class DeviceApp:
             stay=is_unattended,
             fleet=config.fleet,
             credentials=config.credentials,
+            secure_only=config.secure_only,
             seed=config.seed,
             threads=config.threads,
         )

@@ -102,6 +102,7 @@ class DeviceConfig(Config):
     score: bool = False
     no_tune: bool = False
     no_check: bool = False
+    secure_only: bool = False
 
     @property
     def state_folder(self) -> Path:
@@ -229,6 +230,7 @@ class DeviceConfig(Config):
         )
         publishes = any(isinstance(own, TopicUrl) for own in self.destinations)
         uses_fleet = self.tuning or self.share or (self.credentials and not publishes)
+        uses_fleet = uses_fleet or self.secure_only
         for given, needed, message in (
             (self.tuning, has_images, "--steps and --set need images. Give --data or --source."),
             (self.score, self.data, "--score needs labelled images. Give them with --data."),

@@ -22,11 +22,13 @@ from fedprompt.core.mqtt.health import Health
 from fedprompt.core.mqtt.link import Link
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import parse_settings, report_unused
+from fedprompt.core.secure.signing import Signer
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
 from fedprompt.edge_runtime.earlier_bundles import adopt_folder
 from fedprompt.edge_runtime.federation.client import FederatedClient
+from fedprompt.edge_runtime.federation.masking import Masking
 from fedprompt.edge_runtime.federation.privacy import Budget, check_privacy
 from fedprompt.edge_runtime.federation.rollout import Rollout
 from fedprompt.edge_runtime.health import health_of
@@ -58,6 +60,7 @@ class Device:
     With `check`, new prompts go live only if they are no worse on the held-out data.
     With `stay`, it remains in the fleet after the last round, in case the run is continued,
     and after an error in tuning, which it reports and tries again.
+    With `secure_only`, it sends no update unless the aggregator runs secure rounds.
     """
 
     def __init__(
@@ -76,6 +79,7 @@ class Device:
         credentials: str | os.PathLike[str] | None = None,
         seed: int = 0,
         threads: int | None = None,
+        secure_only: bool = False,
     ) -> None:
         self._model = model
         self._bundle = model.bundle
@@ -92,6 +96,8 @@ class Device:
         self._seed = seed
         self._threads = threads
         self._stays = stay
+        self._secure_only = secure_only
+        self._signer = Signer.load(credentials)
         self._supervisor = Supervisor()
         self._ended = threading.Event()
         self._error: Exception | None = None
@@ -127,7 +133,15 @@ class Device:
         with ExitStack() as stack:
             stack.callback(self._ended.set)
             connect = partial(Link, self._address, supervisor=supervisor)
-            client = FederatedClient(self._bundle, connect, self._topics, self._id)
+            masking = Masking(
+                self._bundle,
+                folder.path,
+                self._id,
+                settings=self._settings,
+                signer=self._signer,
+                secure_only=self._secure_only,
+            )
+            client = FederatedClient(self._bundle, connect, self._topics, self._id, masking=masking)
             wake = client.link.wake
             rollout = Rollout(self._model, folder, self._data.validators, wake, supervisor)
             stack.enter_context(closing(rollout))
@@ -205,7 +219,7 @@ class Device:
         stored = folder.read(LOCAL, lambda path: LocalState.load(path.parent, self._bundle))
         local = stored or LocalState()
         if self._tunes:  # the prior is stored now, so that it serves before it has ever tuned
-            local = local.under_settings(self._settings.model_dump_json())
+            local = local.under_settings(self._settings.as_stored())
             local = replace(local, tensors=local.tensors | self._data.prior)
         if self._tunes or not stored:  # the file also marks the folder as a device's
             folder.write(LOCAL, local.encode(self._bundle))

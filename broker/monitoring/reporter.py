@@ -110,7 +110,7 @@ class Reporter:
             aggregation=self._coordinator.policy.averaging.aggregation,
             round=header.round,
             kept_rounds=stretches(archive.kept()),
-            doing="Finished" if state.run_is_over else state.waiting_for(self._now),
+            doing="Finished" if state.run_is_over else self._coordinator.waiting_for(self._now),
             problems=[problem for problem in problems if problem],
             bytes_received=gateway.bytes_received,
             bytes_sent=gateway.dispatcher.bytes_sent,

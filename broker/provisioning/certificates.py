@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from fedprompt.core.secure.signing import DEVICE_MARK
+
 # A board without a clock battery boots in 1970, and must still be able to connect.
 _VALID_FROM = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _LIFETIME = timedelta(days=20 * 365)
@@ -57,12 +59,13 @@ def new_authority(name: str) -> KeyPair:
         encipher_only=False,
         decipher_only=False,
     )
-    return _issue(name, None, [usage])
+    return _issue(name, None, [usage, DEVICE_MARK])
 
 
-def for_client(authority: KeyPair, name: str) -> KeyPair:
+def for_client(authority: KeyPair, name: str, *, is_device: bool = False) -> KeyPair:
     """For clients alone, so that a stolen one cannot pose as the broker."""
-    return _issue(name, authority, [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])])
+    usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
+    return _issue(name, authority, [usage, DEVICE_MARK] if is_device else [usage])
 
 
 def for_broker(authority: KeyPair, hosts: Sequence[str]) -> KeyPair:

@@ -199,7 +199,9 @@ def _write_member(
     is_whole = all((folder / file).exists() for file in (AUTHORITY, CERTIFICATE, KEY, HOLDER))
     if is_whole and read_bytes(folder / HOLDER) == holder:
         return
-    pair = certificates.for_client(authority, name)
+    pair = certificates.for_client(
+        authority, name, is_device=folder.name not in (AGGREGATOR, LISTENER)
+    )
     files = {
         AUTHORITY: authority.certificate_pem,
         CERTIFICATE: pair.certificate_pem,

@@ -77,15 +77,41 @@ def next_prompts(
         as_it_was = {name: latest.tensors.get(name, t) for name, t in first.tensors.items()}
         unchanged = contribution(Update(first.header, as_it_was)).tensors
         averaged = average(rule, unchanged, lambda: map(contribution, updates()), len(ordered))
+
+    def totals() -> Tensors:
+        sums: Tensors = {}
+        for update in updates():
+            for name, tensor in method.totalled(bundle.spec, update.tensors).items():
+                sums[name] = sums.get(name, 0) + tensor
+        return sums
+
+    return prompts_after(
+        bundle, latest, averaged, totals=totals, updates=updates, towers=towers, cancelled=cancelled
+    )
+
+
+def prompts_after(
+    bundle: Bundle,
+    latest: Prompts,
+    averaged: Tensors,
+    *,
+    totals: Callable[[], Tensors],
+    updates: Callable[[], Iterable[Update]] = tuple,  # a secure round has none
+    towers: Towers | None = None,
+    cancelled: Cancelled = never,
+) -> Prompts:
+    """The server step."""
     context = AggregationContext(
         spec=bundle.spec,
         previous=latest.tensors,
         updates=updates,
+        totals=totals,
         towers=lambda: towers or _load_towers(bundle),
         rng=seeded_rng("closing", latest.header.round),
         cancelled=cancelled,
     )
-    result = latest.followed_by(method.server_step(options, context, averaged))
+    options = options_of(bundle, latest)
+    result = latest.followed_by(method_of(bundle).server_step(options, context, averaged))
     shapes = bundle.spec.shapes | backbone_shapes(latest.tensors)
     check_tensors(result.tensors, shapes, f"The result of round {result.header.round}")
     return result

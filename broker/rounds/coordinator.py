@@ -32,6 +32,7 @@ class Policy(Record):
     rules: Rules = Rules()
     limits: Limits = Limits()
     averaging: Averaging = Averaging()
+    secure: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,9 @@ class Coordinator:
     def awaits(self, device: str) -> bool:
         return self.accepts_updates and device in self.round.awaited
 
+    def waiting_for(self, now: float) -> str:
+        return self.round.waiting_for(now)
+
     def apply(self, change: Callable[[Round, str], Round], device: str) -> None:
         """Note what a device did, as in `apply(Round.arrive, "door")`."""
         self.round = change(self.round, device)
@@ -100,12 +104,7 @@ class Coordinator:
     def advance(self, now: float) -> None:
         """Invite devices, and close the round when it can be. After an error, call it again."""
         if self.accepts_updates:
-            was_open = self.round.is_open
-            self.round = self.round.invite(now)
-            if not was_open:
-                self.save_invitations(now)
-            if self.round.can_close(now) and self._aggregations.is_due:
-                self._start_aggregation()
+            self._gather(now)
         elif self._closing and self._closing.outcome.done() and not self._has_newer_prompts:
             self._end_aggregation(self._closing, now)
         self.follow_store(now)
@@ -146,8 +145,22 @@ class Coordinator:
         self._pool.shutdown(cancel_futures=True)
         self._clear_old_updates()
 
+    def _gather(self, now: float) -> None:
+        self._invite(now)
+        if self.round.can_close(now) and self._aggregations.is_due:
+            self._start_aggregation()
+
+    def _invite(self, now: float) -> None:
+        was_open = self.round.is_open
+        self.round = self.round.invite(now)
+        if not was_open:
+            self.save_invitations(now)
+
+    def _open_inbox(self) -> Inbox:
+        return self._store.inbox(self.policy.limits)
+
     def _begin(self, state: Round) -> None:
-        inbox = self._store.inbox(self.policy.limits)
+        inbox = self._open_inbox()
         header = inbox.start.header
         paused = header.rollback is not None and header.rollback.paused
         self.round = replace(state, number=header.round + 1, paused=paused)
@@ -241,6 +254,6 @@ def _log_closed(closed: Round) -> None:
     log.info(
         "Round %d closed with %s%s",
         closed.number,
-        brief_list(sorted(closed.answered)),
+        brief_list(sorted(closed.answered)) or "no update",
         f"; the deadline passed without {missing}" if missing else "",
     )

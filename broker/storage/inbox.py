@@ -65,7 +65,7 @@ class Inbox:
             with path.open("r+b") as stream:
                 stream.truncate(size)  # an abandoned transfer may have been longer
                 content = stream.read(size)
-            header = admitted(content, device, self.start, self._bundle, self._limits).header
+            header = self._admitted(content, device).header
         return Receipt(size, header.samples, header.loss)
 
     def keep(self, devices: Sequence[str]) -> None:
@@ -100,6 +100,9 @@ class Inbox:
         with suppress(OSError):  # a kill may have come between their renaming and its sync
             flush_to_disk(self._folder)
         return found
+
+    def _admitted(self, content: bytes, device: str) -> Update:
+        return admitted(content, device, self.start, self._bundle, self._limits)
 
     def _path(self, device: str, suffix: str) -> Path:
         """Named by hash: an id is any text, and some file systems ignore letter case."""

@@ -59,12 +59,17 @@ class Dispatcher:
             prompts=prompts.digest,
             size=len(prompts.content),
             stored=device in self._coordinator.round.answered,
+            secure=self._coordinator.policy.secure,
             endless=self._coordinator.round.rules.rounds is None,
             heartbeat_s=self._registry.heartbeat_s,
             refusal=refusal or (peer.refusal if peer else None),
             request=request,
         )
         return directive.encode()
+
+    def send(self, device: str, question: bytes) -> None:
+        """A secure round's, on a topic that every provisioned broker already allows."""
+        self._publish(self._topics.prompts_for(device), question)
 
     def broadcast_prompts(self) -> None:
         """New prompts, which end all downloads of the old."""

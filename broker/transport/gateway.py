@@ -8,16 +8,19 @@ from fedprompt.broker.incidents import Incidents
 from fedprompt.broker.limits import ATTEMPTS, MESSAGES_PER_S, MUTED_S
 from fedprompt.broker.rounds.coordinator import Coordinator
 from fedprompt.broker.rounds.round import Round
+from fedprompt.broker.rounds.secure import SecureCoordinator
 from fedprompt.broker.storage.inbox import Receipt
 from fedprompt.broker.transport.dispatcher import Dispatcher
 from fedprompt.broker.transport.intake import Intake
 from fedprompt.broker.transport.refusals import Refusals
 from fedprompt.broker.transport.registry import DeviceRegistry, Peer
+from fedprompt.broker.transport.secure_relay import CANNOT_MASK, SecureRelay
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.mqtt.chunks import Chunk
 from fedprompt.core.mqtt.link import Channel, Message
 from fedprompt.core.mqtt.messages import MAX_TEXT, Status, decode_message
 from fedprompt.core.mqtt.topics import Topics
+from fedprompt.core.secure.messages import MAGIC
 from fedprompt.core.workers import Supervisor, describe
 
 log = logging.getLogger(__name__)
@@ -48,6 +51,9 @@ class DeviceGateway:
         self.dispatcher = Dispatcher(coordinator, self.registry, link, topics)
         self.refusals = Refusals()
         self.bytes_received = 0
+        self._secure = None
+        if isinstance(coordinator, SecureCoordinator):
+            self._secure = SecureRelay(coordinator, self.registry, self.dispatcher, self._refuse)
         self._begin_round()
 
     def greet(self) -> None:
@@ -100,6 +106,8 @@ class DeviceGateway:
             device = coordinator.lost_updates.popleft()
             self._pardon(device)
             self._tell(device, "Its update was damaged on the aggregator, and is needed again.")
+        if self._secure:
+            self._secure.ask(now)
 
     def pace(self, now: float) -> None:
         """Ask for chunks of updates, and send chunks of prompts, as the broker has room."""
@@ -168,6 +176,9 @@ class DeviceGateway:
         try:
             if is_status:
                 self._on_status(device, peer, decode_message(Status, message.payload), now)
+            elif self._secure and message.payload.startswith(MAGIC):
+                if not self._secure.receive(device, message.payload):
+                    self._mute_if_flooding(device, peer, now)
             else:
                 self._on_chunk(device, peer, message.payload, now)
         except StorageError as error:
@@ -204,6 +215,11 @@ class DeviceGateway:
         if peer.status is None or peer.is_other_instance(status):
             self._pardon(device)  # it has restarted, and its settings may have been mended
             peer.refusal = None
+        if self._secure:
+            if status.tunes and not status.masks and peer.refusal != CANNOT_MASK:
+                peer.refusal = CANNOT_MASK
+                self.refusals.note(device, CANNOT_MASK)
+            status = self._secure.screened(device, status)
         peer.status = status
         peer.online = True
         peer.confirmed = True

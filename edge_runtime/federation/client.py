@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fedprompt.core.bundle import Bundle
@@ -27,13 +27,16 @@ from fedprompt.core.mqtt.messages import (
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import Prompts, max_transfer_bytes, mismatch_error
 from fedprompt.core.reminders import Reminders
+from fedprompt.core.secure.messages import MAGIC, framed
 from fedprompt.edge_runtime.federation.heartbeat import Heartbeat
+from fedprompt.edge_runtime.federation.masking import Masking
 
 log = logging.getLogger(__name__)
 
 _TICK_S = 1.0  # all that is urgent wakes the link
 _NEVER = float("-inf")
 _DOWNLOAD_PATIENCE_S = 3.0
+_NOT_SECURE = "It takes part in secure rounds only. Start `fedprompt serve` with --secure."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +77,9 @@ class FederatedClient:
         topics: Topics,
         device: str,
         clock: Callable[[], float] = time.monotonic,
+        masking: Masking | None = None,  # without it, the device sits out secure rounds
     ) -> None:
+        self._masking = masking
         self._bundle = bundle
         self._topics = topics
         self._device = device
@@ -140,14 +145,44 @@ class FederatedClient:
         held = member.held
         action = latest.action if latest and held and held.digest == latest.prompts else "wait"
         is_addressed = latest is not None and latest.instance == self._instance
-        update = member.update_for(held if action == "tune" and is_addressed else None)
+        is_asked = action == "tune" and is_addressed and self._follows_the_rounds
+        update = member.update_for(held if is_asked else None)
+        if latest and latest.secure:
+            update = self._masked(held, update) if held and is_addressed else None
         if update and directive and directive.request:
             self._upload(update, directive.request, directive.round + 1)
-        report = member.report()
+        report = self._report_of(member)
         self._send_status(self._status(report, held, update), request)
         if action == "done" and report.may_leave:
             log.info("The run is finished")
             self.stop()
+
+    @property
+    def _follows_the_rounds(self) -> bool:
+        """Whether the aggregator's rounds are of a kind that this device takes part in."""
+        if self._directive and self._directive.secure:
+            return self._masking is not None
+        return not (self._masking and self._masking.refuses_plain)
+
+    def _masked(self, start: Prompts, update: Transfer | None) -> Transfer | None:
+        """Take the secure round's next step. The update itself never gets past this."""
+        if self._masking is None:
+            return None
+        if answer := self._masking.answer(start, update):
+            self.link.publish(self._topics.update(self._device), framed(answer))
+        return self._masking.masked(start) if update else None
+
+    def _report_of(self, member: Member) -> Report:
+        report = member.report()
+        if self._masking is None or not report.tunes:
+            return report
+        problem = self._masking.problem
+        if not self._follows_the_rounds:
+            report = replace(report, tunes=False)
+            if self._directive:
+                problem = _NOT_SECURE
+                self._reminders.warn("plain", problem)
+        return replace(report, problem=" ".join(filter(None, (report.problem, problem))) or None)
 
     def _receive(self, member: Member, event: Event) -> Directive | None:
         if isinstance(event, Connected) or event.topic == self._topics.hello:
@@ -158,7 +193,9 @@ class FederatedClient:
         try:
             if event.topic == self._topics.directive(self._device):
                 return self._on_directive(event.payload)
-            if event.topic in (self._topics.prompts, self._topics.prompts_for(self._device)):
+            if self._masking and event.payload.startswith(MAGIC):
+                self._masking.hear(event.payload)
+            elif event.topic in (self._topics.prompts, self._topics.prompts_for(self._device)):
                 self._on_chunk(member, Chunk.read(event.payload, self._max_size))
         except FedPromptError as error:
             self._download_at = self._clock()  # asking again at once would only repeat it
@@ -256,6 +293,7 @@ class FederatedClient:
             instance=self._instance,
             fingerprint=self._bundle.manifest.fingerprint,
             tunes=report.tunes,
+            masks=self._masking is not None,
             holds=held.digest if held else None,
             serves=report.serves,
             check=report.check,

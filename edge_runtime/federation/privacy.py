@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from fedprompt.methods.base import TuningSettings
 CLAIMED_SAMPLES = 100  # sent in place of the true count
 
 _LEDGER = "privacy.json"
+_LARGEST_NORMAL = 9  # `_normal` gives nothing beyond this
 _SENSITIVITY = 2  # in clipping norms: other images could give the opposite change
 
 
@@ -38,11 +39,28 @@ def privatised(
     changes = {n: t.astype(np.float64) - start[n] for n, t in tensors.items() if n not in untuned}
     norm = math.sqrt(sum(np.square(change).sum() for change in changes.values()))
     scale = settings.privacy_clip / max(norm, settings.privacy_clip)
-    sigma = settings.privacy_noise * settings.privacy_clip
+    sigma = settings.own_noise
     return {name: start[name] for name in tensors} | {
         name: (start[name] + scale * change + sigma * _normal(change.shape)).astype(np.float32)
         for name, change in changes.items()
     }
+
+
+def check_shared_noise(noises: Sequence[float], fewest: int, settings: TuningSettings) -> None:
+    """The noise must be whole in the sum of any `fewest` of a round's devices."""
+    surely = math.hypot(*sorted(noises)[:fewest])
+    needed = settings.privacy_noise * settings.privacy_clip
+    if settings.privacy_shared_by > 1 and surely < needed * (1 - 1e-9):
+        raise FedPromptError(
+            f"The round could close with {fewest} of its {len(noises)} devices, whose noise adds "
+            f"up to {surely:.3g}, not {needed:.3g}. Give all the same privacy settings, and "
+            "raise --min-clients or lower privacy_shared_by."
+        )
+
+
+def largest_summand(settings: TuningSettings) -> float:
+    """What no value of a privatised change exceeds, once it is weighted."""
+    return CLAIMED_SAMPLES * (settings.privacy_clip + _LARGEST_NORMAL * settings.own_noise)
 
 
 def _normal(shape: tuple[int, ...]) -> np.ndarray:

@@ -93,6 +93,9 @@ def run(
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Serve new prompts even if they score worse here.")
     ] = False,
+    secure_only: Annotated[
+        bool, typer.Option("--secure-only", help="Send no update unless the round is secure.")
+    ] = False,
     holdout: options.Holdout = 0.5,
     split_seed: options.SplitSeed = 0,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides batches and augmentation.")] = 0,

@@ -53,7 +53,7 @@ def serve(
         typer.Option(
             min=1,
             metavar="K",
-            help="Devices that a round needs. Default: 1; 3 if robust.",
+            help="Devices that a round needs. Default: 1; 3 if robust or --secure.",
         ),
     ] = None,
     deadline: Annotated[
@@ -71,6 +71,9 @@ def serve(
         float | None,
         typer.Option(metavar="SHARE", help="What trimmed leaves out at each end. Default: 0.2."),
     ] = None,
+    secure: Annotated[
+        bool, typer.Option("--secure", help="Devices mask their updates, so only the sum is seen.")
+    ] = False,
     keep_rounds: Annotated[
         int | None,
         typer.Option(min=2, metavar="N", help="Rounds kept for a rollback. Default: 100."),

@@ -41,13 +41,26 @@ class TuningSettings(Resources):
     privacy_clip: float = Field(default=1.0, gt=0)  # the longest change that is sent
     privacy_epsilon: float = Field(default=8.0, gt=0)  # the device stops tuning short of this
     privacy_delta: float = Field(default=1e-5, gt=0, lt=1)
+    privacy_shared_by: int = Field(default=1, ge=1, le=67)  # devices whose noise adds up to it
 
     @model_validator(mode="after")
     def _check_privacy(self) -> TuningSettings:
         given = sorted(key for key in self.model_fields_set if key.startswith("privacy_"))
         if given and "privacy_noise" not in given:
             raise ValueError(f"{given[0]} does nothing by itself; set privacy_noise too")
+        if self.privacy_shared_by > 1 and self.encoding != "fp32":
+            raise ValueError("rounding would come before the noise is whole; set encoding=fp32")
         return self
+
+    @property
+    def own_noise(self) -> float:
+        """The standard deviation of what this device adds to each value."""
+        return self.privacy_noise * self.privacy_clip / math.sqrt(self.privacy_shared_by)
+
+    def as_stored(self) -> str:
+        """JSON, the same as earlier releases stored for the same settings."""
+        absent = {"privacy_shared_by"} if self.privacy_shared_by == 1 else None
+        return self.model_dump_json(exclude=absent)
 
     def step_count(self, samples: int) -> int:
         raise NotImplementedError
@@ -56,7 +69,7 @@ class TuningSettings(Resources):
         """The settings that the values of the others leave without effect."""
         if self.privacy_noise:
             return {}
-        names = ("privacy_clip", "privacy_epsilon", "privacy_delta")
+        names = ("privacy_clip", "privacy_epsilon", "privacy_delta", "privacy_shared_by")
         return dict.fromkeys(names, "privacy_noise is 0, which turns privacy off")
 
 
@@ -145,7 +158,8 @@ class AggregationContext:
 
     spec: ModelSpec
     previous: Tensors  # the global ones that the round began with
-    updates: Callable[[], Iterable[Update]]  # each call reads them anew, one at a time
+    updates: Callable[[], Iterable[Update]]  # each call reads them anew; not in a secure round
+    totals: Callable[[], Tensors]  # the sums of what `Method.totalled` gives for each update
     towers: Callable[[], Towers]  # imports torch
     rng: np.random.Generator
     cancelled: Cancelled
@@ -169,6 +183,7 @@ class Method(ABC, Generic[Options, Tuning]):
     fixed_at_export: tuple[str, ...] = ()  # options that only decide the first tensors
     unstated_options: Mapping[str, str] = {}  # what a stored file means by leaving one out
     untuned: tuple[str, ...] = ()  # tensors that the optimiser leaves alone
+    symmetric: tuple[str, ...] = ()  # matrices of a contribution, of which half is enough
     uses_text = False
     caches_features = False  # its prompts leave the image tower alone, so one pass is enough
 
@@ -233,6 +248,17 @@ class Method(ABC, Generic[Options, Tuning]):
     def contribution(self, options: Options, tensors: Tensors, samples: int) -> Contribution:
         """What is averaged of an update's global tensors, and with what weight."""
         return Contribution(samples, tensors)
+
+    def totalled(self, spec: ModelSpec, tensors: Tensors) -> Tensors:
+        """What the server step needs of an update's prototypes, in a form that adds up.
+
+        The shapes are the same for every update. Whole numbers are counts, below 2**16.
+        """
+        return {}
+
+    def why_not_secure(self, options: Options) -> str | None:
+        """The cause and the remedy, if the server step needs more than sums."""
+        return None
 
     def server_step(
         self, options: Options, context: AggregationContext, averaged: Tensors

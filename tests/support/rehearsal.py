@@ -112,9 +112,17 @@ class Rehearsal:
             return
         member = self.members[name]
         session = FederatedClient(
-            self._bundle, lambda *own: Wire(self, *own), TOPICS, member.name, lambda: self.now
+            self._bundle,
+            lambda *own: Wire(self, *own),
+            TOPICS,
+            member.name,
+            lambda: self.now,
+            self.masking_of(member),
         )
         self.wires[name], self._steps[name] = session.link, lambda e: session.step(member, e)
+
+    def masking_of(self, member):
+        return None
 
     def carry(self, message):
         self.sent.append(message)

@@ -18,6 +18,8 @@ def updates_in(capture, bundle, tensors=("prompts", "bias", "centre", "variation
             fields = {
                 *("format_version", "presence", "instance", "fingerprint", "tunes", "holds"),
                 *("serves", "check", "epsilon", "problem", "health", "offer", "request"),
+                "masks",
+                "heard",
             }
             assert set(json.loads(message.payload)) == fields
             continue

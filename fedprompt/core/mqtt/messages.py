@@ -61,6 +61,7 @@ class Status(Versioned, Extensible):
     instance: _Token  # drawn at each start, which tells two devices with one id apart
     fingerprint: _Token
     tunes: bool
+    masks: bool = False  # it can take part in secure rounds
     holds: _Token | None = None  # the digest of the newest global prompts that it has
     serves: _Count | None = None  # the round of its live prompts; None for the bare backbone
     check: Check | None = None  # the last
@@ -102,6 +103,7 @@ class Directive(Versioned, Extensible):
     prompts: _Token  # their digest, which also names their transfer
     size: _Count
     stored: bool = False  # this device's update from these prompts is on disk, and will count
+    secure: bool = False  # updates must be masked
     endless: bool = False  # the run has no last round, so devices with nothing new may rest
     heartbeat_s: float = Field(default=HEARTBEAT_S, ge=HEARTBEAT_S, le=3600)  # while it waits
     refusal: _Text | None = None

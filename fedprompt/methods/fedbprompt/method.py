@@ -39,6 +39,7 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
     tuning_type = Tuning
     fixed_at_export = ("start",)
     untuned = ("bias", CENTRE, VARIATION)
+    symmetric = (VARIATION,)  # as its covariance
 
     def default_size(self, native: Architecture) -> Size:
         if native.size[0] > native.size[1]:  # already trained on upright people

@@ -58,6 +58,14 @@ class GprNiam(ClipMethod[GprOptions, GprTuning]):
 
         return GprLearner(self, towers, options, tuning, start)
 
+    def why_not_secure(self, options: GprOptions) -> str | None:
+        if not options.refinement_epochs:
+            return None
+        return (
+            f"{self.name} refines its prompt on each device's own prototypes, which a sum hides. "
+            "Start a run with --set refinement_epochs=0"
+        )
+
     def server_step(
         self, options: GprOptions, context: AggregationContext, averaged: Tensors
     ) -> Tensors:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
 
 _CLASS_PROMPT_SCALE = 16
+_REPORTS = "reports"
 _MIXING_SETTINGS = (
     "prior",
     "centring",
@@ -96,15 +97,22 @@ class PepFedPt(LinearHeadMethod[PepOptions, PepTuning]):
         inputs = self.engine_inputs(towers.spec, options, start.tensors, start.local_state)
         return PepLearner(towers, options, tuning, start.tensors, inputs)
 
+    def totalled(self, spec: ModelSpec, tensors: Tensors) -> Tensors:
+        """A row for every class, which is zero for those that the device lacks."""
+        sums = np.zeros((len(spec.classes), *tensors[PROTOTYPES].shape[1:]))
+        reports = np.zeros((len(spec.classes), 1, 1), np.int64)
+        np.add.at(sums, tensors[PROTOTYPE_CLASSES], tensors[PROTOTYPES])
+        np.add.at(reports, tensors[PROTOTYPE_CLASSES], 1)
+        return {PROTOTYPES: sums, _REPORTS: reports}
+
     def server_step(
         self, options: PepOptions, context: AggregationContext, averaged: Tensors
     ) -> Tensors:
         """Prototypes move towards the plain mean of their reports, so no class count is sent."""
         old = context.previous[CLASS_MEANS]
-        sums, reports = np.zeros(old.shape), np.zeros((len(old), 1, 1))
-        for update in context.updates():
-            np.add.at(sums, update.tensors[PROTOTYPE_CLASSES], update.tensors[PROTOTYPES])
-            np.add.at(reports, update.tensors[PROTOTYPE_CLASSES], 1)
+        totals = context.totals()
+        sums = totals[PROTOTYPES]
+        reports = totals[_REPORTS]
         momentum = options.prototype_momentum * old.any(axis=2, keepdims=True)  # none at first
         moved = momentum * old + (1 - momentum) * sums / np.maximum(reports, 1)
         means = np.where(reports > 0, moved, old).astype(np.float32)

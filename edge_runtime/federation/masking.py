@@ -1,0 +1,145 @@
+"""A device in a secure round: it answers the aggregator's questions, and masks its update."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.files import read_bytes, write_atomically, writing
+from fedprompt.core.mqtt.chunks import Transfer
+from fedprompt.core.mqtt.messages import MAX_TEXT
+from fedprompt.core.prompts import Prompts, Update
+from fedprompt.core.records import decode_record
+from fedprompt.core.reminders import Reminders
+from fedprompt.core.secure.fixed_point import Exponents, Layout
+from fedprompt.core.secure.messages import Answer, Question, threshold_of, unframed
+from fedprompt.core.secure.participant import Participant
+from fedprompt.core.secure.signing import Signer
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.edge_runtime.federation.privacy import check_shared_noise, largest_summand
+from fedprompt.methods.base import TuningSettings
+from fedprompt.methods.summands import Summands
+
+log = logging.getLogger(__name__)
+
+SECRETS = "secure.json"
+
+_NEED_THE_UPDATE = ("keys", "shares", "masked")
+
+
+class Masking:
+    """Drives a `Participant`, and stores each of its states before anything is sent from it."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        folder: Path,
+        device: str,
+        *,
+        settings: TuningSettings = TuningSettings(),  # noqa: B008 (frozen)
+        signer: Signer | None = None,
+        secure_only: bool = False,
+    ) -> None:
+        self._bundle = bundle
+        self._path = folder / SECRETS
+        self._device = device
+        self._settings = settings
+        self._signer = signer
+        # Its part of the noise alone would protect nothing.
+        self.refuses_plain = secure_only or settings.privacy_shared_by > 1
+        self.problem: str | None = None  # why the last question got no proper answer
+        self._reminders = Reminders(log)
+        self._participant = self._stored()
+        self._question: Question | None = None
+        self._masked: Transfer | None = None
+
+    def hear(self, payload: bytes) -> None:
+        self._question = unframed(Question, payload)
+
+    def masked(self, start: Prompts) -> Transfer | None:
+        """What to offer in place of the update from `start`."""
+        is_current = self._participant and self._participant.tuned_from == start.digest
+        return self._masked if is_current else None
+
+    def answer(self, start: Prompts, update: Transfer | None) -> Answer | None:
+        """To the last question, once and as soon as that is possible."""
+        question = self._question
+        if question is None or question.tuned_from != start.digest:
+            return None
+        if update is None and question.step in _NEED_THE_UPDATE:
+            return None
+        try:
+            participant = self._take_step(question, start, update)
+        except StorageError as error:  # unlike most of its state, this may not go on from memory
+            self._report(f"{error} The secure round is held back until then.")
+            return None
+        except FedPromptError as error:
+            self._question = None
+            self._report(f"It left the secure round. {error}")
+            reason = str(error)[:MAX_TEXT]
+            return Answer(attempt=question.attempt, step=question.step, declined=reason)
+        self._question = None
+        self.problem = None
+        return None if question.step == "masked" else participant.answer(question.step)
+
+    def _take_step(
+        self, question: Question, start: Prompts, update: Transfer | None
+    ) -> Participant:
+        own = self._participant
+        if question.step == "keys":
+            noise = self._settings.own_noise
+            return self._commit(Participant.joining(question, own, self._signer, noise))
+        if own is None or not own.is_in(question):
+            raise FedPromptError(f"It has no secrets for this round in {SECRETS}.")
+        if question.step == "confirm":
+            return self._commit(own.confirming(question))
+        if question.step == "reveal":
+            return self._commit(own.revealing(question))
+        assert update is not None
+        summands = Summands(self._bundle, start)
+        layout = summands.layout
+        tensors = summands.of(Update.decode(update.content, "Its update", self._bundle))
+        if question.step == "shares":
+            noises = [keys.noise for keys in question.roster]
+            check_shared_noise(noises, threshold_of(len(noises)), self._settings)
+            exponents = self._exponents(layout, tensors)
+            return self._commit(own.sharing(question, update.name, exponents, self._signer))
+        own = self._commit(own.masking(question))
+        masked = own.masked(update.name, layout, tensors)
+        self._masked = Transfer.of(
+            masked.as_update(layout, start, self._device, own.attempt).encode()
+        )
+        return own
+
+    def _exponents(self, layout: Layout, tensors: Tensors) -> Exponents:
+        """Others see them. While its noise is not whole, they must not depend on its images."""
+        if self._settings.privacy_shared_by > 1:
+            largest = largest_summand(self._settings)
+            tensors = {name: np.array(largest * tensor.any()) for name, tensor in tensors.items()}
+        return layout.exponents(tensors)
+
+    def _commit(self, participant: Participant) -> Participant:
+        if participant is not self._participant:
+            write_atomically(self._path, participant.encode())
+            with writing(self._path):
+                self._path.chmod(0o600)
+            self._participant = participant
+        if not participant.received:
+            self._masked = None
+        return participant
+
+    def _stored(self) -> Participant | None:
+        """Secrets that are lost can never be revealed, so it is safe to go on without them."""
+        if not self._path.exists():
+            return None
+        try:
+            return decode_record(Participant, read_bytes(self._path), self._path)
+        except FedPromptError:
+            log.warning("%s cannot be read. Going on without it.", self._path)
+            return None
+
+    def _report(self, problem: str) -> None:
+        self.problem = problem
+        self._reminders.warn("", problem)
