@@ -46,9 +46,9 @@ def _row(runs: list[Scale]) -> list[str]:
     ]
 
 
-def report_kills(count: int, seed: int) -> bool:
+def report_kills(count: int, seed: int, secure: bool) -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        found = measure_kills(count, Path(folder), seed)
+        found = measure_kills(count, Path(folder), seed, secure=secure)
     print(aligned([[name.replace("_", " "), str(value)] for name, value in vars(found).items()]))
     return not (found.lost or found.doubled or found.rounds_that_differ + found.devices_that_differ)
 
@@ -59,11 +59,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--secure", action="store_true", help="kill during secure rounds")
     given = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Mosquitto needs one for each device
     scaled = not given.devices or report_scale(given.devices, given.repeats)
-    survived = not given.kills or report_kills(given.kills, given.seed)
+    survived = not given.kills or report_kills(given.kills, given.seed, given.secure)
     sys.exit(0 if scaled and survived else "An update was lost, doubled or wrongly averaged.")
 
 

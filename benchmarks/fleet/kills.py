@@ -19,6 +19,7 @@ from tests.support.brokers import Mosquitto
 from tests.support.programs import Programs, Running
 
 DEVICES = {"a": "fp32", "b": "int8"}  # b carries its rounding errors from round to round
+SECURE_DEVICES = DEVICES | {"c": "fp16"}  # a secure round needs three
 AGGREGATOR = "aggregator"
 BROKER = "broker"
 
@@ -44,23 +45,28 @@ class Kills:
 class _Fleet:
     """An aggregator and its devices, as processes that can be killed."""
 
-    def __init__(self, inputs: Path, folder: Path, broker: Mosquitto, programs: Programs) -> None:
+    def __init__(
+        self, inputs: Path, folder: Path, broker: Mosquitto, programs: Programs, secure: bool
+    ) -> None:
+        self._secure = secure
+        self.devices = SECURE_DEVICES if secure else DEVICES
         self._inputs = inputs
         self._broker = broker
         self._programs = programs
         self.folder = folder
         self.state = folder / AGGREGATOR
-        self.lives: dict[str, list[Running]] = {name: [] for name in (AGGREGATOR, *DEVICES)}
+        self.lives: dict[str, list[Running]] = {name: [] for name in (AGGREGATOR, *self.devices)}
 
     def start(self, name: str, *more: object) -> None:
         own = ["--state", self.folder / name, "--json-logs", *more]
         own += ["--bundle", self._inputs / "bundle", "--mqtt", self._broker.url]
         if name == AGGREGATOR:
-            words = ["fedprompt", "serve", "--min-clients", len(DEVICES), "--keep-rounds", 100_000]
+            words = ["fedprompt", "serve", "--min-clients", len(self.devices)]
+            words += ["--keep-rounds", 100_000, *(["--secure"] if self._secure else [])]
         else:
             words = ["edge_runtime", "run", "--id", name, "--data", self._inputs / name]
             words += ["--steps", 1, "--threads", 1, "--engine", "cpu"]
-            words += ["--set", f"encoding={DEVICES[name]}"]
+            words += ["--set", f"encoding={self.devices[name]}"]
         self.lives[name].append(self._programs.start(*words, *own))
 
     def kill(self, name: str, *more: object) -> None:
@@ -88,15 +94,16 @@ class _Fleet:
         return [json.loads(line)["message"] for line in lines]
 
 
-def measure_kills(count: int, folder: Path, seed: int = 0) -> Kills:
+def measure_kills(count: int, folder: Path, seed: int = 0, *, secure: bool = False) -> Kills:
+    devices = SECURE_DEVICES if secure else DEVICES
     export_bundle(Backbone.random("tiny", _MODEL), folder / "bundle", options=_PROMPTS)
-    for name in DEVICES:
+    for name in devices:
         draw_site(folder / name, people=12)
     rng = random.Random(seed)
-    victims = ([AGGREGATOR, BROKER, *DEVICES, AGGREGATOR] * count)[:count]
+    victims = ([AGGREGATOR, BROKER, *devices, AGGREGATOR] * count)[:count]
     rng.shuffle(victims)
     with Mosquitto(folder) as broker, Programs(folder) as programs:
-        disturbed = _Fleet(folder, folder / "disturbed", broker, programs)
+        disturbed = _Fleet(folder, folder / "disturbed", broker, programs, secure)
         for name in disturbed.lives:
             disturbed.start(name)
         for done, victim in enumerate(victims):
@@ -112,7 +119,7 @@ def measure_kills(count: int, folder: Path, seed: int = 0) -> Kills:
         disturbed.finish()
         rounds = disturbed.round()
 
-        calm = _Fleet(folder, folder / "calm", broker, programs)
+        calm = _Fleet(folder, folder / "calm", broker, programs, secure)
         calm.state.mkdir(parents=True)
         shutil.copy(disturbed.state / "rounds" / "0.safetensors", calm.state / LATEST)  # its run id
         for name in calm.lives:
@@ -128,7 +135,7 @@ def _compare(disturbed: _Fleet, calm: _Fleet, kills: Counter[str]) -> Kills:
     numbers = range(1, ours.latest.header.round + 1)
     acknowledged = set()
     asked_again = set()
-    for name in DEVICES:
+    for name in calm.devices:
         for message in disturbed.log_of(name):
             update, _, what = message.partition(": ")
             if what == "the aggregator has stored the update":
@@ -136,7 +143,7 @@ def _compare(disturbed: _Fleet, calm: _Fleet, kills: Counter[str]) -> Kills:
             elif what == "sending the update" and (update, name) in acknowledged:
                 asked_again.add((update, name))
     stored = Counter(m.split(" sent ")[0] for m in disturbed.log_of(AGGREGATOR) if " sent " in m)
-    surplus = [summary.updates - len(DEVICES) for summary in ours.history.values()]
+    surplus = [summary.updates - len(calm.devices) for summary in ours.history.values()]
     return Kills(
         kills=dict(kills),
         rounds=len(numbers),
@@ -148,6 +155,6 @@ def _compare(disturbed: _Fleet, calm: _Fleet, kills: Counter[str]) -> Kills:
         ),
         devices_that_differ=sum(
             (disturbed.folder / name / LATEST).read_bytes() != theirs.latest.content
-            for name in DEVICES
+            for name in calm.devices
         ),
     )
