@@ -2,13 +2,13 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedprompt.broker.limits import Limits, admitted
+from fedprompt.broker.storage.spool import Spool
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import flush_to_disk, read_bytes, writing
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 UPDATES = "updates"  # in the state folder, with a folder for each set of prompts
 _SPOOLED = ".spool"
 _KEPT = ".safetensors"
+_MAX_JUST_CHECKED_BYTES = 24 * 2**20
 
 
 class LostUpdateError(FedPromptError):
@@ -42,31 +43,36 @@ class Inbox:
         self._state = state
         self._folder = state / UPDATES / start.digest
         self._folder_exists = False
+        self._spool = Spool()
+        self._spooled_paths: dict[str, Path] = {}
+        self._just_checked: dict[str, Update] = {}  # which saves reading them to fold them in
         self._bundle = bundle
         self._limits = limits
         self.start = start
         self.max_size = max_transfer_bytes(bundle)
 
     def spool(self, device: str, chunk: Chunk) -> None:
-        """Write a chunk into its place in the device's unchecked update."""
-        path = self._path(device, _SPOOLED)
+        """Put a chunk into its place in the device's unchecked update."""
+        if (path := self._spooled_paths.get(device)) is None:
+            path = self._spooled_paths[device] = self._path(device, _SPOOLED)
         with writing(path):
             if not self._folder_exists:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 flush_to_disk(self._folder.parent)
                 flush_to_disk(self._state)
                 self._folder_exists = True
-            _write_at(path, chunk.offset, chunk.data)
+            self._spool.add(path, chunk.offset, chunk.data)
 
     def check(self, device: str, size: int) -> Receipt:
         """Check what was spooled, and delete it if it is refused."""
         path = self._path(device, _SPOOLED)
         with _deleted_on_error([path]), writing(path):
-            with path.open("r+b") as stream:
-                stream.truncate(size)  # an abandoned transfer may have been longer
-                content = stream.read(size)
-            header = self._admitted(content, device).header
-        return Receipt(size, header.samples, header.loss)
+            content = self._spool.finish(path, size)
+            update = self._admitted(content, device)
+        self._just_checked.pop(device, None)
+        if (len(self._just_checked) + 1) * size <= _MAX_JUST_CHECKED_BYTES:
+            self._just_checked[device] = update
+        return Receipt(size, update.header.samples, update.header.loss)
 
     def keep(self, devices: Sequence[str]) -> None:
         """For checked updates. Once this returns, they all survive a power cut."""
@@ -80,6 +86,8 @@ class Inbox:
             flush_to_disk(self._folder)
 
     def update_from(self, device: str) -> Update:
+        if update := self._just_checked.pop(device, None):
+            return update
         path = self._path(device, _KEPT)
         try:
             return Update.decode(read_bytes(path), path, self._bundle)
@@ -107,16 +115,6 @@ class Inbox:
     def _path(self, device: str, suffix: str) -> Path:
         """Named by hash: an id is any text, and some file systems ignore letter case."""
         return self._folder / (hashlib.sha256(device.encode()).hexdigest()[:32] + suffix)
-
-
-def _write_at(path: Path, offset: int, data: memoryview) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        written = 0
-        while written < len(data):
-            written += os.pwrite(descriptor, data[written:], offset + written)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

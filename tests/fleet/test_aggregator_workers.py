@@ -22,7 +22,7 @@ from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.rounds import coordinator
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Round, Rules
-from fedprompt.broker.storage import rollback
+from fedprompt.broker.storage import inbox, rollback
 from fedprompt.broker.storage.archive import Archive
 from fedprompt.broker.storage.inbox import Inbox
 from fedprompt.broker.storage.store import Store
@@ -126,7 +126,8 @@ def test_aggregation_backs_off_and_keeps_the_updates(rehearse):
     assert fleet.store.archive.history[1].updates == 2
 
 
-def test_a_stored_update_that_is_damaged_is_asked_for_again(rehearse):
+def test_a_stored_update_that_is_damaged_is_asked_for_again(rehearse, monkeypatch):
+    monkeypatch.setattr(inbox, "_MAX_JUST_CHECKED_BYTES", 0)  # as when folding lags behind
     fleet = rehearse()
     fleet.loses = lambda message: message.topic.endswith("d1/update")
     fleet.run_until(lambda: fleet.acknowledged)

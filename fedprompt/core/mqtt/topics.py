@@ -1,6 +1,7 @@
 """Topic names. A device writes only under its own id, so a broker's ACL can hold it to that."""
 
 import unicodedata
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from fedprompt.core.errors import FedPromptError
@@ -9,10 +10,12 @@ DEFAULT_FLEET = "default"
 MAX_NAME_BYTES = 64
 EACH_DEVICE = "{device}"
 _MAX_TOPIC_LENGTH = 256
+_RECENT_NAMES = 256  # as an update's chunks all come under one
 
 _JOINERS = "\u200c\u200d"  # of zero width; part of spelling in Persian and in Indic scripts
 
 
+@lru_cache(_RECENT_NAMES)
 def checked_name(name: str, role: str) -> str:
     """A device id or fleet name, spelt one way however it was typed."""
     name = unicodedata.normalize("NFC", name).strip()
@@ -72,6 +75,7 @@ class Topics:
         return device, is_status
 
 
+@lru_cache(_RECENT_NAMES)
 def _level(name: str) -> str:
     """Percent-encoded, so that /, + and # in a name stay text."""
     return quote(name, safe="")
