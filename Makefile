@@ -17,15 +17,15 @@ test-real: .venv/.dev
 soak: .venv/.dev
 	SOAK_DAYS=30 OMP_NUM_THREADS=1 unshare -Urm $(BIN)/pytest -m real -s tests/soak -k month
 
-# 1,000 devices and 100 kills, on Mosquitto. Run it on a quiet machine.
+# 1,000 devices in a round, 10,000 connected, and 100 kills, on Mosquitto. Run it on a quiet machine.
 bench-fleet: .venv/.dev
-	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.fleet --connected 10000
 
 # The same round in Flower, which pins other versions of our dependencies.
-bench-flower:
+bench-flower: .venv/.dev
 	$(PYTHON) -m venv .flower
 	.flower/bin/pip install --quiet --disable-pip-version-check flwr==1.42.0
-	.flower/bin/python benchmarks/flower_round.py 100 1000
+	$(BIN)/python -m benchmarks.fleet --flower .flower/bin/python --kills 0
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

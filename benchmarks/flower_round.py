@@ -1,8 +1,9 @@
 """The round of benchmarks/fleet/scale.py in Flower: FedAvg over gRPC, with the same tensors.
 
-Run: make bench-flower
+It prints the figures for one number of clients, to `make bench-flower`.
 """
 
+import json
 import logging
 import multiprocessing
 import os
@@ -110,10 +111,12 @@ def measure(size):
             if child.pid:
                 child.kill()
                 child.join()
-    print(
-        f"{size:,} clients: {updates:,} counted, round {closed - began:.1f} s, "
-        f"handed out in {handed_out - closed:.1f} s, server memory {memory_mb:,.0f} MB"
-    )
+    return {
+        "counted": updates,
+        "round_s": closed - began,
+        "handed_out_s": handed_out - closed,
+        "memory_mb": memory_mb,
+    }
 
 
 def is_listening(place):
@@ -122,5 +125,4 @@ def is_listening(place):
 
 
 if __name__ == "__main__":
-    for typed in sys.argv[1:] or ["100"]:
-        measure(int(typed))
+    print(json.dumps(measure(int(sys.argv[1]))))

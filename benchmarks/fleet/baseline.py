@@ -1,14 +1,18 @@
-"""How fast the broker carries chunks at all: paho to paho, with nothing checked or kept."""
+"""The least that a round could cost: its chunks from paho to paho, stored but never checked."""
 
+import os
+import shutil
 import socket
 import time
+from dataclasses import dataclass
 from multiprocessing.sharedctypes import Synchronized
 from multiprocessing.synchronize import Event, Semaphore
+from pathlib import Path
 
-from paho.mqtt.client import Client
+from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
-from benchmarks.fleet.crowd import SPAWN, processes, until
+from benchmarks.fleet.crowd import SPAWN, cpu_s, processes, until
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.chunks import Transfer
 
@@ -16,36 +20,62 @@ _TOPIC = "baseline"
 _UNDER_WAY = 500  # without a limit, the broker would drop some and so seem faster
 
 
-def seconds_to_carry(content: bytes, times: int, address: Address) -> float:
+@dataclass(frozen=True)
+class Baseline:
+    """What a subscriber took to write each update to a file of its own, and sync it."""
+
+    seconds: float
+    cpu_s: float
+
+
+def measure_baseline(content: bytes, times: int, address: Address, folder: Path) -> Baseline:
     transfer = Transfer.of(content)
     chunks = [transfer.chunk(index) for index in transfer.indices]
     room = SPAWN.Semaphore(_UNDER_WAY)
     subscribed = SPAWN.Event()
-    received = SPAWN.Value("i", 0)
-    with processes(_discard, 1, address, room, subscribed, received):
+    stored = SPAWN.Value("i", 0)
+    folder.mkdir()
+    with processes(_store, 1, address, folder, len(chunks), room, subscribed, stored) as pids:
         until(subscribed.is_set)
         client = _connected(address)
         client.loop_start()
         began = time.monotonic()
+        cpu_before_s = cpu_s(pids)
         for chunk in chunks * times:
             if not room.acquire(timeout=60):
                 raise TimeoutError("The subscriber stopped receiving")
             client.publish(_TOPIC, chunk, qos=1)
-        ended = until(lambda: received.value == len(chunks) * times)
+        ended = until(lambda: stored.value == times)
+        found = Baseline(ended - began, cpu_s(pids) - cpu_before_s)
         client.disconnect()
         client.loop_stop()
-    return ended - began
+    shutil.rmtree(folder)
+    return found
 
 
-def _discard(
-    _: range, address: Address, room: Semaphore, subscribed: Event, received: Synchronized
+def _store(
+    _: range,
+    address: Address,
+    folder: Path,
+    chunks_an_update: int,
+    room: Semaphore,
+    subscribed: Event,
+    stored: Synchronized,
 ) -> None:
-    def count(*_: object) -> None:
-        received.value += 1
+    held = []
+
+    def on_message(_: object, __: object, message: MQTTMessage) -> None:
+        held.append(message.payload)
         room.release()
+        if len(held) == chunks_an_update:
+            with (folder / str(stored.value)).open("wb", buffering=0) as stream:
+                stream.write(b"".join(held))
+                os.fsync(stream.fileno())
+            held.clear()
+            stored.value += 1
 
     client = _connected(address)
-    client.on_message = count
+    client.on_message = on_message
     client.on_subscribe = lambda *_: subscribed.set()
     client.subscribe(_TOPIC, qos=1)
     client.loop_forever()

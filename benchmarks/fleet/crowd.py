@@ -1,6 +1,7 @@
 """Many devices in a few processes. Each has the real client and its own connection."""
 
 import multiprocessing
+import os
 import sys
 import threading
 import time
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from multiprocessing.sharedctypes import Synchronized
 from multiprocessing.synchronize import Event
+from pathlib import Path
 
 import numpy as np
 
@@ -29,14 +31,19 @@ def shift_of(index: int) -> np.float32:
     return np.float32(1 + index % 7)
 
 
-def until(condition: Callable[[], object], patience_s: float = 600) -> float:
+def until(condition: Callable[[], object], patience_s: float = 600, every_s: float = 0.01) -> float:
     """Return the moment at which it held."""
     deadline = time.monotonic() + patience_s
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"Still waiting after {patience_s} s")
-        time.sleep(0.01)
+        time.sleep(every_s)
     return time.monotonic()
+
+
+def cpu_s(pids: list[int]) -> float:
+    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+    return sum(int(own[11]) + int(own[12]) for own in fields) / os.sysconf("SC_CLK_TCK")
 
 
 class _StandIn:
@@ -97,9 +104,14 @@ def crowd(
 
 
 @contextmanager
-def processes(run: Callable[..., None], size: int, *arguments: object) -> Iterator[None]:
-    """Each runs its share of `size` devices, until the block ends."""
-    count = -(-size // _DEVICES_A_PROCESS)
+def processes(
+    run: Callable[..., None],
+    size: int,
+    *arguments: object,
+    devices_a_process: int = _DEVICES_A_PROCESS,
+) -> Iterator[list[int]]:
+    """Each runs its share of `size` devices, until the block ends. Give their ids."""
+    count = -(-size // devices_a_process)
     children = [
         SPAWN.Process(target=run, args=(range(first, size, count), *arguments), daemon=True)
         for first in range(count)
@@ -107,7 +119,7 @@ def processes(run: Callable[..., None], size: int, *arguments: object) -> Iterat
     for child in children:
         child.start()
     try:
-        yield
+        yield [child.pid or 0 for child in children]
     finally:
         for child in children:
             child.kill()

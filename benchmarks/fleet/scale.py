@@ -1,15 +1,14 @@
 """One round of full-size updates from many devices, through `fedprompt serve` and Mosquitto."""
 
 import multiprocessing
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.fleet.baseline import seconds_to_carry
-from benchmarks.fleet.crowd import crowd, shift_of, until
+from benchmarks.fleet.baseline import Baseline, measure_baseline
+from benchmarks.fleet.crowd import cpu_s, crowd, shift_of, until
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.core.architecture import Architecture, ModelSpec
 from fedprompt.core.bundle import (
@@ -42,17 +41,12 @@ class Scale:
     counted: int
     mean_is_right: bool
     megabytes: float
-    baseline_s: float
+    baseline: Baseline
     round_s: float  # from when every device has tuned, until the result is on disk
     handed_out_s: float  # from then, until every device has it
     memory_mb: float
     aggregator_cpu_s: float  # during the round
     devices_cpu_s: float
-
-
-def _cpu_s(processes: list[int]) -> float:
-    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in processes)
-    return sum(int(own[11]) + int(own[12]) for own in fields) / os.sysconf("SC_CLK_TCK")
 
 
 def aggregator_bundle(folder: Path) -> Bundle:
@@ -84,7 +78,7 @@ def measure_scale(devices: int, folder: Path) -> Scale:
     state = folder / "state"
     first = Prompts.load(bundle.folder / FIRST_PROMPTS, bundle)
     with Mosquitto(folder) as broker, Programs(folder) as programs:
-        baseline_s = seconds_to_carry(first.content, devices, broker.address)
+        baseline = measure_baseline(first.content, devices, broker.address, folder / "baseline")
         rules = ["--rounds", 1, "--min-clients", devices, "--state", state]
         serve = programs.start("fedprompt", "serve", "--mqtt", broker.url, *rules)
         serve.wait_for("Connected")
@@ -92,12 +86,12 @@ def measure_scale(devices: int, folder: Path) -> Scale:
             until(lambda: counts[0].value == devices)
             time.sleep(1)  # for the answers to their joining
             sides = [serve.process.pid], [c.pid or 0 for c in multiprocessing.active_children()]
-            cpu_s = [_cpu_s(side) for side in sides]
+            at_first = [cpu_s(side) for side in sides]
             before = (state / LATEST).stat().st_ino
             began = time.monotonic()
             go.set()
             closed = until(lambda: (state / LATEST).stat().st_ino != before)
-            cpu_s = [_cpu_s(side) - earlier for side, earlier in zip(sides, cpu_s, strict=True)]
+            taken_s = [cpu_s(side) - earlier for side, earlier in zip(sides, at_first, strict=True)]
             handed_out = until(lambda: counts[1].value == devices)
             memory_mb = peak_memory_mb(serve.process.pid)
             until(lambda: read_snapshot(state).history)
@@ -109,10 +103,10 @@ def measure_scale(devices: int, folder: Path) -> Scale:
         counted=summary.updates,
         mean_is_right=bool(np.abs(moved - expected).max() < 1e-5),
         megabytes=summary.bytes / 1e6,
-        baseline_s=baseline_s,
+        baseline=baseline,
         round_s=closed - began,
         handed_out_s=handed_out - closed,
         memory_mb=memory_mb,
-        aggregator_cpu_s=cpu_s[0],
-        devices_cpu_s=cpu_s[1],
+        aggregator_cpu_s=taken_s[0],
+        devices_cpu_s=taken_s[1],
     )

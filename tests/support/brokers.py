@@ -40,6 +40,10 @@ class Mosquitto:
         )
         wait_until(lambda: is_listening(self.address.host, self.address.port))
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def stop(self):
         self._process.kill()
         self._process.wait()
