@@ -232,13 +232,16 @@ def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
     _write_private(folder, files)
     if os.geteuid() == 0:
         with suppress(KeyError):
-            _hand_over(folder, pwd.getpwnam(_BROKER_ACCOUNT).pw_uid)
+            _hand_over(folder, pwd.getpwnam(_BROKER_ACCOUNT))
+    else:
+        with suppress(OSError):  # a shared folder gives its own group, of which Mosquitto warns
+            os.chown(folder / mosquitto.ACL, -1, os.getegid())
 
 
-def _hand_over(folder: Path, account: int) -> None:
+def _hand_over(folder: Path, account: pwd.struct_passwd) -> None:
     """Started by root, Mosquitto reads its files under an account of its own."""
-    for path in (folder, *folder.iterdir()):
-        os.chown(path, account, -1, follow_symlinks=False)  # that account can make links here
+    for path in (folder, *folder.iterdir()):  # that account can make links here
+        os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
     folder.parent.chmod(folder.parent.stat().st_mode | stat.S_IXOTH)
     if closed := [path for path in folder.parents if not path.stat().st_mode & stat.S_IXOTH]:
         log.warning("Mosquitto's account cannot enter %s. Try --out /etc/fedprompt", closed[0])

@@ -3,18 +3,20 @@
 import json
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.broker.provisioning.folder import device_folder, provision
+from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import Holder
 from fedprompt.core.mqtt.defaults import LOOPBACK
 from fedprompt.core.mqtt.link import Link
 from fedprompt.edge_runtime import Device, Embedder
-from tests.support.brokers import Capture, Mosquitto
+from tests.support.brokers import Capture, Mosquitto, installed, is_listening
 from tests.support.fleet import TOPICS, aggregator
 from tests.support.waiting import PATIENCE_S, wait_until
 
@@ -71,6 +73,26 @@ def test_a_provisioned_fleet_runs_a_round(secured, bundle, sites, tmp_path):
         with Device(embedder, mqtt=secured.url, state=tmp_path / "device", **own) as device:
             assert device.wait(PATIENCE_S)
     assert embedder.round == 1
+
+
+@pytest.mark.parametrize("program", installed("mosquitto"))
+def test_each_installed_mosquitto_takes_the_configuration_without_a_warning(program):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o711)  # started by root, Mosquitto changes to its own account
+        out, port = Path(folder, "out"), free_port()
+        url = provision(out, hosts=[LOOPBACK], listen=LOOPBACK, port=port, add=["door"]).url
+        command = [program, "-c", out / "broker" / "mosquitto.conf"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as broker:
+            try:
+                wait_until(lambda: is_listening(LOOPBACK, port) or broker.poll() is not None)
+                with Capture(opened(url, out / "device-door")):
+                    pass
+            finally:
+                broker.terminate()
+            said = broker.stderr.read().lower()
+    assert " running" in said
+    assert "warning" not in said
+    assert "deprecated" not in said
 
 
 def test_a_device_writes_only_its_own_topics_and_reads_no_other_device(secured):

@@ -15,6 +15,12 @@ from fedprompt.core.mqtt.link import Link, Message
 from tests.support.waiting import wait_until
 
 
+def installed(program):
+    """Each copy of it on the path, or where Debian keeps servers."""
+    found = (shutil.which(program, path=folder) for folder in (*os.get_exec_path(), "/usr/sbin"))
+    return list({os.path.realpath(path): path for path in found if path}.values())
+
+
 class Mosquitto:
     def __init__(self, folder, anonymous=True, more=""):
         self._program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
