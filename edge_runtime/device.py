@@ -20,6 +20,7 @@ from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.credentials import Holder
 from fedprompt.core.mqtt.health import Health
 from fedprompt.core.mqtt.link import Link
+from fedprompt.core.mqtt.messages import HEARTBEAT_S
 from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import parse_settings, report_unused
 from fedprompt.core.secure.signing import Signer
@@ -141,7 +142,14 @@ class Device:
                 signer=self._signer,
                 secure_only=self._secure_only,
             )
-            client = FederatedClient(self._bundle, connect, self._topics, self._id, masking=masking)
+            client = FederatedClient(
+                self._bundle,
+                connect,
+                self._topics,
+                self._id,
+                masking=masking,
+                hello_spread_s=HEARTBEAT_S if self._address.quotas else 0.0,
+            )
             wake = client.link.wake
             rollout = Rollout(self._model, folder, self._data.validators, wake, supervisor)
             stack.enter_context(closing(rollout))

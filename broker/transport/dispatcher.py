@@ -87,8 +87,11 @@ class Dispatcher:
     def send_downloads(self, now: float) -> None:
         while self.downloads and self._link.connected and self._may_send_chunk(now):
             receivers, index = self.downloads.next(len(self._registry.peers), now)
-            is_shared = len(receivers) > 1
-            topic = self._topics.prompts if is_shared else self._topics.prompts_for(receivers[0])
+            topic = self._topics.prompts_for(receivers[0])
+            if len(receivers) > 1:
+                topic = self._topics.prompts
+                for device, status in self._registry.online().items():  # which may be asking now
+                    self.downloads.note_sent(device, status.instance, index, now)
             self._publish(topic, self._prompts().chunk(index), is_chunk=True)
             for device in receivers:
                 self.direct(device)

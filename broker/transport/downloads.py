@@ -35,9 +35,7 @@ class Downloads:
 
     def requested(self, device: str, instance: str, indices: list[int]) -> None:
         """Chunks that were lately sent are left out, as the request may have crossed them."""
-        if device not in self._sent or self._sent[device].instance != instance:
-            self._sent[device] = _Sent(instance)
-        if unsent := sorted(set(indices) - self._sent[device].indices):
+        if unsent := sorted(set(indices) - self._sent_to(device, instance).indices):
             self._withdraw(device)  # to the back, or asking often would starve the others
             self._wanted[device] = unsent
             self._demand.update(unsent)
@@ -52,10 +50,14 @@ class Downloads:
             self._wanted[device].remove(index)
             if not self._wanted[device]:
                 del self._wanted[device]
-            self._sent[device].indices.add(index)
-            self._sent[device].at = now
+            self.note_sent(device, self._sent[device].instance, index, now)
         self._demand[index] -= len(receivers)
         return receivers, index
+
+    def note_sent(self, device: str, instance: str, index: int, now: float) -> None:
+        sent = self._sent_to(device, instance)
+        sent.indices.add(index)
+        sent.at = now
 
     def forget_sent(self, before: float) -> None:
         """A device that still asks for those has lost them."""
@@ -69,6 +71,11 @@ class Downloads:
         """When its connection has ended, with all that was on its way."""
         self._withdraw(device)
         self._sent.pop(device, None)
+
+    def _sent_to(self, device: str, instance: str) -> _Sent:
+        if device not in self._sent or self._sent[device].instance != instance:
+            self._sent[device] = _Sent(instance)
+        return self._sent[device]
 
     def _withdraw(self, device: str) -> None:
         self._demand.subtract(self._wanted.pop(device, ()))

@@ -78,8 +78,11 @@ class FederatedClient:
         device: str,
         clock: Callable[[], float] = time.monotonic,
         masking: Masking | None = None,  # without it, the device sits out secure rounds
+        *,
+        hello_spread_s: float = 0.0,  # for a broker that would not pass on all answers at once
     ) -> None:
         self._masking = masking
+        self._hello_spread_s = hello_spread_s
         self._bundle = bundle
         self._topics = topics
         self._device = device
@@ -187,7 +190,8 @@ class FederatedClient:
     def _receive(self, member: Member, event: Event) -> Directive | None:
         if isinstance(event, Connected) or event.topic == self._topics.hello:
             # Whatever was on its way may be lost, so all of it is due again.
-            self._heartbeat.start_over(self._clock())
+            spread_s = 0.0 if isinstance(event, Connected) else self._hello_spread_s
+            self._heartbeat.start_over(self._clock(), spread_s)
             self._download_at = _NEVER
             return None
         try:

@@ -30,6 +30,9 @@ class Wire:
     def wake(self):
         pass
 
+    def wake_on_receipt(self):
+        pass
+
     def publish(self, topic, payload):
         if self.connected:
             self._fleet.carry(Message(topic, payload))

@@ -8,6 +8,7 @@ from fedprompt import FedPromptError
 from fedprompt.core.mqtt.address import Address
 from fedprompt.core.mqtt.chunks import CHUNK_BYTES, Assembler, Chunk, Transfer
 from fedprompt.core.mqtt.messages import Status, decode_message
+from fedprompt.core.mqtt.quotas import AWS_IOT
 from fedprompt.core.mqtt.topics import Topics, checked_name
 
 CONTENT = random.Random(0).randbytes(3 * CHUNK_BYTES + 5)
@@ -90,6 +91,8 @@ def test_unusable_ids_are_refused(device):
         ("MQTTS://a%40b@hub", Address("hub", 8883, tls=True, user="a@b")),
         ("localhost", Address("localhost", 1883)),
         ("[::1]:1884", Address("::1", 1884)),
+        ("mqtts://u@a, b:1,a", Address("a", 8883, True, "u", other_nodes=(("b", 1),))),
+        ("mqtt://a:1/,MQTT://[::1]", Address("a", 1, other_nodes=(("::1", 1883),))),
     ],
 )
 def test_urls_as_people_type_them(url, expected):
@@ -112,9 +115,31 @@ def test_urls_as_people_type_them(url, expected):
         "wss://hub/?token=secret",
         "door:secret",
         "door%3Asecret@hub",
+        "a,,b",
+        "mqtts://a,mqtt://b",
+        "mqtt://u@a,mqtt://v@b",
+        "mqtt://u@a,v:secret@b",
+        ",".join(f"node{index}" for index in range(17)),
+        "hub?client_id=",
+        "hub?client_id=a secret",
+        f"hub?client_id={'a' * 101}",
+        "hub?client_id=a&client_id=b",
+        "hub?limits=secret",
     ],
 )
 def test_bad_urls_are_refused_without_showing_a_password(url):
     with pytest.raises(FedPromptError, match="broker URL") as raised:
         Address.parse(url)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "quotas"),
+    [
+        ("mqtts://a1-ats.iot.eu-west-1.amazonaws.com", AWS_IOT),
+        ("mqtts://hub/?client_id=door&limits=aws-iot", AWS_IOT),
+        ("mqtts://ec2-1.eu-west-1.compute.amazonaws.com", None),
+    ],
+)
+def test_aws_iots_limits_apply_by_its_name_or_on_request(url, quotas):
+    assert Address.parse(url).quotas == quotas

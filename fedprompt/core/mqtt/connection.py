@@ -1,6 +1,7 @@
 """One MQTT 3.1.1 connection with a clean session. What it has not sent dies with it."""
 
 import logging
+import math
 import socket
 import ssl
 import time
@@ -20,8 +21,10 @@ log = logging.getLogger(__name__)
 
 _KEEPALIVE_S = 30
 _SUBSCRIBE_PATIENCE_S = 15.0
+_RESUBSCRIBE_S = 3.0
 _RECEIPT_PATIENCE_S = 60.0
 _POLL_S = 1.0
+_MAX_IN_FLIGHT = 20
 _AT_LEAST_ONCE = 1
 _CHECK_URL = "the URL, and that the broker runs"
 _CHECK_LOGIN = "the URL's scheme, port and user, and --credentials"
@@ -46,14 +49,15 @@ class Connection:
         self,
         node: Address,
         client_id: str,
-        on_message: Callable[[str, bytes], None],
+        on_message: Callable[[str, bytes | bytearray], None],
         on_receipt: Callable[[], None],
     ) -> None:
         self._node = node
         self._deliver = on_message
         self._tell_of_receipt = on_receipt
-        self._subscriptions: Sequence[str] = ()
-        self.is_subscribed = False
+        self._unsubscribed: Sequence[str] = ()  # topics that the broker has yet to grant
+        self._resubscribe_at = math.inf
+        self.grants = 0  # how often the broker has granted some, or first answered
         self._refusal: ReasonCode | None = None
         self._published = 0
         self._acknowledged = 0
@@ -69,7 +73,7 @@ class Connection:
     def open(self, subscriptions: Sequence[str], will: tuple[str, bytes] | None) -> None:
         """The host's name is looked up anew, and each of its addresses is tried."""
         client, node = self._client, self._node
-        self._subscriptions = subscriptions
+        self._unsubscribed = subscriptions
         if node.tls:
             client.tls_set_context(node.credentials.tls)
         if node.user:
@@ -99,10 +103,12 @@ class Connection:
             if self._refusal is not None:
                 raise Disconnected(f"refused the connection ({self._refusal})", _CHECK_LOGIN)
             # This is also all that one sees of a certificate that the broker does not accept.
-            check = _CHECK_URL if self.is_subscribed else _CHECK_LOGIN
+            check = _CHECK_URL if self.grants else _CHECK_LOGIN
             raise Disconnected("closed the connection", check)
         now = time.monotonic()
-        if not self.is_subscribed:
+        if now >= self._resubscribe_at:
+            self._subscribe()
+        if not self.grants:
             if now - self._progress_at > _SUBSCRIBE_PATIENCE_S:
                 raise Disconnected("does not answer")
         elif not self.backlog:
@@ -137,12 +143,18 @@ class Connection:
         self._client.on_message = None
         self._client.on_publish = None
 
+    def _subscribe(self) -> None:
+        self._resubscribe_at = math.inf
+        self._client.subscribe([(topic, _AT_LEAST_ONCE) for topic in self._unsubscribed])
+
     def _release_held_back(self) -> float:
         """Publish one message if the quota allows it. Return how long the socket may be awaited."""
         if (quotas := self._node.quotas) is None:
             return _POLL_S
         now = time.monotonic()
-        if self._held_back and now >= self._may_publish_at:
+        # More would pile up while the link stalls, and then arrive at once.
+        has_room = self.backlog - len(self._held_back) < _MAX_IN_FLIGHT
+        if self._held_back and has_room and now >= self._may_publish_at:
             self._client.publish(*self._held_back.popleft(), _AT_LEAST_ONCE)
             self._may_publish_at = now + quotas.publish_interval_s
         wait_s = self._may_publish_at - now
@@ -152,18 +164,24 @@ class Connection:
         with suppress(OSError):  # else each request would wait for the last one's TCP receipt
             opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
+    def _on_connect(self, _: Any, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
         if reason.is_failure:
             self._refusal = reason
         else:
-            client.subscribe([(topic, _AT_LEAST_ONCE) for topic in self._subscriptions])
+            self._subscribe()
 
     def _on_subscribe(
         self, _: Any, __: Any, ___: int, reasons: list[ReasonCode], *____: Any
     ) -> None:
-        if any(reason.is_failure for reason in reasons):
+        answers = zip(self._unsubscribed, reasons, strict=False)
+        refused = [topic for topic, reason in answers if reason.is_failure]
+        if refused:  # as a cluster does for a while, when it has lost a node
+            self._resubscribe_at = time.monotonic() + _RESUBSCRIBE_S
+        if refused and not self.grants:
             log.warning("The broker at %s refused a subscription. Check its ACL.", self._node)
-        self.is_subscribed = True
+        if len(refused) < len(self._unsubscribed) or not self.grants:
+            self.grants += 1
+        self._unsubscribed = refused
 
     def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
         if not message.retain:  # we retain nothing, so that is a leftover or someone else's

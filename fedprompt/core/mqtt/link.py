@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 MAX_RETRY_DELAY_S = 4
 MAX_PAYLOAD_BYTES = 128 * 1024
-_MIN_RETRY_DELAY_S = 1.1  # AWS IoT takes one connection a second from a client id
+_MIN_RETRY_DELAY_S = 0.5
+_MIN_HOSTED_RETRY_DELAY_S = 1.2  # AWS IoT takes one connection a second from a client id
 _MAX_QUEUED_BYTES = 64 * 2**20  # coming in
 _MAX_BACKLOG = 30_000  # messages going out
 _MESSAGE_OVERHEAD_BYTES = 1024
@@ -151,9 +152,15 @@ class Link:
             if self._connection:
                 self._connection = None
                 outage_began_at = now
-            delay_s = _retry_delay_s(now - outage_began_at) - (now - tried_at)
+            delay_s = self._retry_delay_s(now - outage_began_at) - (now - tried_at)
             if self._worker.stopping.wait(max(delay_s, self._worker.backoff_left_s)):
                 return
+
+    def _retry_delay_s(self, outage_s: float) -> float:
+        """From one attempt to the next. It grows slowly, so that a short break costs little."""
+        delay_s = min(outage_s / 8, MAX_RETRY_DELAY_S) * random.SystemRandom().uniform(0.75, 1)
+        least_s = _MIN_HOSTED_RETRY_DELAY_S if self._address.quotas else _MIN_RETRY_DELAY_S
+        return max(delay_s, least_s)
 
     def _use(self, node: Address) -> None:
         """For as long as its connection lasts."""
@@ -169,15 +176,16 @@ class Link:
             connection.close()
 
     def _exchange(self, connection: Connection, node: Address) -> None:
+        grants = connection.grants
         connection.exchange()
-        if connection.is_subscribed and self._connection is None:
+        if connection.grants > grants:
             log.info("Connected to the broker at %s", node)
             self._reminders.forget(str(node))
             self._worker.recovered()
             self._connection = connection
             self._events.put(Connected())
 
-    def _on_message(self, topic: str, payload: bytes) -> None:
+    def _on_message(self, topic: str, payload: bytes | bytearray) -> None:
         if self._bytes_queued - self._bytes_taken > _MAX_QUEUED_BYTES:
             self._reminders.warn("queue", "Messages come faster than they are handled. Dropping.")
             return
@@ -198,12 +206,6 @@ class Link:
                 f"The broker at {node} {reason.problem}. "
                 f"Retrying every few seconds; check {reason.check}.",
             )
-
-
-def _retry_delay_s(outage_s: float) -> float:
-    """From one attempt to the next. It grows slowly, so that a short break costs little."""
-    delay_s = min(outage_s / 8, MAX_RETRY_DELAY_S) * random.SystemRandom().uniform(0.75, 1)
-    return max(delay_s, _MIN_RETRY_DELAY_S)
 
 
 def _weight(message: Message) -> int:
