@@ -10,6 +10,7 @@ from typing import Literal
 
 from fedprompt.core.records import Record
 
+CUDA_GRAPHS_SWITCH = "FEDPROMPT_CUDA_GRAPHS"
 _BACKGROUND_NICENESS = 15  # about 3% of a core that is wanted elsewhere, so work still ends
 
 
@@ -41,6 +42,11 @@ def notable_cpu_flags() -> list[str]:
     notable = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_bf16", "asimddp")
     present = cpu_flags()
     return [flag for flag in notable if flag in present]
+
+
+def wants_cuda_graphs() -> bool:
+    """The way out, should a driver crash on them: no check could survive that."""
+    return os.environ.get(CUDA_GRAPHS_SWITCH, "").strip() != "0"
 
 
 def run_in_background() -> None:

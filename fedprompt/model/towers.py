@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from fedprompt.core.bundle import WEIGHTS, Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.machine import Resources, cpu_flags
 from fedprompt.core.sentences import Tokenizer
+from fedprompt.model import replay
 from fedprompt.model.blocks import narrow
 from fedprompt.model.text import TextTransformer
 from fedprompt.model.vit import VisionTransformer
@@ -70,11 +71,32 @@ class Towers:
         few at a time. The loss still sees the whole batch, so the gradient is the same.
         """
         if not self.low_memory:
+            if network is self.image and self._can_replay(images, inputs):
+                # Tokenising copies constants from the host, which a capture may not do.
+                return self._replayed_encode(self.image.tokenise(images), *inputs)
             return network(images, *inputs)
         # The reentrant kind builds no graph at first, which leaves the heap less fragmented.
         # But it gives no gradient unless an input needs one.
         run = partial(checkpoint, use_reentrant=any(tensor.requires_grad for tensor in inputs))
         return torch.cat([run(network, piece, *inputs) for piece in images.split(_IMAGES_AT_ONCE)])
+
+    @property
+    def has_cuda_graphs(self) -> bool:
+        """Whether `features` has captured any, and found them right."""
+        return self._replayed_encode.is_captured
+
+    @cached_property
+    def _replayed_encode(self) -> replay.ReplayedNetwork:
+        return replay.ReplayedNetwork(self.image.encode)
+
+    def _can_replay(self, images: Tensor, inputs: tuple[Tensor, ...]) -> bool:
+        """Only a step that trains the inputs, and no weights."""
+        return (
+            replay.can_capture(images)
+            and torch.is_grad_enabled()
+            and any(tensor.requires_grad for tensor in inputs)
+            and not any(weight.requires_grad for weight in self.image.parameters())
+        )
 
     def encode_weights(self) -> bytes:
         text = self.text.state_dict(prefix=_TEXT) if self.text else {}

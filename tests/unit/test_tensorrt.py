@@ -5,7 +5,7 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.edge_runtime import Classifier, Embedder
-from fedprompt.engines.base import MAX_BATCH
+from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH
 from tests.support.fake_gpu import cudart, tensorrt
 from tests.support.fake_gpu.install import install_tensorrt
 from tests.support.tiny import loud_prompts, noise
@@ -83,7 +83,7 @@ def test_a_failure_is_an_error_by_name_and_a_warning_for_auto(bundle, caplog, st
 @pytest.mark.parametrize("batch", [1, MAX_BATCH])
 def test_an_engine_that_is_wrong_at_one_batch_size_is_refused(bundle, batch):
     tensorrt.state.wrong_at_batch = batch
-    with pytest.raises(FedPromptError, match=r"on Orin, sm_87, from .*\.plan is refused"):
+    with pytest.raises(FedPromptError, match=r"on Orin, sm_87, .* from .*\.plan is refused"):
         Embedder(bundle, engine="tensorrt")
 
 
@@ -96,6 +96,57 @@ def test_no_gpu_and_an_old_release_are_named(bundle, monkeypatch):
         Embedder(bundle, engine="tensorrt")
 
 
+def assert_serves_rightly(embedder, bundle):
+    prompts = loud_prompts(bundle)
+    images = noise(USUAL_BATCH + 1)
+    expected = Embedder(bundle, prompts, engine="cpu")(images)
+    embedder.load_prompts(prompts)
+    for count in (3, USUAL_BATCH + 1, 1, USUAL_BATCH):
+        np.testing.assert_allclose(embedder(images[-count:]), expected[-count:], atol=1e-4)
+
+
+def test_small_batches_are_replayed_and_copies_are_pinned(bundle):
+    embedder = Embedder(bundle, batch_size=MAX_BATCH)
+    assert "with CUDA graphs up to batch 8" in embedder.engine
+    cudart.state.launches = 0
+    assert_serves_rightly(embedder, bundle)
+    assert (cudart.state.launches, cudart.state.pageable_copies) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    ("library", "fault", "cause"),
+    [
+        (tensorrt, "more contexts", "make an execution context"),
+        (tensorrt, "captured run", "TensorRT 10.3.0"),
+        (cudart, "capture", "cudaErrorStreamCaptureInvalidated"),
+        (cudart, "instantiate", "cudaErrorMemoryAllocation"),
+        (cudart, "launch", "cudaErrorLaunchFailure"),
+        (cudart, "empty capture", "batch 1 differs"),
+    ],
+)
+def test_it_serves_without_cuda_graphs_that_fail(bundle, caplog, library, fault, cause):
+    library.state.fails = fault
+    embedder = Embedder(bundle, engine="tensorrt", batch_size=MAX_BATCH)
+    assert "without CUDA graphs (they failed)" in embedder.engine
+    assert cause in caplog.text
+    assert_serves_rightly(embedder, bundle)
+
+
+def test_it_serves_without_pinned_memory_and_with_cuda_graphs_turned_off(bundle, monkeypatch):
+    cudart.state.fails = "pin"
+    monkeypatch.setenv("FEDPROMPT_CUDA_GRAPHS", "0")
+    assert_serves_rightly(Embedder(bundle, engine="tensorrt"), bundle)
+    assert cudart.state.pageable_copies and not cudart.state.launches
+
+
+def test_tensorrt_for_rtx_serves_where_tensorrt_is_absent(bundle, monkeypatch):
+    install_tensorrt(monkeypatch, "tensorrt_rtx")
+    monkeypatch.setattr(tensorrt, "__version__", "1.7.1")
+    embedder = Embedder(bundle, engine="tensorrt")
+    assert embedder.engine.startswith("TensorRT for RTX 1.7.1 on Orin, sm_87, without CUDA graphs")
+    assert_serves_rightly(embedder, bundle)
+
+
 def test_a_failed_call_leaves_no_wrong_prompts_on_the_gpu(bundle):
     old, new = loud_prompts(bundle, 1), loud_prompts(bundle, 2)
     embedder, images = Embedder(bundle, old, batch_size=1), noise(2)
@@ -104,10 +155,10 @@ def test_a_failed_call_leaves_no_wrong_prompts_on_the_gpu(bundle):
     def fail_with_new_prompts_in_between():
         yield images[0]
         embedder.load_prompts(new)
-        tensorrt.state.fails = "run"
-        with pytest.raises(FedPromptError, match="cannot run"):
+        cudart.state.fails = "launch"
+        with pytest.raises(FedPromptError, match="cudaErrorLaunchFailure"):
             embedder(images)
-        tensorrt.state.fails = None
+        cudart.state.fails = None
         yield images[1]
 
     assert np.array_equal(embedder(fail_with_new_prompts_in_between()), expected)
@@ -115,9 +166,9 @@ def test_a_failed_call_leaves_no_wrong_prompts_on_the_gpu(bundle):
 
 def test_gpu_memory_goes_with_the_engine(bundle):
     embedder = Embedder(bundle)
-    assert cudart.state.memory
+    assert cudart.state.memory and cudart.state.pinned
     del embedder
-    assert not cudart.state.memory
+    assert not cudart.state.memory and not cudart.state.pinned
 
 
 @pytest.mark.parametrize("method", ["pep-fedpt", "gpr-niam", "pfeddc", "fedotp"])

@@ -1,6 +1,9 @@
-"""The CUDA runtime, without torch: the first GPU, a stream, and memory on it."""
+"""The CUDA runtime, without torch: the first GPU, a stream, memory, and CUDA graphs."""
 
+import ctypes
+import logging
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,8 @@ from cuda.bindings import runtime as cudart
 
 from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.engines.base import NotHereError
+
+log = logging.getLogger(__name__)
 
 
 def describe_gpu() -> str:
@@ -22,7 +27,7 @@ def describe_gpu() -> str:
 
 
 class Stream:
-    """Its work goes ahead of tuning's, which is on the default stream."""
+    """A queue of work for the GPU. It goes ahead of tuning's, which has the usual priority."""
 
     def __init__(self) -> None:
         _, most_urgent = _checked(cudart.cudaDeviceGetStreamPriorityRange())
@@ -36,13 +41,36 @@ class Stream:
         return int(self._stream)
 
     def upload(self, array: np.ndarray, buffer: "Buffer") -> None:
-        """`array` must be contiguous, and outlive the next `wait`."""
+        staged = buffer.on_host(array.shape, array.dtype)
+        staged[...] = array
         kind = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice
-        self._copy(buffer.address, array.ctypes.data, buffer.fit(array), kind)
+        self._copy(buffer.address, staged.ctypes.data, staged.nbytes, kind)
 
-    def download(self, buffer: "Buffer", array: np.ndarray) -> None:
+    def download(self, buffer: "Buffer", shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """A view of the buffer's host memory, which the next `wait` fills."""
+        staged = buffer.on_host(shape, dtype)
         kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        self._copy(array.ctypes.data, buffer.address, buffer.fit(array), kind)
+        self._copy(staged.ctypes.data, buffer.address, staged.nbytes, kind)
+        return staged
+
+    def capture(self, enqueue: Callable[[], None]) -> "CudaGraph":
+        """Record the work that `enqueue` puts on this stream, in place of doing it."""
+        # In the global mode, tuning's calls on another thread would fail meanwhile.
+        mode = cudart.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        _checked(cudart.cudaStreamBeginCapture(self._stream, mode))
+        recorded = None
+        try:
+            try:
+                enqueue()
+            finally:  # or the stream would never work again
+                recorded = _checked(cudart.cudaStreamEndCapture(self._stream))
+            return CudaGraph(recorded)
+        finally:
+            if recorded is not None:
+                cudart.cudaGraphDestroy(recorded)
+
+    def launch(self, graph: "CudaGraph") -> None:
+        _checked(cudart.cudaGraphLaunch(graph.executable, self._stream))
 
     def wait(self) -> None:
         _checked(cudart.cudaStreamSynchronize(self._stream))
@@ -51,25 +79,51 @@ class Stream:
         _checked(cudart.cudaMemcpyAsync(target, source, size, kind, self._stream))
 
 
-class Buffer:
+class CudaGraph:
+    """Recorded kernels, which one call launches again on the same addresses."""
+
+    def __init__(self, recorded: Any) -> None:
+        self.executable = _checked(cudart.cudaGraphInstantiate(recorded, 0))
+        weakref.finalize(self, cudart.cudaGraphExecDestroy, self.executable).atexit = False
+
+
+class Memory:
     """Memory on the GPU, freed with this object."""
 
     def __init__(self, size: int) -> None:
-        self.address = int(_checked(cudart.cudaMalloc(size)))
-        self._size = size
+        self.size = max(size, 1)  # CUDA gives no address for nothing
+        self.address = int(_checked(cudart.cudaMalloc(self.size)))
         weakref.finalize(self, cudart.cudaFree, self.address).atexit = False
 
-    def fit(self, array: np.ndarray) -> int:
-        """The bytes to copy. CUDA itself checks nothing."""
-        if array.nbytes > self._size or not array.flags.c_contiguous:
-            raise ValueError(f"{array.dtype} {array.shape} does not fit {self._size} bytes")
-        return array.nbytes
+
+class Buffer(Memory):
+    """Memory on the GPU, and as much on the host, which copies pass through.
+
+    The host's is pinned if it can be, so that a copy does not hold up the thread that asks for it.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        try:
+            pinned = int(_checked(cudart.cudaMallocHost(self.size)))
+        except FedPromptError as error:
+            log.info("Copying to the GPU without pinned memory. %s", error)
+            self._host = np.empty(self.size, np.uint8)
+        else:
+            block = (ctypes.c_uint8 * self.size).from_address(pinned)
+            weakref.finalize(block, cudart.cudaFreeHost, pinned).atexit = False
+            self._host = np.frombuffer(block, np.uint8)
+
+    def on_host(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Raises TypeError if that does not fit. CUDA itself checks nothing."""
+        return np.ndarray(shape, dtype, self._host.data)
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
     """Every call returns a status, then its values."""
     status, *values = result
     if status != cudart.cudaError_t.cudaSuccess:
+        cudart.cudaGetLastError()  # clears it, or a later call would be blamed
         raise FedPromptError(
             f"CUDA reports {status.name}. Check the GPU's free memory, and run `fedprompt doctor`."
         )

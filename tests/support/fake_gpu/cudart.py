@@ -10,7 +10,11 @@ cudaStreamNonBlocking = 1
 
 class cudaError_t(enum.IntEnum):
     cudaSuccess = 0
+    cudaErrorMemoryAllocation = 2
     cudaErrorNoDevice = 100
+    cudaErrorLaunchFailure = 719
+    cudaErrorStreamCaptureUnsupported = 900
+    cudaErrorStreamCaptureInvalidated = 901
 
 
 class cudaMemcpyKind(enum.IntEnum):
@@ -18,18 +22,34 @@ class cudaMemcpyKind(enum.IntEnum):
     cudaMemcpyDeviceToHost = 2
 
 
+class cudaStreamCaptureMode(enum.IntEnum):
+    cudaStreamCaptureModeThreadLocal = 1
+
+
 _OK = cudaError_t.cudaSuccess
 state = types.SimpleNamespace()
 
 
 def reset():
-    state.gpu, state.memory, state.streams, state.uploads = b"Orin", {}, [], []
+    state.gpu = b"Orin"
+    state.fails = None
+    state.memory = {}  # the GPU's, by address
+    state.pinned = {}
+    state.streams = []
+    state.capturing = set()
+    state.uploads = []  # their sizes
+    state.pageable_copies = 0
+    state.launches = 0  # of CUDA graphs
 
 
 def cudaGetDeviceProperties(device):
     if state.gpu is None:
         return cudaError_t.cudaErrorNoDevice, None
     return _OK, types.SimpleNamespace(name=state.gpu, major=8, minor=7)
+
+
+def cudaGetLastError():
+    return (_OK,)
 
 
 def cudaDeviceGetStreamPriorityRange():
@@ -46,15 +66,15 @@ def cudaStreamDestroy(stream):
 
 
 def cudaStreamSynchronize(stream):
+    if stream in state.capturing:
+        return (cudaError_t.cudaErrorStreamCaptureUnsupported,)
     while state.streams[stream]:
         state.streams[stream].pop(0)()
     return (_OK,)
 
 
 def cudaMalloc(size):
-    block = ctypes.create_string_buffer(b"\xff" * size, size)  # NaN, until it is written
-    state.memory[ctypes.addressof(block)] = block
-    return _OK, ctypes.addressof(block)
+    return _OK, _allocate(size, state.memory)
 
 
 def cudaFree(devPtr):
@@ -62,10 +82,69 @@ def cudaFree(devPtr):
     return (_OK,)
 
 
+def cudaMallocHost(size):
+    if state.fails == "pin":
+        return cudaError_t.cudaErrorMemoryAllocation, None
+    return _OK, _allocate(size, state.pinned)
+
+
+def cudaFreeHost(ptr):
+    state.pinned.pop(ptr, None)
+    return (_OK,)
+
+
 def cudaMemcpyAsync(dst, src, count, kind, stream):
     is_upload = kind == cudaMemcpyKind.cudaMemcpyHostToDevice
-    assert count <= len(state.memory[dst if is_upload else src])
+    on_gpu, on_host = (dst, src) if is_upload else (src, dst)
+    assert count <= len(state.memory[on_gpu])
+    if on_host not in state.pinned:
+        state.pageable_copies += 1
     if is_upload:
         state.uploads.append(count)
     state.streams[stream].append(lambda: ctypes.memmove(dst, src, count))
     return (_OK,)
+
+
+def cudaStreamBeginCapture(stream, mode):
+    assert not state.streams[stream]
+    state.capturing.add(stream)
+    return (_OK,)
+
+
+def cudaStreamEndCapture(stream):
+    state.capturing.remove(stream)
+    recorded = state.streams[stream]
+    state.streams[stream] = []
+    if state.fails == "capture":
+        return cudaError_t.cudaErrorStreamCaptureInvalidated, None
+    return _OK, [] if state.fails == "empty capture" else recorded
+
+
+def cudaGraphInstantiate(graph, flags):
+    if state.fails == "instantiate":
+        return cudaError_t.cudaErrorMemoryAllocation, None
+    return _OK, list(graph)
+
+
+def cudaGraphLaunch(graphExec, stream):
+    if state.fails == "launch":
+        return (cudaError_t.cudaErrorLaunchFailure,)
+    state.launches += 1
+    state.streams[stream].extend(graphExec)
+    return (_OK,)
+
+
+def cudaGraphDestroy(graph):
+    graph.clear()
+    return (_OK,)
+
+
+def cudaGraphExecDestroy(graphExec):
+    graphExec.clear()
+    return (_OK,)
+
+
+def _allocate(size, blocks):
+    block = ctypes.create_string_buffer(b"\xff" * size, size)  # NaN, until it is written
+    blocks[ctypes.addressof(block)] = block
+    return ctypes.addressof(block)

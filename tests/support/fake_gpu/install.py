@@ -10,12 +10,13 @@ import fedprompt.engines.tensorrt
 from tests.support.fake_gpu import cudart, tensorrt
 
 
-def install_tensorrt(monkeypatch):
+def install_tensorrt(monkeypatch, library="tensorrt"):
     cudart.reset()
     tensorrt.reset()
     bindings = types.SimpleNamespace(runtime=cudart, __spec__=ModuleSpec("cuda.bindings", None))
     cuda = types.SimpleNamespace(bindings=bindings, __path__=[])
-    for name, module in {"tensorrt": tensorrt, "cuda": cuda, "cuda.bindings": bindings}.items():
+    libraries = {"tensorrt": None, library: tensorrt}
+    for name, module in {**libraries, "cuda": cuda, "cuda.bindings": bindings}.items():
         monkeypatch.setitem(sys.modules, name, module)
     for name in ("gpu", "plans"):  # imported anew, and forgotten afterwards
         for holder, key in (
@@ -43,7 +44,7 @@ def install_cuda_provider(monkeypatch, *, starts=True):
         return to_value(array.copy())
 
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [cuda, cpu])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None, raising=False)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load"), raising=False)
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime.OrtValue, "ortvalue_from_numpy", upload)
     return uploads

@@ -26,6 +26,10 @@ class BuilderFlag(enum.IntEnum):
     TF32 = 6
 
 
+class ExecutionContextAllocationStrategy(enum.IntEnum):
+    USER_MANAGED = 2
+
+
 class Logger:
     ERROR = 1
 
@@ -104,25 +108,36 @@ class Runtime:
 
 
 class ICudaEngine:
-    def __init__(self, plan):
-        self._plan = plan
+    device_memory_size_v2 = 256
 
-    def create_execution_context(self):
-        return None if state.fails == "context" else IExecutionContext(self._plan)
+    def __init__(self, plan):
+        self._limits = plan["shapes"]
+        self._session = onnxruntime.InferenceSession(plan["path"])
+        self._types = {
+            value.name: onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+            for value in onnx.load(plan["path"]).graph.input
+        }
+
+    def create_execution_context(self, strategy=None):
+        if state.fails == "context" or (state.fails == "more contexts" and strategy):
+            return None
+        return IExecutionContext(self, has_workspace=strategy is None)
 
 
 class IExecutionContext:
-    def __init__(self, plan):
-        self._session = onnxruntime.InferenceSession(plan["path"])
-        self._limits = plan["shapes"]
+    def __init__(self, engine, has_workspace):
+        self._session = engine._session
+        self._limits = engine._limits
+        self._types = engine._types
+        self._has_workspace = has_workspace
+        self._has_run_this_shape = False
         self._addresses = {}
         self._shapes = {value.name: value.shape for value in self._session.get_inputs()}
         self._outputs = [value.name for value in self._session.get_outputs()]
-        graph = onnx.load(plan["path"]).graph
-        self._types = {
-            value.name: onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-            for value in graph.input
-        }
+
+    def set_device_memory(self, memory, size):
+        assert len(cudart.state.memory[memory]) >= size >= ICudaEngine.device_memory_size_v2
+        self._has_workspace = True
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
@@ -130,6 +145,7 @@ class IExecutionContext:
 
     def set_input_shape(self, name, shape):
         self._shapes[name] = shape
+        self._has_run_this_shape = False
         lowest, highest = self._limits[name]
         return lowest <= list(shape) <= highest
 
@@ -140,8 +156,12 @@ class IExecutionContext:
         return self._session.run([name], zeros)[0].shape
 
     def execute_async_v3(self, stream_handle):
-        if state.fails == "run":
+        if state.fails == "run" or not self._has_workspace:
             return False
+        is_captured = stream_handle in cudart.state.capturing
+        if is_captured and (state.fails == "captured run" or not self._has_run_this_shape):
+            return False
+        self._has_run_this_shape = True
         cudart.state.streams[stream_handle].append(self._execute)
         return True
 
