@@ -1,5 +1,8 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
+import io
+import logging
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +12,8 @@ import onnxruntime
 from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines.base import Engine, Graph, NotHereError
+
+log = logging.getLogger(__name__)
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # its errors are raised too
@@ -54,6 +59,7 @@ class CudaEngine(Engine):
             raise NotHereError(
                 "cuda", "onnxruntime is the CPU build", "Install the 'gpu' extra in its place"
             )
+        _preload_cuda()
         # TF32 would move embeddings by more than the reference check allows.
         self._session = _open_session(graph.path, threads, CUDA_PROVIDER, use_tf32="0")
         if CUDA_PROVIDER not in self._session.get_providers():  # it only warns, then uses the CPU
@@ -95,11 +101,18 @@ class CudaEngine(Engine):
         return entry[1]
 
 
+def _preload_cuda() -> None:
+    """Find the CUDA libraries that pip installed. What it prints would break a command's JSON."""
+    if hasattr(onnxruntime, "preload_dlls"):
+        with redirect_stdout(io.StringIO()) as printed:
+            onnxruntime.preload_dlls()
+        for line in printed.getvalue().splitlines():
+            log.info("ONNX Runtime: %s", line)
+
+
 def _open_session(
     graph: Path, threads: int, provider: str, **settings: str
 ) -> onnxruntime.InferenceSession:
-    if provider == CUDA_PROVIDER and hasattr(onnxruntime, "preload_dlls"):
-        onnxruntime.preload_dlls()  # finds CUDA libraries that pip installed
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY

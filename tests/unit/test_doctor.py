@@ -29,6 +29,12 @@ def jetson(versions=ON_A_JETSON, jetpack=6, **facts):
         (jetson(torch_sees_gpu=False), ["NVIDIA's build"]),
         (Facts(versions=CPU | {"onnxruntime-gpu": "1.23.0"}), ["pip uninstall"]),
         (Facts(versions=CPU, has_gpu=True), [".[tensorrt]"]),
+        (Facts(versions=CPU, has_gpu=True, driver_cuda=12), [".[tensorrt-cu12]"]),
+        (Facts(versions={"tensorrt-rtx": "1.7.1", "cuda-bindings": "13.0.0"}, has_gpu=True), []),
+        (jetson(driver_cuda=12, built_for_cuda={"cuda-bindings": 13}), [".[tensorrt-cu12]"]),
+        (jetson(driver_cuda=12, built_for_cuda={"onnxruntime-gpu": 13}), [".[gpu-cu12]"]),
+        (jetson(driver_cuda=13, built_for_cuda={"cuda-bindings": 12}), []),
+        (jetson(forbidden_devices=["/dev/dri/renderD128"]), ["video,render"]),
         (Facts(), [".[cpu]"]),
     ],
 )

@@ -101,6 +101,12 @@ def test_an_engine_asked_for_by_name_does_not_fall_back(bundle, only_the_cpu, na
         Embedder(bundle, engine=name)
 
 
+def test_what_cuda_prints_as_it_loads_goes_to_the_log(bundle, monkeypatch, capsys, caplog):
+    install_cuda_provider(monkeypatch)
+    Embedder(bundle, engine="cuda")
+    assert (capsys.readouterr().out, "Failed to load" in caplog.text) == ("", True)
+
+
 def test_cuda_that_fails_to_start_is_not_taken_for_cuda(bundle, monkeypatch):
     install_cuda_provider(monkeypatch, starts=False)
     with pytest.raises(FedPromptError, match="cannot start CUDA"):
