@@ -94,6 +94,10 @@ class Runner:
         """The graph's raw output, for one image or more."""
         return np.concatenate(list(self._run(images, self._live)))
 
+    def run_graph(self, pixels: np.ndarray) -> np.ndarray:
+        """One call of the engine, for timing it: a batch of pixels that have the bundle's size."""
+        return self._engine.run({IMAGES: pixels, **self._live.inputs})
+
     def _swap(self, **changes: Any) -> None:
         with self._swapping:
             self._live = self._prepare(replace(self._live, **changes))

@@ -1,13 +1,19 @@
 """Measurements, and how timings are taken."""
 
 import statistics
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from fedprompt.core.progress import with_progress
 from fedprompt.core.seeding import seeded_rng
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +59,27 @@ def take_turns(
         for _ in with_progress(range(1 + repeats), f"{label}, turns done")
     ]
     return {name: [turn[name] for turn in turns[1:]] for name in contenders}  # the first warms up
+
+
+@contextmanager
+def repeating(
+    work: Callable[[], T], prepare: Callable[[], None] | None = None
+) -> Iterator[list[T]]:
+    """Do `work` over and over on another thread, and collect what it returns."""
+    results: list[T] = []
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not (results and done.is_set()):
+            results.append(work())
+
+    with ThreadPoolExecutor(1, initializer=prepare) as pool:
+        future = pool.submit(repeat)
+        try:
+            yield results
+        finally:
+            done.set()
+        future.result()  # a failed call fails the benchmark
 
 
 def ratio(above: Sequence[float], below: Sequence[float], factor: float = 1) -> Figure:

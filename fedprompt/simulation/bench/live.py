@@ -1,23 +1,17 @@
 """Serving while prompts are swapped, and while they are tuned."""
 
-import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterator
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from fedprompt.core.machine import run_in_background
 from fedprompt.core.progress import with_progress
 from fedprompt.engines.base import USUAL_BATCH
-from fedprompt.simulation.bench.figures import Figure, Plan, Row, seconds
+from fedprompt.simulation.bench.figures import Figure, Plan, Row, repeating, seconds
 from fedprompt.simulation.bench.steps import tuning_step
 from fedprompt.simulation.bench.subject import Subject
-
-T = TypeVar("T")
 
 _SWAPS_A_REPEAT, _SWAPS_A_CALL, _CALLS_A_REPEAT = 20, 8, 6
 
@@ -39,7 +33,7 @@ def measure_swaps(subject: Subject, plan: Plan) -> Iterator[Row]:
 
     for source, choices in (("as received", versions), ("from a file", files)):
         timings = []
-        with _repeating(call_is_whole) as calls:
+        with repeating(call_is_whole) as calls:
             for turn in range(_SWAPS_A_REPEAT * plan.repeats):
                 time.sleep(pause)
                 timings.append(1e3 * seconds(partial(embedder.load_prompts, choices[turn % 2])))
@@ -70,33 +64,12 @@ def measure_priority(subject: Subject, plan: Plan) -> Iterator[Row]:
     steps = 0
     for _ in with_progress(range(plan.repeats), "Serving while tuning, turns done"):
         idle.extend(latencies())
-        with _repeating(step, run_in_background) as losses:
+        with repeating(step, run_in_background) as losses:
             busy.extend(latencies())
             steps += len(losses)  # not the last, which ends once serving has stopped
     yield Row("idle", {"ms, p95": Figure.of(_p95(idle))})
     figures = {"ms, p95": _p95(busy), "x idle": _p95(busy) / _p95(idle), "tuning steps": steps}
     yield Row("while tuning", {unit: Figure.of(value) for unit, value in figures.items()})
-
-
-@contextmanager
-def _repeating(
-    work: Callable[[], T], prepare: Callable[[], None] | None = None
-) -> Iterator[list[T]]:
-    """Do `work` over and over on another thread, and collect what it returns."""
-    results: list[T] = []
-    done = threading.Event()
-
-    def repeat() -> None:
-        while not (results and done.is_set()):
-            results.append(work())
-
-    with ThreadPoolExecutor(1, initializer=prepare) as pool:
-        future = pool.submit(repeat)
-        try:
-            yield results
-        finally:
-            done.set()
-        future.result()  # a failed call fails the benchmark
 
 
 def _p95(samples: list[float]) -> float:

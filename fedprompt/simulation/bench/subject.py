@@ -34,6 +34,16 @@ STANDARD = {
 _NAMES = {"base": "ViT-B/16", "small": "ViT-S/14"}
 
 
+def backbone_of(bundle: Bundle) -> Backbone:
+    """Its image tower, ready to be exported again."""
+    return Backbone(
+        name=bundle.manifest.backbone,
+        architecture=bundle.architecture,
+        weights=Towers.load(bundle, processor="cpu").image.state_dict(),
+        antialias_positions=True,
+    )
+
+
 @dataclass(kw_only=True)
 class Subject:
     backbone: Backbone
@@ -54,13 +64,9 @@ class Subject:
                 f"The benchmark times {FedBPrompt.name}. Give a bundle of that method."
             )
         tuned = Prompts.load(prompts or bundle.checked_path(FIRST_PROMPTS), bundle)
-        backbone = Backbone(
-            name=bundle.manifest.backbone,
-            architecture=bundle.architecture,
-            weights=Towers.load(bundle, processor="cpu").image.state_dict(),
-            antialias_positions=True,
+        return cls(
+            backbone=backbone_of(bundle), folder=folder / "own", threads=threads, tuned=tuned
         )
-        return cls(backbone=backbone, folder=folder / "own", threads=threads, tuned=tuned)
 
     @property
     def architecture(self) -> Architecture:
