@@ -25,6 +25,8 @@ from fedprompt.methods.averaging import Averaging
 
 log = logging.getLogger(__name__)
 
+_ARRIVING_SHARE = 0.005
+
 
 class Policy(Record):
     """When rounds close, which updates they take, and how those are reduced."""
@@ -71,6 +73,7 @@ class Coordinator:
         self.lost_updates: deque[str] = deque()  # devices that must be asked for theirs again
         self.fatal_error: FedPromptError | None = None  # which trying again did not mend
         self._closing: _Aggregation | None = None
+        self._arrivals: set[str] = set()  # not yet in the round
         self._begin(Round(rules=policy.rules))
         self._resume()
         self._clear_old_updates()
@@ -90,8 +93,17 @@ class Coordinator:
     def waiting_for(self, now: float) -> str:
         return self.round.waiting_for(now)
 
+    def arrive(self, device: str) -> None:
+        """Each change copies the set of those present, so a large fleet's are made in groups."""
+        if device not in self.round.present:
+            self._arrivals.add(device)
+            if len(self._arrivals) > len(self.round.present) * _ARRIVING_SHARE:
+                self._admit_arrivals()
+
     def apply(self, change: Callable[[Round, str], Round], device: str) -> None:
-        """Note what a device did, as in `apply(Round.arrive, "door")`."""
+        """Note what a device did, as in `apply(Round.leave, "door")`."""
+        if device in self._arrivals:
+            self._admit_arrivals()
         self.round = change(self.round, device)
 
     def count(self, device: str, receipt: Receipt, now: float) -> None:
@@ -103,6 +115,7 @@ class Coordinator:
 
     def advance(self, now: float) -> None:
         """Invite devices, and close the round when it can be. After an error, call it again."""
+        self._admit_arrivals()
         if self.accepts_updates:
             self._gather(now)
         elif self._closing and self._closing.outcome.done() and not self._has_newer_prompts:
@@ -144,6 +157,10 @@ class Coordinator:
         self._aggregations.stopping.set()
         self._pool.shutdown(cancel_futures=True)
         self._clear_old_updates()
+
+    def _admit_arrivals(self) -> None:
+        self.round = self.round.arrive(*self._arrivals)
+        self._arrivals.clear()
 
     def _gather(self, now: float) -> None:
         self._invite(now)

@@ -53,8 +53,9 @@ class Round:
     def awaited(self) -> frozenset[str]:
         return self.invited - self.answered - self.refused
 
-    def arrive(self, device: str) -> "Round":
-        return self if device in self.present else replace(self, present=self.present | {device})
+    def arrive(self, *devices: str) -> "Round":
+        newcomers = frozenset(devices) - self.present
+        return replace(self, present=self.present | newcomers) if newcomers else self
 
     def lose(self, device: str) -> "Round":
         """A device that went silent may be restarting, so it has until the deadline."""
@@ -92,15 +93,15 @@ class Round:
             if self.run_is_over or self.paused or len(self.present) < self.rules.min_clients:
                 return self
             return replace(self, opened_at=now).invite(now)
-        others = self.present - self.invited
-        if self.rules.sample is not None and not self.is_stuck(now):
-            others = self._draw(others, self.rules.sample - len(self.awaited | self.answered))
+        if self.rules.sample is None or self.is_stuck(now):
+            others = self.present - self.invited
+        else:
+            others = self._draw(self.rules.sample - len(self.awaited) - len(self.answered))
         return replace(self, invited=self.invited | others) if others else self
 
-    def _draw(self, devices: frozenset[str], places: int) -> frozenset[str]:
-        if places <= 0 or not devices:
+    def _draw(self, places: int) -> frozenset[str]:
+        if places <= 0 or not (names := sorted(self.present - self.invited)):
             return frozenset()
-        names = sorted(devices)
         order = seeded_rng(self.rules.seed, "participants", self.number).permutation(len(names))
         return frozenset(names[index] for index in order[:places])
 

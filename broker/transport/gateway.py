@@ -223,7 +223,10 @@ class DeviceGateway:
         peer.status = status
         peer.online = True
         peer.confirmed = True
-        self._coordinator.apply(Round.arrive if status.tunes else Round.leave, device)
+        if status.tunes:
+            self._coordinator.arrive(device)
+        else:
+            self._coordinator.apply(Round.leave, device)
         if status.request:
             self.dispatcher.queue_download(device, status.instance, status.request)
         offer = status.offer

@@ -77,8 +77,10 @@ class DeviceRegistry:
 
     def forget_absent(self, now: float) -> None:
         kept_s = _REMEMBERED_S if len(self.peers) < self.limit else MUTED_S
-        self.peers = {
-            device: peer
+        absent = [
+            device
             for device, peer in self.peers.items()
-            if peer.online or now - peer.heard_at < kept_s
-        }
+            if not peer.online and now - peer.heard_at >= kept_s
+        ]
+        for device in absent:
+            del self.peers[device]

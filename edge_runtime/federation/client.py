@@ -280,7 +280,12 @@ class FederatedClient:
             self._sent_status = news
             # It is an answer that lets it ask for missing chunks.
             lacks_prompts = self._directive is None or self._directive.prompts != status.holds
-            heard = self._heartbeat.beat(now, is_news=is_news, wants_answer=lacks_prompts)
+            heard = self._heartbeat.beat(
+                now,
+                is_news=is_news,
+                is_offering=status.offer is not None,
+                wants_answer=lacks_prompts,
+            )
             sent = status.model_copy(update={"request": request, "heard": heard}).within_limit()
             self.link.publish(self._topics.status(self._device), sent.encode())
         if self._heartbeat.is_unanswered(now):

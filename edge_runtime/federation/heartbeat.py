@@ -36,7 +36,7 @@ class Heartbeat:
     def answered(self, directive: Directive, payload: bytes, now: float) -> None:
         self._heard = digest_of(payload)
         self._heard_at = now
-        self._allowed_s = directive.heartbeat_s if directive.action == "wait" else HEARTBEAT_S
+        self._allowed_s = directive.heartbeat_s
         self._pause_s = min(self._pause_s, self._allowed_s)
         self._answer_due_at = float("inf")
 
@@ -46,7 +46,9 @@ class Heartbeat:
     def is_unanswered(self, now: float) -> bool:
         return now > self._answer_due_at
 
-    def beat(self, now: float, *, is_news: bool, wants_answer: bool) -> str | None:
+    def beat(
+        self, now: float, *, is_news: bool, is_offering: bool, wants_answer: bool
+    ) -> str | None:
         """Note that a status goes out, and return its `heard`."""
         self._sent_at = now
         is_stale = now - self._heard_at >= _UNANSWERED_BEATS * self._allowed_s
@@ -54,6 +56,10 @@ class Heartbeat:
             self._pause_s = HEARTBEAT_S
             self._answer_due_at = min(self._answer_due_at, now + SILENCE_S)
             return None
-        # New prompts are news on every device at once, which must not leave them in step.
-        self._pause_s = random.uniform(HEARTBEAT_S, self._allowed_s) if is_news else self._allowed_s
+        if is_offering:  # it is the next offer that shows a chunk to be lost
+            self._pause_s = HEARTBEAT_S
+        elif is_news:  # as new prompts are on every device at once, which must not keep in step
+            self._pause_s = random.uniform(HEARTBEAT_S, self._allowed_s)
+        else:
+            self._pause_s = self._allowed_s
         return self._heard

@@ -5,6 +5,7 @@ import logging
 
 import pytest
 
+from fedprompt.broker.rounds import coordinator
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.transport import registry
@@ -99,3 +100,14 @@ def test_a_device_notices_that_the_aggregator_has_gone(idle_fleet, caplog):
     fleet = idle_fleet()
     fleet.wires["aggregator"].cut()
     fleet.run_until(lambda: "Waiting for `fedprompt serve`" in caplog.text, within_s=110)
+
+
+def test_arrivals_that_are_grouped_miss_no_round_and_no_goodbye(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(coordinator, "_ARRIVING_SHARE", 100)
+    fleet = Rehearsal(bundle, tmp_path, Policy(rules=Rules(min_clients=3)), devices=4)
+    for name in range(4):
+        fleet.step(name)
+    fleet.wires[3].cut()
+    fleet.run_until(lambda: fleet.round, within_s=20)
+    summary = fleet.store.archive.history[1]
+    assert (summary.updates, summary.missed) == (3, 0)

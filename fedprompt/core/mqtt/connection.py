@@ -25,6 +25,7 @@ _RESUBSCRIBE_S = 3.0
 _RECEIPT_PATIENCE_S = 60.0
 _POLL_S = 1.0
 _MAX_IN_FLIGHT = 20
+_READ_AT_ONCE = 8  # messages, before their receipts are written
 _AT_LEAST_ONCE = 1
 _CHECK_URL = "the URL, and that the broker runs"
 _CHECK_LOGIN = "the URL's scheme, port and user, and --credentials"
@@ -59,6 +60,7 @@ class Connection:
         self._resubscribe_at = math.inf
         self.grants = 0  # how often the broker has granted some, or first answered
         self._refusal: ReasonCode | None = None
+        self._received = 0
         self._published = 0
         self._acknowledged = 0
         self._progress_at = time.monotonic()
@@ -99,7 +101,7 @@ class Connection:
 
     def exchange(self) -> None:
         """Wait briefly for the socket, and read and write what it allows."""
-        if self._client.loop(self._release_held_back()) != MQTTErrorCode.MQTT_ERR_SUCCESS:
+        if self._read_and_write() != MQTTErrorCode.MQTT_ERR_SUCCESS:
             if self._refusal is not None:
                 raise Disconnected(f"refused the connection ({self._refusal})", _CHECK_LOGIN)
             # This is also all that one sees of a certificate that the broker does not accept.
@@ -147,6 +149,17 @@ class Connection:
         self._resubscribe_at = math.inf
         self._client.subscribe([(topic, _AT_LEAST_ONCE) for topic in self._unsubscribed])
 
+    def _read_and_write(self) -> MQTTErrorCode:
+        """paho polls anew for each message, which costs much when many are waiting."""
+        received = self._received
+        result = self._client.loop(self._release_held_back())
+        for _ in range(_READ_AT_ONCE):
+            if result != MQTTErrorCode.MQTT_ERR_SUCCESS or self._received == received:
+                break
+            received = self._received
+            result = self._client.loop_read()
+        return result
+
     def _release_held_back(self) -> float:
         """Publish one message if the quota allows it. Return how long the socket may be awaited."""
         if (quotas := self._node.quotas) is None:
@@ -184,6 +197,7 @@ class Connection:
         self._unsubscribed = refused
 
     def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
+        self._received += 1
         if not message.retain:  # we retain nothing, so that is a leftover or someone else's
             self._deliver(message.topic, message.payload)
 

@@ -105,7 +105,7 @@ class Directive(Versioned, Extensible):
     stored: bool = False  # this device's update from these prompts is on disk, and will count
     secure: bool = False  # updates must be masked
     endless: bool = False  # the run has no last round, so devices with nothing new may rest
-    heartbeat_s: float = Field(default=HEARTBEAT_S, ge=HEARTBEAT_S, le=3600)  # while it waits
+    heartbeat_s: float = Field(default=HEARTBEAT_S, ge=HEARTBEAT_S, le=3600)  # if it has no offer
     refusal: _Text | None = None
     request: Request | None = None
 
