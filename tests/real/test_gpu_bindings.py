@@ -54,7 +54,7 @@ def members(module):
         elif inspect.isclass(value) and issubclass(value, enum.Enum):
             found |= {f"{name}.{member}": None for member in value.__members__}
         elif inspect.isclass(value):
-            is_made_by_us = name in ("Logger", "Builder", "OnnxParser", "Runtime")
+            is_made_by_us = name in ("Builder", "OnnxParser", "Runtime")
             for key, member in vars(value).items():
                 if not key.startswith("_") or (key == "__init__" and is_made_by_us):
                     is_method = inspect.isfunction(member)

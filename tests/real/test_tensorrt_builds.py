@@ -38,22 +38,21 @@ def library(tmp_path_factory):
 
 
 def build(library, *graphs):
-    """A line for each graph, which begins with `built` or `failed`."""
-    done = subprocess.run(
+    """Its stdout has a line for each graph, and nothing of TensorRT's own."""
+    return subprocess.run(
         [sys.executable, "-m", "tests.support.build_plans", *graphs],
         cwd=ROOT,
         env=os.environ | {"PYTHONPATH": str(library)},
-        stdout=subprocess.PIPE,
+        capture_output=True,
         text=True,
         timeout=600,
     )
-    return [line for line in done.stdout.splitlines() if line.startswith(("built", "failed"))]
 
 
 def assert_built(library, *graphs):
-    assert [line.partition(":")[0] for line in build(library, *graphs)] == [
-        f"built {graph}" for graph in graphs
-    ]
+    done = build(library, *graphs)
+    verdicts = [line.partition(":")[0] for line in done.stdout.splitlines()]
+    assert verdicts == [f"built {graph}" for graph in graphs], done.stderr
 
 
 def test_every_methods_fp16_graph_builds(library, clip_folder, bundle, tmp_path):
@@ -96,9 +95,10 @@ def test_a_graph_that_it_cannot_parse_is_named_with_the_cause(library, tmp_path)
     model = onnx.load(spot_detector(tmp_path / "d.onnx"))
     model.graph.node[-1].op_type = "MatMulInteger"
     onnx.save(model, tmp_path / "d.onnx")
-    (line,) = build(library, tmp_path / "d.onnx")
+    done = build(library, tmp_path / "d.onnx")
+    (line,) = done.stdout.splitlines()
     assert line.startswith("failed") and "TensorRT for RTX 1.7" in line
-    assert "cannot parse" in line
+    assert "cannot parse" in line and "TensorRT: " in done.stderr
 
 
 def test_it_has_every_call_that_we_make(library):

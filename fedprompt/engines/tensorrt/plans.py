@@ -24,9 +24,22 @@ trt = _LIBRARY.module
 
 MAX_PLANS = 6  # a device uses up to 3, so those of the bundle before can stay
 
-_LOGGER = trt.Logger(trt.Logger.ERROR)  # TensorRT takes one for the whole process
 _MARK = b"fedprompt plan 1\n"  # then the plan's SHA-256, then the plan
 _HEADER_BYTES = len(_MARK) + hashlib.sha256().digest_size
+
+
+class _Logger(trt.ILogger):  # type: ignore[name-defined]
+    """Passes TensorRT's errors to the log. Its own logger prints them among a command's results."""
+
+    def __init__(self) -> None:
+        trt.ILogger.__init__(self)
+
+    def log(self, severity: Any, message: str) -> None:
+        if int(severity) <= int(trt.ILogger.ERROR):
+            log.warning("TensorRT: %s", message)
+
+
+_LOGGER = _Logger()  # TensorRT takes one for the whole process
 
 
 def load_or_build(graph: Graph, path: Path) -> Any:

@@ -30,11 +30,11 @@ class ExecutionContextAllocationStrategy(enum.IntEnum):
     USER_MANAGED = 2
 
 
-class Logger:
+class ILogger:
     ERROR = 1
 
-    def __init__(self, min_severity):
-        pass
+    def log(self, severity, msg):
+        raise NotImplementedError
 
 
 class IOptimizationProfile:
