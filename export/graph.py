@@ -8,17 +8,21 @@ from pathlib import Path
 
 import onnx
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from fedprompt.core.architecture import BLOCKED
 from fedprompt.core.bundle import Precision
-from fedprompt.core.reference import FEATURES
+from fedprompt.core.reference import FEATURES, PROMPTS
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.export.quantise import quantise
+from fedprompt.export.rotation import Rotated
 from fedprompt.model.blocks import narrow
+from fedprompt.model.vit import VisionTransformer
 
 # The first opset with LayerNormalization as one node, and the last that TensorRT 8.6 parses.
 OPSET = 17
 IR_VERSION = 8
+_KEY_MULTIPLE = 8  # 16 bytes in float16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +34,8 @@ class Graph:
 
 
 def write_graph(graph: Graph, path: Path, precision: Precision) -> None:
-    network, inputs = graph.network, tuple(map(torch.tensor, graph.traced.values()))
-    if precision == "fp16":
-        narrow(network := copy.deepcopy(network), torch.float16)
+    network = _prepared(graph, precision)
+    inputs = tuple(map(torch.tensor, graph.traced.values()))
     with warnings.catch_warnings():
         # The newer exporter cannot be relied on for opset 17, and the sizes traced are fixed.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -53,6 +56,50 @@ def write_graph(graph: Graph, path: Path, precision: Precision) -> None:
     for axis, length in zip(fixed_axes, graph.network(*inputs).shape[1:], strict=True):
         axis.dim_value = length
     if precision == "int8":
-        quantise(model.graph)
+        quantise(model.graph, is_rotated=isinstance(network, Rotated))
+    _turn_keys_in_two_steps(model.graph)
     onnx.save(model, path)
     onnx.checker.check_model(path)
+
+
+class _AlignedKeys(nn.Module):
+    """Adds prompts that nothing reads, until the keys are a number that tensor cores take."""
+
+    def __init__(self, backbone: VisionTransformer) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, images: Tensor, prompts: Tensor, mask: Tensor) -> Tensor:
+        depth, _, width = map(int, prompts.shape)
+        _, tokens, keys = map(int, mask.shape)
+        if missing := -keys % _KEY_MULTIPLE:
+            prompts = torch.cat([prompts, torch.zeros(depth, missing, width)], dim=1)
+            mask = torch.cat([mask, torch.full((1, tokens, missing), BLOCKED)], dim=2)
+        return self.backbone(images, prompts, mask.half())
+
+
+def _prepared(graph: Graph, precision: Precision) -> nn.Module:
+    """The network in the form that is fastest in this precision. The graph's own is not changed."""
+    network = graph.network
+    if precision == "fp16":
+        network = copy.deepcopy(network)
+        narrow(network, torch.float16)
+        if isinstance(network, VisionTransformer) and PROMPTS in graph.traced:
+            return _AlignedKeys(network)
+    if precision == "int8" and isinstance(network, VisionTransformer):
+        return Rotated(network)
+    return network
+
+
+def _turn_keys_in_two_steps(graph: onnx.GraphProto) -> None:
+    """Split by heads, then transpose. OpenVINO fuses attention whole only in this form."""
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        if node.op_type == "Transpose" and node.attribute[0].ints == [0, 2, 3, 1]:
+            turned = node.output[0]
+            node.output[0] = f"{turned}/heads"
+            node.attribute[0].ints[:] = [0, 2, 1, 3]
+            nodes.append(onnx.helper.make_node("Transpose", node.output, [turned], perm=[0, 1, 3, 2]))
+    del graph.node[:]
+    graph.node.extend(nodes)

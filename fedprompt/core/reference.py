@@ -13,6 +13,7 @@ from fedprompt.core.records import Versioned
 from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
 
 IMAGES = "images"  # the one input of an image graph that has a batch axis
+PROMPTS = "prompts"
 FEATURES = "features"  # every graph's output
 
 

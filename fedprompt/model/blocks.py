@@ -49,8 +49,9 @@ class Attention(nn.Module):
     ) -> Tensor:
         value = self._project(self.value, tokens, prompts)  # (B, H, T+P, D/H)
         if torch.onnx.is_in_onnx_export():
-            # Spelt out, because some TensorRT releases build the fused form wrongly.
-            mixed = _as(self.weights(readers, tokens, prompts, mask), value.dtype) @ value
+            # Spelt out, because some TensorRT releases build torch's fused form wrongly. With one
+            # type throughout, it is the pattern that engines fuse by themselves.
+            mixed = self.weights(readers, tokens, prompts, mask) @ value
         else:
             query = self._split_heads(self.query(readers))  # (B, H, Q, D/H)
             key = self._project(self.key, tokens, prompts)
@@ -61,12 +62,10 @@ class Attention(nn.Module):
     def weights(
         self, readers: Tensor, tokens: Tensor, prompts: Tensor | None, mask: Tensor | None
     ) -> Tensor:
-        """(B, H, Q, T+P), in float32."""
+        """(B, H, Q, T+P)"""
         query = self._split_heads(self.query(readers)) * self.head_width**-0.5
-        scores = _as(
-            query @ self._project(self.key, tokens, prompts).transpose(2, 3), torch.float32
-        )
-        return (scores if mask is None else scores + mask).softmax(-1)
+        scores = query @ self._project(self.key, tokens, prompts).transpose(2, 3)
+        return (scores if mask is None else scores + _as(mask, scores.dtype)).softmax(-1)
 
     def _project(self, layer: nn.Linear, tokens: Tensor, prompts: Tensor | None) -> Tensor:
         projected = layer(tokens)
