@@ -100,6 +100,8 @@ def _turn_keys_in_two_steps(graph: onnx.GraphProto) -> None:
             turned = node.output[0]
             node.output[0] = f"{turned}/heads"
             node.attribute[0].ints[:] = [0, 2, 1, 3]
-            nodes.append(onnx.helper.make_node("Transpose", node.output, [turned], perm=[0, 1, 3, 2]))
+            nodes.append(
+                onnx.helper.make_node("Transpose", node.output, [turned], perm=[0, 1, 3, 2])
+            )
     del graph.node[:]
     graph.node.extend(nodes)

@@ -28,7 +28,10 @@ class _Grid(NamedTuple):
         step = self.top / (_LEVELS if signed else 255 - self.zero)
         zero = np.int8(0) if signed else np.uint8(self.zero)
         values = np.float32(step), zero
-        return [numpy_helper.from_array(np.asarray(v), n) for v, n in zip(values, self.inputs, strict=True)]
+        return [
+            numpy_helper.from_array(np.asarray(v), n)
+            for v, n in zip(values, self.inputs, strict=True)
+        ]
 
     @property
     def inputs(self) -> tuple[str, str]:

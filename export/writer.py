@@ -26,15 +26,17 @@ from fedprompt.core.bundle import (
     check_destination,
 )
 from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.core.files import flush_to_disk, sha256_of
+from fedprompt.core.files import flush_to_disk
 from fedprompt.core.prompts import Prompts, PromptsHeader
 from fedprompt.core.records import parse_settings
 from fedprompt.core.reference import encode_references
 from fedprompt.core.sentences import Tokenizer
+from fedprompt.core.views import VIEW_FILES
 from fedprompt.export.graph import write_graph
 from fedprompt.export.parity import check_parity
 from fedprompt.export.plans import plan_graphs
 from fedprompt.export.starter import Starter, choose_starter
+from fedprompt.export.views import write_views
 from fedprompt.methods import check_classes_given, get_method
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.model.text import TextTransformer
@@ -111,12 +113,13 @@ def export_bundle(
             error, references = check_parity(graph, staging / name, own)
             (staging / REFERENCES[name]).write_bytes(encode_references(references))
             log.info("%s agrees with torch: relative error %.1e", name, error)
+        write_views(staging / GRAPH, precision)
         first = trained.tensors if trained else chosen.first_tensors(towers, parsed, seed)
         (staging / FIRST_PROMPTS).write_bytes(Prompts.create(header, first).content)
         (staging / WEIGHTS).write_bytes(towers.encode_weights())
         if text:
             (staging / TOKENIZER).write_text(text.tokenizer_json, "utf-8")
-        files = {name: _describe(staging / name) for name in identity.contents}
+        files = {name: FileEntry.of(staging / name) for name in identity.contents}
         manifest = manifest.model_copy(update={"files": files})
         (staging / MANIFEST).write_text(manifest.as_file(), "utf-8")
     return Bundle(out, manifest)
@@ -158,10 +161,6 @@ def _check_limits(backbone: Backbone, tokens: int) -> None:
         )
 
 
-def _describe(path: Path) -> FileEntry:
-    return FileEntry(size=path.stat().st_size, sha256=sha256_of(path))
-
-
 @contextmanager
 def _staging(out: Path, contents: Sequence[str]) -> Iterator[Path]:
     """Give a scratch folder, whose files move to `out` if the block ends without an error."""
@@ -169,12 +168,13 @@ def _staging(out: Path, contents: Sequence[str]) -> Iterator[Path]:
     try:
         staging.mkdir(parents=True, exist_ok=True)
         yield staging
-        names = (*contents, MANIFEST)  # the manifest last: its checksums expose a cut-off move
+        views = [name for name in VIEW_FILES if (staging / name).exists()]
+        names = (*contents, *views, MANIFEST)  # the manifest last: it exposes a cut-off move
         for name in names:
             flush_to_disk(staging / name)
         for name in names:
             (staging / name).replace(out / name)
-        for name in set(TEXT_CONTENTS) - set(contents):  # of the bundle that was replaced
+        for name in {*TEXT_CONTENTS, *VIEW_FILES} - set(names):  # of the bundle that was replaced
             (out / name).unlink(missing_ok=True)
         flush_to_disk(out)
     except (OSError, SafetensorError) as error:

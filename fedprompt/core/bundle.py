@@ -27,7 +27,7 @@ TEXT_CONTENTS = (TEXT_GRAPH, REFERENCES[TEXT_GRAPH], TOKENIZER)
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]  # of the image graph
 Shapes: TypeAlias = dict[str, tuple[PositiveInt, ...]]
 
-_REMEDY = "Copy the bundle again, or write a new one with `fedprompt export`."
+REMEDY = "Copy the bundle again, or write a new one with `fedprompt export`."
 
 
 class Identity(ModelSpec):
@@ -57,6 +57,10 @@ class Identity(ModelSpec):
 class FileEntry(Record):
     size: NonNegativeInt
     sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "FileEntry":
+        return cls(size=path.stat().st_size, sha256=sha256_of(path))
 
 
 class Manifest(Versioned):
@@ -89,10 +93,10 @@ class Bundle:
             raise FedPromptError(
                 f"The bundle {folder} {problem}. Give the folder that `fedprompt export` wrote."
             )
-        manifest = decode_record(Manifest, read_bytes(path), path, _REMEDY)
+        manifest = decode_record(Manifest, read_bytes(path), path, REMEDY)
         listed = set(manifest.files) == set(manifest.identity.contents)
         if manifest.fingerprint != manifest.identity.fingerprint() or not listed:
-            raise FedPromptError(f"{path} was changed after export. {_REMEDY}")
+            raise FedPromptError(f"{path} was changed after export. {REMEDY}")
         return cls(folder, manifest)
 
     @property
@@ -114,22 +118,26 @@ class Bundle:
 
     def checked_path(self, name: str) -> Path:
         """The path of one of the bundle's files, once its content is known to be as exported."""
-        path, entry = self.folder / name, self.manifest.files[name]
-        try:
-            if (size := path.stat().st_size) != entry.size:
-                raise FedPromptError(
-                    f"{path} is damaged: it has {size:,} bytes, not {entry.size:,}. {_REMEDY}"
-                )
-            if sha256_of(path) != entry.sha256:
-                raise FedPromptError(f"{path} is damaged: its checksum differs. {_REMEDY}")
-        except OSError as error:
-            raise FedPromptError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error
-        return path
+        return checked_file(self.folder / name, self.manifest.files[name])
 
     def check_present_files(self) -> None:
         for name in self.manifest.files:
             if (self.folder / name).exists():
                 self.checked_path(name)
+
+
+def checked_file(path: Path, entry: FileEntry) -> Path:
+    """The same path, once its content is known to be as exported."""
+    try:
+        if (size := path.stat().st_size) != entry.size:
+            raise FedPromptError(
+                f"{path} is damaged: it has {size:,} bytes, not {entry.size:,}. {REMEDY}"
+            )
+        if sha256_of(path) != entry.sha256:
+            raise FedPromptError(f"{path} is damaged: its checksum differs. {REMEDY}")
+    except OSError as error:
+        raise FedPromptError(f"Cannot read {path}: {error.strerror}. {REMEDY}") from error
+    return path
 
 
 def parse_precision(text: str) -> Precision:

@@ -2,28 +2,33 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedprompt.core.bundle import GRAPH, TEXT_GRAPH, Bundle, Precision
-from fedprompt.core.errors import FedPromptError, require_extra
+from fedprompt.core.errors import FedPromptError, is_installed, require_extra
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.records import suggest
-from fedprompt.core.reference import FEATURES, IMAGES, Reference, load_references
+from fedprompt.core.reference import Reference, load_references
+from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines.base import (
     MAX_BATCH,
-    USUAL_BATCH,
-    Batches,
     Engine,
     Graph,
     NotHereError,
     require_modules,
 )
+from fedprompt.engines.fastest import Verdict
+from fedprompt.engines.graphs import ImageGraphs
 
 if TYPE_CHECKING:
     from fedprompt.engines.onnx_runtime import CpuEngine
 
 log = logging.getLogger(__name__)
+
+_TIMED_BATCH = 4
 
 
 def _tensorrt(graph: Graph, threads: int) -> Engine:
@@ -50,7 +55,7 @@ def _cpu(graph: Graph, threads: int) -> Engine:
     return open_on_cpu(graph.path, threads)
 
 
-# Fastest first, which is the order that `auto` tries.
+# In the order that `auto` tries them, which is fastest first on most machines.
 ENGINES: dict[str, Callable[[Graph, int], Engine]] = {
     "tensorrt": _tensorrt,
     "cuda": _cuda,
@@ -63,26 +68,48 @@ GPU_ENGINES = ("tensorrt", "cuda")
 def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) -> Engine:
     """A bundle's image graph, on an engine that gives the bundle's reference outputs."""
     references = load_references(bundle, GRAPH)
-    largest = references[0].at_batch(MAX_BATCH)
-    graph = Graph(
-        path=bundle.checked_path(GRAPH),
-        sha256=bundle.manifest.files[GRAPH].sha256,
-        batches=Batches(1, USUAL_BATCH, MAX_BATCH),
-        batched=(IMAGES,),
-        inputs=largest.inputs,
-        outputs={FEATURES: largest.features},
-    )
+    graphs = ImageGraphs(bundle, references[0])
+    threads = threads or usable_cores()
 
     def open_checked(candidate: str) -> Engine:
         _check_precision(candidate, bundle.manifest.precision)
-        engine = ENGINES[candidate](graph, threads or usable_cores())
+        if candidate in GPU_ENGINES and bundle.manifest.precision == "int8":
+            if graphs.signed is None:
+                raise NotHereError(candidate, "this int8 bundle is for CPUs", "Export it again")
+            engine = ENGINES[candidate](graphs.signed, threads)
+        else:
+            engine = graphs.open_on(lambda graph: ENGINES[candidate](graph, threads))
         # A GPU engine picks its kernels by batch size, and can be wrong at one end of the range.
         sizes = [(1, MAX_BATCH)] * 2 if candidate in GPU_ENGINES else [(1,), (2,)]
         cases = zip(references, sizes, strict=True)
         _check(engine, [reference.at_batch(size) for reference, own in cases for size in own])
         return engine
 
-    return choose_engine(name, open_checked)
+    if check_engine_name(name) != "auto":
+        return open_checked(name)
+    verdict = Verdict(graphs.whole, threads)
+    timed = references[0].at_batch(_TIMED_BATCH).inputs
+    return choose_engine(name, partial(_unless_slower, open_checked, verdict, timed))
+
+
+def _unless_slower(
+    open_checked: Callable[[str], Engine], verdict: Verdict, inputs: Tensors, candidate: str
+) -> Engine:
+    """OpenVINO is the faster on most processors, but gives way to ONNX Runtime where it is not."""
+    has_rival = candidate == "openvino" and is_installed("onnxruntime")
+    if not has_rival or not verdict.is_worth_timing:
+        return open_checked(candidate)
+    slower = NotHereError(candidate, "slower on this processor", "Use the engine 'cpu'")
+    winner = verdict.recall()
+    if winner == "cpu":
+        raise slower
+    engine = open_checked(candidate)
+    if winner != candidate:
+        with suppress(FedPromptError):  # a rival that fails is no rival
+            winner = verdict.reach({candidate: engine, "cpu": open_checked("cpu")}, inputs)
+    if winner == "cpu":
+        raise slower
+    return engine
 
 
 def check_engine_name(typed: str) -> str:
@@ -146,8 +173,9 @@ def open_on_cpu(graph: Path, threads: int | None = None) -> "CpuEngine":
 
 
 def _check_precision(name: str, precision: Precision) -> None:
-    if name in GPU_ENGINES and precision == "int8":
-        raise NotHereError(name, "int8 is for CPUs", "Export with --precision fp16 for a GPU")
+    if name == "cuda" and precision == "int8":
+        cause = "int8 is for CPUs and TensorRT"
+        raise NotHereError(name, cause, "Export with --precision fp16 for this engine")
 
 
 def _check(engine: Engine, references: list[Reference]) -> None:

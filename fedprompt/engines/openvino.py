@@ -27,7 +27,9 @@ class OpenVinoEngine(Engine):
         }
         try:
             openvino = import_openvino()
-            self._model = openvino.Core().compile_model(graph.path, "CPU", settings)
+            core = openvino.Core()
+            core.set_property({"ENABLE_MMAP": False})  # a bundle may be replaced while it serves
+            self._model = core.compile_model(graph.path, "CPU", settings)
         except (ImportError, RuntimeError) as error:
             raise FedPromptError(
                 f"OpenVINO cannot load {graph.path}: {first_line(error)}. Upgrade openvino."

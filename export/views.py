@@ -1,0 +1,126 @@
+"""Writing a graph's views. They point into its file, so no weight is stored twice."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import set_external_data
+from onnx.utils import Extractor
+
+from fedprompt.core.bundle import FileEntry, Precision
+from fedprompt.core.files import sha256_of
+from fedprompt.core.reference import FEATURES, PROMPTS
+from fedprompt.core.views import (
+    IMAGES_VIEW,
+    PROJECTED,
+    PROMPTS_VIEW,
+    SIGNED_VIEW,
+    VIEW_INDEX,
+    View,
+    ViewIndex,
+)
+from fedprompt.export.quantise import make_signed
+
+
+def write_views(path: Path, precision: Precision) -> None:
+    """Beside the graph at `path`: those that it has a use for, and their index."""
+    model = _without_weights(path)
+    views: dict[View, onnx.ModelProto] = {}
+    shape: tuple[int, ...] = ()
+    if precision == "int8":
+        views[SIGNED_VIEW] = copy.deepcopy(model)
+        make_signed(views[SIGNED_VIEW].graph)
+    if projections := _prompt_projections(model.graph):
+        views[PROMPTS_VIEW], views[IMAGES_VIEW] = _split_at(projections, model)
+        shape = _shape_of(views[PROMPTS_VIEW].graph.output[0])
+    if not views:
+        return
+    for name, view in views.items():
+        path.with_name(name).write_bytes(view.SerializeToString())
+    files = {name: FileEntry.of(path.with_name(name)) for name in views}
+    index = ViewIndex(graph_sha256=sha256_of(path), files=files, projected_shape=shape)
+    path.with_name(VIEW_INDEX).write_text(index.model_dump_json(indent=2) + "\n", "utf-8")
+
+
+def _without_weights(path: Path) -> onnx.ModelProto:
+    """Its matrices become ONNX's external data, whose place is in the file itself.
+
+    Engines repack a matrix as they load it, so the file is not read while they serve.
+    """
+    content = path.read_bytes()
+    model = onnx.load_from_string(content)
+    weight_readers = (n for n in model.graph.node if n.op_type in ("MatMul", "DequantizeLinear"))
+    weights = {name for node in weight_readers for name in node.input}
+    offset = 0
+    for tensor in model.graph.initializer:  # in the file's order
+        if tensor.name in weights and len(tensor.dims) == 2:
+            stored = tensor.raw_data
+            offset = content.index(stored, offset)
+            set_external_data(tensor, path.name, offset, len(stored))
+            tensor.ClearField("raw_data")
+    return model
+
+
+def _prompt_projections(graph: onnx.GraphProto) -> list[str]:
+    """The last values that follow from the prompts alone, if a matrix product leads to them."""
+    from_others = {value.name for value in graph.input} - {PROMPTS}
+    from_prompts = {PROMPTS}
+    last: dict[str, None] = {}
+    has_product = False
+    for node in graph.node:
+        if from_others.intersection(node.input):
+            from_others.update(node.output)
+            last |= dict.fromkeys(name for name in node.input if name in from_prompts)
+        elif from_prompts.intersection(node.input):
+            from_prompts.update(node.output)
+            has_product |= node.op_type == "MatMul"
+    return list(last) if has_product else []
+
+
+def _split_at(
+    projections: list[str], model: onnx.ModelProto
+) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """Each projection is (1, P, D). They cross as one tensor, as every input costs a call time."""
+    model = onnx.shape_inference.infer_shapes(model)
+    graph = model.graph
+    first = next(value for value in graph.value_info if value.name == projections[0])
+    shape = (1, len(projections), *_shape_of(first)[1:])
+    projected = helper.make_tensor_value_info(PROJECTED, first.type.tensor_type.elem_type, shape)
+    extractor = Extractor(model)
+
+    prompts_view = extractor.extract_model([PROMPTS], projections)
+    _join_outputs(prompts_view.graph, projected)
+    others = [value.name for value in graph.input if value.name != PROMPTS]
+    images_view = extractor.extract_model([*others, *projections], [FEATURES])
+    del images_view.graph.input[len(others) :]
+    images_view.graph.input.append(projected)
+    images_view.graph.node.insert(0, helper.make_node("Split", ["each_projected"], projections))
+    _insert_squeeze(images_view.graph, PROJECTED, "each_projected")
+    for view in (prompts_view, images_view):
+        del view.graph.value_info[:]
+    return prompts_view, images_view
+
+
+def _join_outputs(graph: onnx.GraphProto, projected: onnx.ValueInfoProto) -> None:
+    """Its input and its one output get a batch axis of length 1, which engines expect."""
+    for node in graph.node:
+        node.input[:] = ["each_prompt" if name == PROMPTS else name for name in node.input]
+    _insert_squeeze(graph, PROMPTS, "each_prompt")
+    shape = (1, *_shape_of(graph.input[0]))
+    graph.input[0].CopyFrom(helper.make_tensor_value_info(PROMPTS, TensorProto.FLOAT, shape))
+    outputs = [value.name for value in graph.output]
+    graph.node.append(helper.make_node("Concat", outputs, ["each_projected"], axis=0))
+    graph.node.append(helper.make_node("Unsqueeze", ["each_projected", "first_axis"], [PROJECTED]))
+    del graph.output[:]
+    graph.output.append(projected)
+
+
+def _insert_squeeze(graph: onnx.GraphProto, source: str, target: str) -> None:
+    graph.initializer.append(numpy_helper.from_array(np.array([0], np.int64), "first_axis"))
+    graph.node.insert(0, helper.make_node("Squeeze", [source, "first_axis"], [target]))
+
+
+def _shape_of(value: onnx.ValueInfoProto) -> tuple[int, ...]:
+    return tuple(axis.dim_value for axis in value.type.tensor_type.shape.dim)

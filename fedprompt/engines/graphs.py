@@ -1,0 +1,68 @@
+"""Which of a bundle's files an engine runs, and the calls that it must be ready for."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fedprompt.core.bundle import GRAPH, Bundle, checked_file
+from fedprompt.core.reference import FEATURES, IMAGES, PROMPTS, Reference
+from fedprompt.core.views import (
+    IMAGES_VIEW,
+    PROJECTED,
+    PROMPTS_VIEW,
+    SIGNED_VIEW,
+    View,
+    usable_views,
+)
+from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH, Batches, Engine, Graph
+from fedprompt.engines.projecting import ProjectingEngine
+
+
+class ImageGraphs:
+    """A bundle's image graph and its views, each checked against its checksum."""
+
+    def __init__(self, bundle: Bundle, reference: Reference) -> None:
+        largest = reference.at_batch(MAX_BATCH)
+        self.whole = Graph(
+            path=bundle.checked_path(GRAPH),
+            sha256=bundle.manifest.files[GRAPH].sha256,
+            batches=Batches(1, USUAL_BATCH, MAX_BATCH),
+            batched=(IMAGES,),
+            inputs=largest.inputs,
+            outputs={FEATURES: largest.features},
+        )
+        self._index = usable_views(bundle)
+        self._views = {name: self._view(name) for name in self._index.files}
+        self._is_half = bundle.manifest.precision == "fp16"
+
+    @property
+    def signed(self) -> Graph | None:
+        """The int8 graph for TensorRT, if the bundle has it."""
+        return self._views.get(SIGNED_VIEW)
+
+    def open_on(self, open_graph: Callable[[Graph], Engine]) -> Engine:
+        """As two views if the bundle has them, and else whole."""
+        if not {PROMPTS_VIEW, IMAGES_VIEW} <= self._views.keys():
+            return open_graph(self.whole)
+        others = dict(self.whole.inputs)
+        prompts = others.pop(PROMPTS)
+        dtype = np.float16 if self._is_half else np.float32
+        projected = {PROJECTED: np.zeros(self._index.projected_shape, dtype)}
+        for_prompts = replace(
+            self._views[PROMPTS_VIEW],
+            batches=Batches(1, 1, 1),
+            batched=(PROMPTS,),
+            inputs={PROMPTS: prompts[None]},
+            outputs=projected,
+        )
+        for_images = replace(self._views[IMAGES_VIEW], inputs=others | projected)
+        return ProjectingEngine(open_graph(for_prompts), open_graph(for_images))
+
+    def _view(self, name: View) -> Graph:
+        entry = self._index.files[name]
+        # Two views may be alike but for the weights that they point to.
+        sha256 = hashlib.sha256(f"{self.whole.sha256} {entry.sha256}".encode()).hexdigest()
+        path = checked_file(self.whole.path.with_name(name), entry)
+        return replace(self.whole, path=path, sha256=sha256)
