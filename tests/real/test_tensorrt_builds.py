@@ -10,6 +10,7 @@ import pytest
 import transformers
 
 from fedprompt.core.bundle import GRAPH
+from fedprompt.core.views import IMAGES_VIEW, PROMPTS_VIEW, SIGNED_VIEW
 from fedprompt.export import export_bundle
 from fedprompt.export.detector import export_detector
 from fedprompt.methods import METHODS
@@ -68,6 +69,11 @@ def test_every_methods_fp16_graph_builds(library, clip_folder, bundle, tmp_path)
         )
         graphs[half.manifest.files[GRAPH].sha256] = half.checked_path(GRAPH)
     assert_built(library, *graphs.values(), bundle.checked_path(GRAPH))
+
+
+def test_the_views_build_in_fp16_and_the_signed_one_in_int8(library, bundle_in):
+    half, int8 = bundle_in("fp16").folder, bundle_in("int8").folder
+    assert_built(library, half / PROMPTS_VIEW, half / IMAGES_VIEW, int8 / SIGNED_VIEW)
 
 
 def test_the_default_detector_builds(library, real_data):

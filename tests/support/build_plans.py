@@ -16,7 +16,7 @@ from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH, Batches, Graph
 
 def declared_graph(path):
     """The first input has the batch axis. No other axis may be free."""
-    graph = onnx.load(path).graph
+    graph = onnx.load(path, load_external_data=False).graph
     weights = {weight.name for weight in graph.initializer}
     shapes = {
         value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim]

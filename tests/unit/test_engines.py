@@ -12,8 +12,8 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.core.errors import is_installed
 from fedprompt.edge_runtime import Embedder
-from fedprompt.engines import onnx_runtime
 from fedprompt.engines.base import MAX_BATCH, NotHereError
+from fedprompt.engines.projecting import ProjectingEngine
 from tests.support.fake_gpu import cudart
 from tests.support.fake_gpu.install import install_cuda_provider, install_tensorrt
 from tests.support.tiny import loud_prompts, noise
@@ -44,7 +44,7 @@ def only_the_cpu(monkeypatch):
 @pytest.mark.parametrize("precision", TOLERANCES)
 def test_batches_of_none_one_the_most_and_one_more(bundle, bundle_in, engine, precision):
     prompts, images = loud_prompts(bundle), noise(MAX_BATCH + 1)
-    if precision == "int8" and engine in ("cuda", "tensorrt"):
+    if precision == "int8" and engine == "cuda":
         with pytest.raises(FedPromptError, match=r"int8 is for CPUs.*--precision fp16"):
             Embedder(bundle_in(precision), engine=engine)
         return
@@ -85,7 +85,7 @@ def test_prompts_cross_to_the_gpu_once_for_each_swap(bundle, monkeypatch, name):
     for _ in range(2):
         embedder.load_prompts(prompts)
         embedder(noise(20))
-    assert uploads.count(prompts.tensors["prompts"].nbytes) == 2
+    assert uploads.count(2 * prompts.tensors["prompts"].nbytes) == 2  # their keys and values
 
 
 def test_auto_says_what_it_chose_and_why(bundle, only_the_cpu):
@@ -126,9 +126,9 @@ def test_cuda_that_fails_to_start_is_not_taken_for_cuda(bundle, monkeypatch):
     ],
 )
 def test_a_wrong_engine_is_refused(bundle_in, monkeypatch, precision, fault):
-    bundle, run = bundle_in(precision), onnx_runtime.CpuEngine.run
+    bundle, run = bundle_in(precision), ProjectingEngine.run
     monkeypatch.setattr(
-        onnx_runtime.CpuEngine, "run", lambda self, inputs: fault(lambda i: run(self, i), inputs)
+        ProjectingEngine, "run", lambda self, inputs: fault(lambda i: run(self, i), inputs)
     )
     with pytest.raises(FedPromptError, match=r"on CPU is refused.*reference outputs"):
         Embedder(bundle, engine="cpu")

@@ -25,10 +25,12 @@ from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.training.tuning_job import TuningJob
 from fedprompt.export import export_bundle
 from fedprompt.export.quantise import quantise_weight
+from fedprompt.export.rotation import Rotated
 from fedprompt.methods import get_method, method_of, options_of
 from fedprompt.methods.base import Batch, Start
 from fedprompt.model import towers
 from fedprompt.model.towers import Towers
+from fedprompt.model.vit import VisionTransformer
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.shapes import CLASSES
 from tests.support.tiny import loud_prompts, noise, tiny_backbone
@@ -67,15 +69,52 @@ def test_onnx_runtime_runs_every_int8_layer_as_an_integer_product(bundle_in, tmp
 def test_each_weight_is_stored_once_in_standard_operators(bundle_in, precision, kind):
     model = onnx.load(bundle_in(precision).folder / GRAPH)
     matrices = [t for t in model.graph.initializer if len(t.dims) == 2 and min(t.dims) >= 32]
-    assert [tensor.data_type for tensor in matrices] == 18 * [getattr(onnx.TensorProto, kind)]
+    rotations = 2 * [onnx.TensorProto.FLOAT] if precision == "int8" else []  # there and back
+    types = sorted(tensor.data_type for tensor in matrices)
+    assert types == rotations + 18 * [getattr(onnx.TensorProto, kind)]
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 17)]
 
 
-def test_fp16_keeps_norms_and_softmax_in_float32(bundle_in):
-    graph = onnx.shape_inference.infer_shapes(onnx.load(bundle_in("fp16").folder / GRAPH)).graph
-    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.output)}
-    delicate = [n for n in graph.node if n.op_type in ("LayerNormalization", "Softmax")]
-    assert {types[node.output[0]] for node in delicate} == {onnx.TensorProto.FLOAT}
+def test_fp16_keeps_norms_in_float32_and_attention_in_the_form_of_fused_kernels(bundle_in):
+    model = onnx.load(bundle_in("fp16").folder / GRAPH)
+    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    types = {v.name: v.type.tensor_type for v in (*graph.value_info, *graph.output)}
+    norms = [node for node in graph.node if node.op_type == "LayerNormalization"]
+    assert {types[node.output[0]].elem_type for node in norms} == {onnx.TensorProto.FLOAT}
+    writer = {name: node for node in graph.node for name in node.output}
+    reader = {name: node for node in graph.node for name in node.input}
+    softmaxes = [node for node in graph.node if node.op_type == "Softmax"]
+    assert len(softmaxes) == 3
+    for softmax in softmaxes:
+        masking = writer[softmax.input[0]]
+        chain = writer[masking.input[0]], masking, softmax, reader[softmax.output[0]]
+        assert [node.op_type for node in chain] == ["MatMul", "Add", "Softmax", "MatMul"]
+        assert {types[node.output[0]].elem_type for node in chain} == {onnx.TensorProto.FLOAT16}
+    keys = types[writer[softmaxes[0].input[0]].input[1]].shape.dim[-1].dim_value
+    assert keys and keys % 8 == 0
+
+
+@pytest.mark.parametrize("pooling", ["class_token", "norm_then_mean", "mean_then_norm"])
+@pytest.mark.parametrize("input_norm", [False, True])
+def test_a_rotated_backbone_computes_the_same(bundle, pooling, input_norm):
+    torch.manual_seed(0)
+    changes = {"pooling": pooling, "input_norm": input_norm, "prefix_tokens": 3, "projection": 8}
+    model = VisionTransformer(bundle.architecture.model_copy(update=changes))
+    for weight in model.parameters():
+        weight += 0.1 * torch.randn_like(weight)  # so that no norm is plain, and no bias 0
+    inputs = torch.tensor(noise(2)), torch.randn(3, 5, 32)
+    before = model(*inputs)
+    torch.testing.assert_close(Rotated(model)(*inputs), before, atol=1e-4, rtol=0)
+    assert torch.equal(model(*inputs), before)
+
+
+def test_int8_withstands_a_channel_that_a_norm_makes_far_larger_than_the_rest(tmp_path):
+    backbone = tiny_backbone()
+    for block in range(3):
+        backbone.weights[f"blocks.{block}.mlp_norm.weight"][0] *= 500
+        backbone.weights[f"blocks.{block}.mlp_in.weight"][:, 0] /= 500
+    exact, fast = (export_bundle(backbone, tmp_path / p, precision=p) for p in ("fp32", "int8"))
+    np.testing.assert_allclose(Embedder(fast)(noise(4)), Embedder(exact)(noise(4)), atol=1e-2)
 
 
 def test_a_backbone_that_would_overflow_is_refused_in_fp16_alone(tmp_path):

@@ -10,6 +10,8 @@ from tests.support.fake_gpu import cudart, tensorrt
 from tests.support.fake_gpu.install import install_tensorrt
 from tests.support.tiny import loud_prompts, noise
 
+VIEWS = 2  # one for the prompts and one for the images, each with a plan of its own
+
 
 @pytest.fixture(autouse=True)
 def _stand_in(monkeypatch):
@@ -23,19 +25,19 @@ def builds_to_open(bundle):
 
 
 def test_an_engine_is_built_once_for_each_graph_release_and_gpu(bundle, bundle_in, monkeypatch):
-    assert [builds_to_open(bundle), builds_to_open(bundle)] == [1, 0]
-    assert builds_to_open(bundle_in("fp16")) == 1
+    assert [builds_to_open(bundle), builds_to_open(bundle)] == [VIEWS, 0]
+    assert builds_to_open(bundle_in("fp16")) == VIEWS
     with monkeypatch.context() as patch:
         patch.setattr(tensorrt, "__version__", "11.4.0")
-        assert builds_to_open(bundle) == 1
+        assert builds_to_open(bundle) == VIEWS
     assert builds_to_open(bundle) == 0
     cudart.state.gpu = b"Thor"
-    assert builds_to_open(bundle) == 1
+    assert builds_to_open(bundle) == VIEWS
 
 
 def test_a_plan_that_is_damaged_or_will_not_load_is_built_again(bundle, tmp_path):
     builds_to_open(bundle)
-    (plan,) = (tmp_path / "cache").glob("*.plan")
+    plan = min((tmp_path / "cache").glob("*.plan"))
     plan.write_bytes(plan.read_bytes()[:-5])
     assert [builds_to_open(bundle), builds_to_open(bundle)] == [1, 0]
     tensorrt.state.fails = "load once"
@@ -49,7 +51,7 @@ def test_the_plans_that_were_unused_for_longest_are_removed(bundle, tmp_path, mo
     for release in range(8):
         with monkeypatch.context() as patch:
             patch.setattr(tensorrt, "__version__", f"11.{release}.0")
-            assert builds_to_open(bundle) == 1
+            assert builds_to_open(bundle) == VIEWS
         assert builds_to_open(bundle) == 0
     assert len(list((tmp_path / "cache").glob("*.plan"))) == 6 + 1
     assert len(list((tmp_path / "cache").glob("*.lock"))) <= 6
@@ -57,7 +59,7 @@ def test_the_plans_that_were_unused_for_longest_are_removed(bundle, tmp_path, mo
 
 def test_a_cache_that_cannot_be_written_does_not_stop_serving(bundle, tmp_path, caplog):
     (tmp_path / "cache").write_text("a file")
-    assert builds_to_open(bundle) == 1
+    assert builds_to_open(bundle) == VIEWS
     assert "FEDPROMPT_CACHE" in caplog.text
 
 
@@ -65,7 +67,7 @@ def test_a_cache_that_cannot_be_written_does_not_stop_serving(bundle, tmp_path, 
     ("step", "message"),
     [
         ("start", "start CUDA"),
-        ("parse", "parse .*model.onnx .an unknown operator"),
+        ("parse", "parse .*view-prompts.onnx .an unknown operator"),
         ("profile", "take the optimisation profile"),
         ("build", "build an engine"),
         ("context", "make an execution context"),
@@ -180,12 +182,11 @@ def test_the_methods_that_classify_run_on_it(class_bundle, method):
 
 def test_export_builds_the_engine_that_a_device_then_finds(command, model_folder):
     command("fedprompt export --tensorrt --precision FP16 --backbone", model_folder)
-    assert (tensorrt.state.builds, builds_to_open("bundle")) == (1, 0)
+    assert (tensorrt.state.builds, builds_to_open("bundle")) == (VIEWS, 0)
 
 
 def test_export_stops_at_once_if_tensorrt_could_not_take_its_result(command):
     line = "fedprompt export --tensorrt --backbone never-loaded --out new"
-    assert "int8 is for CPUs" in command(line, "--precision", "int8", status=1)
     cudart.state.gpu = None
     message = command(line, status=1)
     assert "no GPU answers" in message and "leave out --tensorrt" in message
