@@ -16,6 +16,7 @@ from fedprompt.core.reference import FEATURES, PROMPTS
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.export.quantise import quantise
 from fedprompt.export.rotation import Rotated
+from fedprompt.methods.classifying.networks import Unprompted
 from fedprompt.model.blocks import narrow
 from fedprompt.model.vit import VisionTransformer
 
@@ -80,7 +81,7 @@ class _AlignedKeys(nn.Module):
 
 def _prepared(graph: Graph, precision: Precision) -> nn.Module:
     """The network in the form that is fastest in this precision. The graph's own is not changed."""
-    network = graph.network
+    network = graph.network.backbone if isinstance(graph.network, Unprompted) else graph.network
     if precision == "fp16":
         network = copy.deepcopy(network)
         narrow(network, torch.float16)

@@ -10,6 +10,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from fedprompt.core.reference import IMAGES
+
 _LEVELS = 127
 _SMALLEST_PEAK = 1e-12
 _NORMED_RANGE = 4.0  # in standard deviations: about where clipping and rounding cost the least
@@ -61,11 +63,16 @@ def quantise(graph: onnx.GraphProto, *, is_rotated: bool = False) -> None:
     stored = {tensor.name: tensor for tensor in graph.initializer}
     aliases = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
     writer = _Writer()
+    from_images = {IMAGES}
     for node in graph.node:
+        if from_images.intersection(node.input):
+            from_images.update(node.output)
         is_product = node.op_type == "MatMul" and "/blocks." in node.name
         name = aliases.get(node.input[1], node.input[1]) if is_product else ""
         if name in stored:
-            writer.linear(node.input[0], _grid_of(node, is_rotated), stored[name], node.output[0])
+            # Prompts keep a scale of their own, or ONNX Runtime would multiply them as floats.
+            grid = _grid_of(node, is_rotated and node.input[0] in from_images)
+            writer.linear(node.input[0], grid, stored[name], node.output[0])
         else:
             writer.nodes.append(node)
     replaced = writer.weights.keys()

@@ -98,8 +98,13 @@ def test_a_swap_that_reaches_half_of_a_call_is_found(bundle, monkeypatch, tmp_pa
 def test_prompts_that_never_reach_the_gpu_are_found(bundle, monkeypatch, tmp_path):
     install_tensorrt(monkeypatch)
     check = on("tensorrt", bundle, tmp_path)
-    run, stale = TensorRtEngine.run_all, check.runner._live.inputs
-    monkeypatch.setattr(TensorRtEngine, "run_all", lambda self, inputs: run(self, inputs | stale))
+    run, first = TensorRtEngine.run_all, {}
+
+    def stale(engine, inputs):
+        kept = {name: first.setdefault(name, array) for name, array in inputs.items()}
+        return run(engine, inputs | {name: kept[name] for name in kept.keys() - {"images"}})
+
+    monkeypatch.setattr(TensorRtEngine, "run_all", stale)
     assert "change nothing" in attempt("swaps", check.swaps).detail
 
 

@@ -114,7 +114,8 @@ def test_int8_withstands_a_channel_that_a_norm_makes_far_larger_than_the_rest(tm
         backbone.weights[f"blocks.{block}.mlp_norm.weight"][0] *= 500
         backbone.weights[f"blocks.{block}.mlp_in.weight"][:, 0] /= 500
     exact, fast = (export_bundle(backbone, tmp_path / p, precision=p) for p in ("fp32", "int8"))
-    np.testing.assert_allclose(Embedder(fast)(noise(4)), Embedder(exact)(noise(4)), atol=1e-2)
+    found, expected = (Embedder(bundle, engine="cpu")(noise(4)) for bundle in (fast, exact))
+    assert np.linalg.norm(found - expected, axis=1).max() < 0.05
 
 
 def test_a_backbone_that_would_overflow_is_refused_in_fp16_alone(tmp_path):

@@ -112,7 +112,7 @@ def test_small_batches_are_replayed_and_copies_are_pinned(bundle):
     assert "with CUDA graphs up to batch 8" in embedder.engine
     cudart.state.launches = 0
     assert_serves_rightly(embedder, bundle)
-    assert (cudart.state.launches, cudart.state.pageable_copies) == (3, 0)
+    assert (cudart.state.launches, cudart.state.pageable_copies) == (3 + 1, 0)  # and the prompts
 
 
 @pytest.mark.parametrize(

@@ -21,11 +21,6 @@ from tests.support.shapes import CLASSES
 from tests.support.tiny import loud_prompts, noise, tiny_backbone
 
 
-@pytest.fixture
-def folder(bundle, tmp_path):
-    return shutil.copytree(bundle.folder, tmp_path / "copy")
-
-
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_the_two_views_give_what_the_whole_graph_does(bundle_in, precision):
     bundle = bundle_in(precision)
@@ -67,17 +62,19 @@ def test_projections_go_with_their_prompts(bundle):
 
 
 @pytest.mark.parametrize("left_out", [VIEW_INDEX, PROMPTS_VIEW, IMAGES_VIEW])
-def test_a_bundle_serves_without_them(bundle, folder, left_out):
-    (folder / left_out).unlink()
-    found, expected = (Embedder(b, loud_prompts(bundle), engine="cpu") for b in (folder, bundle))
+def test_a_bundle_serves_without_them(bundle, bundle_copy, left_out):
+    (bundle_copy / left_out).unlink()
+    found, expected = (
+        Embedder(b, loud_prompts(bundle), engine="cpu") for b in (bundle_copy, bundle)
+    )
     np.testing.assert_allclose(found(noise(2)), expected(noise(2)), atol=1e-5)
 
 
 @pytest.mark.parametrize("engine", ["cpu", "openvino"])
 @pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
-def test_a_bundle_of_links_serves(bundle, folder, tmp_path, link, engine):
+def test_a_bundle_of_links_serves(bundle, bundle_copy, tmp_path, link, engine):
     (tmp_path / "links").mkdir()
-    for file in folder.iterdir():
+    for file in bundle_copy.iterdir():
         getattr(tmp_path / "links" / file.name, link)(file)
     found = Embedder(tmp_path / "links", engine=engine)(noise(2))
     np.testing.assert_allclose(found, Embedder(bundle, engine="cpu")(noise(2)), atol=1e-5)
@@ -97,21 +94,21 @@ def test_writing_over_the_graph_changes_nothing_that_is_served(
     np.testing.assert_allclose(embedder(noise(7)), expected, atol=1e-5)
 
 
-def test_a_damaged_view_is_named(folder):
-    (folder / IMAGES_VIEW).write_bytes((folder / IMAGES_VIEW).read_bytes()[:-1])
+def test_a_damaged_view_is_named(bundle_copy):
+    (bundle_copy / IMAGES_VIEW).write_bytes((bundle_copy / IMAGES_VIEW).read_bytes()[:-1])
     with pytest.raises(FedPromptError, match=r"view-images\.onnx is damaged.*Copy the bundle"):
-        Embedder(folder)
+        Embedder(bundle_copy)
 
 
-def test_the_views_of_another_graph_are_not_used(bundle_in, folder):
+def test_the_views_of_another_graph_are_not_used(bundle_in, bundle_copy):
     for name in VIEW_FILES:
-        shutil.copy(bundle_in("int8").folder / name, folder)
-    assert not isinstance(open_engine(Bundle.open(folder), "cpu"), ProjectingEngine)
+        shutil.copy(bundle_in("int8").folder / name, bundle_copy)
+    assert not isinstance(open_engine(Bundle.open(bundle_copy), "cpu"), ProjectingEngine)
 
 
-def test_an_export_removes_those_of_the_bundle_that_it_replaces(folder):
-    export_bundle(tiny_backbone(), folder, method="head-only", classes=CLASSES)
-    assert not [name for name in VIEW_FILES if (folder / name).exists()]
+def test_an_export_removes_those_of_the_bundle_that_it_replaces(bundle_copy):
+    export_bundle(tiny_backbone(), bundle_copy, method="head-only", classes=CLASSES)
+    assert not [name for name in VIEW_FILES if (bundle_copy / name).exists()]
 
 
 def test_an_int8_bundle_without_its_signed_view_stays_on_the_cpu(bundle_in, tmp_path, monkeypatch):
