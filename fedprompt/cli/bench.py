@@ -12,7 +12,7 @@ from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.core.errors import FedPromptError, require_extra
 
-_PARTS = "serving, tuning, memory, swaps, priority, folders, start or accuracy"
+_PARTS = "serving, rivals, tuning, memory, swaps, priority, folders, start or accuracy"
 
 
 def bench(

@@ -4,17 +4,23 @@ import json
 
 import pytest
 import torch
+from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import score
+from fedprompt.simulation.bench import peaks, rivals
+from fedprompt.simulation.bench.osnet import osnet
 from fedprompt.simulation.bench.parts import PARTS
 from fedprompt.simulation.bench.serving import multiplications
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone
 
 
-def test_every_part_reports(command, bundle, sites, tmp_path):
+def test_every_part_reports(command, bundle, sites, tmp_path, monkeypatch):
+    small = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    monkeypatch.setattr(rivals, "RIVALS", {rivals.YARDSTICK: lambda: small})
+    monkeypatch.setattr(peaks, "_SIDE", 64)
     (tmp_path / "tuned").write_bytes(loud_prompts(bundle).content)
     line = "fedprompt bench --bundle bundle --prompts tuned --repeats 1 --batch 9 --json --data"
     sections = json.loads(command(line, sites["c"]))["sections"]
@@ -30,6 +36,11 @@ def test_every_part_reports(command, bundle, sites, tmp_path):
         for name in ("int8, cpu", "A: literal form, torch")
     )
     assert found["serving", "batch 9, int8, cpu", "x A"] == pytest.approx(ours / literal)
+    ours, rival = (
+        found["rivals", f"batch 8, {name}, fp32, cpu", "x OSNet x1.0"]
+        for name in ("ours", "OSNet x1.0")
+    )
+    assert rival == 1 != ours
     assert found["swaps", "prompts as received", "mixed calls"] == 0
     assert found["accuracy", "fp32, cpu", "mAP"] == pytest.approx(
         score(Embedder("bundle", "tuned"), read_dataset(sites["c"]))["mAP"]
@@ -59,4 +70,14 @@ def test_the_share_of_peak_counts_the_products_that_torch_counts(monkeypatch):
     monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)  # spells attention out
     with FlopCounterMode(display=False) as counter:
         tiny_backbone().build()(torch.tensor(noise(3)), torch.zeros(3, 5, 32))
-    assert counter.get_total_flops() == 2 * multiplications(TINY, prompts=5, batch=3)
+    projecting = TINY.depth * 2 * 5 * TINY.width**2  # once a swap, so not a call's work
+    assert counter.get_total_flops() == 2 * (multiplications(TINY, prompts=5, batch=3) + projecting)
+
+
+@pytest.mark.parametrize(("scale", "millions", "mega_products"), [(1, 2.2, 979), (0.25, 0.2, 82)])
+def test_osnet_has_its_papers_size(scale, millions, mega_products):
+    network = osnet(scale).eval()
+    with FlopCounterMode(display=False) as counter:
+        assert network(torch.zeros(1, 3, 256, 128)).shape == (1, 512)
+    assert round(sum(weight.numel() for weight in network.parameters()) / 1e6, 1) == millions
+    assert counter.get_total_flops() / 2e6 == pytest.approx(mega_products, rel=0.01)

@@ -14,14 +14,9 @@ def band_membership(architecture: Architecture, options: PromptOptions) -> np.nd
     """Whether each patch lies in each prompt's band: (patches, P). Bands overlap by half."""
     rows, columns = architecture.grid
     row = np.arange(rows * columns) // columns
-    bands = [
-        (options.upper, 0, rows // 2),
-        (options.mid, rows // 4, 3 * rows // 4),
-        (options.lower, rows // 2, rows),
-        (options.holistic, 0, rows),
-    ]
-    inside = [(top <= row) & (row < bottom) for count, top, bottom in bands for _ in range(count)]
-    return np.stack(inside, axis=1)
+    bands = [(0, rows // 2), (rows // 4, 3 * rows // 4), (rows // 2, rows), (0, rows)]
+    inside = np.stack([(top <= row) & (row < bottom) for top, bottom in bands], axis=1)
+    return inside.repeat([options.upper, options.mid, options.lower, options.holistic], axis=1)
 
 
 def attention_mask(

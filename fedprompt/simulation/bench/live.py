@@ -44,6 +44,12 @@ def measure_swaps(subject: Subject, plan: Plan) -> Iterator[Row]:
             "mixed calls": Figure.of(calls.count(False)),
         }
         yield Row(f"prompts {source}", figures)
+    delays = []
+    for turn in range(_CALLS_A_REPEAT * plan.repeats):
+        embedder.load_prompts(versions[turn % 2])
+        first_call, second_call = (seconds(partial(embedder, pixels[:1])) for _ in range(2))
+        delays.append(1e3 * (first_call - second_call))
+    yield Row("added to the next call, which projects them", {"ms": Figure.of(*delays)})
 
 
 def measure_priority(subject: Subject, plan: Plan) -> Iterator[Row]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fedprompt.core.tables import aligned
-from fedprompt.simulation.bench import deployment, live, serving, tuning
+from fedprompt.simulation.bench import deployment, live, rivals, serving, tuning
 from fedprompt.simulation.bench.figures import Figure, Plan, Row
 from fedprompt.simulation.bench.subject import Subject
 
@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 PARTS: dict[str, Callable[[Subject, Plan], Iterator[Row]]] = {
     "serving": serving.measure_serving,
+    "rivals": rivals.measure_rivals,
     "tuning": tuning.measure_tuning,
     "memory": tuning.measure_memory,
     "swaps": live.measure_swaps,

@@ -1,7 +1,7 @@
 """Serving speed against the two baselines, and what a faster precision costs in mAP."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
 
@@ -11,23 +11,21 @@ from timm.models.vision_transformer import VisionTransformer as TimmTransformer
 
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.reference import IMAGES
 from fedprompt.core.vectors import unit
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime.inference.scoring import score
-from fedprompt.engines import GPU_ENGINES, open_on_cpu
+from fedprompt.engines import GPU_ENGINES
 from fedprompt.engines.base import USUAL_BATCH
-from fedprompt.export.graph import Graph, write_graph
 from fedprompt.methods.fedbprompt.neck import neck_of
 from fedprompt.simulation.bench.figures import Figure, Plan, Row, rate, ratio, take_turns
+from fedprompt.simulation.bench.networks import Embed, PlainNetwork
+from fedprompt.simulation.bench.peaks import PEAK_MULTIPLICATIONS, peak_products
 from fedprompt.simulation.bench.steps import literal_towers
 from fedprompt.simulation.bench.subject import Subject
 
-_LITERAL, _PLAIN, _PEAK = "A: literal form, torch", "B: no prompts, timm on cpu", "peak"
-_PEAK_SIDE = 2048
+_LITERAL = "A: literal form, torch"
+_PLAIN = "B: no prompts, timm on cpu"
 _MORE_TURNS = 3  # for short calls, which vary more
-
-Embed = Callable[[np.ndarray], np.ndarray]
 
 
 def measure_serving(subject: Subject, plan: Plan) -> Iterator[Row]:
@@ -36,26 +34,35 @@ def measure_serving(subject: Subject, plan: Plan) -> Iterator[Row]:
     probe = subject.pixels(1)
     if not np.allclose(ours["fp32, cpu"](probe), contenders[_LITERAL](probe), atol=1e-3):
         raise FedPromptError("The engine and the literal form disagree. Export the bundle again.")
-    matrix = torch.randn(_PEAK_SIDE, _PEAK_SIDE)
-    peak = partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix))
+    on_cpu = [name for name in ours if not name.endswith(GPU_ENGINES)]
+    engines = {name.partition(", ")[2] for name in on_cpu}
+    peaks = peak_products(sorted(engines), subject.folder, subject.threads)
     prompts = len(subject.prompts().tensors["bias"])
     for batch in plan.batches:
         pixels = subject.pixels(batch)
         work = {name: partial(embed, pixels) for name, embed in contenders.items()}
         turns = plan.repeats * (_MORE_TURNS if batch <= USUAL_BATCH else 1)
-        times = take_turns(f"Serving batch {batch}", {**work, _PEAK: peak}, turns)
-        peak_rate = _PEAK_SIDE**3 / min(times[_PEAK])
-        share = 100 * multiplications(subject.architecture, prompts, batch) / peak_rate
+        times = take_turns(f"Serving batch {batch}", work | peaks, turns)
+        peak_rates = {
+            precision: PEAK_MULTIPLICATIONS
+            / min(min(times[name]) for name in peaks if name.startswith(precision))
+            for precision in ("fp32", "int8")
+        }
+        count = multiplications(subject.architecture, prompts, batch)
         for name in contenders:
             figures = {
                 "images/s": rate(batch, times[name]),
                 "x A": ratio(times[_LITERAL], times[name]),
                 "x B": ratio(times[_PLAIN], times[name]),
             }
-            if name in ours and not name.endswith(GPU_ENGINES):  # the peak is the CPU's
+            if name in on_cpu:
+                precision, _, engine = name.partition(", ")
+                figures["x fp32"] = ratio(times[f"fp32, {engine}"], times[name])
+                share = 100 * count / peak_rates[precision]
                 figures["% of peak"] = Figure.of(*(share / timing for timing in times[name]))
             yield Row(f"batch {batch}, {name}", figures)
-        yield Row(f"batch {batch}, float32 peak", {"GFLOP/s": Figure.of(2e-9 * peak_rate)})
+        yield Row(f"batch {batch}, float32 peak", {"GFLOP/s": Figure.of(2e-9 * peak_rates["fp32"])})
+        yield Row(f"batch {batch}, int8 peak", {"GOP/s": Figure.of(2e-9 * peak_rates["int8"])})
 
 
 def measure_accuracy(subject: Subject, plan: Plan) -> Iterator[Row]:
@@ -69,12 +76,12 @@ def measure_accuracy(subject: Subject, plan: Plan) -> Iterator[Row]:
 
 
 def multiplications(architecture: Architecture, prompts: int, batch: int) -> int:
-    """In the matrix products of one call to the engine."""
+    """In the matrix products of one call to the engine, whose prompts were projected before."""
     width, tokens, depth = architecture.width, architecture.tokens, architecture.depth
     last = 1 if architecture.pooling == "class_token" else tokens
     per_reader = 2 * width * (width + architecture.mlp_width + tokens + prompts)
     patches = math.prod(architecture.grid) * 3 * architecture.patch**2 * width
-    keys_and_values = depth * 2 * width**2 * (batch * tokens + prompts)
+    keys_and_values = depth * 2 * width**2 * batch * tokens
     return batch * (patches + ((depth - 1) * tokens + last) * per_reader) + keys_and_values
 
 
@@ -96,7 +103,7 @@ def _literal(subject: Subject) -> Embed:
 
 
 def _plain(subject: Subject) -> Embed:
-    """timm's model of the same shape. It is spared the normalisation of its input."""
+    """timm's model of the same shape."""
     shape, path = subject.architecture, subject.folder / "timm.onnx"
     model = TimmTransformer(
         img_size=tuple(shape.patch * cells for cells in shape.grid),
@@ -107,15 +114,5 @@ def _plain(subject: Subject) -> Embed:
         num_heads=shape.heads,
         mlp_ratio=shape.mlp_width / shape.width,
         reg_tokens=max(shape.prefix_tokens - 1, 0),
-    ).requires_grad_(False)
-    ready: dict[int, np.ndarray] = {}
-
-    def inputs(batch: int) -> dict[str, np.ndarray]:
-        if batch not in ready:
-            ready[batch] = torch.randn(batch, 3, *model.patch_embed.img_size).numpy()
-        return {IMAGES: ready[batch]}
-
-    graph = Graph(network=model, traced=inputs(2), free_axes={IMAGES: {0: "batch"}}, probes=[])
-    write_graph(graph, path, "fp32")
-    engine = open_on_cpu(path, subject.threads)
-    return lambda pixels: engine.run(inputs(len(pixels)))
+    )
+    return PlainNetwork(model, model.patch_embed.img_size, path).on("cpu", subject.threads)
