@@ -10,6 +10,7 @@ from fedprompt import FedPromptError
 from fedprompt.core.bundle import CONTENTS, GRAPH, MANIFEST, WEIGHTS, Bundle
 from fedprompt.core.files import sha256_of
 from fedprompt.core.vectors import unit
+from fedprompt.core.views import IMAGES_VIEW, PROMPTS_VIEW, VIEW_INDEX
 from fedprompt.edge_runtime import Embedder
 from fedprompt.export import export_bundle, writer
 from fedprompt.methods import method_of, options_of
@@ -114,7 +115,8 @@ def test_export_keeps_a_users_files(tmp_path):
         tiny_bundle(tmp_path)
     (tmp_path / GRAPH).rename(tmp_path / "notes.txt")
     tiny_bundle(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", MANIFEST, *CONTENTS}
+    written = {MANIFEST, *CONTENTS, PROMPTS_VIEW, IMAGES_VIEW, VIEW_INDEX}
+    assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", *written}
 
 
 @pytest.mark.parametrize(
