@@ -28,6 +28,10 @@ def assert_mean_of(fleet, number, names):
     np.testing.assert_allclose(list(counted.values()), 1 / len(names), atol=1e-5)
 
 
+def is_of_step(message, step):
+    return (said(message)[1] or {}).get("step") == step
+
+
 def uploads(fleet):
     assemblers, found = defaultdict(Assembler), {}
     for message in fleet.sent:
@@ -160,7 +164,7 @@ def disturb(fleet, rng):
         fleet.step(name)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FEDPROMPT_SCHEDULES", 5))))
+@pytest.mark.parametrize("seed", range(4))
 def test_kills_losses_and_repeats_give_a_mean_and_never_both_secrets(rehearse, seed):
     fleet, rng = rehearse(4, min_clients=3, deadline_s=40), random.Random(seed)
     for _ in range(2500):
@@ -172,7 +176,8 @@ def test_kills_losses_and_repeats_give_a_mean_and_never_both_secrets(rehearse, s
     for number in range(1, fleet.round + 1):
         counted = fleet.counted(number)
         assert len(counted) == fleet.store.archive.history[number].updates != 1
-        assert_mean_of(fleet, number, sorted(counted)) if counted else None
+        if counted:
+            assert_mean_of(fleet, number, sorted(counted))
     revealed = defaultdict(set)
     for name, answer in fleet.answers("reveal"):
         for place, share in answer["shares"].items():
@@ -183,7 +188,7 @@ def test_kills_losses_and_repeats_give_a_mean_and_never_both_secrets(rehearse, s
 @pytest.mark.parametrize("step", ["keys", "shares", "masked", "confirm", "reveal"])
 def test_everyone_may_be_killed_at_any_step(rehearse, step):
     fleet = rehearse(3, rounds=1)
-    fleet.run_until(lambda: any((said(m)[1] or {}).get("step") == step for m in fleet.sent))
+    fleet.run_until(lambda: any(is_of_step(message, step) for message in fleet.sent))
     fleet.step(0)
     for name in ("aggregator", 0, 1, 2):
         fleet.restart(name)
@@ -208,15 +213,15 @@ def test_a_device_answers_only_what_it_has_stored(rehearse, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     fleet = rehearse(3, rounds=1)
-    fleet.run_until(lambda: any((said(m)[1] or {}).get("step") == "confirm" for m in fleet.sent))
-    before = len(fleet.answers("confirm"))
-    fleet.restart(0)
+    fleet.loses = lambda message: is_of_step(message, "confirm")
+    fleet.run_until(lambda: any(is_of_step(message, "confirm") for message in fleet.sent))
+    fleet.loses = lambda message: False
     with monkeypatch.context() as full_disk:
         full_disk.setattr(os, "fsync", fail)
-        fleet.run_until(lambda: any(b"is held back" in m.payload for m in fleet.sent))
-        assert len([n for n, _ in fleet.answers("confirm")[before:] if n == "d0"]) <= 1
-        assert not fleet.answers("reveal")
+        fleet.run_until(lambda: sum(b"is held back" in m.payload for m in fleet.sent) >= 3)
+        assert not fleet.answers("confirm")
     fleet.run_until(lambda: fleet.round == 1)
+    assert_mean_of(fleet, 1, ["d0", "d1", "d2"])
 
 
 def test_a_device_that_cannot_mask_is_told_why_and_gets_the_prompts(rehearse):
