@@ -18,6 +18,7 @@ from scipy.optimize import brentq
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.prompts import Prompts, Update
+from fedprompt.core.secure.messages import threshold_of
 from fedprompt.core.tables import aligned
 from fedprompt.data.crops import Dataset, by_person
 from fedprompt.data.layouts import read_dataset
@@ -72,7 +73,7 @@ def noised_round(model: Embedder, start: Prompts, updates: list[Update], level: 
 def level_of(epsilon: float, devices: int, kind: str) -> float:
     """Shared noise must be whole in the two thirds of the devices that a round may close with."""
     noise = brentq(lambda noise: epsilon_of({noise: 1}, _DELTA) - epsilon, 0.1, 100)
-    sharers = devices - devices // 3 if kind == "shared" else 1
+    sharers = threshold_of(devices) if kind == "shared" else 1
     return noise / math.sqrt(sharers * devices)
 
 

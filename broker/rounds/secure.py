@@ -61,6 +61,8 @@ class SecureCoordinator(Coordinator):
         self._signer = signer
         self._step_began_at = 0.0
         super().__init__(store, policy, pool, supervisor, wake)
+        keys = "sign their keys" if signer else "are not provisioned, so their keys are unsigned"
+        log.info("Rounds are secure. Devices %s.", keys)
 
     @property
     def pending(self) -> frozenset[str]:

@@ -262,7 +262,8 @@ class DeviceGateway:
         self._coordinator.count(device, receipt, now)
         if peer := self.registry.peers.get(device):
             peer.refusal = None
-        sent = f"{receipt.size:,} bytes, from {receipt.samples:,} samples"
+        origin = "masked" if self._secure else f"from {receipt.samples:,} samples"
+        sent = f"{receipt.size:,} bytes, {origin}"
         log.info("Round %d: %s sent %s", self._coordinator.round.number, device, sent)
         self.dispatcher.direct(device)
 

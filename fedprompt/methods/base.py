@@ -18,6 +18,7 @@ from fedprompt.core.machine import Resources
 from fedprompt.core.progress import Cancelled
 from fedprompt.core.prompts import Update
 from fedprompt.core.records import Record
+from fedprompt.core.secure.messages import MAX_DEVICES, threshold_of
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.methods.averaging import Contribution
 
@@ -41,7 +42,8 @@ class TuningSettings(Resources):
     privacy_clip: float = Field(default=1.0, gt=0)  # the longest change that is sent
     privacy_epsilon: float = Field(default=8.0, gt=0)  # the device stops tuning short of this
     privacy_delta: float = Field(default=1e-5, gt=0, lt=1)
-    privacy_shared_by: int = Field(default=1, ge=1, le=67)  # devices whose noise adds up to it
+    # The devices whose parts add up to that noise, in secure rounds.
+    privacy_shared_by: int = Field(default=1, ge=1, le=threshold_of(MAX_DEVICES))
 
     @model_validator(mode="after")
     def _check_privacy(self) -> TuningSettings:

@@ -20,7 +20,9 @@ pytestmark = pytest.mark.real
 
 ROOT = Path(__file__).parents[2]
 RELEASED = "f9932e522b26b303b9c1d81330cfb64ec1274a12"
-BUNDLE = ROOT / "tests" / "released" / "v1" / "fedbprompt" / "bundle"  # which both releases can read
+BUNDLE = (
+    ROOT / "tests" / "released" / "v1" / "fedbprompt" / "bundle"
+)  # which both releases can read
 _AS_RELEASED = """
 import sys
 folder, program = sys.argv[1:3]

@@ -14,6 +14,10 @@ from fedprompt.methods import METHODS, method_of, summands
 from fedprompt.methods.base import TuningSettings
 from fedprompt.methods.fedbprompt.neck import as_covariance
 
+_UNUSUAL = ["fedbprompt", "pep-fedpt", "gpr-niam"]
+# Each needs an export, and they only take the mean.
+_AVERAGED = [pytest.param(name, marks=pytest.mark.real) for name in METHODS if name not in _UNUSUAL]
+
 
 def random_update(bundle, start, index):
     """Devices differ a thousandfold in their samples, and each has some of the classes."""
@@ -47,7 +51,7 @@ def assert_close_to_plain(bundle, options=None):
     return layout
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*_UNUSUAL, *_AVERAGED])
 def test_the_step_is_within_a_hundredth_of_the_plain_one(method, bundle, class_bundle):
     own = bundle if method == "fedbprompt" else class_bundle(method)
     assert_close_to_plain(own, {"refinement_epochs": 0} if method == "gpr-niam" else {})

@@ -164,7 +164,9 @@ def disturb(fleet, rng):
         fleet.step(name)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.real) for seed in range(1, 8))]
+)
 def test_kills_losses_and_repeats_give_a_mean_and_never_both_secrets(rehearse, seed):
     fleet, rng = rehearse(4, min_clients=3, deadline_s=40), random.Random(seed)
     for _ in range(2500):
