@@ -47,6 +47,8 @@ class Reader:
             self._curl(words)
         elif "--check" in words:
             assert "valid" in self._command(*words)
+        elif {"--secure", "--secure-only"} & set(words):  # a round would need three devices
+            assert "valid" in self._command(*words, "--check")
         elif verb == "serve":
             self._serve(words)
         elif verb == "run" and _joins_a_fleet(words):
