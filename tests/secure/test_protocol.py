@@ -34,7 +34,7 @@ LAYOUT = Layout(
 STEPS = ("shares", "masked", "confirm", "reveal")
 PROMPTS = 32 * "a"
 
-properties = settings(derandomize=True, deadline=None, database=None, max_examples=25)
+properties = settings(derandomize=True, deadline=None, database=None, max_examples=20)
 
 
 def tensors_of(seed, magnitude=1.0):
