@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.fleet.crowd import SPAWN, cpu_s, processes, shift_of, until
 from benchmarks.fleet.multiplexed import run_multiplexed
-from benchmarks.fleet.scale import aggregator_bundle
+from benchmarks.fleet.scale import AS_PROVISIONED, aggregator_bundle
 from fedprompt.broker.storage.archive import Archive
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.bundle import Bundle
@@ -30,7 +30,7 @@ _DEVICES_A_PROCESS = 5000
 _SETTLE_S = 10
 _PATIENCE_S = 3600
 # Mosquitto keeps a copy of each message in flight for each client: 2 MB of prompts by default.
-_BROKER_SETTINGS = "max_inflight_bytes 200000\nmax_queued_messages 20000"
+_BROKER_SETTINGS = f"{AS_PROVISIONED}\nmax_inflight_bytes 200000\nmax_queued_messages 20000"
 
 
 @dataclass(frozen=True, kw_only=True)

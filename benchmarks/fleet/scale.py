@@ -28,6 +28,8 @@ from fedprompt.simulation.bench.fresh import peak_memory_mb
 from tests.support.brokers import Mosquitto
 from tests.support.programs import Programs
 
+AS_PROVISIONED = "set_tcp_nodelay true"
+
 _VIT_B = Architecture(
     width=768, depth=12, heads=12, mlp_width=3072, patch=16, stride=16, size=(256, 128)
 )
@@ -77,7 +79,7 @@ def measure_scale(devices: int, folder: Path) -> Scale:
     bundle = aggregator_bundle(folder / "bundle")
     state = folder / "state"
     first = Prompts.load(bundle.folder / FIRST_PROMPTS, bundle)
-    with Mosquitto(folder) as broker, Programs(folder) as programs:
+    with Mosquitto(folder, more=AS_PROVISIONED) as broker, Programs(folder) as programs:
         baseline = measure_baseline(first.content, devices, broker.address, folder / "baseline")
         rules = ["--rounds", 1, "--min-clients", devices, "--state", state]
         serve = programs.start("fedprompt", "serve", "--mqtt", broker.url, *rules)

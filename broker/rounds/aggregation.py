@@ -42,8 +42,8 @@ class RunningMean:
         self._mean.add(_contribution(self._method, self._options, self._latest, expanded))
         self.senders.add(sender)
 
-    def tensors(self) -> Tensors:
-        return self._mean.tensors()
+    def finish(self) -> Tensors:
+        return self._mean.finish()
 
 
 def next_prompts(
@@ -70,7 +70,7 @@ def next_prompts(
         missing = [sender for sender in ordered if sender not in mean.senders]
         for sender in with_progress(missing, _PROGRESS, cancelled):
             mean.add(sender, update_from(sender))
-        averaged = mean.tensors()
+        averaged = mean.finish()
     else:
         contribution = partial(_contribution, method, options, latest)
         first = next(updates())

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 UPDATES = "updates"  # in the state folder, with a folder for each set of prompts
 _SPOOLED = ".spool"
 _KEPT = ".safetensors"
-_MAX_JUST_CHECKED_BYTES = 24 * 2**20
+_MAX_JUST_CHECKED_BYTES = 16 * 2**20
 
 
 class LostUpdateError(FedPromptError):

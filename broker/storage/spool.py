@@ -4,7 +4,7 @@ import os
 import threading
 from pathlib import Path
 
-_MAX_HELD_BYTES = 24 * 2**20
+_MAX_HELD_BYTES = 16 * 2**20
 
 
 class Spool:

@@ -1,5 +1,8 @@
 """What the aggregator sends: its greeting, directives and the global prompts."""
 
+from collections import OrderedDict
+from collections.abc import Iterable
+
 from fedprompt.broker.rounds.coordinator import Coordinator
 from fedprompt.broker.transport.downloads import Downloads, SendWindow
 from fedprompt.broker.transport.registry import DeviceRegistry
@@ -9,6 +12,7 @@ from fedprompt.core.mqtt.messages import MAX_TEXT, Action, Directive, Hello, Req
 from fedprompt.core.mqtt.topics import Topics
 
 _MAX_BACKLOG = 40  # unacknowledged messages, beyond which refusals would hold up directives
+_MAX_NEWS_BACKLOG = 200  # and beyond which a large fleet's news would
 
 
 class Dispatcher:
@@ -23,6 +27,7 @@ class Dispatcher:
         self._topics = topics
         self.downloads = Downloads()
         self._window = SendWindow()
+        self._untold: OrderedDict[str, None] = OrderedDict()  # a queue of devices
         self.bytes_sent = 0
 
     @property
@@ -39,6 +44,15 @@ class Dispatcher:
         if device in self.downloads and not (request or refusal):
             return  # it is told after its chunks, or it would take those for lost
         self._publish(self._topics.directive(device), self._directive(device, request, refusal))
+
+    def direct_in_turn(self, devices: Iterable[str]) -> None:
+        """As the broker has room, and in place of those that are still waiting."""
+        self._untold = OrderedDict.fromkeys(devices)
+        self.send_directives()
+
+    def send_directives(self) -> None:
+        while self._untold and self._link.connected and self._may_send_news():
+            self.direct(self._untold.popitem(last=False)[0])
 
     def answer(self, device: str, heard: str | None) -> None:
         """Direct a device, unless that would only repeat what it has heard."""
@@ -95,6 +109,11 @@ class Dispatcher:
             self._publish(topic, self._prompts().chunk(index), is_chunk=True)
             for device in receivers:
                 self.direct(device)
+
+    def _may_send_news(self) -> bool:
+        if self._link.backlog >= _MAX_NEWS_BACKLOG:
+            self._link.wake_on_receipt()
+        return self._link.backlog < _MAX_NEWS_BACKLOG
 
     def _may_send_chunk(self, now: float) -> bool:
         if self._window.has_room(self._link.backlog, now):

@@ -117,6 +117,7 @@ class DeviceGateway:
             for device, request in self._intake.uploads.requests(now):
                 self.dispatcher.direct(device, request)
         self.dispatcher.send_downloads(now)
+        self.dispatcher.send_directives()
 
     def tidy(self, now: float) -> None:
         """Give up on what has gone quiet."""
@@ -163,8 +164,9 @@ class DeviceGateway:
             if closed and device in closed.awaited:
                 peer.refusal = f"Round {closed.number} closed at its deadline, without this update."
                 self.refusals.note(device, peer.refusal)
-            if peer.online:
-                self.dispatcher.direct(device)
+        invited = self._coordinator.round.invited
+        online = self.registry.online()
+        self.dispatcher.direct_in_turn(sorted(online, key=lambda device: device not in invited))
 
     def _on_message(self, device: str, message: Message, now: float, *, is_status: bool) -> None:
         if (peer := self.registry.peer(device, now)) is None:

@@ -10,7 +10,7 @@ _HEARTBEATS_PER_S = 200  # of a whole idle fleet, beyond which it is told to slo
 _BEATS_PER_DEADLINE = 4  # at least, as it is a heartbeat that mends a lost invitation
 
 
-@dataclass
+@dataclass(slots=True)
 class Peer:
     """What the aggregator knows of one device."""
 

@@ -1,6 +1,5 @@
 """`fedprompt serve`"""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -123,8 +122,10 @@ def serve(
     Example: fedprompt serve --mqtt --bundle bundle --rounds 8
     Example: fedprompt serve --config aggregator.toml
     """
-    # Before numpy loads. Between one small product and the next, its other threads would spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from fedprompt.broker.process import prepare_process
+
+    prepare_process()
+
     from fedprompt.broker.app import AggregatorApp
     from fedprompt.broker.config import AggregatorConfig
 

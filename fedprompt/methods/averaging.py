@@ -68,9 +68,10 @@ class WeightedMean:
                 self._sums[name] = ExactSum(tensor.shape)
             self._sums[name].add(tensor, weight)
 
-    def tensors(self) -> Tensors:
+    def finish(self) -> Tensors:
+        """Return the mean, and free the sums."""
         return {
-            name: (self._sums[name].total() / self._total_weight).astype(np.float32)
+            name: (self._sums.pop(name).total() / self._total_weight).astype(np.float32)
             for name in sorted(self._sums)
         }
 
@@ -79,7 +80,7 @@ def fedavg(contributions: Iterable[Contribution]) -> Tensors:
     mean = WeightedMean()
     for contribution in contributions:
         mean.add(contribution)
-    return mean.tensors()
+    return mean.finish()
 
 
 def _clipped_mean(previous: Tensors, contributions: Contributions) -> Tensors:

@@ -111,3 +111,24 @@ def test_arrivals_that_are_grouped_miss_no_round_and_no_goodbye(bundle, tmp_path
     fleet.run_until(lambda: fleet.round, within_s=20)
     summary = fleet.store.archive.history[1]
     assert (summary.updates, summary.missed) == (3, 0)
+
+
+def test_a_rounds_news_waits_for_room_and_reaches_the_sample_first(bundle, tmp_path):
+    fleet = Rehearsal(bundle, tmp_path, Policy(rules=Rules(sample=2)), devices=6)
+    fleet.run_until(lambda: fleet.round == 2 and fleet.acknowledged[3])
+    link = fleet.wires["aggregator"]
+
+    def told():
+        own = (m for m in fleet.sent if m.topic.endswith("/directive"))
+        return [d["action"] for m in own if (d := json.loads(m.payload))["round"] == 3]
+
+    def fill_up(message):
+        if message.topic == TOPICS.prompts:
+            link.backlog = 10_000
+
+    fleet.loses = fill_up
+    fleet.run_until(lambda: link.backlog)
+    assert told() == []
+    link.backlog = 0
+    fleet.step("aggregator")
+    assert told() == ["tune"] * 2 + ["wait"] * 4
