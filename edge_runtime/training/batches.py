@@ -80,8 +80,9 @@ class Batches:
 
     def _load(self, items: Sequence[Labelled], rng: np.random.Generator | None) -> Batch:
         if self._encode:
-            if new := [item for item in items if item not in self._features]:
-                self._features |= zip(new, self._encode(self._pixels(new, None)), strict=True)
+            # One at a time, so that a feature cannot depend on the batch that first needed it.
+            for item in (item for item in items if item not in self._features):
+                self._features[item] = self._encode(self._pixels([item], None))[0]
             inputs = np.stack([self._features[item] for item in items])
         else:
             inputs = self._pixels(items, rng)

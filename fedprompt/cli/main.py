@@ -14,7 +14,7 @@ from fedprompt.cli.rollback import rollback
 from fedprompt.cli.scene import scene
 from fedprompt.cli.score import score
 from fedprompt.cli.serve import ServeCommand, serve
-from fedprompt.cli.simulate import simulate
+from fedprompt.cli.simulate import SimulateCommand, simulate
 from fedprompt.cli.starter import starter
 from fedprompt.cli.status import status
 
@@ -31,7 +31,7 @@ app.command()(rollback)
 app.command("eval")(evaluate)
 app.command()(scene)
 app.command()(score)
-app.command()(simulate)
+app.command(cls=SimulateCommand)(simulate)
 app.command()(explain)
 app.command()(bench)
 app.command()(doctor)

@@ -1,12 +1,34 @@
 """`fedprompt simulate`"""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from fedprompt.cli import options
-from fedprompt.core.errors import require_extra
+from fedprompt.core.errors import FedPromptError, require_extra
+
+if TYPE_CHECKING:
+    from fedprompt.simulation.experiments.executor import Executor
+
+_MIN_GPU_SHARE = 0.01
+
+
+class SimulateCommand(TyperCommand):
+    """Lets --ray stand without an address, which typer's options cannot."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        following = [*args[1:], "-"]
+        words = [
+            "--ray=auto"
+            if word == "--ray" and (after.startswith("-") or after.lower().endswith(".toml"))
+            else word
+            for word, after in zip(args, following, strict=False)
+        ]
+        return super().parse_args(ctx, words)
 
 
 def simulate(
@@ -22,12 +44,39 @@ def simulate(
         typer.Option(metavar="DIR", help="Results and checkpoints. Default: results/FILE'S NAME."),
     ] = None,
     threads: options.Threads = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[ADDRESS]",
+            help="Use a running Ray cluster: that of this machine, or the one at HOST:PORT. "
+            "--threads is then each worker's, and 1 by default.",
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, max=2000, metavar="N", help="With --ray. Default: as many as fit."),
+    ] = None,
+    gpu_share: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="SHARE",
+            help="With --ray, each worker's share of a GPU. Default: 0.5 if the cluster has any.",
+        ),
+    ] = None,
     json: options.Json = False,
 ) -> None:
-    """Compare methods on one machine. Run it again to resume.
+    """Compare methods on one machine, or on a Ray cluster. Run it again to resume.
 
     Example: fedprompt simulate examples/small.toml --data photos
     """
+    if ray is None and (workers or gpu_share is not None):
+        raise FedPromptError("--workers and --gpu-share are for a cluster. Add --ray.")
+    if gpu_share and not gpu_share >= _MIN_GPU_SHARE:
+        raise FedPromptError(f"--gpu-share must be 0, or from {_MIN_GPU_SHARE} to 1. Change it.")
+    if ray is not None:
+        require_extra("ray", "--ray")
     for extra in ("cpu", "train", "simulate"):
         require_extra(extra, "Simulating")
     from fedprompt.simulation.experiments.config import read_experiment
@@ -35,10 +84,12 @@ def simulate(
     overrides = {key: value for key, value in (("data", data), ("backbone", backbone)) if value}
     parsed, out = read_experiment(experiment, overrides), out or Path("results", experiment.stem)
 
-    from fedprompt.simulation.experiments.report import table
-    from fedprompt.simulation.experiments.runner import run_experiment
+    place = nullcontext() if ray is None else _on_ray(ray.strip(), threads, gpu_share, workers)
+    with place as executor:
+        from fedprompt.simulation.experiments.report import table
+        from fedprompt.simulation.experiments.runner import run_experiment
 
-    results = run_experiment(parsed, out, threads)
+        results = run_experiment(parsed, out, threads, executor)
     if json:
         print(results.model_dump_json())
         return
@@ -47,3 +98,19 @@ def simulate(
     scored = "validation" if parsed.validation else "test"
     print(f"{parsed.title}\n{table(results)}".strip())
     print(f"In percent, on {scored} data; {spread}. CSV, JSON and curves are in {out}")
+
+
+@contextmanager
+def _on_ray(
+    address: str, threads: int | None, gpu_share: float | None, workers: int | None
+) -> Iterator["Executor"]:
+    from fedprompt.simulation.cluster.on_ray import RayCluster, connected
+    from fedprompt.simulation.cluster.pool import Pool
+
+    with connected(address):
+        cluster = RayCluster(threads, gpu_share, workers)
+        with closing(Pool(cluster)) as pool:
+            pool.grow()  # workers start while this process imports torch and reads the data
+            from fedprompt.simulation.cluster.driver import OnCluster
+
+            yield OnCluster(cluster, pool)

@@ -14,6 +14,7 @@ _EXTRA_MODULES = {
     "video": ("faiss", "av", "trackforge"),
     "api": ("faiss", "fastapi", "uvicorn"),
     "detector": (*_TRAIN, "transformers"),
+    "ray": ("ray",),
     "score": ("motrics",),
     "simulate": ("matplotlib",),
     "tune": ("torch",),

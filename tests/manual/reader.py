@@ -40,6 +40,8 @@ class Reader:
         program, verb = [*words, ""][:2]
         if program in _NOT_OURS or "--tensorrt" in words or "benchmarks" in " ".join(words):
             return  # test_links_and_flags.py checks the flags of those that cannot run here
+        if program == "ray" or "--ray" in words:
+            return  # tests/real/test_ray.py has a cluster that stays on loopback
         if program == "mosquitto":
             self._secured.use(Path(words[-1]))
             self.cleanup.enter_context(self._secured)

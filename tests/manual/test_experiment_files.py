@@ -20,7 +20,10 @@ def test_an_example(path, sites, clip_folder, tmp_path):
     save_backbone(tiny_backbone(depth=6 if full.classifies else 2), backbone := tmp_path / "tiny")
     split, tuning = {}, {"steps": 1}
     if full.classifies:
-        data, split = [draw_classes(tmp_path / "photos", each=40)], {"devices": 3}
+        data, split = [tmp_path / "photos"], {"devices": 3}
+        for domain in ("photo", "sketch") if full.split.kind == "domain" else ("",):
+            draw_classes(tmp_path / "photos" / domain, each=40)
+        split["leave_out"] = full.split.leave_out and "sketch"
         split["classes_per_device"] = 2
     else:
         data = [shutil.copytree(sites["b"], tmp_path / "market1501"), sites["c"]]

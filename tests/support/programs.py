@@ -14,11 +14,11 @@ def _command(words):
 
 
 class Running:
-    def __init__(self, words, folder, log):
+    def __init__(self, words, folder, log, prefix=()):
         self._log = log
         with log.open("w") as stream:
             self.process = subprocess.Popen(
-                _command(words), cwd=folder, stdout=stream, stderr=subprocess.STDOUT
+                [*prefix, *_command(words)], cwd=folder, stdout=stream, stderr=subprocess.STDOUT
             )
 
     @property
@@ -51,9 +51,9 @@ class Programs:
             running.process.kill()
             running.process.wait()
 
-    def start(self, *words):
+    def start(self, *words, prefix=()):
         log = self._folder / f"program-{len(self._running)}.log"
-        self._running.append(Running(words, self._folder, log))
+        self._running.append(Running(words, self._folder, log, prefix))
         return self._running[-1]
 
     def run(self, *words, timeout_s=PATIENCE_S):

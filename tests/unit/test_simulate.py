@@ -137,6 +137,13 @@ def test_each_domain_is_left_out_in_turn(experiment, tmp_path):
     assert results.summary["head-only"][-1].scores["unseen_domain"].mean == pytest.approx(unseen)
 
 
+def test_several_sites_are_left_out_in_turn(experiment, sites):
+    text = 'split = { leave_out = ["C", "a"] }\nruns = [{ method = "no-prompts" }]'
+    assert ReidSource(experiment(text, sites.values())).folds == ["a", "c"]
+    with pytest.raises(FedPromptError, match="No domain 'd'"):
+        ReidSource(experiment(text.replace("C", "d"), sites.values()))
+
+
 def test_validation_reads_no_test_image(experiment):
     text = 'runs = [{method = "head-only"}]'
     test, validating = (

@@ -17,12 +17,16 @@ from fedprompt.edge_runtime import Classifier
 from fedprompt.edge_runtime.inference.scoring import score_classes
 from fedprompt.edge_runtime.local_state import prior_of
 from fedprompt.simulation.experiments.config import Experiment
-from fedprompt.simulation.experiments.fleet import VALIDATION, left_out_domains
+from fedprompt.simulation.experiments.fleet import VALIDATION, Scores, left_out_domains
 from fedprompt.simulation.experiments.partitions import deal, dirichlet, pathological
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_DEVICES, _DEFAULT_ALPHA = 10, 0.5
+_ACCURACY = "accuracy"
+_UNSEEN = "unseen_domain"
+_BASE = "base"
+_NOVEL = "novel"
 
 
 @dataclass(frozen=True)
@@ -92,38 +96,60 @@ class ClassSource:
             )
         if len(kept) < len(members):
             log.warning("Seed %d leaves %d devices without images", seed, len(members) - len(kept))
-        return ClassFleet(self, kept, [e for e in self.items if e.viewpoint == left_out])
+        return ClassFleet(
+            members={member.name: member for member in kept},
+            classes=self.classes,
+            novel=self.novel,
+            test=self.test if self.novel else [],
+            unseen=[example for example in self.items if example.viewpoint == left_out],
+        )
 
 
+@dataclass(frozen=True, kw_only=True)
 class ClassFleet:
-    def __init__(self, source: ClassSource, members: list[_Member], unseen: list[Example]) -> None:
-        self._source, self._members, self._unseen = source, members, unseen
-        self.training = {member.name: member.train for member in members if member.tunes}
+    """Devices that classify. Each has a test set, unless the score is on novel classes."""
+
+    members: dict[str, _Member]
+    classes: list[str]  # those that are tuned on
+    novel: list[str]
+    test: list[Example]  # of both kinds of class, where some are novel
+    unseen: list[Example]  # the domain left out
+
+    @property
+    def training(self) -> dict[str, Sequence[Example]]:
+        return {name: member.train for name, member in self.members.items() if member.tunes}
+
+    @property
+    def test_sets(self) -> list[str]:
+        unseen = [_UNSEEN] if self.unseen else []
+        if self.novel:
+            return [*unseen, _NOVEL, _BASE]
+        return [*unseen, *(name for name, member in self.members.items() if member.test)]
 
     def score(
-        self, model: Classifier, prompts: Prompts | None, local_states: Mapping[str, Tensors]
-    ) -> dict[str, float]:
-        source, scores = self._source, {}
-        model.load_prompts(prompts, {})  # an unseen domain or class gets the global prompts alone
-        if self._unseen:
-            scores["unseen_domain"] = _accuracy(model, self._unseen)
-        if source.novel:
-            model.set_classes(source.novel)
-            novel = _accuracy(model, source.test)
-            model.set_classes(source.classes)
-            base = _accuracy(model, source.test)
+        self, test_set: str, model: Classifier, prompts: Prompts | None, local_state: Tensors
+    ) -> Scores:
+        if member := self.members.get(test_set):
+            model = model.trying(prompts, local_state or prior_of(model.bundle, member.train))
+            return {_ACCURACY: _accuracy(model, member.test)}
+        model = model.trying(prompts, {})  # an unseen domain or class gets the global prompts alone
+        if test_set == _NOVEL:
+            model.set_classes(self.novel)
+        return {_ACCURACY: _accuracy(model, self.unseen if test_set == _UNSEEN else self.test)}
+
+    def join(self, each: Mapping[str, Scores]) -> Scores:
+        found = {test_set: each[test_set][_ACCURACY] for test_set in self.test_sets}
+        scores = {_UNSEEN: found.pop(_UNSEEN)} if self.unseen else {}
+        if self.novel:
+            base, novel = found[_BASE], found[_NOVEL]
             return scores | {
                 "harmonic_mean": harmonic_mean([base, novel]),
-                "base": base,
-                "novel": novel,
+                _BASE: base,
+                _NOVEL: novel,
             }
-        tuning: list[float] = []
-        held_out: list[float] = []
-        for member in (member for member in self._members if member.test):
-            own = local_states.get(member.name) or prior_of(model.bundle, member.train)
-            model.load_prompts(prompts, own)
-            (tuning if member.tunes else held_out).append(_accuracy(model, member.test))
-        scores |= {"accuracy": fmean(tuning), "worst_device": min(tuning)}
+        tuning = [value for name, value in found.items() if self.members[name].tunes]
+        held_out = [value for name, value in found.items() if not self.members[name].tunes]
+        scores |= {_ACCURACY: fmean(tuning), "worst_device": min(tuning)}
         return scores | {"held_out_devices": fmean(held_out)} if held_out else scores
 
 

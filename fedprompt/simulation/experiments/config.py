@@ -34,7 +34,7 @@ class SplitConfig(Record):
     alpha: float | None = Field(default=None, ge=0.001)
     held_out_devices: int = Field(default=0, ge=0)  # more devices, which never tune
     novel_share: float = Field(default=0.0, ge=0, lt=1)  # of the classes, never tuned on
-    leave_out: str | None = None  # a domain, or "each" in turn
+    leave_out: str | list[str] | None = None  # a domain, several in turn, or "each"
     score_sources: bool = True  # for ReID: the sites that tuned, beside the one left out
 
 

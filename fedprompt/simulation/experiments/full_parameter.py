@@ -15,9 +15,7 @@ from fedprompt.core.prompts import BACKBONE, Prompts
 from fedprompt.core.tensorfile import Tensors, prefixed, under
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
-from fedprompt.export import export_bundle
 from fedprompt.simulation.experiments.config import Trained
-from fedprompt.trainer.backbones import Backbone
 
 
 def to_train(first: Tensors, trained: Trained, bundle: Bundle) -> Tensors:
@@ -31,12 +29,16 @@ def to_train(first: Tensors, trained: Trained, bundle: Bundle) -> Tensors:
 
 @contextmanager
 def served(
-    model: Runner, prompts: Prompts, threads: int | None
-) -> Iterator[tuple[Runner, Prompts]]:
+    model: Runner, prompts: Prompts | None, threads: int | None
+) -> Iterator[tuple[Runner, Prompts | None]]:
     """An engine for these prompts. Trained weights need a new export, as they would in a fleet."""
-    if not (weights := under(BACKBONE, prompts.tensors)):
+    if prompts is None or not (weights := under(BACKBONE, prompts.tensors)):
         yield model, prompts
         return
+    # These take seconds to import, which most of a cluster's workers can save.
+    from fedprompt.export import export_bundle
+    from fedprompt.trainer.backbones import Backbone
+
     architecture = model.bundle.architecture
     backbone = Backbone(
         name="the trained backbone",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.core.tensorfile import Tensors, prefixed
 from fedprompt.data.checks import check_scorable, crops_for_tuning
 from fedprompt.data.crops import Crop, Dataset, by_person
 from fedprompt.data.layouts import read_dataset
@@ -18,6 +18,7 @@ from fedprompt.simulation.experiments.config import Experiment
 from fedprompt.simulation.experiments.fleet import (
     OF_SITE,
     VALIDATION,
+    Scores,
     left_out_domains,
     mean_scores,
 )
@@ -25,16 +26,33 @@ from fedprompt.simulation.experiments.fleet import (
 
 @dataclass(frozen=True)
 class ReidFleet:
+    """Devices that re-identify. Each site is a test set."""
+
     training: dict[str, list[Crop]]
     homes: dict[str, str]  # each device's site
     seen: dict[str, Dataset]  # the sites to score, of those that tune
     unseen: dict[str, Dataset]
 
+    @property
+    def test_sets(self) -> list[str]:
+        return [*self.unseen, *self.seen]
+
     def score(
-        self, model: Embedder, prompts: Prompts | None, local_states: Mapping[str, Tensors]
-    ) -> dict[str, float]:
+        self, test_set: str, model: Embedder, prompts: Prompts | None, local_state: Tensors
+    ) -> Scores:
         model.load_prompts(prompts)
-        return _scores(model, self.unseen, "unseen_") | _scores(model, self.seen, "")
+        site = (self.unseen | self.seen)[test_set]
+        crops = EmbeddedCrops(model, site)
+        plain = crops.scores()
+        scores = {"mAP": plain["mAP"], "rank1": plain["rank1"]}
+        if site.names_cameras:
+            crops.standardise()
+            scores["standardised_mAP"] = crops.scores()["mAP"]
+        return scores | {f"mAP{OF_SITE}{test_set}": plain["mAP"]}
+
+    def join(self, each: Mapping[str, Scores]) -> Scores:
+        unseen = mean_scores([each[site] for site in self.unseen])
+        return prefixed("unseen_", unseen) | mean_scores([each[site] for site in self.seen])
 
     def apart(self) -> dict[str, "ReidFleet"]:
         """Each device as a fleet of its own, which is scored on its own site."""
@@ -46,19 +64,6 @@ class ReidFleet:
             )
             for name, crops in self.training.items()
         }
-
-
-def _scores(model: Embedder, sites: Mapping[str, Dataset], prefix: str) -> dict[str, float]:
-    each = []
-    for name, site in sites.items():
-        crops = EmbeddedCrops(model, site)
-        plain = crops.scores()
-        scores = {"mAP": plain["mAP"], "rank1": plain["rank1"]}
-        if site.names_cameras:
-            crops.standardise()
-            scores["standardised_mAP"] = crops.scores()["mAP"]
-        each.append(scores | {f"mAP{OF_SITE}{name}": plain["mAP"]})
-    return {prefix + key: value for key, value in mean_scores(each).items()}
 
 
 def for_validation(site: Dataset) -> Dataset:

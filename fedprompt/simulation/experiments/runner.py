@@ -9,11 +9,10 @@ from pathlib import Path
 from fedprompt import __version__
 from fedprompt.core.files import exclusive_folder
 from fedprompt.core.seeding import stable_hash
-from fedprompt.edge_runtime.inference.tasks import open_runner
 from fedprompt.export import export_bundle
-from fedprompt.model.towers import Towers
 from fedprompt.simulation.experiments.class_fleets import ClassSource
 from fedprompt.simulation.experiments.config import Experiment, Run
+from fedprompt.simulation.experiments.executor import Executor, InProcess
 from fedprompt.simulation.experiments.reid_fleets import ReidFleet, ReidSource
 from fedprompt.simulation.experiments.report import (
     Results,
@@ -22,16 +21,19 @@ from fedprompt.simulation.experiments.report import (
     summarise,
     write_report,
 )
-from fedprompt.simulation.experiments.trial import Point, Trial
+from fedprompt.simulation.experiments.steps import Recipe
+from fedprompt.simulation.experiments.trial import Trial
 from fedprompt.simulation.experiments.unused_settings import report_unused_settings
 from fedprompt.trainer.backbones import Backbone, load_backbone
 
 log = logging.getLogger(__name__)
 
-_SERVING_BATCH = 32
 
-
-def run_experiment(experiment: Experiment, out: Path, threads: int | None = None) -> Results:
+def run_experiment(
+    experiment: Experiment, out: Path, threads: int | None = None, executor: Executor | None = None
+) -> Results:
+    """Without an executor, the trials run in this process, on `threads`."""
+    executor = executor or InProcess(threads)
     report_unused_settings(experiment)
     source = ClassSource(experiment) if experiment.classifies else ReidSource(experiment)
     seeds = {seed for run in experiment.runs for seed in experiment.seeds_of(run)}
@@ -59,23 +61,19 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
                 / "trials"
                 / f"{stable_hash(key, fold or '', seed, name):016x}.safetensors",
                 fleet=part,
-                tuning=experiment.tuning_of(run),
-                seed=seed,
+                recipe=Recipe.of(experiment, run, seed),
                 rounds=experiment.rounds_of(run),
                 participation=experiment.participation,
                 score_every=experiment.score_every,
-                trained=run.trained,
-                from_tracks=run.labels == "tracks",
-                rule=run,
                 harmful=run.harmful,
                 harm=run.harm,
-                threads=threads,
             )
             for name, part in parts.items()
         ]
 
-    found = []
-    with exclusive_folder(out):
+    planned: list[tuple[Run, str | None, int, list[Trial]]] = []
+    started: set[Path] = set()  # two runs may differ in name alone
+    with exclusive_folder(out), executor.running([item.path for item in source.items]):
         for run in experiment.runs:
             method = run.implementation
             backbone = load(experiment.backbone or method.default_backbone)
@@ -88,14 +86,28 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
             )
             recipe = stable_hash(chosen, run.trained, experiment.rounds_of(run), *settings)
             key = stable_hash(__version__, digest, data, shared, recipe)
-            cases = list(itertools.product(source.folds, experiment.seeds_of(run)))
-            groups = [trials_of(run, key, *case) for case in cases]
-            trials = [trial for group in groups for trial in group]
-            curves = iter(_curves(experiment, run, backbone, source.classes, trials, threads))
-            for (fold, seed), group in zip(cases, groups, strict=True):
-                own = [next(curves) for _ in group]
-                curve = mean_of_lone_devices(own) if run.alone else own[0]
-                found.append(TrialResult(run=run.label, left_out=fold, seed=seed, curve=curve))
+            trials = []
+            for fold, seed in itertools.product(source.folds, experiment.seeds_of(run)):
+                group = trials_of(run, key, fold, seed)
+                planned.append((run, fold, seed, group))
+                trials += [t for t in group if t.path not in started and not t.finished_curve()]
+            started |= {trial.path for trial in trials}
+            if not trials:
+                log.info("%s: done already", run.label)
+                continue
+            with tempfile.TemporaryDirectory(prefix="fedprompt-simulate-") as scratch:
+                bundle = export_bundle(
+                    backbone,
+                    Path(scratch),
+                    method=method.name,
+                    classes=source.classes,
+                    size=experiment.size,
+                    stride=experiment.stride,
+                    options=dict(run.parsed_options),
+                )
+                executor.start(bundle, trials)
+        executor.wait()
+        found = [_result_of(*case) for case in planned]
         results = Results(
             experiment=experiment.model_dump(mode="json"), summary=summarise(found), trials=found
         )
@@ -103,30 +115,7 @@ def run_experiment(experiment: Experiment, out: Path, threads: int | None = None
     return results
 
 
-def _curves(
-    experiment: Experiment,
-    run: Run,
-    backbone: Backbone,
-    classes: list[str],
-    trials: list[Trial],
-    threads: int | None,
-) -> list[list[Point]]:
-    finished = [trial.finished_curve() for trial in trials]
-    if all(finished):
-        log.info("%s: done already", run.label)
-        return [curve for curve in finished if curve]
-    with tempfile.TemporaryDirectory(prefix="fedprompt-simulate-") as scratch:
-        bundle = export_bundle(
-            backbone,
-            Path(scratch),
-            method=run.implementation.name,
-            classes=classes,
-            size=experiment.size,
-            stride=experiment.stride,
-            options=dict(run.parsed_options),
-        )
-        model = open_runner(bundle, threads=threads, batch_size=_SERVING_BATCH)
-        towers = Towers.load(bundle, threads, resources=experiment.tuning_of(run))
-        return [
-            curve or trial.run(model, towers) for trial, curve in zip(trials, finished, strict=True)
-        ]
+def _result_of(run: Run, fold: str | None, seed: int, group: list[Trial]) -> TrialResult:
+    curves = [trial.finished_curve() for trial in group]
+    curve = mean_of_lone_devices(curves) if run.alone else curves[0]
+    return TrialResult(run=run.label, left_out=fold, seed=seed, curve=curve)

@@ -4,7 +4,7 @@ import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.data.crops import Crop, Crops, by_person
-from fedprompt.data.tracks import MAX_TRACKS, TrackCrop, crops_to_tune_on
+from fedprompt.data.tracks import MAX_TRACKS, SettledPerson, Track, TrackCrop, crops_to_tune_on
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.identity.limits import FIRST_CROPS
@@ -59,7 +59,18 @@ class Tracked:
         gallery.settle()
         tracks = Tracks(gallery)
         weakref.finalize(tracks, folder.cleanup)  # the crops are read while it tunes
-        return crops_to_tune_on(list(tracks.people().values()), start.header.round)
+        people = [_renumbered(person, n) for n, person in enumerate(tracks.people().values())]
+        return crops_to_tune_on(people, start.header.round)
+
+
+def _renumbered(person: SettledPerson, number: int) -> SettledPerson:
+    """A gallery draws its keys at random. They become labels, which must follow from the seed."""
+    drawn = {number * MAX_TRACKS + place: track.key for place, track in enumerate(person)}
+
+    def with_key(track: Track, key: int) -> Track:
+        return replace(track, key=key, certainty=lambda other: track.certainty(drawn[other]))
+
+    return list(map(with_key, person, drawn))
 
 
 def _by_camera(person: Crops) -> dict[str | None, list[Crop]]:
