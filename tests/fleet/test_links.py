@@ -65,7 +65,7 @@ def test_what_a_broken_connection_had_queued_is_not_sent_later(mosquitto, captur
     assert not capture.on("stale")
 
 
-def test_a_burst_is_discarded_unless_the_limits_are_named(mosquitto, capture):
+def test_a_burst_and_a_long_topic_breach_no_limit(mosquitto, capture):
     with AwsLimits(mosquitto.address) as proxy:
         with Capture(Address.parse(f"{proxy.url}?limits=aws-iot")) as paced:
             paced.link.publish("x" * 257, b"hello")
@@ -73,10 +73,8 @@ def test_a_burst_is_discarded_unless_the_limits_are_named(mosquitto, capture):
                 paced.link.publish("paced", b"hello")
             wait_until(lambda: len(capture.on("paced")) == 110)
         assert not proxy.breaches
-        with Link(proxy.address, ["x"]) as hasty:
-            wait_until(lambda: passes(hasty, capture, "hasty") and proxy.breaches, pause_s=0.001)
-            proxy.cut(0)
-        assert f"publishes {UP}" in proxy.breaches
+        publish = b"\x30\x03\x00\x01x"  # unpaced, the same burst would lose ten
+        assert proxy.filter_for_connection()(UP, publish * 110) == publish * 100
 
 
 def test_a_round_keeps_within_the_limits_under_pinned_client_ids(

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, deque
+from itertools import pairwise
 
 import pytest
 
@@ -11,6 +12,7 @@ from fedprompt.broker.transport.downloads import SendWindow
 from fedprompt.broker.transport.pacing import WINDOW, Uploads
 from fedprompt.core.mqtt import chunks
 from fedprompt.core.mqtt.messages import Offer
+from fedprompt.edge_runtime.federation.heartbeat import Heartbeat
 from tests.support.fleet import TOPICS
 from tests.support.rehearsal import Rehearsal
 
@@ -165,3 +167,12 @@ def test_the_aggregator_queues_a_seconds_worth_of_prompts():
             backlog += 1
         assert 4 <= backlog <= 10
         backlog -= 1
+
+
+def test_answers_to_a_hello_can_be_spread_out():
+    heartbeats = [Heartbeat() for _ in range(200)]
+    for heartbeat in heartbeats:
+        heartbeat.start_over(now=0, spread_s=10)
+    due = [sum(own.is_due(now) for own in heartbeats) for now in range(11)]
+    assert due[-1] == 200
+    assert max(later - earlier for earlier, later in pairwise([0, *due])) < 100

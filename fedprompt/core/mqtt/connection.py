@@ -58,7 +58,9 @@ class Connection:
         self._tell_of_receipt = on_receipt
         self._unsubscribed: Sequence[str] = ()  # topics that the broker has yet to grant
         self._resubscribe_at = math.inf
-        self.grants = 0  # how often the broker has granted some, or first answered
+        self.is_accepted = False  # and the subscriptions are asked for
+        self.is_answered = False  # they were granted or refused
+        self.late_grants = 0  # of subscriptions that were refused at first
         self._refusal: ReasonCode | None = None
         self._received = 0
         self._published = 0
@@ -105,12 +107,12 @@ class Connection:
             if self._refusal is not None:
                 raise Disconnected(f"refused the connection ({self._refusal})", _CHECK_LOGIN)
             # This is also all that one sees of a certificate that the broker does not accept.
-            check = _CHECK_URL if self.grants else _CHECK_LOGIN
+            check = _CHECK_URL if self.is_accepted else _CHECK_LOGIN
             raise Disconnected("closed the connection", check)
         now = time.monotonic()
         if now >= self._resubscribe_at:
             self._subscribe()
-        if not self.grants:
+        if not self.is_answered:
             if now - self._progress_at > _SUBSCRIBE_PATIENCE_S:
                 raise Disconnected("does not answer")
         elif not self.backlog:
@@ -182,6 +184,7 @@ class Connection:
             self._refusal = reason
         else:
             self._subscribe()
+            self.is_accepted = True
 
     def _on_subscribe(
         self, _: Any, __: Any, ___: int, reasons: list[ReasonCode], *____: Any
@@ -190,10 +193,11 @@ class Connection:
         refused = [topic for topic, reason in answers if reason.is_failure]
         if refused:  # as a cluster does for a while, when it has lost a node
             self._resubscribe_at = time.monotonic() + _RESUBSCRIBE_S
-        if refused and not self.grants:
+        if refused and not self.is_answered:
             log.warning("The broker at %s refused a subscription. Check its ACL.", self._node)
-        if len(refused) < len(self._unsubscribed) or not self.grants:
-            self.grants += 1
+        if self.is_answered and len(refused) < len(self._unsubscribed):
+            self.late_grants += 1
+        self.is_answered = True
         self._unsubscribed = refused
 
     def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 MAX_RETRY_DELAY_S = 4
 MAX_PAYLOAD_BYTES = 128 * 1024
 _MIN_RETRY_DELAY_S = 0.5
-_MIN_HOSTED_RETRY_DELAY_S = 1.2  # AWS IoT takes one connection a second from a client id
+_MIN_HOSTED_RETRY_DELAY_S = 1.0  # AWS IoT takes one connection a second from a client id
 _MAX_QUEUED_BYTES = 64 * 2**20  # coming in
 _MAX_BACKLOG = 30_000  # messages going out
 _MESSAGE_OVERHEAD_BYTES = 1024
@@ -29,7 +29,7 @@ _FLUSH_S = 3.0
 
 @dataclass(frozen=True)
 class Connected:
-    """The subscriptions are in place, for the first time or again."""
+    """The link is up and has subscribed, for the first time or again."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,7 @@ class Link:
         self._client_id = address.new_client_id()  # kept, so that a broker ends our last session
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._connection: Connection | None = None  # while it is subscribed
+        self._resumes_early = False
         self._wakes_on_receipt = False
         self._bytes_queued = 0  # written by the link's thread alone
         self._bytes_taken = 0  # and this by the owner's
@@ -152,15 +153,11 @@ class Link:
             if self._connection:
                 self._connection = None
                 outage_began_at = now
-            delay_s = self._retry_delay_s(now - outage_began_at) - (now - tried_at)
+            delay_s = _retry_interval_s(now - outage_began_at) - (now - tried_at)
+            if self._address.quotas:
+                delay_s = max(delay_s, _MIN_HOSTED_RETRY_DELAY_S)
             if self._worker.stopping.wait(max(delay_s, self._worker.backoff_left_s)):
                 return
-
-    def _retry_delay_s(self, outage_s: float) -> float:
-        """From one attempt to the next. It grows slowly, so that a short break costs little."""
-        delay_s = min(outage_s / 8, MAX_RETRY_DELAY_S) * random.SystemRandom().uniform(0.75, 1)
-        least_s = _MIN_HOSTED_RETRY_DELAY_S if self._address.quotas else _MIN_RETRY_DELAY_S
-        return max(delay_s, least_s)
 
     def _use(self, node: Address) -> None:
         """For as long as its connection lasts."""
@@ -176,13 +173,19 @@ class Link:
             connection.close()
 
     def _exchange(self, connection: Connection, node: Address) -> None:
-        grants = connection.grants
+        late_grants = connection.late_grants
         connection.exchange()
-        if connection.grants > grants:
+        is_ready = connection.is_accepted if self._resumes_early else connection.is_answered
+        if is_ready and self._connection is None:
+            # A device that comes back sends its status behind its subscriptions, without waiting
+            # a round trip for their grant. Others speak to everyone, and must not miss the answers.
+            self._resumes_early = self._will is not None
             log.info("Connected to the broker at %s", node)
             self._reminders.forget(str(node))
             self._worker.recovered()
             self._connection = connection
+            self._events.put(Connected())
+        elif connection.late_grants > late_grants:
             self._events.put(Connected())
 
     def _on_message(self, topic: str, payload: bytes | bytearray) -> None:
@@ -206,6 +209,12 @@ class Link:
                 f"The broker at {node} {reason.problem}. "
                 f"Retrying every few seconds; check {reason.check}.",
             )
+
+
+def _retry_interval_s(outage_s: float) -> float:
+    """From one attempt to the next. It grows slowly, so that a short break costs little."""
+    interval_s = min(max(outage_s / 8, _MIN_RETRY_DELAY_S), MAX_RETRY_DELAY_S)
+    return interval_s * random.SystemRandom().uniform(0.75, 1)
 
 
 def _weight(message: Message) -> int:
