@@ -112,7 +112,7 @@ class Buffer(Memory):
         else:
             block = (ctypes.c_uint8 * self.size).from_address(pinned)
             weakref.finalize(block, cudart.cudaFreeHost, pinned).atexit = False
-            self._host = np.frombuffer(block, np.uint8)
+            self._host = np.frombuffer(memoryview(block), np.uint8)
 
     def on_host(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Raises TypeError if that does not fit. CUDA itself checks nothing."""
