@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real soak bench-fleet bench-flower lint install
+.PHONY: demo test test-real test-aarch64 soak bench-fleet bench-flower lint install
 
 demo: install
 	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)")
@@ -12,6 +12,10 @@ test: .venv/.dev
 # The slow ones: pretrained models, real crops from FEDPROMPT_DATA, fresh installs, and the manual.
 test-real: .venv/.dev
 	$(BIN)/pytest -m real
+
+# The serving install and its tests on an emulated Jetson's CPU, with qemu-user and micromamba.
+test-aarch64: .venv/.dev
+	tests/aarch64/run.sh $(BIN)/python
 
 # 30 simulated days of faults, on Linux with Mosquitto. The namespace lets it mount a small disk.
 soak: .venv/.dev
