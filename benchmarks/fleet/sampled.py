@@ -30,7 +30,7 @@ _DEVICES_A_PROCESS = 5000
 _SETTLE_S = 10
 _PATIENCE_S = 3600
 # Mosquitto keeps a copy of each message in flight for each client, which by default is 2 MB each.
-_BROKER_SETTINGS = f"{AS_PROVISIONED}\nmax_inflight_messages 1\nmax_queued_messages 20000"
+_BROKER_SETTINGS = f"{AS_PROVISIONED}\nmax_inflight_messages 1\nmax_queued_messages 50000"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,10 @@
 """Kills, partitions and crowds: the real programs on Mosquitto. The benchmarks, cut short."""
 
+import pytest
 from paho.mqtt.publish import multiple
 
 from benchmarks.fleet.kills import measure_kills
+from benchmarks.fleet.sampled import measure_sampled
 from benchmarks.fleet.scale import measure_scale
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.edge_runtime import Embedder
@@ -24,6 +26,12 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
 def test_more_full_size_chunks_than_the_broker_would_queue(tmp_path):
     found = measure_scale(60, tmp_path)
     assert (found.counted, found.mean_is_right) == (60, True)
+
+
+@pytest.mark.real
+def test_rounds_that_sample_a_connected_fleet(tmp_path):
+    found = measure_sampled(30, 5, 0.1, tmp_path)
+    assert (found.counted, found.means_are_right, found.devices_lost) == ([5, 5], True, 0)
 
 
 def test_partitions_of_a_device_and_of_the_aggregator(bundle, sites, mosquitto, programs, state):
