@@ -27,7 +27,7 @@ from tests.support.programs import Programs
 ROUNDS = 2  # the second is gathered while the result of the first is handed out
 
 _DEVICES_A_PROCESS = 5000
-_SETTLE_S = 10
+_SETTLE_S = 40  # until those that joined early have been told how large the fleet is
 _PATIENCE_S = 3600
 # Mosquitto keeps a copy of each message in flight for each client, which by default is 2 MB each.
 _BROKER_SETTINGS = f"{AS_PROVISIONED}\nmax_inflight_messages 1\nmax_queued_messages 50000"
