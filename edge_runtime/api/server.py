@@ -78,6 +78,13 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._worker = worker
 
+    async def main_loop(self) -> None:
+        try:
+            await super().main_loop()
+        except Exception:
+            await self.shutdown()  # or the clients that it had accepted would wait for ever
+            raise
+
     async def on_tick(self, counter: int) -> bool:
         drop_silent(self.server_state.connections)
         return await super().on_tick(counter) or self._worker.stopping.is_set()

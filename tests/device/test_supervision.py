@@ -1,6 +1,7 @@
 """Each of a device's workers fails, shows it, stops no other, and recovers."""
 
 import json
+import socket
 import sqlite3
 from contextlib import ExitStack, closing
 
@@ -186,6 +187,12 @@ def test_an_http_500_is_logged_with_its_cause(device_app, caplog):
 
 def test_the_api_is_served_again_after_its_server_dies(device_app):
     with device_app() as (_, client):
-        with failing(uvicorn.Server, "on_tick") as calls:
-            wait_until(lambda: len(calls) > 1)
+        address = client.base_url.host, client.base_url.port
+        with socket.create_connection(address, timeout=30) as kept_open:
+            kept_open.sendall(b"GET /nothing HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            kept_open.recv(1)
+            with failing(uvicorn.Server, "on_tick") as calls:
+                wait_until(lambda: len(calls) > 1)
+            while kept_open.recv(4096):  # it is closed, rather than left waiting
+                pass
         becomes_healthy(client)
