@@ -15,6 +15,7 @@ from tests.support.tiny import noise
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.real
 def test_kills_at_random_moments_change_nothing(tmp_path):
     found = measure_kills(5, tmp_path)
     assert found.kills == {"aggregator": 2, "broker": 1, "a": 1, "b": 1}

@@ -132,6 +132,7 @@ def test_the_example_serves_while_it_tunes(bundle, sites, mosquitto, programs):
     serve.finish()
 
 
+@pytest.mark.real
 def test_the_demo(model_folder, programs, tmp_path):
     options = ["--backbone", model_folder, "--rounds", 2, "--steps", 2]
     output = programs.run("fedprompt", "demo", *options, timeout_s=240)

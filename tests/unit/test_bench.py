@@ -17,6 +17,7 @@ from fedprompt.simulation.bench.serving import multiplications
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone
 
 
+@pytest.mark.real
 def test_every_part_reports(command, bundle, sites, tmp_path, monkeypatch):
     small = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     monkeypatch.setattr(rivals, "RIVALS", {rivals.YARDSTICK: lambda: small})

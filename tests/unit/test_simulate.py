@@ -76,6 +76,7 @@ def tunings(monkeypatch):
     return seen
 
 
+@pytest.mark.real
 def test_an_interrupted_experiment_resumes_to_the_same_result(experiment, tunings, tmp_path):
     parsed = experiment(PERSONALISED)
     steady = run_experiment(parsed, tmp_path / "steady")

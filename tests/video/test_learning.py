@@ -21,9 +21,10 @@ def test_a_camera_joins_rounds_with_nothing_but_its_video(bundle, mosquitto, pro
 def test_a_run_without_end_rests_once_the_tracks_are_used_up(bundle, mosquitto, programs, tmp_path):
     film(tmp_path / "a.mkv", *(Walk(n, 1 + 40 * (n // 4), lane=n % 4) for n in range(40)))
     shared = ["--bundle", bundle.folder, "--mqtt", mosquitto.url]
-    serve = programs.start("fedprompt", "serve", *shared)
     video = ["--source", "a.mkv", "--detections", "a.txt", "--threshold", 1, "--stay"]
     device = programs.start("edge_runtime", "run", *shared, *video, "--id", "door", "--steps", 1)
+    device.wait_for("camera1: 377 frames")  # so that all 40 tracks are in before any round
+    serve = programs.start("fedprompt", "serve", *shared)
     serve.wait_for("Round 2 closed with door")
     device.wait_for("Tuning rests until 8 more tracks have come")
     serve.wait_for("Round 3: waiting for more devices")
