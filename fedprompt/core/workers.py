@@ -134,14 +134,15 @@ class Supervisor:
         thread = threading.Thread(
             target=_repeat, args=(step, worker), name=name, daemon=may_be_left
         )
-        thread.start()
         try:
+            thread.start()  # it waits for the thread, so a Ctrl-C may well land in it
             yield worker
         finally:
             worker.stopping.set()
             if wake:
                 wake()
-            thread.join(patience_s)
+            if thread.is_alive():
+                thread.join(patience_s)
 
     def states(self) -> list[WorkerState]:
         return [worker.state for worker in self._workers]

@@ -23,9 +23,10 @@ def bytes_sent(address: Address, topics: Topics) -> Iterator[Counter[str]]:
 
     with Link(address, [topics.from_devices]) as link:
         counter = threading.Thread(target=count, args=(link,))
-        counter.start()
         try:
+            counter.start()  # it waits for the thread, so a Ctrl-C may well land in it
             yield sent
         finally:
             done.set()
-            counter.join()
+            if counter.is_alive():
+                counter.join()

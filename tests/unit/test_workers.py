@@ -77,3 +77,18 @@ def test_the_programs_log_holds_the_traceback(as_json, capsys):
     logged = capsys.readouterr().err
     logging.getLogger("fedprompt").handlers.clear()
     assert 'raise KeyError("lost")' in (json.loads(logged)["traceback"] if as_json else logged)
+
+
+def test_ctrl_c_while_a_worker_starts_leaves_no_thread(monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def interrupted(thread):
+        thread.daemon = True  # so that a failure of this test does not hang the run
+        started.append(thread)
+        start(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt), Supervisor().running("job", lambda w: w.rest(1)):
+        pass
+    assert [thread.is_alive() for thread in started] == [False]
