@@ -95,7 +95,7 @@ def plot(settings: dict[str, Setting], speeds: dict[str, float], title: str, pat
     axes.plot(ours, [s.bare_map for s in settings.values()], "s--", label="bare")
     for name, setting in settings.items():
         place = speeds[name], setting.tuned_map
-        axes.annotate(name, place, xytext=(0, 7), textcoords="offset points", ha="center")
+        axes.annotate(name, place, xytext=(2, 6), textcoords="offset points", fontsize=9)
     for name in speeds.keys() - settings.keys():
         axes.axvline(speeds[name], color="grey", linestyle=":")
         along_bottom = axes.get_xaxis_transform()
@@ -104,9 +104,9 @@ def plot(settings: dict[str, Setting], speeds: dict[str, float], title: str, pat
     axes.xaxis.set_major_formatter("{x:.0f}")
     axes.xaxis.set_minor_formatter("{x:.0f}")
     axes.margins(x=0.06, y=0.15)
-    axes.legend(loc="upper right")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path)
+        figure.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:

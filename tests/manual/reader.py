@@ -16,7 +16,7 @@ _SHORTER = {
     "pretrain": ["--steps", 2],
     "starter": ["--steps", 2, "--set", "neck=8"],
     "export-detector": ["--size", "64x64"],
-    "bench": ["--only", "accuracy"],
+    "bench": ["--bundle", "bundle", "--repeats", 1],
 }
 
 
@@ -61,8 +61,6 @@ class Reader:
             self._command(" ".join(words), *place, "--port", self._secured.address.port)
         else:
             self._finish_rounds()
-            if verb == "bench":
-                words = [word for word in words if word not in ("--model", "base")]
             self._command(program, *words[1:], *_SHORTER.get(verb, []))
 
     def _broker_for(self, words):

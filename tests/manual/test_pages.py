@@ -35,9 +35,6 @@ def test_a_page(page, reader, command, programs, mosquitto):
         twelve_rounds(command, programs, mosquitto)
     elif page.stem == "fedbprompt":
         command("fedprompt pretrain --data crops --steps 2 --out base.safetensors")
-    elif page.stem == "speed":
-        shutil.copytree("bundle", "reid-bundle")
-        shutil.copy("bundle/first-prompts.safetensors", "tuned.safetensors")
     for name, text in files_of(page):
         Path(name).write_text(with_recordings(text) if page.stem == "site" else text)
     for kind, text in blocks_of(page):
