@@ -1,39 +1,117 @@
-"""What programs may rely on, as a set of lines. docs/contributing.md says the same in words."""
+"""What programs may rely on, as a set of lines. docs/contributing.md says the same in words.
 
+To renew the list of a release that has not gone out: python -m tests.released.surface FOLDER
+"""
+
+import dataclasses
 import inspect
+import sys
+import typing
+from pathlib import Path
 
-from fedprompt import edge_runtime
+from fedprompt.broker.app import AggregatorApp
+from fedprompt.broker.config import AggregatorConfig
 from fedprompt.core.mqtt.topics import Topics
-from fedprompt.edge_runtime.api.routes import create_api
+from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
+from fedprompt.edge_runtime.app import DeviceApp
+from fedprompt.edge_runtime.config import DeviceConfig
+from fedprompt.edge_runtime.video.config import CameraConfig
+from fedprompt.methods import METHODS
+from fedprompt.simulation.experiments.config import Experiment, Run, SplitConfig
 from tests.manual.test_links_and_flags import COMMANDS
+from tests.released.routes import aggregator_routes, device_routes
 
 _RUNNER = "engine round load_prompts"
+_APP = "__init__ __enter__ run stop"
 PUBLIC = {
     "Embedder": f"__init__ __call__ width get_features {_RUNNER}",
     "Classifier": f"__init__ __call__ classes probabilities set_prior set_classes {_RUNNER}",
     "CameraEmbedder": "__init__ __call__ save",
     "Device": "__init__ __enter__ wait sharing",
-    "Gallery": "__init__ __enter__ search identify enrol forget people threshold",
+    "Gallery": "__init__ __enter__ search identify settle person_of person links enrol forget "
+    "people threshold show crops rename mark_staff merge split",
+    "DeviceConfig": "load",
+    "DeviceApp": _APP,
+    "AggregatorConfig": "load",
+    "AggregatorApp": _APP,
+}
+# Each is imported above from where users import it.
+CLASSES = {
+    own.__name__: own
+    for own in (
+        *(Embedder, Classifier, CameraEmbedder, Device, Gallery),
+        *(DeviceConfig, DeviceApp, AggregatorConfig, AggregatorApp),
+    )
+}
+_CONFIG_TABLES = {
+    "device": DeviceConfig,
+    "device [cameras.NAME]": CameraConfig,
+    "aggregator": AggregatorConfig,
+    "experiment": Experiment,
+    "experiment [split]": SplitConfig,
+    "experiment [[runs]]": Run,
 }
 
 
 def surface():
-    lines = set()
+    parts = (_flags, _config_keys, _python_names, _topics, device_routes, aggregator_routes)
+    return {line for part in parts for line in part()}
+
+
+def write_surface(release):
+    (release / "surface.txt").write_text("\n".join(sorted(surface())) + "\n")
+
+
+def _flags():
     for words, command in COMMANDS.items():
-        flags = (flag for own in command.params for flag in own.opts if flag.startswith("--"))
-        lines |= {" ".join([*words, flag]) for flag in flags}
+        yield " ".join(words)
+        for own in command.params:
+            flags = (flag for flag in (*own.opts, *own.secondary_opts) if flag.startswith("--"))
+            yield from (" ".join([*words, flag]) for flag in flags)
+
+
+def _config_keys():
+    for table, kind in _CONFIG_TABLES.items():
+        yield from (f"TOML {table} {key}" for key in kind.setting_names())
+    for name, method in METHODS.items():
+        yield from (f"option of {name}: {key}" for key in method.options_type.setting_names())
+        yield from (f"tuning of {name}: {key}" for key in method.tuning_type.setting_names())
+
+
+def _python_names():
     for name, members in PUBLIC.items():
         for member in members.split():
-            found = getattr(getattr(edge_runtime, name), member)
-            lines.add(f"{name}.{member}")
-            arguments = (
-                list(inspect.signature(found).parameters.values()) if callable(found) else []
-            )
-            for position, own in enumerate(arguments[1:]):
+            found = inspect.getattr_static(CLASSES[name], member)
+            function = getattr(found, "__func__", found)  # of a class method
+            yield f"{name}.{member}"
+            if not inspect.isfunction(function):
+                continue
+            for position, own in enumerate([*inspect.signature(function).parameters.values()][1:]):
                 place = "by name" if own.kind == own.KEYWORD_ONLY else f"at {position}"
-                lines.add(f"{name}.{member} takes {own.name} {place}")
-    for path, methods in create_api(None, None, None, list).openapi()["paths"].items():
-        lines |= {f"{method.upper()} {path}" for method in methods}
+                yield f"{name}.{member} takes {own.name} {place}"
+            yield from (f"{name}.{member} gives {field}" for field in _fields(_result(function)))
+
+
+def _result(function):
+    """Its type. Those of the arguments may be imported only for mypy."""
+    written = function.__annotations__.get("return")
+    return eval(written, inspect.unwrap(function).__globals__) if type(written) is str else written
+
+
+def _fields(kind):
+    if dataclasses.is_dataclass(kind):
+        for name, own in typing.get_type_hints(kind).items():
+            yield name
+            yield from (f"{name}.{inner}" for inner in _fields(own))
+    for part in typing.get_args(kind):
+        yield from _fields(part)
+
+
+def _topics():
     topics = Topics()
     own = (topic("ID") for topic in (topics.status, topics.update, topics.sightings))
-    return lines | {f"MQTT {topic}" for topic in (*own, *topics.read_by("ID"))}
+    return (f"MQTT {topic}" for topic in (*own, *topics.read_by("ID")))
+
+
+if __name__ == "__main__":
+    write_surface(Path(sys.argv[1]))
