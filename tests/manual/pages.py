@@ -3,6 +3,7 @@
 import re
 import shlex
 import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -15,8 +16,12 @@ def blocks_of(page):
 
 
 def files_of(page):
-    """The TOML blocks whose first line names their file."""
-    return re.findall(r"^```toml\n# (\S+\.toml)\n(.*?)^```", page.read_text(), re.S | re.M)
+    """The TOML blocks whose first line names their file, joined where several name one."""
+    files = defaultdict(str)
+    block = r"^```toml\n# (?:more of )?(\S+\.toml)\n(.*?)^```"
+    for name, text in re.findall(block, page.read_text(), re.S | re.M):
+        files[name] += text
+    return list(files.items())
 
 
 def commands_of(text):

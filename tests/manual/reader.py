@@ -11,7 +11,7 @@ from fedprompt.core.config_files import read_toml
 from tests.manual.pages import ROOT, commands_of
 from tests.support.brokers import Mosquitto
 
-_NOT_OURS = {"make", ".", "cd", "pip", "python3", "sudo", "journalctl"}  # they set up the machine
+_NOT_OURS = {"make", ".", "cd", "pip", "python3", "scp"}  # they set up the machine
 _SHORTER = {
     "pretrain": ["--steps", 2],
     "starter": ["--steps", 2, "--set", "neck=8"],
@@ -42,7 +42,9 @@ class Reader:
             return  # test_links_and_flags.py checks the flags of those that cannot run here
         if program == "ray" or "--ray" in words:
             return  # tests/real/test_ray.py has a cluster that stays on loopback
-        if program == "mosquitto":
+        if program == "sudo":
+            self._as_root(words[1:])
+        elif program == "mosquitto":
             self._secured.use(Path(words[-1]))
             self.cleanup.enter_context(self._secured)
         elif program == "curl":
@@ -62,6 +64,15 @@ class Reader:
         else:
             self._finish_rounds()
             self._command(program, *words[1:], *_SHORTER.get(verb, []))
+
+    def _as_root(self, words):
+        """Only what starts a program of the fleet, and that without root or systemd."""
+        if words[0].startswith(".venv/bin/"):
+            self._type([Path(words[0]).name, *map(_moved_here, words[1:])])
+        elif words == ["systemctl", "restart", "mosquitto"]:
+            self._type(["mosquitto", "-c", "credentials/broker/mosquitto.conf"])
+        elif words[:2] == ["systemctl", "enable"]:
+            self._type(_command_of_unit(words[-1]))
 
     def _broker_for(self, words):
         has_credentials = "--credentials" in words or (self._secured and "--config" in words)
@@ -127,14 +138,14 @@ def _fresh_folder(name):
     return folder
 
 
-def unit_as_commands(name):
+def _command_of_unit(unit):
     """A systemd unit's command, with its config file and its folders moved here."""
     examples = ROOT / "examples" / "systemd"
-    if (config := examples / f"{name}.toml").exists():
+    if (config := examples / f"{unit.removeprefix('fedprompt-')}.toml").exists():
         Path(config.name).write_text(_moved_here(config.read_text()))
-    text = (examples / f"fedprompt-{name}.service").read_text()
+    text = (examples / f"{unit}.service").read_text()
     line = re.search(r"ExecStart=(.*?)\nUser=", text, re.S)[1]
-    return _moved_here(line.replace(f"/etc/fedprompt/{config.name}", config.name))
+    return _moved_here(line.replace(f"/etc/fedprompt/{config.name}", config.name)).split()
 
 
 def _moved_here(text):

@@ -9,13 +9,12 @@ import pytest
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.bundle import Bundle
 from fedprompt.core.prompts import Prompts
-from tests.manual.pages import PAGES, blocks_of, files_of
-from tests.manual.reader import unit_as_commands
+from tests.manual.pages import PAGES, ROOT, blocks_of, files_of
 
 pytestmark = pytest.mark.real
 
-SECURE = """fedprompt provision --device door
-mosquitto -c credentials/broker/mosquitto.conf"""
+JETSONS = ROOT / "docs" / "jetsons.md"
+BLOCK_BY_BLOCK = [page for page in PAGES if blocks_of(page) and page != JETSONS]
 
 
 def with_recordings(config):
@@ -29,7 +28,7 @@ def twelve_rounds(command, programs, mosquitto):
     serve.finish()
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks_of(p)], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", BLOCK_BY_BLOCK, ids=lambda page: page.stem)
 def test_a_page(page, reader, command, programs, mosquitto):
     if page.stem == "operations":
         twelve_rounds(command, programs, mosquitto)
@@ -45,6 +44,7 @@ def test_a_page(page, reader, command, programs, mosquitto):
         reader.follow(kind, text)
 
 
-def test_the_systemd_units(reader):
-    reader.follow("sh", "\n".join([SECURE, *map(unit_as_commands, ("aggregator", "device"))]))
+def test_the_guide_to_jetsons_with_its_systemd_units(reader):
+    """As one block, since its aggregator runs on while its device starts."""
+    reader.follow("sh", "\n".join(text for _, text in blocks_of(JETSONS)))
     assert Prompts.load(Path("fedprompt-device/serving.safetensors"), None).header.round == 1
