@@ -16,14 +16,15 @@ def backup(
     device_id: options.DeviceId = None,
     state: options.OwnState = None,
 ) -> None:
-    """Copy the gallery to one file, while the device runs.
+    """Copy the gallery and the drawn zones to one file, while the device runs.
 
     Example: edge_runtime gallery backup --id door door.sqlite
     """
+    from fedprompt.edge_runtime.zones.store import ZONES
     from fedprompt.identity.backups import back_up
 
     with closing(open_database(device_id, state)) as database:
-        people, sightings = back_up(database, file.expanduser())
+        people, sightings = back_up(database, file.expanduser(), beside=[ZONES])
     print(f"{file} holds {people} people and {sightings} sightings")
 
 
@@ -34,9 +35,12 @@ def restore(
 ) -> None:
     """Put a backup in the place of a stopped device's gallery.
 
+    Its drawn zones come back too, unless the state folder still has its own.
+
     Example: edge_runtime gallery restore --id door door.sqlite
     """
     from fedprompt.core.files import exclusive_folder, is_held
+    from fedprompt.edge_runtime.zones.store import ZONES
     from fedprompt.identity import backups
 
     path = gallery_path(device_id, state, must_exist=False)
@@ -44,5 +48,5 @@ def restore(
     if is_held(path.parent):
         raise FedPromptError(f"A device is running in {path.parent}. Stop it first.")
     with exclusive_folder(path.parent):
-        people, sightings = backups.restore(file.expanduser(), path)
+        people, sightings = backups.restore(file.expanduser(), path, beside=[ZONES])
     print(f"{path} now holds {people} people and {sightings} sightings")

@@ -3,11 +3,12 @@
 import logging
 import shutil
 import time
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
 from fedprompt.core.errors import DamagedError, FedPromptError
-from fedprompt.core.files import flush_to_disk, writing
+from fedprompt.core.files import flush_to_disk, read_bytes, write_atomically, writing
 from fedprompt.identity import erasing
 from fedprompt.identity.connection import AMONG, damage_flag, listed
 from fedprompt.identity.copies import (
@@ -28,13 +29,15 @@ _LOOKS = ("crops", "vectors")  # nearly all of the file
 _SIGHTINGS_AT_ONCE = 50
 _PAUSE_S = 0.002
 _PROGRESS_EVERY_S = 10.0
+_FILE = "file:"  # before a name, the setting in which a backup holds that file
 
 
-def back_up(database: Database, target: Path) -> tuple[int, int]:
+def back_up(database: Database, target: Path, beside: Collection[str] = ()) -> tuple[int, int]:
     """Return the numbers of people and sightings. The copy is of one moment, near its end.
 
     SQLite's own backup would either start again at each write, or keep writers out throughout.
     So crops and vectors are copied a few at a time, and only the small tables at once.
+    `beside` names small files of the gallery's folder, which the backup also holds.
     """
     if target.is_dir():
         raise FedPromptError(f"{target} is a folder. Give the name of a file to write.")
@@ -53,6 +56,8 @@ def back_up(database: Database, target: Path) -> tuple[int, int]:
                 raise database.damaged(error) from error
             copy.run("DETACH live")
             _unpack_snapshot(copy, tables)
+            for file in map(database.path.with_name, beside):
+                copy.set(_FILE + file.name, read_bytes(file) if file.exists() else None)
             counts = _counts(copy)
         with writing(target):
             flush_to_disk(scratch)
@@ -68,7 +73,7 @@ def check_backup(backup: Path, path: Path) -> None:
         raise FedPromptError(f"{backup} is the gallery itself. Give a file from `gallery backup`.")
 
 
-def restore(backup: Path, path: Path) -> tuple[int, int]:
+def restore(backup: Path, path: Path, beside: Collection[str] = ()) -> tuple[int, int]:
     """Return the numbers of people and sightings. Those forgotten since then stay forgotten."""
     check_backup(backup, path)
     with scratch_beside(path, "restored") as scratch:
@@ -85,6 +90,8 @@ def restore(backup: Path, path: Path) -> tuple[int, int]:
             _carry_over(path, copy)
             erasing.expire(copy)
             counts = _counts(copy)
+            for name in beside:
+                _put_back(copy, path.with_name(name))
         set_aside(path, scratch, "replaced")
     damage_flag(path).unlink(missing_ok=True)
     return counts
@@ -128,6 +135,18 @@ def _unpack_snapshot(copy: Database, tables: list[str]) -> None:
             copy.run(f"REPLACE INTO {table} SELECT * FROM snapshot_{table}")
             copy.run(f"DROP TABLE snapshot_{table}")
         drop_orphans(copy)
+
+
+def _put_back(copy: Database, file: Path) -> None:
+    """One that is still there is the later edit, so it stays."""
+    content = copy.setting(_FILE + file.name)
+    copy.run("DELETE FROM settings WHERE name = ?", _FILE + file.name)
+    if not isinstance(content, bytes):
+        return
+    if not file.exists():
+        write_atomically(file, content)
+    elif read_bytes(file) != content:
+        log.warning("Kept %s, which differs from the backup's. Delete it to restore that.", file)
 
 
 def _carry_over(path: Path, copy: Database) -> None:

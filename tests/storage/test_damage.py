@@ -10,6 +10,8 @@ from fedprompt.core.errors import DamagedError
 from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.gallery.crops import as_jpegs
+from fedprompt.edge_runtime.zones.layout import Layout
+from fedprompt.edge_runtime.zones.store import Layouts
 from fedprompt.identity import backups, rescue
 from fedprompt.identity.erasing import expire
 from fedprompt.identity.outbox import Outbox
@@ -224,6 +226,29 @@ def test_a_restore_brings_back_nobody_forgotten_and_reuses_no_number(
 
     command("edge_runtime gallery restore --state elsewhere b")
     assert len(Gallery(embedder, "elsewhere/gallery.sqlite").people()) == 2
+
+
+def test_drawn_zones_come_back_unless_later_ones_are_there(
+    gallery, path, tmp_path, command, caplog, monkeypatch
+):
+    def layouts(folder):
+        return Layouts({"door": Layout()}, folder)
+
+    first, later = (Layout(lines={"gate": [[x, 0], [x, 1]]}) for x in (0.2, 0.8))
+    command(f"edge_runtime gallery backup --state {path.parent} undrawn")
+    layouts(path.parent).draw("door", first)
+    command(f"edge_runtime gallery backup --state {path.parent} drawn")
+
+    command("edge_runtime gallery restore --state new undrawn")
+    assert not (tmp_path / "new/zones.json").exists()
+    command("edge_runtime gallery restore --state new drawn")
+    assert layouts(tmp_path / "new").of("door") == first
+
+    layouts(tmp_path / "new").draw("door", later)
+    monkeypatch.setattr(backups.log, "handlers", [caplog.handler])
+    command("edge_runtime gallery restore --state new drawn")
+    assert layouts(tmp_path / "new").of("door") == later
+    assert "Kept new/zones.json" in caplog.text
 
 
 def test_wrong_files_are_refused_and_nothing_changes(gallery, path, tmp_path, whole):
