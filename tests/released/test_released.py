@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -30,16 +29,17 @@ from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.methods import METHODS
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.trainer.backbones import load_backbone
+from tests.released.folders import RELEASES, unpacked
 from tests.released.surface import surface
 from tests.support.fleet import aggregator
 from tests.support.rehearsal import Wire
 from tests.support.waiting import PATIENCE_S
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def expected(request, tmp_path, monkeypatch):
     """Works in a copy of one release's fedbprompt folder."""
-    folder = shutil.copytree(request.param, tmp_path / "release")
+    folder = unpacked(request.param, tmp_path / "release")
     monkeypatch.chdir(folder / "fedbprompt")
     return json.loads((folder / "expected.json").read_text())
 
@@ -69,7 +69,7 @@ def budget():
 
 
 def test_no_name_flag_route_or_topic_is_gone(expected):
-    assert set(Path("../surface.txt").read_text().splitlines()) <= surface()
+    assert not set(Path("../surface.txt").read_text().splitlines()) - surface()
 
 
 def test_a_bundle_and_its_prompts_give_the_same_vectors(expected):
@@ -90,6 +90,21 @@ def test_a_classifier_gives_the_same_answers(expected, method):
 def test_a_gallery_knows_its_people(expected):
     matches = [gallery().search(person).match for person in people()[:2]]
     assert [(m.person.name, m.camera) for m in matches] == [("Ana", None), (None, "hall")]
+
+
+def test_a_gallery_keeps_its_crops_and_gets_the_tables_of_a_new_one(expected):
+    """It fails if a released step of the schema is edited, where a step should be added."""
+
+    def rows(path, query):
+        with closing(sqlite3.connect(path)) as file:
+            return file.execute(query).fetchall()
+
+    crops = rows("device/gallery.sqlite", "SELECT sighting, jpeg FROM crops")
+    opened = gallery()
+    assert crops and all(jpeg in opened.crops(key) for key, jpeg in crops)
+    Gallery(serving(), "new.sqlite")
+    tables = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    assert rows("device/gallery.sqlite", tables) == rows("new.sqlite", tables)
 
 
 def test_a_fleet_finishes_its_open_round(expected, mosquitto, sites):

@@ -1,0 +1,91 @@
+"""Every key of every stored record and message is still read, with the value that it had."""
+
+import json
+
+import pytest
+from safetensors import safe_open
+
+from fedprompt.broker.monitoring.snapshot import Snapshot
+from fedprompt.broker.provisioning.folder import Roster
+from fedprompt.broker.storage import archive, rollback, store
+from fedprompt.core import reference
+from fedprompt.core.bundle import Manifest
+from fedprompt.core.mqtt.credentials import Holder
+from fedprompt.core.mqtt.messages import Directive, Hello, Status
+from fedprompt.core.prompts import PromptsHeader, UpdateHeader
+from fedprompt.core.records import decode_record
+from fedprompt.core.secure.attempt import Attempt
+from fedprompt.core.secure.messages import Answer, Question
+from fedprompt.core.secure.participant import Participant
+from fedprompt.core.tensorfile import decode_tensors
+from fedprompt.core.views import ViewIndex
+from fedprompt.edge_runtime import local_state
+from fedprompt.edge_runtime.federation import privacy
+from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader
+from fedprompt.edge_runtime.inference import camera_embedder
+from fedprompt.edge_runtime.zones import store as zones
+from fedprompt.trainer.backbones import own
+from tests.released.folders import RELEASES
+from tests.released.readings import holds
+
+RECORDS = {
+    "manifest.json": Manifest,
+    "views.json": ViewIndex,
+    "history.json": archive._History,
+    "round.json": store._Invitations,
+    "status.json": Snapshot,
+    "rollback.json": rollback._Request,
+    "attempt.json": Attempt,
+    "secure.json": Participant,
+    "privacy.json": privacy._Ledger,
+    "zones.json": zones._Drawings,
+    "roster.json": Roster,
+    "holder.json": Holder,
+    "*.hello": Hello,
+    "*.status": Status,
+    "*.directive": Directive,
+    "*.question": Question,
+    "*.answer": Answer,
+}
+HEADERS = {
+    "prompts": PromptsHeader,
+    "update": UpdateHeader,
+    "local": local_state._Header,
+    "camera": camera_embedder._Header,
+    "backbone": own._Header,
+    "reference": reference._Header,
+    "sightings": SharingHeader,
+}
+
+
+def found(*patterns):
+    return [path for release in RELEASES for one in patterns for path in release.rglob(one)]
+
+
+def test_no_json_file_goes_unread():
+    others = {"expected.json", "tokenizer.json"}
+    assert not {path.name for path in found("*.json")} - RECORDS.keys() - others
+
+
+@pytest.mark.parametrize("pattern", RECORDS)
+def test_a_record_is_read_whole(pattern):
+    paths = found(pattern)
+    assert paths
+    for path in paths:
+        content = path.read_bytes().removeprefix(b"FPSA")
+        record = decode_record(RECORDS[pattern], content, path)
+        assert holds(json.loads(record.encode()), json.loads(content)), path
+
+
+def test_a_file_of_tensors_is_read_whole():
+    kinds = set()
+    for path in found("*.safetensors", "camera-mean", "*.sightings.*"):
+        if path.name == "weights.safetensors":  # it has no header; tuning reads it
+            continue
+        with safe_open(path, "numpy") as file:
+            stored, names = json.loads(file.metadata()["fedprompt"]), set(file.keys())
+        header, tensors = decode_tensors(HEADERS[stored["kind"]], path.read_bytes(), path)
+        del stored["checksum"]
+        assert holds(json.loads(header.encode()), stored) and tensors.keys() == names, path
+        kinds.add(stored["kind"])
+    assert kinds == HEADERS.keys()
