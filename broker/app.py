@@ -46,6 +46,7 @@ class AggregatorApp:
         report_unused(config.set, unused_options(config.aggregation))
 
     def __enter__(self) -> AggregatorApp:
+        """Take the state folder and the ports."""
         config = self.config
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(config.state_folder))
@@ -80,7 +81,7 @@ class AggregatorApp:
         self._aggregator.run()
 
     def stop(self) -> None:
-        """Safe from any thread."""
+        """Make `run` return. Safe from any thread."""
         self._aggregator.stop()
 
     def _read_address(self) -> Address | None:

@@ -98,6 +98,7 @@ class DeviceApp:
         warn_of_unused_tuning(self._bundle, self.config.tuning, settings, tunes=self._tunes)
 
     def __enter__(self) -> DeviceApp:
+        """Take the state folder, and start the workers."""
         config = self.config
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(self._folder.path))
@@ -144,7 +145,7 @@ class DeviceApp:
         self._raise_what_was_lost()
 
     def stop(self) -> None:
-        """Safe from any thread."""
+        """Make `run` return. Safe from any thread."""
         self._stopping.set()
 
     def problems(self) -> list[str]:

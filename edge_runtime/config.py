@@ -73,6 +73,7 @@ class DeviceConfig(Config):
     json_logs: bool = False
 
     cameras: dict[str, CameraConfig] = Field(default_factory=dict)
+    """One table for each camera, as `[cameras.NAME]`."""
     detector: UserPath | None = None
     detector_format: Word | None = None
     detector_score: float | None = Field(default=None, gt=0, lt=1)

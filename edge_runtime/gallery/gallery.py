@@ -70,9 +70,13 @@ class Sighting:
     """One track, with the person that it was given at first."""
 
     key: int
+    """The sighting's own number."""
     person: Person
-    similarity: float | None  # None for someone new
-    is_stored: bool = True  # False on a full disk
+    """Whom it was given. A revision may change that."""
+    similarity: float | None
+    """To that person, or None for someone new."""
+    is_stored: bool = True
+    """False on a full disk."""
 
 
 class Gallery:
@@ -106,6 +110,7 @@ class Gallery:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Gallery:
+        """Start its background work, which stops when the block ends."""
         self._cleanup.enter_context(self.maintained(Supervisor()))
         return self
 
@@ -361,15 +366,15 @@ class Gallery:
         return profile_of(self._database, person)
 
     def crops(self, sighting: Sighting | ShownSighting | int) -> list[bytes]:
-        """As JPEGs. Only a person's newest sightings have any."""
+        """A sighting's crops, as JPEGs. Only a person's newest sightings have any."""
         return self._database.crops(checked_key(sighting))
 
     def rename(self, person: int, name: str | None) -> Person:
-        """Without keeping them beyond the retention period, as `enrol` does. None unnames."""
+        """Name a person; None unnames. Unlike `enrol`, it does not keep them beyond retention."""
         return corrections.rename(self._database, person, name)
 
     def mark_staff(self, person: int, is_staff: bool = True) -> Person:
-        """So that reports can leave them out."""
+        """Mark a person as staff, so that reports can leave them out."""
         return corrections.mark_staff(self._database, person, is_staff)
 
     def merge(self, person: int, into: int) -> Person:
@@ -394,6 +399,7 @@ class Gallery:
             return None
 
     def people(self) -> list[Person]:
+        """Everyone whom it holds."""
         return [person for person, *_ in self._database.people()]
 
     def _try_storing(self, worker: Worker) -> None:

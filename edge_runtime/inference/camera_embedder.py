@@ -65,7 +65,10 @@ class CameraEmbedder:
         return self._mean.count
 
     def __call__(self, images: Images, *, learn: bool = True) -> np.ndarray:
-        """Learn from different people: many crops of one would make that person the mean."""
+        """Embed images, and with `learn`, add them to the mean.
+
+        Learn from different people: many crops of one would make that person the mean.
+        """
         with self._lock:
             prompts, embed = self._embedder.pinned()
             if prompts != self._prompts:
@@ -89,7 +92,7 @@ class CameraEmbedder:
             return self._mean.standardise(vectors)
 
     def save(self) -> None:
-        """Calls do this once a minute. Do it once more before exiting."""
+        """Store the mean. Calls do this once a minute. Do it once more before exiting."""
         with self._lock:
             self._save()
 

@@ -77,6 +77,7 @@ class Classifier(Runner):
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names that it chooses among."""
         return self._live.classes
 
     def __call__(self, images: Images) -> list[str]:

@@ -46,6 +46,7 @@ class Embedder(Runner):
 
     @property
     def width(self) -> int:
+        """How many values a vector has."""
         return self.bundle.architecture.embedding_width
 
     def __call__(

@@ -41,16 +41,27 @@ class CameraConfig(Layout):
     """One table [cameras.NAME]: its source, its zones, and what is written of it."""
 
     source: str = Field(repr=False)  # a URL may hold a password
+    """A video file, a stream's URL or a camera's number."""
     user: str | None = None
+    """The login's name, if it is not in the URL."""
     password: str | None = Field(default=None, repr=False)
+    """Its password."""
     certificate: UserPath | None = None
+    """The camera's own certificate, or its authority's, as PEM or DER."""
     verify: bool = True
+    """`false` accepts any certificate."""
     transport: Word = "auto"
+    """For RTSP: `tcp`, `udp`, or `auto`, which takes UDP if the camera refuses TCP."""
     decoder: Word = "auto"
+    """`auto`, `software`, or a kind of hardware, such as `cuda`."""
     start: _Moment | None = None
+    """When a recording began. It is local time unless it has a zone."""
     detections: UserPath | None = None
+    """MOT boxes, in place of the detector's."""
     mot_out: UserPath | None = None
+    """Write MOT boxes with people's ids here."""
     video_out: UserPath | None = None
+    """Write an annotated video here."""
 
     def origin(self, name: str) -> Origin:
         return Origin(

@@ -80,8 +80,12 @@ class Layout(Config):
     """Shapes by name. A point is x and y, from 0 at the left and top to 1 at the other edges."""
 
     zones: _Zones = Field(default_factory=dict)
-    lines: _Lines = Field(default_factory=dict)  # "in" is to the right, going from end to end
+    """Polygons on the floor, as `zones.NAME = [[X, Y], ...]`."""
+    lines: _Lines = Field(default_factory=dict)
+    """Counting lines, as `lines.NAME = [[X, Y], [X, Y]]`. `in` is to the right, going from the
+    first point to the second."""
     ignore: _Ignored = Field(default_factory=dict)
+    """Polygons, written as zones are. A box that is more than half inside one is dropped."""
 
     @property
     def layout(self) -> "Layout":

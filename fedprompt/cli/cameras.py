@@ -17,18 +17,23 @@ Start = Annotated[
 ]
 Certificate = Annotated[
     Path | None,
-    typer.Option(metavar="FILE.pem", help="Trust these for rtsps:// and https:// cameras."),
+    typer.Option(
+        metavar="FILE.pem", help="Certificates to trust for rtsps:// and https:// cameras."
+    ),
 ]
 NoVerify = Annotated[bool, typer.Option("--no-verify", help="Accept any camera's certificate.")]
 Detector = Annotated[
     Path | None,
     typer.Option(
-        metavar="FILE.onnx", help="Default: detector.onnx, or else a small one that is fetched."
+        metavar="FILE.onnx",
+        help="The person detector. Default: detector.onnx, or else a small one that is fetched.",
     ),
 ]
 DetectorFormat = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Its family, such as yolox, where the file does not tell."),
+    typer.Option(
+        metavar="NAME", help="The detector's family, such as yolox, if its file does not tell."
+    ),
 ]
 DetectorScore = Annotated[
     float | None,

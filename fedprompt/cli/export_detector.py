@@ -16,7 +16,9 @@ def export_detector(
     size: Annotated[
         str, typer.Option(metavar="HxW", help="Larger finds smaller people, and is slower.")
     ] = "480x640",
-    out: Annotated[Path, typer.Option(metavar="FILE.onnx")] = options.DEFAULT_DETECTOR,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.onnx", help="The file to write.")
+    ] = options.DEFAULT_DETECTOR,
 ) -> None:
     """Download a person detector, and write it as ONNX for `edge_runtime run --source`.
 

@@ -76,7 +76,11 @@ AggregatorState = Annotated[
 ]
 DeviceId = Annotated[
     str | None,
-    typer.Option("--id", metavar="NAME", help="Unique in the fleet. Default: the host's name."),
+    typer.Option(
+        "--id",
+        metavar="NAME",
+        help="The device's name, unique in the fleet. Default: the host's name.",
+    ),
 ]
 OwnState = Annotated[
     Path | None,
@@ -85,7 +89,7 @@ OwnState = Annotated[
 Timezone = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="The site's, such as Europe/Berlin. At first, the machine's."
+        metavar="NAME", help="The site's time zone, such as Europe/Berlin. At first, the machine's."
     ),
 ]
 VisitGap = Annotated[

@@ -25,10 +25,14 @@ def pretrain(
     architecture: options.ArchitectureName = None,
     size: options.Size = None,
     stride: options.Stride = None,
-    steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: 1000.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Training steps. Default: 1000.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Such as learning_rate=1e-4."),
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="For training, such as learning_rate=1e-4."
+        ),
     ] = None,
     holdout: options.Holdout = 0.5,
     split_seed: options.SplitSeed = 0,

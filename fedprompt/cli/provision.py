@@ -24,7 +24,10 @@ def provision(
         list[str] | None, typer.Option(metavar="ID", help="A device to shut out.")
     ] = None,
     renew_aggregator: Annotated[
-        bool, typer.Option("--renew-aggregator", help="Replace its key, and shut the old one out.")
+        bool,
+        typer.Option(
+            "--renew-aggregator", help="Replace the aggregator's key, and shut the old one out."
+        ),
     ] = False,
     share: Annotated[
         bool | None,
@@ -37,20 +40,23 @@ def provision(
         ),
     ] = None,
     no_events: Annotated[
-        bool, typer.Option("--no-events", help="No longer, and shut the listener out.")
+        bool, typer.Option("--no-events", help="Undo --events, and shut the listener out.")
     ] = False,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Holds every key. Run again on it to change it.")
     ] = Path("credentials"),
     fleet: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"Default: {DEFAULT_FLEET}.")
+        str | None,
+        typer.Option(metavar="NAME", help=f"The fleet's name. Default: {DEFAULT_FLEET}."),
     ] = None,
     listen: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Where Mosquitto listens. Default: all.")
     ] = None,
     port: Annotated[
         int | None,
-        typer.Option(min=1, max=65535, metavar="N", help=f"Default: {DEFAULT_TLS_PORT}."),
+        typer.Option(
+            min=1, max=65535, metavar="N", help=f"The broker's port. Default: {DEFAULT_TLS_PORT}."
+        ),
     ] = None,
     json: options.Json = False,
 ) -> None:

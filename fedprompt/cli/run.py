@@ -67,14 +67,20 @@ def run(
         typer.Option("--share", help="Exchange embeddings with other devices, to agree on ids."),
     ] = False,
     api: Annotated[
-        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve the HTTP API here.")
+        str | None,
+        typer.Option(
+            metavar="[HOST:]PORT", help="Serve the HTTP API at this port, or at HOST:PORT."
+        ),
     ] = None,
     api_token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Its token. Default: FEDPROMPT_API_TOKEN.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Holds the API's token. Default: FEDPROMPT_API_TOKEN."),
     ] = None,
     prompts: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Without a fleet. Default: those that it last served."),
+        typer.Option(
+            metavar="FILE", help="Prompts to serve without a fleet. Default: those last served."
+        ),
     ] = None,
     steps: Annotated[
         int | None,

@@ -26,11 +26,17 @@ def scene(
     people: Annotated[
         int | None,
         typer.Option(
-            min=1, max=_MAX_PEOPLE, metavar="N", help=f"Default: up to {_DEFAULT_PEOPLE}."
+            min=1,
+            max=_MAX_PEOPLE,
+            metavar="N",
+            help=f"People in it. Default: up to {_DEFAULT_PEOPLE}.",
         ),
     ] = None,
     cameras: Annotated[
-        int | None, typer.Option(metavar="N", help="Default: as many as the data has, or else 3.")
+        int | None,
+        typer.Option(
+            metavar="N", help="Cameras in it. Default: as many as the data has, or else 3."
+        ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides people, routes and times.")] = 0,
     holdout: options.Holdout = 0.5,

@@ -44,7 +44,7 @@ def serve(
     rounds: Annotated[
         int | None,
         typer.Option(
-            min=1, metavar="N", help="Stop after round N. Default: never, or 1 for gpr-niam."
+            min=1, metavar="N", help="Stop after this round. Default: never, or 1 for gpr-niam."
         ),
     ] = None,
     min_clients: Annotated[
@@ -56,7 +56,8 @@ def serve(
         ),
     ] = None,
     deadline: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long a round waits for a silent device.")
+        float,
+        typer.Option(metavar="SECONDS", help="Seconds that a round waits for a silent device."),
     ] = 600,
     devices_per_round: Annotated[
         int | None,
@@ -78,41 +79,61 @@ def serve(
         typer.Option(min=2, metavar="N", help="Rounds kept for a rollback. Default: 100."),
     ] = None,
     max_devices: Annotated[
-        int | None, typer.Option(metavar="N", help="More are turned away. Default: 10,000.")
+        int | None,
+        typer.Option(
+            metavar="N", help="Devices beyond this many are turned away. Default: 10,000."
+        ),
     ] = None,
     max_samples: Annotated[
-        int | None, typer.Option(metavar="N", help="That an update may claim. Default: 1,000,000.")
+        int | None,
+        typer.Option(
+            metavar="N", help="The most samples that an update may claim. Default: 1,000,000."
+        ),
     ] = None,
     max_change: Annotated[
         float | None,
-        typer.Option(metavar="RMS", help="That an update may make to a tensor. Default: 100."),
+        typer.Option(
+            metavar="RMS", help="The most that an update may change a tensor. Default: 100."
+        ),
     ] = None,
     status_host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where the status page listens.")
     ] = LOOPBACK,
     status_port: Annotated[
         int | None,
-        typer.Option(min=1, max=65535, metavar="N", help="Default: 9583, or any if that is taken."),
+        typer.Option(
+            min=1,
+            max=65535,
+            metavar="N",
+            help="The status page's port. Default: 9583, or any if that is taken.",
+        ),
     ] = None,
     status_token_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The page's token. Default: FEDPROMPT_STATUS_TOKEN."),
+        typer.Option(
+            metavar="FILE", help="Holds the page's token. Default: FEDPROMPT_STATUS_TOKEN."
+        ),
     ] = None,
     allow_unauthenticated: Annotated[
         bool,
-        typer.Option("--allow-unauthenticated", help="Serve it beyond loopback with no token."),
+        typer.Option(
+            "--allow-unauthenticated", help="Serve the page beyond loopback with no token."
+        ),
     ] = False,
     port: Annotated[
         int | None,
         typer.Option(
-            min=1, max=65535, metavar="N", help=f"Of the embedded broker. Default: {DEFAULT_PORT}."
+            min=1,
+            max=65535,
+            metavar="N",
+            help=f"The embedded broker's port. Default: {DEFAULT_PORT}.",
         ),
     ] = None,
     fleet: options.Fleet = DEFAULT_FLEET,
     credentials: options.Credentials = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="For a new run, such as mask=none."),
+        typer.Option("--set", metavar="KEY=VALUE", help="A new run's options, such as mask=none."),
     ] = None,
     json_logs: options.JsonLogs = False,
 ) -> None:

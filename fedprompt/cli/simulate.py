@@ -54,7 +54,12 @@ def simulate(
     ] = None,
     workers: Annotated[
         int | None,
-        typer.Option(min=1, max=2000, metavar="N", help="With --ray. Default: as many as fit."),
+        typer.Option(
+            min=1,
+            max=2000,
+            metavar="N",
+            help="With --ray, how many workers. Default: as many as fit.",
+        ),
     ] = None,
     gpu_share: Annotated[
         float | None,

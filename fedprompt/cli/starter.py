@@ -14,7 +14,8 @@ log = logging.getLogger(__name__)
 
 def starter(
     backbone: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="As for export.")
+        str,
+        typer.Option(metavar="NAME|PATH", help="The model to train prompts for, as for export."),
     ] = "facebook/dinov2-small",
     out: Annotated[
         Path, typer.Option(metavar="FILE.safetensors", help="For `export --starter`.")
@@ -22,10 +23,16 @@ def starter(
     architecture: options.ArchitectureName = None,
     size: options.Size = None,
     stride: options.Stride = None,
-    steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: 800.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Training steps. Default: 800.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Such as learning_rate=0.002 or neck=32."),
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="For training, such as learning_rate=0.002 or neck=32.",
+        ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the figures.")] = 0,
     threads: options.Threads = None,

@@ -17,8 +17,10 @@ _BACKGROUND_NICENESS = 15  # about 3% of a core that is wanted elsewhere, so wor
 class Resources(Record):
     """How tuning uses the machine."""
 
-    precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto takes bf16 where it is fast
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """That of tuning. `auto` takes `bf16` where it is fast."""
     low_memory: bool = False
+    """Save nothing for the backward pass. The gradient is the same."""
 
 
 def usable_cores() -> int:

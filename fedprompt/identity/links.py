@@ -18,12 +18,18 @@ _NEWEST = 20_000  # sightings
 class Link:
     """From leaving one camera to entering another. Below 0 seconds, their views overlap."""
 
-    source: str  # another device's camera is DEVICE/CAMERA
+    source: str
+    """The camera that is left. Another device's is DEVICE/CAMERA."""
     target: str
+    """The camera that is entered."""
     walks: int
-    seconds: float  # the median
-    quick_s: float  # a tenth of the walks took less
-    slow_s: float  # a tenth took more
+    """How many were seen."""
+    seconds: float
+    """The median walk."""
+    quick_s: float
+    """A tenth of the walks took less."""
+    slow_s: float
+    """A tenth took more."""
 
 
 def links_of(database: Database) -> list[Link]:

@@ -21,21 +21,31 @@ class ShownSighting:
     """One track, or one enrolment."""
 
     key: Key
-    device: str | None  # None for this one
-    camera: str | None  # None for an enrolment
-    start: float  # in seconds since 1970
+    """The sighting's own number."""
+    device: str | None
+    """None for this one."""
+    camera: str | None
+    """None for an enrolment."""
+    start: float
+    """Its first frame, in seconds since 1970."""
     end: float
-    is_confirmed: bool  # a user has said whose it is
-    crops: int  # 0 for another device's, and for one that is only history
+    """Its last frame."""
+    is_confirmed: bool
+    """Whether a user has said whose it is."""
+    crops: int
+    """How many are stored: 0 for another device's, and for one that is only history."""
 
 
 @dataclass(frozen=True)
 class Stop:
     """A stay in one camera's view, of one or more sightings."""
 
-    camera: str  # another device's is DEVICE/CAMERA
+    camera: str
+    """Another device's is DEVICE/CAMERA."""
     start: float
+    """When they came, in seconds since 1970."""
     end: float
+    """When they left."""
 
 
 @dataclass(frozen=True)
@@ -43,22 +53,33 @@ class Summary:
     """A person in a line."""
 
     number: int
+    """Theirs in this gallery."""
     fleet_id: str
+    """The same on devices that share sightings."""
     name: str | None
+    """None until they are given one."""
     is_staff: bool
+    """Whether they are marked as staff."""
     sighting_count: int
-    first_seen: float | None  # by a camera, so None for someone who is only enrolled
+    """How many sightings they have in all."""
+    first_seen: float | None
+    """By a camera, in seconds since 1970. None for someone who is only enrolled."""
     last_seen: float | None
+    """The same, for the last time."""
     cameras: list[str]
-    portrait: Key | None  # their newest sighting that has crops
+    """Those that have seen them."""
+    portrait: Key | None
+    """The key of their newest sighting that has crops."""
 
 
 @dataclass(frozen=True)
 class Profile(Summary):
     """A person with their sightings, or a page of those."""
 
-    sightings: list[ShownSighting]  # the newest first
-    way: list[Stop]  # of those sightings, the earliest first
+    sightings: list[ShownSighting]
+    """The newest first."""
+    way: list[Stop]
+    """The stops of those sightings, the earliest first."""
 
 
 def summary_of(database: Database, person: Person) -> Summary:

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 class Person:
     """One identity in a gallery."""
 
-    number: int  # in this gallery, and never used again
-    fleet_id: str  # the same on devices that share sightings
+    number: int
+    """Theirs in this gallery, and never used again."""
+    fleet_id: str
+    """The same on devices that share sightings."""
     name: str | None
+    """None until they are given one."""
 
 
 NOBODY = Person(0, "", None)

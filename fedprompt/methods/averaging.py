@@ -29,7 +29,9 @@ class Averaging(Record):
     """The choice of a reducer."""
 
     aggregation: Literal["mean", "clip", "trimmed", "median"] = "mean"
-    trim: float = Field(default=0.2, gt=0, lt=0.5)  # the share left out at each end
+    """How the devices' updates are joined."""
+    trim: float = Field(default=0.2, gt=0, lt=0.5)
+    """The share that `trimmed` leaves out at each end."""
 
 
 def unused_options(aggregation: str) -> dict[str, str]:

@@ -37,13 +37,19 @@ class TuningSettings(Resources):
     """How one device tunes. A method extends one of the two kinds below."""
 
     erase_probability: float = Field(default=0.0, ge=0, le=1)
-    encoding: Encoding = "fp32"  # of its updates
-    privacy_noise: float = Field(default=0.0, ge=0)  # in clip lengths; 0 for no privacy
-    privacy_clip: float = Field(default=1.0, gt=0)  # the longest change that is sent
-    privacy_epsilon: float = Field(default=8.0, gt=0)  # the device stops tuning short of this
+    """The chance that a part of an image is erased."""
+    encoding: Encoding = "fp32"
+    """The type in which updates are sent."""
+    privacy_noise: float = Field(default=0.0, ge=0)
+    """The noise's standard deviation, in clip lengths. 0 turns privacy off."""
+    privacy_clip: float = Field(default=1.0, gt=0)
+    """The longest change that is sent, as an L2 norm."""
+    privacy_epsilon: float = Field(default=8.0, gt=0)
+    """The privacy budget. A device stops tuning short of it."""
     privacy_delta: float = Field(default=1e-5, gt=0, lt=1)
-    # The devices whose parts add up to that noise, in secure rounds.
+    """The budget's delta."""
     privacy_shared_by: int = Field(default=1, ge=1, le=threshold_of(MAX_DEVICES))
+    """In secure rounds, how many devices' parts add up to the noise."""
 
     @model_validator(mode="after")
     def _check_privacy(self) -> TuningSettings:
@@ -77,8 +83,11 @@ class TuningSettings(Resources):
 
 class ReidTuning(TuningSettings):
     steps: int = Field(default=10, ge=1, le=_MAX_STEPS)
+    """Steps in a round."""
     people_per_batch: int = Field(default=16, ge=2, le=1024)
+    """People in a batch."""
     crops_per_person: int = Field(default=2, ge=2, le=64)
+    """Crops of each, from different cameras where possible."""
 
     def step_count(self, samples: int) -> int:
         return self.steps
@@ -86,12 +95,19 @@ class ReidTuning(TuningSettings):
 
 class ClassTuning(TuningSettings):
     epochs: int = Field(default=1, ge=1, le=1000)
-    steps: int | None = Field(default=None, ge=1, le=_MAX_STEPS)  # in place of epochs
+    """Passes over the device's images in a round."""
+    steps: int | None = Field(default=None, ge=1, le=_MAX_STEPS)
+    """Steps in a round, in place of `epochs`."""
     batch_size: int = Field(default=32, ge=1, le=4096)
+    """Images in a batch."""
     optimiser: Literal["sgd", "adam"] = "sgd"
+    """It starts afresh each round."""
     learning_rate: float = Field(default=1e-3, gt=0, le=10)
-    momentum: float = Field(default=0.9, ge=0, lt=1)  # of SGD
+    """That of the prompts."""
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    """That of SGD."""
     weight_decay: float = Field(default=0.0, ge=0)
+    """The optimiser's weight decay."""
 
     def step_count(self, samples: int) -> int:
         return self.steps or self.epochs * math.ceil(samples / self.batch_size)

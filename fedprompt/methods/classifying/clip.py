@@ -33,6 +33,7 @@ class ClipOptions(Record):
     """What every CLIP method takes. Random prompts, as in the papers, start below zero-shot."""
 
     start: Literal["zero-shot", "random"] = "zero-shot"
+    """The first prompts: ones that score as zero-shot does, or random ones as in the papers."""
 
     @model_serializer(mode="wrap")
     def _leave_random_unstated(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -47,6 +48,7 @@ class ClipTuning(ClassTuning):
     """How a device tunes a CLIP method's prompts."""
 
     learning_rate: float | None = Field(default=None, gt=0, le=10)  # type: ignore[assignment]
+    """That of the prompts. Default: 0.003, or 0.001 from a random start."""
 
     def for_start(self, options: ClipOptions) -> ClipTuning:
         """With the start's own learning rate, unless one was given."""

@@ -25,6 +25,7 @@ class LinearTuning(ClassTuning):
     optimiser: Literal["sgd", "adam"] = "adam"
     learning_rate: float = Field(default=0.01, gt=0, le=10)
     head_learning_rate: float = Field(default=0.003, gt=0, le=10)
+    """That of the linear head."""
 
     def rate_of(self, tensor: str) -> float:
         return self.head_learning_rate if tensor.startswith("head") else self.learning_rate

@@ -18,14 +18,22 @@ class PromptOptions(Record):
     """Prompts per block, in this order, who may read them, and how devices' work is joined."""
 
     upper: int = Field(default=5, ge=0)
+    """Prompts in each block for the upper band of the body."""
     mid: int = Field(default=5, ge=0)
+    """Those for the middle band."""
     lower: int = Field(default=5, ge=0)
+    """Those for the lower band."""
     holistic: int = Field(default=35, ge=0)
+    """Those that every patch reads. The four groups add up to 512 at most."""
     mask: Literal["symmetric", "official", "none"] = "symmetric"
+    """Which prompts a patch reads: the holistic ones and its bands', the holistic ones only, or
+    all."""
     start: Literal["gentle", "random"] = "gentle"
-    neck: int = Field(default=16, ge=0)  # directions; 0 for no neck
-    # A device counts by its samples up to this. Without a limit, the largest site drowns the rest.
+    """The first prompts. Gentle ones leave a trained backbone nearly as it is."""
+    neck: int = Field(default=16, ge=0)
+    """The neck's directions, or 0 for no neck."""
     max_weight: int = Field(default=500, ge=1, le=MAX_SAMPLES)
+    """A device counts by its crops up to this, or the largest site would drown the rest."""
 
     presets: ClassVar[Presets] = {
         "paper": {"mask": "official", "start": "random", "neck": 0, "max_weight": MAX_SAMPLES}
@@ -44,9 +52,13 @@ class PromptOptions(Record):
 
 class LossSettings(ReidTuning):
     loss: Literal["contrastive", "ce_triplet"] = "contrastive"
-    features: Literal["centred", "standardised", "raw"] = "centred"  # over the batch, for the loss
-    temperature: float = Field(default=0.1, gt=0)  # of the contrastive loss
-    margin: float = Field(default=0.5, ge=0)  # of the triplet loss
+    """Contrastive, or cross-entropy with a triplet loss."""
+    features: Literal["centred", "standardised", "raw"] = "centred"
+    """What is done to the features, over the batch, before the loss."""
+    temperature: float = Field(default=0.1, gt=0)
+    """That of the contrastive loss."""
+    margin: float = Field(default=0.5, ge=0)
+    """That of the triplet loss."""
 
     def unused(self) -> Reasons:
         of_the_other_loss = "margin" if self.loss == "contrastive" else "temperature"
@@ -55,11 +67,17 @@ class LossSettings(ReidTuning):
 
 class Tuning(LossSettings):
     objective: Objective = "fedpav"
+    """Plain averaging, or a baseline that adds to the loss."""
     optimiser: Literal["adam", "sgd"] = "adam"
+    """It starts afresh each round."""
     learning_rate: float = Field(default=4e-3, gt=0, le=1)
-    backbone_learning_rate: float = Field(default=3e-6, gt=0, le=1)  # in a simulation
+    """That of the prompts. With no preset, it is 0.001 from starter prompts and on tracks."""
+    backbone_learning_rate: float = Field(default=3e-6, gt=0, le=1)
+    """That of the weights, where an experiment trains them."""
     weight_decay: float = Field(default=0.0, ge=0)
-    halve_after: tuple[PositiveInt, ...] = ()  # rounds
+    """The optimiser's weight decay."""
+    halve_after: tuple[PositiveInt, ...] = ()
+    """The rounds after which the rates halve."""
 
     presets: ClassVar[Presets] = {
         "paper": {

@@ -17,8 +17,11 @@ class OtpOptions(ClipOptions):
     """The text prompts, and how patches are matched to them."""
 
     prompts: int = Field(default=4, ge=1, le=64)
+    """The length of the global text prompt, and of the local one."""
     regularisation: float = Field(default=0.1, ge=0.03, le=10)
-    mass: float = Field(default=0.8, gt=0, le=1)  # the share of the patches that is matched
+    """The weight of the transport plan's entropy."""
+    mass: float = Field(default=0.8, gt=0, le=1)
+    """The share of the patches that is matched."""
 
     presets: ClassVar[Presets] = {"paper": {"start": "random", "prompts": 16}}
 

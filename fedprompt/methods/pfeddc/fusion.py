@@ -28,9 +28,13 @@ class DualOptions(ClipOptions):
     """The prompts of each tower, and whether they are fused."""
 
     text_prompts: int = Field(default=4, ge=1, le=64)
+    """The length of the global text prompt, and of the local one."""
     vision_prompts: int = Field(default=4, ge=1, le=512)
-    text_fusion: bool = True  # off: the two prompts are added
+    """The same, for the image tower."""
+    text_fusion: bool = True
+    """Fuse the global and the local text prompt by attention. Off, they are added."""
     vision_fusion: bool = True
+    """The same, for the image tower."""
 
     presets: ClassVar[Presets] = {
         "paper": {"start": "random", "text_prompts": 16, "vision_prompts": 16}

@@ -12,12 +12,14 @@ class PromptFlOptions(ClipOptions):
     """The fleet's text prompt."""
 
     prompts: int = Field(default=4, ge=1, le=64)
+    """The length of the text prompt."""
 
     presets: ClassVar[Presets] = {"paper": {"start": "random", "prompts": 16}}
 
 
 class PromptFlTuning(ClipTuning):
-    proximal: float = Field(default=0.0, ge=0)  # FedProx's mu
+    proximal: float = Field(default=0.0, ge=0)
+    """FedProx's mu, the pull towards the global prompt."""
 
 
 class PromptProxTuning(PromptFlTuning):

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 class VptOptions(Record):
     prompts: int = Field(default=1, ge=1, le=512)
-    log_prior: bool = False  # added to the logits, in tuning and in serving
+    """How many there are, in each block that has any."""
+    log_prior: bool = False
+    """Add the log of the device's prior to the logits, in tuning and in serving."""
 
 
 class FedVpt(LinearHeadMethod[VptOptions, LinearTuning]):

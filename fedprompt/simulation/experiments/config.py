@@ -29,27 +29,48 @@ Trained: TypeAlias = Literal["prompts", "weights", "both", "neck"]
 
 class SplitConfig(Record):
     kind: Literal["domain", "camera", "pathological", "dirichlet"] = "domain"
-    devices: int | None = Field(default=None, ge=1, le=10_000)  # 10 in all, or 1 for each domain
+    """How data is dealt to devices. `camera` is for ReID; `pathological` and `dirichlet` are for
+    classes."""
+    devices: int | None = Field(default=None, ge=1, le=10_000)
+    """How many tune. Default: 10, or 1 for each domain."""
     classes_per_device: int = Field(default=2, ge=1)
+    """For `pathological`."""
     alpha: float | None = Field(default=None, ge=0.001)
-    held_out_devices: int = Field(default=0, ge=0)  # more devices, which never tune
-    novel_share: float = Field(default=0.0, ge=0, lt=1)  # of the classes, never tuned on
-    leave_out: str | list[str] | None = None  # a domain, several in turn, or "each"
-    score_sources: bool = True  # for ReID: the sites that tuned, beside the one left out
+    """For `dirichlet`; smaller is more skewed. With `domain`, it skews each domain's devices.
+    Default: 0.5 for `dirichlet`."""
+    held_out_devices: int = Field(default=0, ge=0)
+    """Further devices, which bring a prior and never tune."""
+    novel_share: float = Field(default=0.0, ge=0, lt=1)
+    """The share of classes, last in sorted order, that nobody tunes on."""
+    leave_out: str | list[str] | None = None
+    """A domain that nobody tunes on, a list of them to leave out in turn, or `each`."""
+    score_sources: bool = True
+    """For ReID with `leave_out`: score the sites that tuned as well."""
 
 
 class Run(Averaging):
     method: str
+    """A method, a baseline, or `zero-shot` or `no-prompts`, which tune nothing."""
     name: str = ""
+    """Its row in the table. Default: its method."""
     rounds: int | None = Field(default=None, ge=1)
+    """How many this run takes. Default: the file's."""
     seeds: list[int] | None = Field(default=None, min_length=1)
+    """Those of this run. Default: the file's."""
     train: Trained | None = None
-    alone: bool = False  # each device keeps to itself
-    labels: Literal["people", "tracks"] = "people"  # or only what a tracker would give
-    harmful: int = Field(default=0, ge=0)  # devices, drawn by the seed
+    """For ReID: what is trained. Default: `prompts`, or `weights` for a baseline."""
+    alone: bool = False
+    """For ReID: each device keeps to itself, and nothing is averaged."""
+    labels: Literal["people", "tracks"] = "people"
+    """For ReID: devices know who is who, or only what a tracker would tell them."""
+    harmful: int = Field(default=0, ge=0)
+    """How many devices, drawn by the seed, spoil their updates and claim a million samples."""
     harm: Harm = "reversed"
+    """They send ten times their change backwards, or standard normal values."""
     options: dict[str, Any] = Field(default_factory=dict)
+    """The method's options."""
     tuning: dict[str, Any] = Field(default_factory=dict)
+    """Its tuning settings, which override the file's."""
 
     @field_validator("method")
     @classmethod
@@ -81,19 +102,33 @@ class Run(Averaging):
 
 class Experiment(Record):
     title: str = ""
+    """For the table and the curves."""
     data: list[Path] = Field(min_length=1)
+    """A folder; for ReID, one for each site. `--data` may give it instead."""
     backbone: str | None = None
+    """A model's name or path. Default: as for `export`."""
     size: Size | None = None
+    """The input size, written as `"HxW"`. Default: as for `export`."""
     stride: int | None = Field(default=None, ge=1)
+    """The patch stride. Default: the backbone's own."""
     holdout: float = Field(default=0.5, ge=0, le=1)
-    validation: bool = False  # score on a fifth of the training data, and leave the rest unread
+    """The share kept for scoring, if the data has no split."""
+    validation: bool = False
+    """Score on a fifth of the training data, and leave the test data unread."""
     split: SplitConfig = SplitConfig()
+    """How the data is dealt to devices."""
     rounds: int | None = Field(default=None, ge=1)
+    """How many each run takes. Default: 10, or 1 for `gpr-niam`."""
     participation: float = Field(default=1.0, gt=0, le=1)
+    """The share of devices in each round."""
     score_every: int = Field(default=1, ge=1)
+    """Rounds between scores. The last is always scored."""
     seeds: list[int] = Field(default=[0], min_length=1)
-    tuning: dict[str, Any] = Field(default_factory=dict)  # for each run whose method has the key
+    """Each decides the partition, the first prompts, the participants and the batches."""
+    tuning: dict[str, Any] = Field(default_factory=dict)
+    """Tuning settings, for every run whose method has them."""
     runs: list[Run] = Field(min_length=1)
+    """What is compared."""
 
     @property
     def classifies(self) -> bool:
