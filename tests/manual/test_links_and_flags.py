@@ -8,6 +8,7 @@ import typer
 from fedprompt.cli import edge, main
 from tests.manual.pages import PAGES, ROOT, blocks_of, commands_of
 
+REFERENCE = ROOT / "docs" / "reference"
 PROGRAMS = {"fedprompt": main.app, "edge_runtime": edge.app}
 
 
@@ -30,7 +31,9 @@ def assert_parses(words):
     COMMANDS[name].make_context(name[-1], words[len(name) :])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *sorted(REFERENCE.glob("*.md"))], ids=lambda page: page.stem
+)
 def test_links_lead_somewhere_and_commands_parse(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -51,10 +54,14 @@ def test_the_files_on_the_paths_of_a_frame_and_a_prompt_exist():
         assert (ROOT / name).exists() or (ROOT / "edge_runtime" / name).exists(), name
 
 
-@pytest.mark.parametrize("name", [("edge_runtime", "run"), ("fedprompt", "serve")], ids=" ".join)
-def test_every_key_of_a_config_file_is_documented(name):
-    named = re.findall(r"`[-\[]*([\w-]+)", (ROOT / "docs" / "configuration.md").read_text())
-    assert {option.opts[0][2:] for option in COMMANDS[name].params} <= set(named)
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [(("edge_runtime", "run"), "A device"), (("fedprompt", "serve"), "The aggregator")],
+)
+def test_every_key_of_a_config_file_is_documented(name, heading):
+    section = (REFERENCE / "config.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    keys = {option.opts[0][2:] for option in COMMANDS[name].params} - {"config", "check"}
+    assert keys <= set(re.findall(r"^\| `([\w-]+)`", section, re.M))
 
 
 @pytest.mark.parametrize("name", COMMANDS, ids=" ".join)
