@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real test-aarch64 soak bench-fleet bench-flower lint install
+.PHONY: demo test test-real test-aarch64 soak bench-fleet bench-flower lint docs reference install
 
 demo: install
 	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)")
@@ -36,6 +36,15 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in site/. A broken link or anchor fails it, as does a page with no way to it.
+docs: .venv/.docs
+	rm -rf site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
+
+# Writes docs/reference anew from the code. `make test` fails until it is current.
+reference: .venv/.dev
+	$(BIN)/python -m tests.reference
 
 install: .venv/.all
 
