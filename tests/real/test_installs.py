@@ -1,50 +1,129 @@
-"""Installs without torch, outside the checkout: the oldest of everything, and the newest."""
+"""Outside the checkout, the install of each role in docs/fleet.md does its job."""
 
 import json
-import os
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from fedprompt.broker.transport.embedded import free_port
+from fedprompt.core.prompts import Prompts
 from tests.manual.pages import ROOT
+from tests.support.fleet import get
+from tests.support.installs import UV, Install, run
 from tests.support.scenes import Walk, film
 
 pytestmark = pytest.mark.real
 
-UV = Path(sys.executable).with_name("uv")
+MOVED = ("broker", "edge_runtime", "export", "trainer")  # into the package
 EXTRAS = "cpu,serve,video,api,provision,clip,score"
 
 
-def run(*words, cwd):
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    words = list(map(str, words))
-    done = subprocess.run(
-        words, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(UV, "build", "--out-dir", folder, cwd=ROOT)  # from the sdist, so that is checked too
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture
+def role(wheel, tmp_path, monkeypatch):
+    """Gives the commands' folder of an install with only these extras."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+    def installed(*extras):
+        return Install(wheel, tmp_path / "-".join(["venv", *extras])).borrow(extras).bin
+
+    return installed
+
+
+def git_url():
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+def contents_of(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_has_every_file_of_the_source_and_the_same_needs(source, wheel, tmp_path):
+    """So what the roles below do from the wheel, they also do from a git URL."""
+    place = wheel if source == "wheel" else git_url()
+    changes = ["git", "status", "--porcelain", "fedprompt", *MOVED, "pyproject.toml"]
+    if source == "git" and run(*changes, cwd=ROOT):
+        pytest.skip("needs the changes to be committed")
+    installed = Install(place, tmp_path / "venv")
+    expected = contents_of(ROOT / "fedprompt")
+    for name in MOVED:
+        expected |= {name / path: own for path, own in contents_of(ROOT / name).items()}
+    found = contents_of(installed.packages / "fedprompt")
+    assert found.keys() == expected.keys()
+    assert not [path for path in found if found[path] != expected[path]]
+    built = Install(wheel, tmp_path / "built").project
+    assert installed.project.requires == built.requires
+    assert installed.project.read_text("entry_points.txt") == built.read_text("entry_points.txt")
+
+
+def test_the_roles_without_torch(role, bundle_copy, sites, mosquitto, programs, tmp_path):
+    hub, serving = role(), role("cpu")
+    serve = programs.start(hub / "fedprompt", "serve", "--mqtt", mosquitto.url, "--rounds", 1)
+    serve.wait_for("status page")
+    follower = programs.start(serving / "edge_runtime", "run", "--mqtt", mosquitto.url, "--id", "a")
+    follower.wait_for("prompts of round 0")
+    assert "mAP" in programs.run(serving / "fedprompt", "eval", "--data", sites["c"])
+    assert "'train' extra" in programs.error(serving / "fedprompt", "export", "--out", "other")
+
+    programs.run(
+        role("provision") / "fedprompt", "provision", "--host", "127.0.0.1", "--device", "door"
     )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    assert (tmp_path / "credentials/device-door/client.crt").exists()
+
+    film(tmp_path / "a.mkv", Walk(0, 1))
+    video = ["run", "--source", "a.mkv", "--detections", "a.txt", "--video-out", "b.mp4"]
+    assert '"identified"' in programs.run(role("cpu", "video") / "edge_runtime", *video)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    device = programs.start(
+        role("cpu", "video", "api") / "edge_runtime", *video, "--api", port, "--stay"
+    )
+    device.wait_for('"identified"')
+    assert get(url, "/console/main.js") == (
+        200,
+        (ROOT / "edge_runtime/api/console/main.js").read_text(),
+    )
+    assert len(json.loads(get(url, "/v1/people")[1])) == 1
 
 
-def files_in(folder):
-    return {path.relative_to(folder) for path in folder.rglob("*")}
+def test_the_roles_of_a_fleet_that_learns(role, model_folder, sites, programs, tmp_path):
+    everything = role("all") / "fedprompt"
+    said = programs.run(everything, "export", "--backbone", model_folder)
+    assert "packaged starter prompts are for" in said  # which it has to read from them
+
+    port = free_port()
+    serve = programs.start(
+        role("serve") / "fedprompt", "serve", "--mqtt", "--port", port, "--rounds", 1
+    )
+    serve.wait_for("status page")
+    own = ["--mqtt", f"mqtt://127.0.0.1:{port}", "--data", sites["c"], "--steps", 1]
+    programs.run(role("cpu", "tune") / "edge_runtime", "run", *own)
+    serve.finish()
+    assert Prompts.load(tmp_path / "state/aggregator/latest.safetensors", None).header.round == 1
+
+    experiment = 'data = "x"\nrounds = 1\ntuning.steps = 1\nruns = [{method = "fedbprompt"}]\n'
+    (tmp_path / "small.toml").write_text(experiment)
+    own = ["--data", sites["c"], "--backbone", model_folder, "--out", "results"]
+    assert "mAP" in programs.run(everything, "simulate", "small.toml", *own)
+    assert list((tmp_path / "results").rglob("*.png"))
 
 
-def install(version, source, resolution, folder):
+def install(version, place, resolution, folder):
     find = subprocess.run(
         [UV, "python", "find", "--system", version], capture_output=True, text=True
     )
     if find.returncode:
         pytest.skip(f"needs Python {version} on the PATH")
-    if source == "wheel":
-        run(UV, "build", "--out-dir", folder, cwd=ROOT)  # from the sdist, so that is checked too
-        place = next(folder.glob("*.whl")).as_uri()
-    elif (ROOT / ".git").exists():
-        place = f"git+{ROOT.as_uri()}"
-    else:
-        pytest.skip("needs a git checkout")
     run(UV, "venv", "--python", find.stdout.strip(), "venv", cwd=folder)
     # uv takes the lowest versions only of what it is given itself.
     lowest = ["-r", ROOT / "pyproject.toml", *(f"--extra={extra}" for extra in EXTRAS.split(","))]
@@ -57,17 +136,15 @@ def install(version, source, resolution, folder):
     ("version", "source", "resolution"),
     [("3.10", "wheel", "lowest-direct"), ("3.14", "git", "highest")],
 )
-def test_a_light_install(version, source, resolution, sites, mosquitto, programs, tmp_path):
-    light = install(version, source, resolution, tmp_path)
+def test_a_light_install(version, source, resolution, wheel, sites, mosquitto, programs, tmp_path):
+    """These are resolved and downloaded: the oldest of everything, and the newest."""
+    place = wheel.as_uri() if source == "wheel" else git_url()
+    light = install(version, place, resolution, tmp_path)
     listed = json.loads(
         run(UV, "pip", "list", "--python", light / "python", "--format=json", cwd=tmp_path)
     )
     versions = {package["name"]: package["version"] for package in listed}
     assert "torch" not in versions and versions["numpy"].startswith("1.26") == (version == "3.10")
-
-    console = Path("edge_runtime/api/console")
-    installed = next(light.parent.glob("lib/*/site-packages/fedprompt")) / console
-    assert files_in(installed) == files_in(ROOT / console)
 
     shutil.copytree(ROOT / "tests" / "released" / "v1", tmp_path / "v1")
     shutil.copytree(tmp_path / "v1" / "fedbprompt" / "bundle", tmp_path / "bundle")
