@@ -10,16 +10,16 @@ import time
 from functools import cache, partial
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from fedprompt.data.figures import photograph, random_figure
 from fedprompt.data.figures.body import View, paint_figure
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.identity.counting.visits import Passage
+from fedprompt.simulation.scenes.shop import ROOM_HEIGHT, ROOM_WIDTH, draw_room
 from tests.support.web import WebServer, mjpeg
 
-WIDTH, HEIGHT, FLOOR = 800, 450, 190
 CAMERAS = {
     "Entrance": {"lines": {"door": [[0.36, 0.55], [0.64, 0.55]]}},
     "Aisle": {"zones": {"offers": [[0.1, 0.56], [0.52, 0.56], [0.5, 0.95], [0.03, 0.95]]}},
@@ -32,31 +32,12 @@ def figure(number):
     return random_figure(np.random.default_rng([7, number]))
 
 
-def room(position):
-    rng = np.random.default_rng(position)
-    image = Image.new("RGB", (WIDTH, HEIGHT), (226, 222, 213))
-    draw = ImageDraw.Draw(image)
-    draw.rectangle((0, FLOOR, WIDTH, HEIGHT), (176, 172, 166))
-    for tile in range(-9, 10):
-        draw.line((WIDTH / 2 + 70 * tile, FLOOR, WIDTH / 2 + 150 * tile, HEIGHT), (162, 158, 152))
-    for left in (30, 290, 550):
-        if (position, left) == (0, 290):
-            draw.rectangle((left, 20, left + 220, FLOOR), (188, 214, 232), (84, 92, 104), 6)
-            draw.line((left + 110, 20, left + 110, FLOOR), (84, 92, 104), 6)
-            continue
-        draw.rectangle((left, 40, left + 220, FLOOR + 8), (146, 122, 96))
-        for top, x in ((top, x) for top in (48, 98, 148) for x in range(left + 8, left + 200, 23)):
-            colour = tuple(rng.integers(130, 225, 3).tolist())
-            draw.rectangle((x, top + rng.integers(14), x + 18, top + 40), colour)
-    return image
-
-
 @cache
 def frame(position):
-    canvas = np.asarray(room(position), np.float32)
+    canvas = np.asarray(draw_room(position), np.float32)
     for place, (x, y) in enumerate(STANDING[position]):
         rng = np.random.default_rng([position, place])
-        where = {"centre": x * WIDTH, "feet": y * HEIGHT, "height": 0.66 * y * HEIGHT}
+        where = {"centre": x * ROOM_WIDTH, "feet": y * ROOM_HEIGHT, "height": 0.66 * y * ROOM_HEIGHT}
         view = View(**where, turn=rng.uniform(-1.2, 1.2), tilt=0.15, light=0.3)
         paint_figure(canvas, figure(2 * position + place), view, rng)
     Image.fromarray(canvas.clip(0, 255).astype(np.uint8)).save(stream := io.BytesIO(), "JPEG")

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fedprompt.simulation.scenes.plan import Pass
 
@@ -31,6 +32,14 @@ class PixelBox(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Room:
+    """A background with a floor. Its people are cut-outs: RGBA files that face right."""
+
+    picture: Image.Image
+    floor_top: int  # the row where the farthest person's feet are
+
+
+@dataclass(frozen=True)
 class Shot:
     """One frame, and the boxes of the people who can be seen in it."""
 
@@ -41,15 +50,17 @@ class Shot:
 class _Walker:
     """A pass as it is drawn: across the picture, with one stop on the way."""
 
-    def __init__(self, own: Pass, rng: np.random.Generator) -> None:
+    def __init__(self, own: Pass, room: Room | None, rng: np.random.Generator) -> None:
         self.own = own
         self.nearness = rng.random()
         self._goes_right = rng.random() < 0.5
         self._stops_at = rng.uniform(0.25, 0.75)  # a share of the way
         self._height = round(np.interp(self.nearness, (0, 1), (_FARTHEST_HEIGHT, _NEAREST_HEIGHT)))
         self._width = self._height // 2
+        self._farthest_top = room.floor_top - self._height if room else _MARGIN
         size = (self._width, self._height)
-        self._pictures = [crop.open().resize(size, Image.Resampling.BICUBIC) for crop in own.crops]
+        pictures = (self._cut_out(crop.path) if room else crop.open() for crop in own.crops)
+        self._pictures = [picture.resize(size, Image.Resampling.BICUBIC) for picture in pictures]
 
     def picture(self, seconds: float) -> Image.Image:
         return self._pictures[int((seconds - self.own.start) / _CROP_S) % len(self._pictures)]
@@ -62,19 +73,24 @@ class _Walker:
         way = np.interp(seconds - self.own.start, moments, (0, self._stops_at, self._stops_at, 1))
         across = way if self._goes_right else 1 - way
         left = _MARGIN + round(across * (WIDTH - 2 * _MARGIN - self._width))
-        top = _MARGIN + round(self.nearness * (HEIGHT - 2 * _MARGIN - self._height))
+        nearest_top = HEIGHT - _MARGIN - self._height
+        top = self._farthest_top + round(self.nearness * (nearest_top - self._farthest_top))
         return PixelBox(left, top, self._width, self._height)
 
+    def _cut_out(self, path: Path) -> Image.Image:
+        with Image.open(path) as picture:
+            return picture.copy() if self._goes_right else ImageOps.mirror(picture)
 
-def film(passes: Sequence[Pass], frames: Iterator[int], rng: np.random.Generator) -> Iterator[Shot]:
+
+def film(passes: Sequence[Pass], frames: Iterator[int], rng: np.random.Generator, room: Room | None = None) -> Iterator[Shot]:
     """The shots with these numbers, which rise from 0. Passes come in the order of starts."""
-    background = _background(rng)
+    background = room.picture if room else _background(rng)
     waiting = list(reversed(passes))
     walkers: list[_Walker] = []
     for frame in frames:
         seconds = frame / FRAMES_PER_S
         while waiting and waiting[-1].start <= seconds:
-            walkers.append(_Walker(waiting.pop(), rng))
+            walkers.append(_Walker(waiting.pop(), room, rng))
         walkers = [walker for walker in walkers if seconds < walker.own.end]
         yield _shoot(background, walkers, seconds)
 
@@ -91,7 +107,8 @@ def _shoot(background: Image.Image, walkers: Sequence[_Walker], seconds: float) 
     in_front = np.full((HEIGHT, WIDTH), -1, np.int16)  # whose pixel each is
     drawn = [(w, w.box(seconds)) for w in sorted(walkers, key=lambda walker: walker.nearness)]
     for index, (walker, box) in enumerate(drawn):
-        picture.paste(walker.picture(seconds), (box.left, box.top))
+        person = walker.picture(seconds)
+        picture.paste(person, (box.left, box.top), person if person.mode == "RGBA" else None)
         in_front[_region(box)] = index
     seen = {
         walker.own.person: box

@@ -5,7 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import av
@@ -16,7 +16,7 @@ from fedprompt.core.files import check_writable, writing
 from fedprompt.core.progress import with_progress
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tables import as_csv
-from fedprompt.simulation.scenes.filming import FRAMES_PER_S, HEIGHT, WIDTH, PixelBox, film
+from fedprompt.simulation.scenes.filming import FRAMES_PER_S, HEIGHT, WIDTH, PixelBox, Room, film
 from fedprompt.simulation.scenes.mot_files import RESULT_SUFFIX, TRUTH_SUFFIX
 from fedprompt.simulation.scenes.plan import Pass
 
@@ -36,6 +36,7 @@ class Scene:
     passes: Sequence[Pass]
     seed: int
     origin: str  # what the people are, for whoever reads the folder
+    rooms: Mapping[str, Room] = field(default_factory=dict)  # by camera; or a plain background
 
     @property
     def cameras(self) -> list[str]:
@@ -50,6 +51,10 @@ class Scene:
     @property
     def seconds(self) -> float:
         return max(own.end for own in self.passes) + _EMPTY_END_S
+
+    @property
+    def frames(self) -> int:
+        return math.ceil(self.seconds * FRAMES_PER_S)
 
 
 def check_free(folder: Path) -> None:
@@ -77,8 +82,8 @@ def write_scene(scene: Scene, folder: Path, bundle: Path) -> None:
 
 def _write_camera(scene: Scene, camera: str, folder: Path) -> None:
     passes = [own for own in scene.passes if own.camera == camera]
-    frames = with_progress(range(math.ceil(scene.seconds * FRAMES_PER_S)), f"Frames of {camera}")
-    shots = film(passes, frames, seeded_rng(scene.seed, "film", camera))
+    frames = with_progress(range(scene.frames), f"Frames of {camera}")
+    shots = film(passes, frames, seeded_rng(scene.seed, "film", camera), scene.rooms.get(camera))
     rng = seeded_rng(scene.seed, "detections", camera)
     ids = scene.ids
     with (
