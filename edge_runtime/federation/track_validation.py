@@ -76,15 +76,23 @@ def match_scores(vectors: np.ndarray, people: np.ndarray, cameras: np.ndarray) -
     return scores
 
 
+def embed_views(
+    embedder: Embedder, views: Sequence[Sequence[TrackCrop]], cancelled: Cancelled
+) -> tuple[list[int], np.ndarray]:
+    """Which views have a crop that can still be read, and the mean vector of each of those."""
+    crops = [crop for view in views for crop in view]
+    owners = np.repeat(np.arange(len(views)), [len(view) for view in views])
+    vectors, readable = run_readable(embedder, crops, TrackCrop.open, cancelled)
+    kept = np.unique(owners[readable]).tolist()
+    means = [vectors[readable & (owners == view)].mean(0) for view in kept]
+    return kept, unit(np.reshape(means, (len(kept), embedder.width)))
+
+
 def _scores(people: Sequence[Views], model: Runner, cancelled: Cancelled) -> np.ndarray:
     views = [(row, view) for row, person in enumerate(people) for view in person.crops]
-    crops = [crop for _, view in views for crop in view]
-    owners = np.repeat(np.arange(len(views)), [len(view) for _, view in views])
-    vectors, readable = run_readable(cast(Embedder, model), crops, TrackCrop.open, cancelled)
-    kept = np.unique(owners[readable]).tolist()
+    kept, means = embed_views(cast(Embedder, model), [view for _, view in views], cancelled)
     scores = {}  # a person who has been deleted meanwhile scores 0
     if kept:
-        means = unit(np.stack([vectors[readable & (owners == view)].mean(0) for view in kept]))
         rows = np.array([views[view][0] for view in kept])
         scores = match_scores(means, rows, np.array([views[view][1][0].viewpoint for view in kept]))
     return np.array([scores.get(row, 0.0) for row, person in enumerate(people) if person.is_scored])
@@ -93,10 +101,10 @@ def _scores(people: Sequence[Views], model: Runner, cancelled: Cancelled) -> np.
 def _by_camera(person: SettledPerson) -> list[list[TrackCrop]]:
     """Each camera's newest track. The surest would favour the prompts that found it."""
     newest = {track.camera: track for track in person if track.crops}
-    return [_crops_of(track) for track in list(newest.values())[:_CAMERAS_EACH]]
+    return [crops_of(track) for track in list(newest.values())[:_CAMERAS_EACH]]
 
 
-def _crops_of(track: Track) -> list[TrackCrop]:
+def crops_of(track: Track) -> list[TrackCrop]:
     return [TrackCrop(load, "", track.camera) for load in spread(track.crops, _CROPS_A_TRACK)]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedprompt.core.bundle import Bundle
+from fedprompt.core.progress import Cancelled
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.tensorfile import Tensors
 from fedprompt.data.classes import ClassData
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 class OwnData:
     """A device's training items, and its validator of new prompts."""
 
-    items: Sequence[Labelled] | Callable[[Prompts], Sequence[Labelled]] = ()
+    items: Sequence[Labelled] | Callable[[Prompts, Cancelled], Sequence[Labelled]] = ()
     validators: ValidatorSource | None = None
     shortage: Callable[[], str | None] | None = None  # says why there is too little to tune on
     has_new: Callable[[], bool] = lambda: True  # whether a run without end has more to gain

@@ -2,19 +2,30 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from PIL import Image
 
 from fedprompt.core.errors import BrokenImageError, StorageError, TooFewImagesError
+from fedprompt.core.progress import Cancelled, never
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import stable_hash
+from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.data.tracks import MAX_TRACKS, SettledPerson, Track, TrackCrop, crops_to_tune_on
-from fedprompt.edge_runtime.federation.track_validation import validator_of_people
+from fedprompt.edge_runtime.federation.track_validation import (
+    crops_of,
+    embed_views,
+    validator_of_people,
+)
 from fedprompt.edge_runtime.federation.validation import Validator
 from fedprompt.edge_runtime.gallery.crops import from_jpeg
 from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.identity.apart import is_apart_from_anyone
 from fedprompt.identity.certainty import certainty
 from fedprompt.identity.evidence import Evidence
 from fedprompt.identity.neighbourhood import Neighbours
@@ -61,8 +72,12 @@ class Tracks:
         self._said = "idle" if len(unused) < price else ""
         return len(unused) >= price
 
-    def to_tune_on(self, start: Prompts) -> list[TrackCrop]:
+    def to_tune_on(self, start: Prompts, cancelled: Cancelled = never) -> list[TrackCrop]:
+        index = self._reindexer.index()
         people = [own for person, own in self.people().items() if not _is_held_out(person)]
+        is_embedded = all(t.vector is not None for own in people for t in own if t.crops)
+        if index.version != start.digest or not is_embedded:  # the gallery trails quick rounds
+            people = _embedded(people, index.embedder.trying(start), cancelled)
         crops = crops_to_tune_on(people, start.header.round)
         if len({crop.label for crop in crops}) < 2:
             raise TooFewImagesError("Its tracks show fewer than 2 people.")
@@ -93,6 +108,8 @@ class Tracks:
             tracks = Neighbours(self._database, index, model).tracks_of(person)
             vectors = index.table.get(seen.key for seen in tracks)
             counts = {seen.key: self._database.crop_count(seen.key) for seen in own}
+            is_apart = is_apart_from_anyone(self._database, person)
+        is_corrected = is_apart or any(seen.is_confirmed for seen in tracks + own)
         evidence = Evidence(model, tracks, vectors)
         rows = {seen.key: row for row, seen in enumerate(tracks)}
 
@@ -107,6 +124,8 @@ class Tracks:
                 camera=seen.view or "",
                 certainty=partial(between, seen.key),
                 crops=[partial(self._load, seen.key, turn) for turn in range(counts[seen.key])],
+                vector=vectors[rows[seen.key]] if seen.key in rows else None,
+                is_corrected=is_corrected,
             )
             for seen in sorted(own, key=lambda seen: seen.start)
             if counts[seen.key]  # it may have been deleted since
@@ -146,6 +165,19 @@ class Tracks:
         self._used_until = max(unused[:price], default=self._used_until)
         with suppress(StorageError), self._database.transaction():  # then a restart forgets it
             self._database.set(_USED_UNTIL, self._used_until)
+
+
+def _embedded(
+    people: Sequence[SettledPerson], embedder: Embedder, cancelled: Cancelled
+) -> list[SettledPerson]:
+    """With vectors from these prompts, so that the labels gain from what the last round learnt."""
+    tracks = [track for person in people for track in person if track.crops]
+    views = [crops_of(track) for track in tracks]
+    kept, vectors = embed_views(embedder, views, cancelled)
+    cameras = np.array([tracks[row].camera for row in kept])
+    standardised = standardised_by_camera(vectors, cameras)
+    new = {tracks[row]: vector for row, vector in zip(kept, standardised, strict=True)}
+    return [[replace(track, vector=new.get(track)) for track in person] for person in people]
 
 
 def _is_held_out(person: Person) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from fedprompt.edge_runtime.training.batches import Batches
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import Start, TuningSettings
 from fedprompt.model.towers import Towers, gpu_memory_explained
+
+_ItemsOfRound: TypeAlias = Callable[[Prompts, Cancelled], Sequence[Labelled]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +43,7 @@ class Tuner:
         self,
         runner: Runner,
         towers: Towers,
-        items: Sequence[Labelled] | Callable[[Prompts], Sequence[Labelled]],  # or those of a round
+        items: Sequence[Labelled] | _ItemsOfRound,
         settings: TuningSettings,
         *,
         name: str,
@@ -55,18 +58,18 @@ class Tuner:
         self._seed = seed
         encode = runner.features if self._method.caches_features else None
         batches_of = partial(Batches, towers, settings=settings, encode=encode)
-        self._batches_for: Callable[[Prompts], Batches]
+        self._batches_for: Callable[[Prompts, Cancelled], Batches]
         if callable(items):
-            self._batches_for = lambda start: batches_of(items(start))
+            self._batches_for = lambda start, cancelled: batches_of(items(start, cancelled))
         else:
             fixed = batches_of(items)
-            self._batches_for = lambda _: fixed
+            self._batches_for = lambda *_: fixed
 
     @gpu_memory_explained()
     def tune(self, start: Prompts, local_state: Tensors, cancelled: Cancelled = never) -> Tuned:
         """Tune for the round after `start`."""
         number = start.header.round + 1
-        data = self._batches_for(start)
+        data = self._batches_for(start, cancelled)
         rng = seeded_rng(self._seed, self._name, number)
         prior = prior_of(self._bundle, data.items)
         learner = self._method.learner(

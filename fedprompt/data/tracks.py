@@ -9,6 +9,7 @@ from PIL import Image
 
 from fedprompt.core.seeding import seeded_rng, stable_hash
 from fedprompt.data.augment import restyle
+from fedprompt.data.mutual_matches import mutual_matches
 
 MAX_TRACKS = 1000  # the newest, that a device tunes on
 
@@ -24,6 +25,8 @@ class Track:
     certainty: Callable[[int], float]  # that it shows the same person as the track with this key
     crops: Sequence[Callable[[], Image.Image]] = ()
     proxy: np.ndarray | None = None  # its feature less its camera's mean, at any scale
+    vector: np.ndarray | None = None  # of a track with crops, standardised by its camera
+    is_corrected: bool = False  # a user has said who its person is, or is not
 
 
 SettledPerson: TypeAlias = Sequence[Track]
@@ -49,14 +52,22 @@ class TrackCrop:
 
 
 def crops_to_tune_on(people: Sequence[SettledPerson], seed: int) -> list[TrackCrop]:
-    """Tracks take part by their certainty, drawn anew for each `seed`.
+    """Tracks take part by their certainty, drawn anew for each `seed`, or by a mutual match.
 
     People whom two cameras saw teach most, so the rest only make up the number.
     """
     rng = seeded_rng("tracks", seed)
     drawn = [_drawn(person, rng) for person in people]
-    matched = [person for person in drawn if _cameras_of(person) > 1]
-    single = [person for person in drawn if _cameras_of(person) == 1]
+    left_out = [
+        [track]
+        for person, own in zip(people, drawn, strict=True)
+        for track in person
+        if track.crops and track not in own
+    ]
+    joined = _joined([*map(_one_per_camera, drawn), *left_out])
+    matched = [person for person in joined if len(person) > 1]
+    taken = {track for person in matched for track in person}
+    single = [person for person in drawn if taken.isdisjoint(person)]
     crops = [crop for person in matched for crop in _crops(person)]
     for person in single if len(matched) < _ENOUGH_MATCHED else ():
         plain = _crops(person)
@@ -68,15 +79,35 @@ def crops_to_tune_on(people: Sequence[SettledPerson], seed: int) -> list[TrackCr
     return crops
 
 
-def _cameras_of(person: SettledPerson) -> int:
-    return len({track.camera for track in person})
-
-
 def _drawn(person: SettledPerson, rng: np.random.Generator) -> SettledPerson:
-    """Any one track with crops, and each other with the probability that it is the same person."""
-    with_crops = [track for track in person if track.crops]
-    anchor = with_crops[int(rng.integers(len(with_crops)))]
-    return [t for t in person if t is anchor or rng.random() < t.certainty(anchor.key)]
+    """Any one track with crops, then each other with the probability that it is the same person."""
+    shuffled = [person[index] for index in rng.permutation(len(person))]
+    anchor = next(track for track in shuffled if track.crops)
+    others = [t for t in shuffled if t is not anchor and rng.random() < t.certainty(anchor.key)]
+    return [anchor, *others]
+
+
+def _one_per_camera(person: SettledPerson) -> SettledPerson:
+    """The first of each. Where looks are weak, a gallery joins strangers within one camera."""
+    return list({track.camera: track for track in reversed(person)}.values())
+
+
+def _joined(people: Sequence[SettledPerson]) -> list[SettledPerson]:
+    """An id must be safe to act on, so a gallery leaves many links that would teach unmade."""
+    person_of = {track: tuple(person) for person in people for track in person}
+    tracks = [track for track in person_of if track.vector is not None]
+    vectors = np.array([track.vector for track in tracks])
+    for first, second in mutual_matches(vectors, np.array([track.camera for track in tracks])):
+        one, other = person_of[tracks[first]], person_of[tracks[second]]
+        if _may_join(one, other):
+            person_of |= dict.fromkeys(one + other, one + other)
+    return list(dict.fromkeys(person_of.values()))
+
+
+def _may_join(one: SettledPerson, other: SettledPerson) -> bool:
+    if all(any(track.is_corrected for track in person) for person in (one, other)):
+        return False
+    return {track.camera for track in one}.isdisjoint(track.camera for track in other)
 
 
 def _crops(person: SettledPerson) -> list[TrackCrop]:
@@ -84,6 +115,6 @@ def _crops(person: SettledPerson) -> list[TrackCrop]:
     proxies = [track.proxy for track in person if track.proxy is not None]
     return [
         TrackCrop(load, label, track.camera, proxies=proxies)
-        for track in person
+        for track in sorted(person, key=lambda track: track.key)
         for load in track.crops
     ]

@@ -32,6 +32,10 @@ def are_apart(database: Database, first: Person, second: Person) -> bool:
     return bool(_opposed(_sides_of(database, first), _sides_of(database, second)))
 
 
+def is_apart_from_anyone(database: Database, person: Person) -> bool:
+    return bool(_sides_of(database, person))
+
+
 def are_apart_from(database: Database, sightings: Collection[Stored], person: Person) -> bool:
     query = f"SELECT ruling, side FROM apart WHERE sighting {AMONG}"
     sides = set(database.run(query, listed(seen.key for seen in sightings)))

@@ -1,16 +1,21 @@
 """What a device tunes on and checks prompts with, given its gallery's people."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from fedprompt.core.errors import CancelledError
 from fedprompt.core.progress import never
+from fedprompt.core.prompts import Prompts
 from fedprompt.core.vectors import unit
+from fedprompt.data.crops import by_person
 from fedprompt.data.tracks import Track, crops_to_tune_on
 from fedprompt.edge_runtime.federation.rollout import is_worse
 from fedprompt.edge_runtime.federation.track_validation import match_scores
+from fedprompt.edge_runtime.gallery.crops import as_jpegs
 from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.identity.sightings import Stored, new_key
 from fedprompt.methods.base import Batch, Proxies
@@ -127,3 +132,63 @@ def test_people_forgotten_during_a_check_score_nothing(site):
     for one in seen:
         site.gallery.forget(one.person.number)
     assert not validator(site.embedder, never).any()
+
+
+def labels_of(people):
+    """The keys under each label. Each track's one crop is its key."""
+    found = {}
+    for crop in crops_to_tune_on(people, 0):
+        found.setdefault(crop.label, set()).add(crop.load)
+    return sorted(map(sorted, found.values()))
+
+
+def looking(key, camera, look, **more):
+    return track(key, camera, crops=[key], vector=unit(np.array(look, float)), **more)
+
+
+def test_clear_mutual_matches_join_people_whom_the_gallery_left_in_pieces():
+    looks = {"a": [[1, 0, 0], [0, 1, 0]], "b": [[1, 0, 0.3], [0, 1, 0.3], [0, 1, -0.35]]}
+    seen = [(camera, look) for camera, own in looks.items() for look in own]
+    people = [[looking(key, *own)] for key, own in enumerate(seen)]
+    assert labels_of(people) == [[0, 2], [1], [3], [4]]  # 3 and 4 are about as like 1
+
+
+def test_a_match_never_gives_a_person_two_tracks_of_one_camera():
+    linked = [looking(0, "a", [1, 0, 0]), looking(1, "b", [0, 1, 0])]
+    others = [[looking(2, "b", [1, 0, 0])], [looking(3, "a", [0, 0, 1])]]
+    assert labels_of([linked, *others]) == [[0, 1], [2], [3]]
+
+
+def test_a_users_split_outweighs_a_mutual_match(site):
+    seen = walk(site, range(20))
+    site.gallery.split(seen[0][0].person.number, [seen[0][1].key])
+    site.gallery._database.run("UPDATE sightings SET is_confirmed = 0")  # the ruling is enough
+
+    def are_joined(people):
+        crops = crops_to_tune_on(people, 0)
+        keys = {one.key for one in seen[0]}
+        return len({crop.label for crop in crops if crop.load.args[0] in keys}) == 1
+
+    people = list(Tracks(site.gallery).people().values())
+    assert not are_joined(people)
+    assert are_joined([[replace(one, is_corrected=False) for one in own] for own in people])
+
+
+def test_tracks_are_matched_by_the_rounds_prompts_when_the_gallery_trails_them(site):
+    pixels = np.random.default_rng(0).integers(256, size=(24, 4, 2, 3), dtype=np.uint8)
+    site.restart(threshold=1)
+    for camera in ("door", "till"):
+        for image in pixels:  # the same picture twice, stored with vectors that say nothing
+            (crop,) = site.crops(int(site.rng.integers(400)))
+            (jpeg,) = as_jpegs([image], site.embedder.bundle.architecture.size)
+            at = site.rng.uniform(0, 1e6)
+            site.gallery.identify_embedded([replace(crop, jpeg=jpeg)], camera, at, at)
+    loud = loud_prompts(site.embedder.bundle)
+    centre = site.embedder.trying(loud).features(list(pixels)).mean(0)  # or all look alike to it
+    start = Prompts.create(loud.header, loud.tensors | {"centre": centre})
+    tracks = Tracks(site.gallery)
+    people = by_person(crop for crop in tracks.to_tune_on(start) if crop.style is None)
+    pairs = [[crop.open().tobytes() for crop in own] for own in people.values() if len(own) == 2]
+    assert sum(first == second for first, second in pairs) >= 5
+    with pytest.raises(CancelledError):
+        tracks.to_tune_on(start, lambda: True)

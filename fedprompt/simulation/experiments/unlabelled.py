@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedprompt.core.progress import Cancelled, never, with_progress
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.data.crops import Crop, Crops, by_person
@@ -50,10 +51,10 @@ class Tracked:
         self._fragments = [one for own in passes.values() for one in _timed(own, rng)]
         self._fragments.sort(key=lambda fragment: fragment.end)
 
-    def __call__(self, start: Prompts) -> Sequence[TrackCrop]:
+    def __call__(self, start: Prompts, cancelled: Cancelled = never) -> Sequence[TrackCrop]:
         folder = tempfile.TemporaryDirectory(prefix="fedprompt-tracks-")
         gallery = Gallery(self._model.trying(start), Path(folder.name, "gallery.sqlite"))
-        for one in self._fragments:
+        for one in with_progress(self._fragments, "Tracks identified", cancelled):
             images = [crop.open() for crop in one.crops]
             gallery.identify(images, one.crops[0].camera or "all", start=one.start, end=one.end)
         gallery.settle()
