@@ -3,6 +3,7 @@
 import colorsys
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ RETRY_S = 5.0
 
 _GOLDEN = 0.618  # steps of hue that keep neighbouring ids apart
 _GREY = (200, 200, 200)
+
+_font_of_size = cache(ImageFont.load_default)
 
 
 class AnnotatedVideoSink:
@@ -62,18 +65,26 @@ class AnnotatedVideoSink:
 
 def annotated(pixels: np.ndarray, tracks: Sequence[Track]) -> Image.Image:
     image = Image.fromarray(pixels)
-    draw = ImageDraw.Draw(image)
-    font = ImageFont.load_default(max(12, image.height // 40))
     for track in tracks:
-        person = track.person
-        colour = _colour_of(person.number) if person else _GREY
-        label = (person.name or str(person.number)) if person else "?"
-        draw.rectangle(track.box, outline=colour, width=2)
-        corner = track.box[0] + 3, max(track.box[1] - 3, image.height // 30)
-        left, top, right, bottom = draw.textbbox(corner, label, font, anchor="ls")
-        draw.rectangle((left - 3, top - 3, right + 3, bottom + 3), colour)
-        draw.text(corner, label, "black", font, anchor="ls")
+        if person := track.person:
+            draw_person(image, track.box, person.number, person.name)
+        else:
+            draw_person(image, track.box, None)
     return image
+
+
+def draw_person(
+    image: Image.Image, box: Sequence[float], number: int | None, name: str | None = None
+) -> None:
+    draw = ImageDraw.Draw(image)
+    font = _font_of_size(max(12, image.height // 40))
+    colour = _GREY if number is None else _colour_of(number)
+    label = "?" if number is None else name or str(number)
+    draw.rectangle(box, outline=colour, width=2)
+    corner = box[0] + 3, max(box[1] - 3, image.height // 30)
+    left, top, right, bottom = draw.textbbox(corner, label, font, anchor="ls")
+    draw.rectangle((left - 3, top - 3, right + 3, bottom + 3), colour)
+    draw.text(corner, label, "black", font, anchor="ls")
 
 
 def _colour_of(person: int) -> tuple[int, int, int]:

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from fedprompt.core.files import atomic_file, exclusive_folder, sha256_of, write
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.prompts import LATEST, Prompts
+from fedprompt.data.crops import Dataset
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
 from fedprompt.simulation.picture import draw_matches, sample_searches
@@ -47,13 +49,8 @@ def run_demo(
         sites = real_sites(data, crops) if data else synthetic_sites(crops)
         log.info("Step 1 of 3: export the backbone, once")
         with Processes(out / "logs") as processes:
-            arguments = [
-                "export",
-                *("--starter", "none"),  # they know drawn figures already
-                "--out",
-                out / "bundle",
-                *(["--backbone", backbone] if backbone else []),
-            ]
+            # The starter prompts know drawn figures already.
+            arguments = [*export_arguments(out, backbone), "--starter", "none"]
             processes.start("export", "fedprompt", arguments)
             processes.wait()
         bundle = Bundle.open(out / "bundle")
@@ -64,20 +61,12 @@ def run_demo(
         prompts = Prompts.load(Path(scratch, "aggregator", LATEST), bundle)
         write_atomically(out / LATEST, prompts.content)
         log.info("Step 3 of 3: score people that no device tuned on, before and after")
-        before, after = _compare(bundle, prompts, sites, out / "matches.png", synthetic=not data)
-    graph = bundle.manifest.files[GRAPH]
-    return DemoResult(
-        synthetic=data is None,
-        rounds=rounds,
-        before=before,
-        after=after,
-        bytes_per_round=sent // (rounds * len(sites.folders)),
-        model_bytes=graph.size,
-        model_unchanged=sha256_of(bundle.folder / GRAPH) == graph.sha256,
-        bundle=str(bundle.folder),
-        prompts=str(out / LATEST),
-        picture=str(out / "matches.png"),
-    )
+        each_round = sent // (rounds * len(sites.folders))
+        return compare(bundle, prompts, sites.scored, out, each_round, synthetic=not data)
+
+
+def export_arguments(out: Path, backbone: str | None) -> list[object]:
+    return ["export", "--out", out / "bundle", *(["--backbone", backbone] if backbone else [])]
 
 
 def _run_fleet(
@@ -108,23 +97,40 @@ def _run_fleet(
     return sent.total()
 
 
-def _compare(
-    bundle: Bundle, prompts: Prompts, sites: Sites, picture: Path, *, synthetic: bool
-) -> tuple[dict[str, dict[str, float]], dict[str, dict[str, float]]]:
+def compare(
+    bundle: Bundle,
+    prompts: Prompts,
+    scored: Mapping[str, Dataset],
+    out: Path,
+    bytes_per_round: int,
+    *,
+    synthetic: bool,
+) -> DemoResult:
+    """Score each site's crops before and after, and draw their top matches."""
     embedder = Embedder(bundle)
-    before = {name: EmbeddedCrops(embedder, data) for name, data in sites.scored.items()}
+    before = {name: EmbeddedCrops(embedder, data) for name, data in scored.items()}
     embedder.load_prompts(prompts)
-    after = {name: EmbeddedCrops(embedder, data) for name, data in sites.scored.items()}
-    each = _PICTURED_QUERIES // len(sites.scored)
+    after = {name: EmbeddedCrops(embedder, data) for name, data in scored.items()}
+    each = _PICTURED_QUERIES // len(scored)
     searches = {
         name: sample_searches(data.trials[0], [before[name], after[name]], each)
-        for name, data in sites.scored.items()
+        for name, data in scored.items()
     }
     title = f"Top matches among held-out {'synthetic pedestrians' if synthetic else 'people'}"
-    columns = ["Before: the bare backbone", f"After {prompts.header.round} rounds, same engine"]
-    with atomic_file(picture) as stream:
+    untuned = "the starter prompts" if bundle.spec.starter else "the bare backbone"
+    columns = [f"Before: {untuned}", f"After {prompts.header.round} rounds, same engine"]
+    with atomic_file(picture := out / "matches.png") as stream:
         draw_matches(title, columns, searches).save(stream, "PNG")
-    return (
-        {name: crops.scores() for name, crops in before.items()},
-        {name: crops.scores() for name, crops in after.items()},
+    graph = bundle.manifest.files[GRAPH]
+    return DemoResult(
+        synthetic=synthetic,
+        rounds=prompts.header.round,
+        before={name: crops.scores() for name, crops in before.items()},
+        after={name: crops.scores() for name, crops in after.items()},
+        bytes_per_round=bytes_per_round,
+        model_bytes=graph.size,
+        model_unchanged=sha256_of(bundle.folder / GRAPH) == graph.sha256,
+        bundle=str(bundle.folder),
+        prompts=str(out / LATEST),
+        picture=str(picture),
     )

@@ -56,16 +56,18 @@ class Processes:
 
     def wait(self) -> None:
         """Wait for all to finish, or for the first to fail."""
-        while True:
-            codes = {name: child.poll() for name, child in self._children.items()}
-            for name, code in codes.items():
-                if code:
-                    raise FedPromptError(
-                        f"{name} stopped with status {code}. Its log is {self._logs / name}.log."
-                    )
-            if None not in codes.values():
-                return
+        while any(child.poll() is None for child in self._children.values()):
+            self.check()
             time.sleep(0.1)
+        self.check()
+
+    def check(self) -> None:
+        """Raise if one has failed."""
+        for name, child in self._children.items():
+            if code := child.poll():
+                raise FedPromptError(
+                    f"{name} stopped with status {code}. Its log is {self._logs / name}.log."
+                )
 
     def _relay(self, name: str, child: subprocess.Popen[str]) -> None:
         assert child.stdout

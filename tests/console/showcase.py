@@ -37,7 +37,11 @@ def frame(position):
     canvas = np.asarray(draw_room(position), np.float32)
     for place, (x, y) in enumerate(STANDING[position]):
         rng = np.random.default_rng([position, place])
-        where = {"centre": x * ROOM_WIDTH, "feet": y * ROOM_HEIGHT, "height": 0.66 * y * ROOM_HEIGHT}
+        where = {
+            "centre": x * ROOM_WIDTH,
+            "feet": y * ROOM_HEIGHT,
+            "height": 0.66 * y * ROOM_HEIGHT,
+        }
         view = View(**where, turn=rng.uniform(-1.2, 1.2), tilt=0.15, light=0.3)
         paint_figure(canvas, figure(2 * position + place), view, rng)
     Image.fromarray(canvas.clip(0, 255).astype(np.uint8)).save(stream := io.BytesIO(), "JPEG")

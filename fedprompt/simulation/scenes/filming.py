@@ -82,7 +82,12 @@ class _Walker:
             return picture.copy() if self._goes_right else ImageOps.mirror(picture)
 
 
-def film(passes: Sequence[Pass], frames: Iterator[int], rng: np.random.Generator, room: Room | None = None) -> Iterator[Shot]:
+def film(
+    passes: Sequence[Pass],
+    frames: Iterator[int],
+    rng: np.random.Generator,
+    room: Room | None = None,
+) -> Iterator[Shot]:
     """The shots with these numbers, which rise from 0. Passes come in the order of starts."""
     background = room.picture if room else _background(rng)
     waiting = list(reversed(passes))

@@ -21,6 +21,8 @@ from fedprompt.simulation.scenes.mot_files import RESULT_SUFFIX, TRUTH_SUFFIX
 from fedprompt.simulation.scenes.plan import Pass
 
 CONFIG = "device.toml"
+EVENTS = "events.jsonl"
+STATE = "state"
 
 _START = "2025-01-01T09:00:00Z"
 _EMPTY_END_S = 3.0  # lets the last tracks end
@@ -136,8 +138,8 @@ def _config(scene: Scene, bundle: str) -> str:
         f"# A scene of {scene.origin}, with seed {scene.seed}.",
         f"bundle = {quoted_bundle}",
         'id = "scene"',
-        'state = "state"  # remove this folder before another run, or its people are known',
-        'events = "events.jsonl"',
+        f'state = "{STATE}"  # remove this folder before another run, or its people are known',
+        f'events = "{EVENTS}"',
         'retention = "36500d"  # so that nobody expires for being filmed long ago',
     ]
     for camera in scene.cameras:

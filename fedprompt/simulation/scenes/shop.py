@@ -49,13 +49,23 @@ class Camera:
 
 CAMERAS = {
     "cam1": Camera(
-        description="glare", gains=(0.75, 0.85, 1), haze=0.22, saturation=0.9, blur=0.4, turn=0.9
+        description="blue, hazy", gains=(0.5, 0.8, 1.2), haze=0.28, saturation=1, blur=0.4, turn=0.9
     ),
     "cam2": Camera(
-        description="warm, blurred", gains=(1.2, 0.85, 0.45), haze=0.03, saturation=1, blur=1.5, turn=1.3
+        description="warm, blurred",
+        gains=(1.5, 0.85, 0.25),
+        haze=0.03,
+        saturation=1,
+        blur=2,
+        turn=1.3,
     ),
     "cam3": Camera(
-        description="dim, green", gains=(0.4, 0.6, 0.48), haze=0.02, saturation=0.8, blur=0.8, turn=1.9
+        description="dim, green",
+        gains=(0.22, 0.45, 0.3),
+        haze=0.02,
+        saturation=0.6,
+        blur=1.2,
+        turn=2.3,
     ),
 }
 
@@ -93,7 +103,7 @@ def draw_room(position: int) -> Image.Image:
         draw.rectangle((left, 40, left + 220, _WALL_BOTTOM + 8), (146, 122, 96))
         for top, x in ((top, x) for top in (48, 98, 148) for x in range(left + 8, left + 200, 23)):
             colour = tuple(rng.integers(130, 225, 3).tolist())
-            draw.rectangle((x, top + rng.integers(14), x + 18, top + 40), colour)
+            draw.rectangle((x, top + int(rng.integers(14)), x + 18, top + 40), colour)
     return image
 
 
