@@ -11,6 +11,7 @@ from PIL import Image
 from fedprompt.simulation.scenes.scores import Scores
 
 _DPI = 100
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
 _GAP = 4  # pixels
 _LABELLED_POINTS = 5  # at most, or their labels would overlap
 
@@ -35,10 +36,13 @@ def plot_scores(by_round: Sequence[Scores], width: int, height: int) -> Figure:
     for number in np.unique(np.linspace(0, len(values) - 1, _LABELLED_POINTS).round().astype(int)):
         label = f"{values[number]:.1f}\n{by_round[number].people} ids"
         place = number, values[number]
-        axes.annotate(label, place, (0, 7), textcoords="offset points", ha="center", size=9)
+        axes.annotate(
+            label, place, (0, 7), textcoords="offset points", ha="center", size=9, bbox=_BACKING
+        )
     axes.set_title(f"Ids of {by_round[0].true_people} new people (synthetic)", size=11)
     axes.set(xlabel="rounds of learning, with no labels", ylabel="IDF1, %")
     axes.set_ylim(max(min(values) - 10, 0), max(values) + 12)
+    axes.set_yticks([tick for tick in axes.get_yticks()[1:-1] if tick <= 100])
     axes.margins(x=0.1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
