@@ -15,6 +15,7 @@ EXAMPLES = "docs/_site/examples"
 # A page that is missing here fails the build. Each is a name in docs/, or TITLE <PATH>.
 NAVIGATION = {
     "Guides": [
+        "The demo <docs/demo>",
         "A site <docs/site>",
         "A fleet of Jetsons <docs/jetsons>",
         "An experiment <docs/first-experiment>",
