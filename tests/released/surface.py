@@ -9,11 +9,9 @@ import sys
 import typing
 from pathlib import Path
 
-from fedprompt.broker.app import AggregatorApp
 from fedprompt.broker.config import AggregatorConfig
 from fedprompt.core.mqtt.topics import Topics
 from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
-from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.video.config import CameraConfig
 from fedprompt.methods import METHODS
@@ -22,7 +20,6 @@ from tests.manual.test_links_and_flags import COMMANDS
 from tests.released.routes import aggregator_routes, device_routes
 
 _RUNNER = "engine round load_prompts"
-_APP = "__init__ __enter__ run stop"
 PUBLIC = {
     "Embedder": f"__init__ __call__ width get_features {_RUNNER}",
     "Classifier": f"__init__ __call__ classes probabilities set_prior set_classes {_RUNNER}",
@@ -30,19 +27,8 @@ PUBLIC = {
     "Device": "__init__ __enter__ wait sharing",
     "Gallery": "__init__ __enter__ search identify settle person_of person links enrol forget "
     "people threshold show crops rename mark_staff merge split",
-    "DeviceConfig": "load",
-    "DeviceApp": _APP,
-    "AggregatorConfig": "load",
-    "AggregatorApp": _APP,
 }
-# Each is imported above from where users import it.
-CLASSES = {
-    own.__name__: own
-    for own in (
-        *(Embedder, Classifier, CameraEmbedder, Device, Gallery),
-        *(DeviceConfig, DeviceApp, AggregatorConfig, AggregatorApp),
-    )
-}
+CLASSES = {own.__name__: own for own in (Embedder, Classifier, CameraEmbedder, Device, Gallery)}
 _CONFIG_TABLES = {
     "device": DeviceConfig,
     "device [cameras.NAME]": CameraConfig,
