@@ -70,13 +70,13 @@ def run_video_demo(
         bundle = Bundle.open(out / "bundle")
 
         log.info("Step 2 of 5: give ids on both days, untuned. Boxes come from files")
-        watched = [_copy_of_day_2(scratch, number) for number in range(rounds + 1)]
-        _watch(bundle, [(scratch / "day1", None), (watched[0], None)], logs)
-        ids = [_score(watched[0], 0)]
+        watched = [copy_of_day_2(scratch, number) for number in range(rounds + 1)]
+        watch(bundle, [(scratch / "day1", None), (watched[0], None)], logs)
+        ids = [score_ids(watched[0], 0)]
 
         log.info("Step 3 of 5: %d rounds of %d steps on day 1, with no labels", rounds, steps)
         aggregator = scratch / "aggregator"
-        sent, served_round = _learn(
+        sent, served_round = learn(
             bundle, scratch / "day1" / STATE, aggregator, logs, rounds, steps
         )
         prompts = Prompts.load(aggregator / LATEST, bundle)
@@ -86,8 +86,8 @@ def run_video_demo(
         for first in range(1, rounds + 1, _SCORED_AT_ONCE):
             numbers = range(first, rounds + 1)[:_SCORED_AT_ONCE]
             runs = [(watched[n], aggregator / ROUNDS / f"{n}.safetensors") for n in numbers]
-            _watch(bundle, runs, logs)
-            ids += [_score(watched[n], n) for n in numbers]
+            watch(bundle, runs, logs)
+            ids += [score_ids(watched[n], n) for n in numbers]
 
         log.info("Step 5 of 5: write the video and the pictures")
         for source, day in ((scratch / "day1", "day1"), (watched[-1], "day2")):
@@ -117,7 +117,7 @@ def _film(scratch: Path, day: int, people: int, seed: int, export: Processes) ->
     return scene
 
 
-def _copy_of_day_2(scratch: Path, number: int) -> Path:
+def copy_of_day_2(scratch: Path, number: int) -> Path:
     """A run writes its gallery and its results beside the videos, which are linked."""
     return shutil.copytree(scratch / "day2", scratch / f"day2-round{number}", copy_function=_link)
 
@@ -129,7 +129,7 @@ def _link(source: str, target: str) -> None:
         shutil.copy(source, target)
 
 
-def _watch(bundle: Bundle, runs: Sequence[tuple[Path, Path | None]], logs: Path) -> None:
+def watch(bundle: Bundle, runs: Sequence[tuple[Path, Path | None]], logs: Path) -> None:
     """Run a device on each scene's folder, with those prompts, all at once."""
     shared = ["--bundle", bundle.folder, "--threads", max(1, usable_cores() // len(runs))]
     with Processes(logs) as processes:
@@ -139,13 +139,13 @@ def _watch(bundle: Bundle, runs: Sequence[tuple[Path, Path | None]], logs: Path)
         processes.wait()
 
 
-def _score(folder: Path, number: int) -> Scores:
+def score_ids(folder: Path, number: int) -> Scores:
     scores = score_site(read_cameras([folder])).overall
     log.info("Day 2 with round %d: IDF1 %.1f", number, scores.idf1)
     return scores
 
 
-def _learn(
+def learn(
     bundle: Bundle, state: Path, aggregator: Path, logs: Path, rounds: int, steps: int
 ) -> tuple[int, int]:
     """Return the bytes that the device sent, and the round that it serves at the end.

@@ -86,7 +86,7 @@ def test_the_plot_shows_a_fall_too_and_says_that_it_is_synthetic(watched):
 
 def test_too_few_people_to_learn_from_is_an_error_and_not_a_wait(bundle, tmp_path):
     with pytest.raises(FedPromptError, match="too few people"):
-        video_demo._learn(bundle, tmp_path, tmp_path / "aggregator", tmp_path / "logs", 1, 1)
+        video_demo.learn(bundle, tmp_path, tmp_path / "aggregator", tmp_path / "logs", 1, 1)
 
 
 def test_video_takes_no_data(command):
