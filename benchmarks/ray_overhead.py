@@ -1,8 +1,8 @@
 """What `simulate --ray` costs, against one plain process for each seed.
 
-    python -m benchmarks.ray_overhead [--rounds N]
+    python -m benchmarks.ray_overhead [--rounds N] [--steps N]
 
-Both sides tune two seeds of four devices on two cores: as two `fedprompt simulate` processes, and
+Both sides tune two seeds of two devices on two cores: as two `fedprompt simulate` processes, and
 as one command on two Ray nodes. The model is a random ViT-S/16 at 128x64, and the crops are drawn.
 A round's time leaves out the first round, which loads the model, and the last, which is scored.
 """
@@ -35,8 +35,8 @@ holdout = 0.2
 rounds = {rounds}
 score_every = {rounds}
 seeds = {seeds}
-split = {{ devices = 4 }}
-runs = [{{ method = "fedbprompt", tuning = {{ steps = 2, people_per_batch = 4 }} }}]
+split = {{ devices = 2 }}
+runs = [{{ method = "fedbprompt", tuning = {{ steps = {steps} }} }}]
 """
 
 
@@ -76,8 +76,9 @@ def measure(commands: list[list[str]], rounds: int) -> Cost:
     return Cost(round_s=per_round(0), round_cpu_s=per_round(1), whole_s=whole_s)
 
 
-def simulate(folder: Path, name: str, seeds: list[int], rounds: int) -> list[str]:
-    (path := folder / f"{name}.toml").write_text(EXPERIMENT.format(rounds=rounds, seeds=seeds))
+def simulate(folder: Path, name: str, seeds: list[int], rounds: int, steps: int) -> list[str]:
+    path = folder / f"{name}.toml"
+    path.write_text(EXPERIMENT.format(rounds=rounds, steps=steps, seeds=seeds))
     program = [sys.executable, "-m", "fedprompt.cli.main"]
     return [*program, "simulate", str(path), "--threads", "1", "--out", str(folder / name)]
 
@@ -86,22 +87,23 @@ def trials_in(folder: Path) -> list[dict]:
     return json.loads((folder / "results.json").read_text())["trials"]
 
 
-def main(rounds: int) -> None:
+def main(rounds: int, steps: int) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        draw_site(folder / "crops", people=30)
+        draw_site(folder / "crops", people=48)
         save_backbone(tiny_backbone(size=(128, 64), **VIT_S), folder / "vit-s.safetensors")
-        plain = measure([simulate(folder, f"plain-{s}", [s], rounds) for s in SEEDS], rounds)
+        commands = [simulate(folder, f"plain-{seed}", [seed], rounds, steps) for seed in SEEDS]
+        plain = measure(commands, rounds)
         with RayCluster(hidden=folder) as cluster:
             for _ in SEEDS:
                 cluster.add_node()
-            command = [*cluster.prefix, *simulate(folder, "ray", SEEDS, rounds), "--ray"]
+            command = [*cluster.prefix, *simulate(folder, "ray", SEEDS, rounds, steps), "--ray"]
             on_ray = measure([command], rounds)
         expected = [trial for seed in SEEDS for trial in trials_in(folder / f"plain-{seed}")]
         if trials_in(folder / "ray") != expected:
             sys.exit("The results on Ray differ from those of the plain processes.")
-    print(f"{cpu_name()}; {rounds} rounds; the results are equal")
+    print(f"{cpu_name()}; {rounds} rounds of {steps} steps; the results are equal")
     print(f"{'seconds':<24}{'plain':>8}{'Ray':>8}{'overhead':>10}")
     for label, field in (
         ("a round", "round_s"),
@@ -114,5 +116,6 @@ def main(rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=5, choices=range(3, 101), metavar="N")
-    main(parser.parse_args().rounds)
+    parser.add_argument("--rounds", type=int, default=4, choices=range(3, 101), metavar="N")
+    parser.add_argument("--steps", type=int, default=10, help="of 32 crops, on each device")
+    main(**vars(parser.parse_args()))

@@ -1,0 +1,112 @@
+"""`fedprompt simulate`, with the unseen site's queries also shifted, cropped and occluded.
+
+    python -m benchmarks.spoilt_queries EXPERIMENT OUT
+
+The damage is synthetic, and the same for every run. The crops that are searched stay as they are.
+"""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fedprompt.core.bundle import Bundle
+from fedprompt.core.metrics import match_ranks, summarise_ranks
+from fedprompt.core.prompts import Prompts
+from fedprompt.core.seeding import seeded_rng
+from fedprompt.core.tensorfile import Tensors
+from fedprompt.data.crops import Crop, Dataset
+from fedprompt.data.crops import Trial as Search
+from fedprompt.edge_runtime import Embedder
+from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
+from fedprompt.simulation.experiments.config import read_experiment
+from fedprompt.simulation.experiments.executor import InProcess
+from fedprompt.simulation.experiments.fleet import Scores
+from fedprompt.simulation.experiments.reid_fleets import ReidFleet
+from fedprompt.simulation.experiments.report import table
+from fedprompt.simulation.experiments.runner import run_experiment
+from fedprompt.simulation.experiments.trial import Trial
+
+
+def shifted(pixels: np.ndarray, _stranger: Image.Image, rng: np.random.Generator) -> np.ndarray:
+    """A box that is off by 10 to 20% of its height, up or down."""
+    height = len(pixels)
+    rows = np.arange(height) + round(rng.choice([-1, 1]) * rng.uniform(0.1, 0.2) * height)
+    return pixels[rows.clip(0, height - 1)]
+
+
+def cropped(pixels: np.ndarray, _stranger: Image.Image, rng: np.random.Generator) -> np.ndarray:
+    """A box that lacks the lowest 20 to 40% of the person."""
+    return pixels[: round(rng.uniform(0.6, 0.8) * len(pixels))]
+
+
+def occluded(pixels: np.ndarray, stranger: Image.Image, rng: np.random.Generator) -> np.ndarray:
+    """Another person's head and shoulders cover the lowest 25 to 40%."""
+    height, width = pixels.shape[:2]
+    covered = round(rng.uniform(0.25, 0.4) * height)
+    in_front = np.asarray(stranger.resize((width, height)))
+    return np.concatenate([pixels[:-covered], in_front[:covered]])
+
+
+def spoilt_searches(site: Dataset, folder: Path) -> dict[str, list[Search]]:
+    """Strangers are training people, so that none of them is among those searched."""
+    searches = {"mAP": list(site.trials)}
+    for spoil in (shifted, cropped, occluded):
+        rng = seeded_rng(spoil.__name__)
+        copies: dict[Crop, Crop] = {}
+        for index, crop in enumerate(site.test):
+            stranger = site.train[rng.integers(len(site.train))].open()
+            path = folder / f"{spoil.__name__}-{index}.png"
+            Image.fromarray(spoil(np.asarray(crop.open()), stranger, rng)).save(path)
+            copies[crop] = replace(crop, path=path, box=None)
+        searches[spoil.__name__] = [
+            Search([copies[crop] for crop in one.query], one.gallery) for one in site.trials
+        ]
+    return searches
+
+
+def spoilt_scores(model: Embedder, site: Dataset) -> Scores:
+    with tempfile.TemporaryDirectory() as folder:
+        searches = spoilt_searches(site, Path(folder))
+        every = [search for own in searches.values() for search in own]
+        crops = EmbeddedCrops(model, replace(site, trials=every))
+    return {name: mean_average_precision(crops, own) for name, own in searches.items()}
+
+
+def mean_average_precision(crops: EmbeddedCrops, searches: Sequence[Search]) -> float:
+    pairs = ((crops.select(one.query)[1], crops.select(one.gallery)[1]) for one in searches)
+    return summarise_ranks([found for pair in pairs for found in match_ranks(*pair)])["mAP"]
+
+
+class SpoiltFleet(ReidFleet):
+    """Scores each kind of damage apart."""
+
+    def score(
+        self, test_set: str, model: Embedder, prompts: Prompts | None, local_state: Tensors
+    ) -> Scores:
+        model.load_prompts(prompts)
+        return spoilt_scores(model, (self.unseen | self.seen)[test_set])
+
+
+class Spoiling(InProcess):
+    """Runs the trials with a `SpoiltFleet` in place of their own."""
+
+    def start(self, bundle: Bundle, trials: Sequence[Trial]) -> None:
+        spoilt = [replace(trial, fleet=SpoiltFleet(**vars(trial.fleet))) for trial in trials]
+        super().start(bundle, spoilt)
+
+
+def main(experiment_file: Path, out: Path) -> None:
+    experiment = read_experiment(experiment_file, {})
+    print(table(run_experiment(experiment, out, executor=Spoiling(threads=None))))
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("fedprompt.simulation").setLevel(logging.INFO)
+    main(*map(Path, sys.argv[1:]))
