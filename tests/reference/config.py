@@ -80,7 +80,7 @@ def _methods():
     shared = _rows(TuningSettings)
     yield from ("### Every method", table(["tuning setting", *_HEADER[1:]], shared))
     alike = {}
-    for name, method in METHODS.items():
+    for name, method in sorted(METHODS.items()):
         alike.setdefault((method.options_type, method.tuning_type), []).append(name)
     for (options, tuning), names in alike.items():
         yield f"### {', '.join(names)}"
