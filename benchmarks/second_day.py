@@ -15,7 +15,7 @@ from fedprompt.core.seeding import seeded_rng
 from fedprompt.data.crops import by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.simulation.scenes.folder import STATE, Scene, write_scene
-from fedprompt.simulation.scenes.plan import plan_scene
+from fedprompt.simulation.scenes.plan import held_out_crops, plan_scene
 from fedprompt.simulation.video_demo import copy_of_day_2, learn, score_ids, watch
 
 PEOPLE = 80
@@ -26,12 +26,12 @@ SCORED_ROUNDS = (0, 2, 5)
 
 def two_days(data: Path) -> list[Scene]:
     """One seed gives both days the same walks between the cameras."""
-    held_out = read_dataset(data).test
+    held_out = held_out_crops(read_dataset(data))
     cameras = set(sorted({crop.viewpoint for crop in held_out})[:CAMERAS])
     people = [
         own
-        for person, own in by_person(c for c in held_out if c.camera in cameras).items()
-        if {crop.camera for crop in own} == cameras and person.strip("0")  # 0 is many strangers
+        for own in by_person(c for c in held_out if c.camera in cameras).values()
+        if {crop.camera for crop in own} == cameras
     ]
     order = seeded_rng("days").permutation(len(people))
     days = (order[:PEOPLE], order[PEOPLE : 2 * PEOPLE])

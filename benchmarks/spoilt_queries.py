@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from fedprompt.core.bundle import Bundle
-from fedprompt.core.metrics import match_ranks, summarise_ranks
+from fedprompt.core.metrics import summarise_ranks
 from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tensorfile import Tensors
@@ -75,12 +75,7 @@ def spoilt_scores(model: Embedder, site: Dataset) -> Scores:
         searches = spoilt_searches(site, Path(folder))
         every = [search for own in searches.values() for search in own]
         crops = EmbeddedCrops(model, replace(site, trials=every))
-    return {name: mean_average_precision(crops, own) for name, own in searches.items()}
-
-
-def mean_average_precision(crops: EmbeddedCrops, searches: Sequence[Search]) -> float:
-    pairs = ((crops.select(one.query)[1], crops.select(one.gallery)[1]) for one in searches)
-    return summarise_ranks([found for pair in pairs for found in match_ranks(*pair)])["mAP"]
+    return {name: summarise_ranks(crops.ranks(own))["mAP"] for name, own in searches.items()}
 
 
 class SpoiltFleet(ReidFleet):

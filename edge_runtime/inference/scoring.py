@@ -9,7 +9,7 @@ from fedprompt.core.metrics import Embedded, match_ranks, summarise_ranks
 from fedprompt.core.progress import Cancelled, never
 from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.data.classes import Example
-from fedprompt.data.crops import Crop, Crops, Dataset
+from fedprompt.data.crops import Crop, Crops, Dataset, Trial
 from fedprompt.edge_runtime.inference.bulk import run_readable
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
@@ -39,10 +39,11 @@ class EmbeddedCrops:
             vectors=self._vectors[rows], people=self._people[rows], cameras=self._cameras[rows]
         )
 
-    def ranks(self) -> list[np.ndarray]:
+    def ranks(self, trials: Sequence[Trial] | None = None) -> list[np.ndarray]:
+        """In those of the data set's trials, or in all."""
         return [
             found
-            for trial in self._trials
+            for trial in (self._trials if trials is None else trials)
             for found in match_ranks(self.select(trial.query)[1], self.select(trial.gallery)[1])
         ]
 

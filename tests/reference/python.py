@@ -79,7 +79,7 @@ def _home(kind):
 
 def _function(kind, member):
     found = inspect.getattr_static(kind, member)
-    return inspect.unwrap(getattr(found, "fget", None) or getattr(found, "__func__", found))
+    return inspect.unwrap(getattr(found, "fget", found))
 
 
 def _docstring(definition):

@@ -67,8 +67,7 @@ def _config_keys():
 def _python_names():
     for name, members in PUBLIC.items():
         for member in members.split():
-            found = inspect.getattr_static(CLASSES[name], member)
-            function = getattr(found, "__func__", found)  # of a class method
+            function = inspect.getattr_static(CLASSES[name], member)
             yield f"{name}.{member}"
             if not inspect.isfunction(function):
                 continue

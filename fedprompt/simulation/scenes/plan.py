@@ -52,7 +52,7 @@ def plan_scene(
     By default everyone does, and there is a camera for each of the data's. People arrive
     `arrival_gap_s` apart on average. Someone comes back only if they have a crop to spare.
     """
-    crops = _held_out(source) if isinstance(source, Dataset) else source
+    crops = held_out_crops(source) if isinstance(source, Dataset) else source
     crops = sorted(set(crops), key=lambda crop: (crop.path, crop.box or ()))
     views = _views_of_cameras(crops, cameras)
     shown = set(views.values())
@@ -128,7 +128,7 @@ class _Site:
         return route
 
 
-def _held_out(dataset: Dataset) -> Crops:
+def held_out_crops(dataset: Dataset) -> Crops:
     has_distractors = dataset.layout.startswith(_LAYOUTS_WITH_DISTRACTORS)
     return [crop for crop in dataset.test if not (has_distractors and crop.person == "0")]
 
