@@ -39,7 +39,7 @@ def pretrain(
     seed: Annotated[int, typer.Option(metavar="N", help="Decides batches and augmentation.")] = 0,
     threads: options.Threads = None,
 ) -> None:
-    """Train a whole backbone for ReID, centrally and without prompts. Run it again to resume.
+    """Train a backbone for ReID, centrally and without prompts. Run it again to resume.
 
     Example: fedprompt pretrain --data Market-1501 --out base.safetensors
     """
