@@ -160,11 +160,11 @@ class _Training:
         last = model.get_submodule("projection" if model.architecture.projection else "norm")
         weight, bias = last.get_parameter("weight"), last.get_parameter("bias")
         if features != "raw":
-            bias -= self.tensors["mean"]
+            bias.sub_(self.tensors["mean"])
         if features == "standardised":
             scale = (self.tensors["variance"] + model.architecture.norm_eps).rsqrt()
-            weight *= scale if weight.ndim == 1 else scale[:, None]
-            bias *= scale
+            weight.mul_(scale if weight.ndim == 1 else scale[:, None])
+            bias.mul_(scale)
         return model
 
     def _memory_loss(self, unit: Tensor, people: Tensor) -> Tensor:
