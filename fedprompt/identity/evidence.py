@@ -15,12 +15,13 @@ from fedprompt.identity.similarity import similarity
 Rows = list[int]
 
 # The log odds that a link needs. Where looks are weak, most people are in pieces, and a wrong link
-# costs less than a missed one: one chance in three will do. Strong looks need more, until the
-# gallery is large enough to show how alike strangers can get.
+# costs less than a missed one: one chance in three will do. A model that brings one person's
+# tracks close does the same for lookalikes, so it needs more, until the gallery is large enough
+# to show how alike strangers can get. Tuning makes such a model.
 _LEAST_LOG_ODDS = math.log(1 / 2)
-_WEAK_LOOKS = 3.2  # the similarity of one person across cameras, in the strangers' spreads
-_MORE_PER_SPREAD = 0.5
-_MORE_AT_MOST = 1.0
+_WEAK_LOOKS = 0.5  # the similarity of one person across cameras
+_MORE_PER_SIMILARITY = 8.0
+_MORE_AT_MOST = 2.0
 _FEW_PEOPLE = 100
 _MORE_FOR_TWO_GROUPS = 1.2  # two who look alike do so in every track, which is not new evidence
 
@@ -34,8 +35,8 @@ class Evidence:
         self._model = model
         self._link = cache(lambda a, b: model.transits.log_odds(tracks[a], tracks[b]))
         self._views = [track.view for track in tracks]
-        strength = model.looks.same[0] / model.looks.strangers_spread - _WEAK_LOOKS
-        more = min(max(_MORE_PER_SPREAD * strength, 0), _MORE_AT_MOST)
+        strength = model.looks.same[0] - _WEAK_LOOKS
+        more = min(max(_MORE_PER_SIMILARITY * strength, 0), _MORE_AT_MOST)
         doubt = _FEW_PEOPLE / max(model.transits.crowd.people, _FEW_PEOPLE)
         self._needed = _LEAST_LOG_ODDS + more * doubt
 

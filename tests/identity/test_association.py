@@ -37,6 +37,15 @@ def whole_people(who, numbers):
     return sum(count == who.count(n) == numbers.count(id) for (n, id), count in pairs.items())
 
 
+def is_lookalike_joined(site, cosine, later_s):
+    """Someone new passes the door, and then someone who resembles them passes the till."""
+    look = site.looks[300]
+    other = unit(site.looks[301] - (site.looks[301] @ look) * look)
+    first = site.see(look, "door", 7000, noise=0)
+    lookalike = cosine * look + (1 - cosine**2) ** 0.5 * other
+    return first.person == site.see(lookalike, "till", 7000 + later_s, noise=0).person
+
+
 def test_the_first_people_are_told_apart_and_known_again_next_day(site):
     visits = [(0, 0), (1, 30), (0, 60), (2, 90), (1, DAY), (0, 6 * DAY)]
     seen = [site.see(look, "door", start) for look, start in visits]
@@ -76,11 +85,13 @@ def test_being_on_two_cameras_at_once_counts_only_against_those_that_are_apart(
     site, walk_s, is_one
 ):
     site.numbers(corridor(site, 100, noise=0.6, walk_s=walk_s, every_s=60)[1])
-    look = site.looks[300]
-    other = unit(site.looks[301] - (site.looks[301] @ look) * look)
-    first = site.see(look, "door", 7000, noise=0)
-    second = site.see(0.52 * look + 0.854 * other, "till", 7001, noise=0)
-    assert (first.person == second.person) == is_one
+    assert is_lookalike_joined(site, cosine=0.52, later_s=1) == is_one
+
+
+@pytest.mark.parametrize(("noise", "is_one"), [(1.0, True), (0.55, False)])
+def test_a_model_that_brings_people_closer_asks_more_of_a_lookalike(site, noise, is_one):
+    site.numbers(corridor(site, 30, noise=noise)[1])
+    assert is_lookalike_joined(site, cosine=0.36, later_s=25) == is_one
 
 
 def test_twins_seen_together_stay_two_whoever_resembles_both(site):
