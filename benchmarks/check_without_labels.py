@@ -1,55 +1,85 @@
-"""Print how the check on tracks scores good and harmful prompts, beside the check with labels."""
+"""How often the check on tracks refuses prompts that are worse, and serves those that are better.
+
+    python -m benchmarks.check_without_labels BUNDLE SITE PROMPTS...
+
+Every pair of prompts that differs by about 3 mAP, or about 1, is judged on random draws of the
+people whom a gallery has linked under the first of the two. They are the site's test people.
+"""
 
 import argparse
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import permutations
 from pathlib import Path
 
-from fedprompt.core.bundle import FIRST_PROMPTS
+import numpy as np
+
+from benchmarks.remembering import RememberingEmbedder, by_end, identify
 from fedprompt.core.progress import never
-from fedprompt.core.prompts import Prompts, Update
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tables import aligned
+from fedprompt.data.crops import Dataset
 from fedprompt.data.layouts import read_dataset
+from fedprompt.data.tracks import SettledPerson
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.federation.rollout import is_worse
-from fedprompt.edge_runtime.federation.validation import validator_for
+from fedprompt.edge_runtime.federation.track_validation import validator_of_people
+from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.edge_runtime.training.tracks import Tracks
-from fedprompt.simulation.experiments.harm import harmful
 from fedprompt.simulation.scenes.plan import plan_scene
+
+CHANGES = {"loses 3": (-4.0, -2.0), "gains 1": (0.5, 1.5)}  # of mAP
+HELD_OUT = (12, 32, 96)  # people whom two cameras saw
+DRAWS = 10
+
+
+def linked_people(model: Embedder, site: Dataset, folder: Path) -> list[SettledPerson]:
+    gallery = Gallery(model, folder / "gallery.sqlite")
+    for one in by_end(plan_scene(site)):
+        identify(gallery, one)
+    gallery.settle()
+    people = Tracks(gallery).people().values()
+    return [person for person in people if len({track.camera for track in person}) > 1]
+
+
+def checks(
+    models: list[Embedder], site: Dataset, scratch: Path
+) -> Iterator[tuple[str, int, np.ndarray, np.ndarray]]:
+    """The kind of change, how many were held out, and their scores after and before."""
+    true = [score(model, site, standardise=True)["mAP"] for model in models]  # as a gallery matches
+    print("mAP:", *(f"{value:.1f}" for value in true), flush=True)
+    linked: dict[int, list[SettledPerson]] = {}
+    rng = seeded_rng("draws")
+    for old, new in permutations(range(len(models)), 2):
+        for change in (c for c, (a, b) in CHANGES.items() if a <= true[new] - true[old] <= b):
+            if old not in linked:
+                linked[old] = linked_people(models[old], site, Path(tempfile.mkdtemp(dir=scratch)))
+            for count in (count for count in HELD_OUT * DRAWS if count <= len(linked[old])):
+                people = [linked[old][row] for row in rng.permutation(len(linked[old]))]
+                validator = validator_of_people(people[:count], people[count:])
+                assert validator
+                yield change, count, validator(models[new], never), validator(models[old], never)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("bundle", "prompts", "site"):
-        parser.add_argument(name, type=Path)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("bundle", type=Path)
+    parser.add_argument("site", type=Path)
+    parser.add_argument("prompts", type=Path, nargs="+")
+    parser.add_argument("--threads", type=int)
     given = parser.parse_args()
-    model, site = Embedder(given.bundle), read_dataset(given.site)
-    first, tuned = (
-        Prompts.load(path, model.bundle) for path in (given.bundle / FIRST_PROMPTS, given.prompts)
-    )
-    candidates = {"tuned": tuned}
-    honest = Update.create(first, tuned.tensors, sender="a", samples=1)
-    for harm in ("reversed", "random"):
-        spoilt = harmful(honest, first, harm, seeded_rng(harm)).tensors
-        candidates[harm] = Prompts.create(first.header, spoilt)
-    with tempfile.TemporaryDirectory() as folder:
-        gallery = Gallery(model, Path(folder, "gallery.sqlite"))
-        for one in sorted(plan_scene(site), key=lambda one: one.end):
-            crops = [crop.open() for crop in one.crops]
-            gallery.identify(crops, one.camera, start=one.start, end=one.end)
-        gallery.settle()
-        rows = [["", "queries", "bare", *candidates]]
-        for name, validator in (
-            ("tracks", Tracks(gallery).validator()),
-            ("labels", validator_for(model.bundle, site)),
-        ):
-            bare = validator(model, never)
-            scores = [validator(model.trying(prompts), never) for prompts in candidates.values()]
-            verdicts = [
-                f"{s.mean():.1f}, {'refused' if is_worse(s, bare) else 'served'}" for s in scores
-            ]
-            rows.append([name, str(len(bare)), f"{bare.mean():.1f}", *verdicts])
-    print(aligned(rows))
+    model = RememberingEmbedder(given.bundle, given.threads)
+    models: list[Embedder] = [model.trying(prompts) for prompts in (None, *given.prompts)]
+    refusals = defaultdict(list)
+    with tempfile.TemporaryDirectory() as scratch:
+        for change, count, new, old in checks(models, read_dataset(given.site), Path(scratch)):
+            refusals[change, count].append(is_worse(new, old))
+    rows = [
+        [change, str(count), str(len(own)), f"{100 * np.mean(own):.0f}%"]
+        for (change, count), own in sorted(refusals.items())
+    ]
+    print(aligned([["change", "held out", "checks", "refused"], *rows]))
 
 
 if __name__ == "__main__":
