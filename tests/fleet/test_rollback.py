@@ -96,6 +96,7 @@ def test_a_private_device_stops_tuning_at_its_budget_and_a_restart_gives_none_ba
     for _ in range(2):
         with serve() as store, device(tuning=tuning):
             wait_until(lambda: any("is spent" in str(d.note) for d in read_snapshot(state).devices))
+            wait_until(lambda: embedder.round == 2)  # it says so before it sends its last update
         assert store.latest.header.round == embedder.round == 2
     assert 2 < read_snapshot(state).devices[0].epsilon <= 2.6
     first, second = updates_in(capture, bundle)
