@@ -22,12 +22,12 @@ from fedprompt.core.tables import aligned
 from fedprompt.data.crops import Dataset
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.tracks import SettledPerson
+from fedprompt.diagnostics.scenes.plan import plan_scene
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.federation.rollout import is_worse
-from fedprompt.edge_runtime.federation.track_validation import validator_of_people
 from fedprompt.edge_runtime.inference.scoring import score
-from fedprompt.edge_runtime.training.tracks import Tracks
-from fedprompt.simulation.scenes.plan import plan_scene
+from fedprompt.edge_runtime.learning.track_validation import validator_of_people
+from fedprompt.edge_runtime.learning.tracks import Tracks
 
 CHANGES = {"loses 3": (-4.0, -2.0), "gains 1": (0.5, 1.5)}  # of mAP
 HELD_OUT = (12, 32, 96)  # people whom two cameras saw

@@ -17,11 +17,14 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.files import atomic_file
 from fedprompt.core.machine import Resources
-from fedprompt.core.reference import IMAGES
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.experiments.config import Run, read_experiment
+from fedprompt.experiments.report import table
+from fedprompt.experiments.runner import run_experiment
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.reference import IMAGES
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods import method_of
 from fedprompt.methods.base import Head
 from fedprompt.methods.classifying.base import Serving, log_prior
@@ -29,9 +32,6 @@ from fedprompt.methods.classifying.clip import zero_shot_head
 from fedprompt.methods.fedotp import FedOtp
 from fedprompt.methods.fedotp.learner import PatchFeatures
 from fedprompt.model.towers import Towers
-from fedprompt.simulation.experiments.config import Run, read_experiment
-from fedprompt.simulation.experiments.report import table
-from fedprompt.simulation.experiments.runner import run_experiment
 
 
 class TorchEngine:
@@ -107,5 +107,5 @@ def main(experiment_file: Path, data: Path, out: Path) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("fedprompt.simulation").setLevel(logging.INFO)
+    logging.getLogger("fedprompt.experiments").setLevel(logging.INFO)
     main(*map(Path, sys.argv[1:]))

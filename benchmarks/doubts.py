@@ -11,9 +11,9 @@ from benchmarks.identity import idf1
 from fedprompt.core.tables import aligned
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
+from fedprompt.diagnostics.scenes.plan import plan_scene
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.identity import corrections, doubts
-from fedprompt.simulation.scenes.plan import plan_scene
 
 _SCORED_AFTER = (10, 25, 50, 100)  # answers
 

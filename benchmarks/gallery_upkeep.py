@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.gallery_speed import Site, fill
-from fedprompt.core.bundle import FIRST_PROMPTS
 from fedprompt.core.tables import aligned
 from fedprompt.data.synthetic import draw_strangers
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.gallery.crops import as_jpegs
+from fedprompt.formats.bundle import FIRST_PROMPTS
 from fedprompt.identity.database import Database
 from fedprompt.identity.erasing import expire
 from fedprompt.identity.limits import MAX_SIGHTINGS

@@ -14,10 +14,10 @@ from fedprompt.core.tables import aligned
 from fedprompt.data.crops import Crop
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
+from fedprompt.diagnostics.scenes.plan import Pass, plan_scene
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.identity.limits import FIRST_CROPS
-from fedprompt.simulation.scenes.plan import Pass, plan_scene
 
 _MARKET_NAME = re.compile(r"(-?\d+)_c(\d)s(\d)_(\d+)")  # person, camera, sequence, frame
 _MARKET_RATE = 25

@@ -17,8 +17,6 @@ from scipy.optimize import brentq
 
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.prompts import Prompts, Update
-from fedprompt.core.secure.messages import threshold_of
 from fedprompt.core.tables import aligned
 from fedprompt.data.crops import Dataset, by_person
 from fedprompt.data.layouts import read_dataset
@@ -26,11 +24,13 @@ from fedprompt.data.splits import camera_against_camera
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.federation.privacy import CLAIMED_SAMPLES, epsilon_of, privatised
 from fedprompt.edge_runtime.inference.scoring import score
-from fedprompt.edge_runtime.training.tuner import Tuner
+from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.export import export_bundle
+from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.methods import method_of
 from fedprompt.methods.base import TuningSettings
 from fedprompt.model.towers import Towers
+from fedprompt.protocol.secure.messages import threshold_of
 from fedprompt.trainer.backbones import load_backbone
 
 _OPTIONS = {"upper": 4, "mid": 0, "lower": 4, "holistic": 8}  # the default bundle's prompts

@@ -21,9 +21,9 @@ from fedprompt.broker.storage.archive import ROUNDS
 from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.data.crops import Crops, by_person
 from fedprompt.data.layouts import read_dataset
+from fedprompt.demo.processes import Processes
+from fedprompt.diagnostics.scenes.plan import Pass, held_out_crops, plan_scene
 from fedprompt.edge_runtime import Device, Embedder, Gallery
-from fedprompt.simulation.processes import Processes
-from fedprompt.simulation.scenes.plan import Pass, held_out_crops, plan_scene
 
 DAYS = 20
 PEOPLE = 80  # on each of them

@@ -17,18 +17,18 @@ import numpy as np
 from benchmarks.privacy_noise import tuned_updates
 from fedprompt.broker.rounds.aggregation import next_prompts, prompts_after
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.prompts import Prompts, Update
-from fedprompt.core.secure.attempt import Attempt
-from fedprompt.core.secure.masked import Masked
-from fedprompt.core.secure.messages import framed, threshold_of
-from fedprompt.core.secure.participant import Participant
 from fedprompt.core.tables import aligned
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
 from fedprompt.export import export_bundle
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.methods.fedbprompt.neck import as_covariance
 from fedprompt.methods.summands import Summands
+from fedprompt.protocol.secure.attempt import Attempt
+from fedprompt.protocol.secure.masked import Masked
+from fedprompt.protocol.secure.messages import framed, threshold_of
+from fedprompt.protocol.secure.participant import Participant
 from fedprompt.trainer.backbones import load_backbone
 
 _OPTIONS = {"upper": 4, "mid": 0, "lower": 4, "holistic": 8, "neck": 64}  # the default bundle's

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.fleet.crowd import crowd, until
 from benchmarks.fleet.scale import aggregator_bundle
-from fedprompt.core.bundle import FIRST_PROMPTS, Bundle
 from fedprompt.core.tables import aligned
+from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle
 from tests.support.aws_limits import BYTES_PER_S as AWS_BYTES_PER_S
 from tests.support.aws_limits import AwsLimits
 from tests.support.brokers import Mosquitto

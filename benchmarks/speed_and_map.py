@@ -22,18 +22,18 @@ from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.architecture import parse_size
 from fedprompt.core.files import write_atomically
 from fedprompt.core.machine import cpu_name, usable_cores
-from fedprompt.core.prompts import Prompts
 from fedprompt.data.crops import Dataset
 from fedprompt.data.layouts import read_dataset
+from fedprompt.diagnostics.bench.figures import rate, ratio, take_turns
+from fedprompt.diagnostics.bench.rivals import YARDSTICK, export_rivals
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import score
-from fedprompt.edge_runtime.training.tuner import Tuner
+from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.engines.base import USUAL_BATCH
 from fedprompt.export import export_bundle
+from fedprompt.formats.prompts import Prompts
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.model.towers import Towers
-from fedprompt.simulation.bench.figures import rate, ratio, take_turns
-from fedprompt.simulation.bench.rivals import YARDSTICK, export_rivals
 from fedprompt.trainer.backbones import load_backbone
 
 SETTINGS = [("168x84", "fp32"), ("168x84", "int8"), ("140x70", "int8"), ("112x56", "int8")]

@@ -15,22 +15,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.metrics import summarise_ranks
-from fedprompt.core.prompts import Prompts
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.data.crops import Crop, Dataset
 from fedprompt.data.crops import Trial as Search
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
-from fedprompt.simulation.experiments.config import read_experiment
-from fedprompt.simulation.experiments.executor import InProcess
-from fedprompt.simulation.experiments.fleet import Scores
-from fedprompt.simulation.experiments.reid_fleets import ReidFleet
-from fedprompt.simulation.experiments.report import table
-from fedprompt.simulation.experiments.runner import run_experiment
-from fedprompt.simulation.experiments.trial import Trial
+from fedprompt.experiments.config import read_experiment
+from fedprompt.experiments.executor import InProcess
+from fedprompt.experiments.fleet import Scores
+from fedprompt.experiments.reid_fleets import ReidFleet
+from fedprompt.experiments.report import table
+from fedprompt.experiments.runner import run_experiment
+from fedprompt.experiments.trial import Trial
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts
+from fedprompt.formats.tensorfile import Tensors
 
 
 def shifted(pixels: np.ndarray, _stranger: Image.Image, rng: np.random.Generator) -> np.ndarray:
@@ -103,5 +103,5 @@ def main(experiment_file: Path, out: Path) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("fedprompt.simulation").setLevel(logging.INFO)
+    logging.getLogger("fedprompt.experiments").setLevel(logging.INFO)
     main(*map(Path, sys.argv[1:]))

@@ -18,8 +18,8 @@ import av
 import numpy as np
 from motrics import iou
 
-from fedprompt.simulation.scenes.mot_files import Frames, read_boxes, read_truth
-from fedprompt.simulation.scenes.scores import score
+from fedprompt.diagnostics.scenes.mot_files import Frames, read_boxes, read_truth
+from fedprompt.diagnostics.scenes.scores import score
 from tests.support.rtsp import RtspServer
 
 _STREAMS = 4

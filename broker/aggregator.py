@@ -12,11 +12,11 @@ from fedprompt.broker.rounds.secure import SecureCoordinator
 from fedprompt.broker.storage.store import Store
 from fedprompt.broker.transport.gateway import DeviceGateway
 from fedprompt.core.errors import brief_list
-from fedprompt.core.mqtt.link import MAX_RETRY_DELAY_S, Channel, Connected, Event, Message
-from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.reminders import Reminders
-from fedprompt.core.secure.signing import Signer
 from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.protocol.mqtt.link import MAX_RETRY_DELAY_S, Channel, Connected, Event, Message
+from fedprompt.protocol.mqtt.topics import Topics
+from fedprompt.protocol.secure.signing import Signer
 
 log = logging.getLogger(__name__)
 

@@ -10,20 +10,20 @@ from fedprompt.broker.config import AggregatorConfig
 from fedprompt.broker.monitoring.server import listen
 from fedprompt.broker.storage.store import Store, check_state
 from fedprompt.broker.transport.embedded import embedded_broker
-from fedprompt.core.bundle import WEIGHTS, Bundle
 from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.files import exclusive_folder
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.credentials import Holder
-from fedprompt.core.mqtt.defaults import DEFAULT_PORT
-from fedprompt.core.mqtt.link import Link
-from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Prompts
 from fedprompt.core.records import report_unused
-from fedprompt.core.secure.signing import Signer
 from fedprompt.core.workers import Supervisor
+from fedprompt.formats.bundle import WEIGHTS, Bundle
+from fedprompt.formats.prompts import Prompts
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.averaging import unused_options
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.credentials import Holder
+from fedprompt.protocol.mqtt.defaults import DEFAULT_PORT
+from fedprompt.protocol.mqtt.link import Link
+from fedprompt.protocol.mqtt.topics import Topics
+from fedprompt.protocol.secure.signing import Signer
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from pydantic import Field
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import MAX_SAMPLES, PROTOTYPE_CLASSES, Prompts, Update, check_update
 from fedprompt.core.records import Record
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import MAX_SAMPLES, PROTOTYPE_CLASSES, Prompts, Update, check_update
+from fedprompt.formats.tensorfile import Tensors
 
 MESSAGES_PER_S = 50  # of one device, beside the chunks that it was asked for
 MESSAGE_BURST = 250

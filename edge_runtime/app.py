@@ -7,13 +7,9 @@ import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError, is_installed, require_extra
 from fedprompt.core.files import check_writable, exclusive_folder
 from fedprompt.core.metrics import describe_scores
-from fedprompt.core.mqtt.credentials import Holder
-from fedprompt.core.mqtt.health import Health
-from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Supervisor, describe
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime.config import DeviceConfig
@@ -32,12 +28,16 @@ from fedprompt.edge_runtime.inference.tasks import (
     read_data,
     score_held_out,
 )
+from fedprompt.edge_runtime.layouts import Layouts
 from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
 from fedprompt.edge_runtime.video.photos import PhotoDetector
 from fedprompt.edge_runtime.watchdog import Watchdog
-from fedprompt.edge_runtime.zones.store import Layouts
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts
 from fedprompt.identity.counting.rules import store_rules
 from fedprompt.identity.limits import parse_budget
+from fedprompt.protocol.mqtt.credentials import Holder
+from fedprompt.protocol.mqtt.health import Health
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.api.server import Endpoint

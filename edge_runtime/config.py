@@ -23,8 +23,6 @@ from fedprompt.core.config_files import (
     tidy_key,
 )
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.defaults import LOCAL_BROKER
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
 from fedprompt.edge_runtime.events.destinations import (
     MAX_DESTINATIONS,
     Destination,
@@ -43,6 +41,8 @@ from fedprompt.edge_runtime.video.sources.origin import is_path
 from fedprompt.identity.counting.local_time import LocalTime
 from fedprompt.identity.counting.rules import parse_visit_gap
 from fedprompt.identity.limits import check_threshold, parse_budget, parse_duration
+from fedprompt.protocol.mqtt.defaults import LOCAL_BROKER
+from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
 _FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")

@@ -13,17 +13,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedprompt.core.bundle import WEIGHTS, Bundle
 from fedprompt.core.errors import require_extra
 from fedprompt.core.files import exclusive_folder
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.credentials import Holder
-from fedprompt.core.mqtt.health import Health
-from fedprompt.core.mqtt.link import Link
-from fedprompt.core.mqtt.messages import HEARTBEAT_S
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.core.records import parse_settings, report_unused
-from fedprompt.core.secure.signing import Signer
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
@@ -35,17 +27,25 @@ from fedprompt.edge_runtime.federation.rollout import Rollout
 from fedprompt.edge_runtime.health import health_of
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.learning.own_data import are_tracks, own_data
+from fedprompt.edge_runtime.learning.tuning_job import TuningJob
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.member import DeviceMember
 from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
-from fedprompt.edge_runtime.training.own_data import are_tracks, own_data
-from fedprompt.edge_runtime.training.tuning_job import TuningJob
+from fedprompt.formats.bundle import WEIGHTS, Bundle
 from fedprompt.methods import method_of, options_of, warn_of_unused
 from fedprompt.methods.base import TuningSettings
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.credentials import Holder
+from fedprompt.protocol.mqtt.health import Health
+from fedprompt.protocol.mqtt.link import Link
+from fedprompt.protocol.mqtt.messages import HEARTBEAT_S
+from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
+from fedprompt.protocol.secure.signing import Signer
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery
-    from fedprompt.edge_runtime.training.tuner import Tuner
+    from fedprompt.edge_runtime.learning.tuner import Tuner
 
 log = logging.getLogger(__name__)
 
@@ -254,7 +254,7 @@ class Device:
 
     def _tuner(self, importing: threading.Thread) -> Tuner:
         importing.join()
-        from fedprompt.edge_runtime.training.tuner import Tuner
+        from fedprompt.edge_runtime.learning.tuner import Tuner
         from fedprompt.model.towers import Towers
 
         towers = Towers.load(self._bundle, self._threads, resources=self._settings)

@@ -3,12 +3,12 @@
 import logging
 from pathlib import Path
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import flush_to_disk, writing
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.state_folder import LOCAL, SERVING
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import LATEST, Prompts
 
 log = logging.getLogger(__name__)
 

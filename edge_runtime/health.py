@@ -8,8 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from fedprompt.core.mqtt.health import MAX_LISTED, MAX_NAME_LENGTH, CameraHealth, Health
 from fedprompt.core.workers import Supervisor
+from fedprompt.protocol.mqtt.health import MAX_LISTED, MAX_NAME_LENGTH, CameraHealth, Health
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
-from fedprompt.core.prompts import Update, UpdateHeader
 from fedprompt.core.records import Versioned
-from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
 from fedprompt.data.class_names import as_prior
 from fedprompt.data.labelled import Labelled
 from fedprompt.edge_runtime.state_folder import LOCAL
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Update, UpdateHeader
+from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
 from fedprompt.methods.classifying.base import PRIOR
 
 CARRIED = "carried/"  # a prefix among local tensors: what compression has yet to send

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.mqtt.health import Health
-from fedprompt.core.prompts import Prompts
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.client import Report
 from fedprompt.edge_runtime.federation.rollout import Rollout
 from fedprompt.edge_runtime.inference.runner import Runner
+from fedprompt.edge_runtime.learning.tuning_job import TuningJob
 from fedprompt.edge_runtime.state_folder import StateFolder
-from fedprompt.edge_runtime.training.tuning_job import TuningJob
+from fedprompt.formats.prompts import Prompts
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.health import Health
 
 
 @dataclass(frozen=True)

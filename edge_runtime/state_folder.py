@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.files import flush_to_disk, write_atomically, writing
-from fedprompt.core.prompts import LATEST
 from fedprompt.core.reminders import Reminders
+from fedprompt.formats.prompts import LATEST
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

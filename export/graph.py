@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from fedprompt.core.architecture import BLOCKED
-from fedprompt.core.bundle import Precision
-from fedprompt.core.reference import FEATURES, PROMPTS
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.export.quantise import quantise
 from fedprompt.export.rotation import Rotated
+from fedprompt.formats.bundle import Precision
+from fedprompt.formats.reference import FEATURES, PROMPTS
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.classifying.networks import Unprompted
 from fedprompt.model.blocks import narrow
 from fedprompt.model.vit import VisionTransformer

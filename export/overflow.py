@@ -12,8 +12,8 @@ import onnx
 from onnx import TensorProto, helper
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines import open_on_cpu
+from fedprompt.formats.tensorfile import Tensors
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
-from fedprompt.core.bundle import Precision
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.reference import Reference
 from fedprompt.engines import open_on_cpu
 from fedprompt.export.graph import Graph
 from fedprompt.export.overflow import check_half_range
+from fedprompt.formats.bundle import Precision
+from fedprompt.formats.reference import Reference
 
 # Relative errors. An engine is later allowed a multiple of what the export showed, or the least.
 _MOST_AT_EXPORT = {"fp32": 1e-3, "fp16": 2e-2, "int8": 0.15}

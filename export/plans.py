@@ -4,13 +4,13 @@ import numpy as np
 from PIL import Image
 
 from fedprompt.core.architecture import Size
-from fedprompt.core.bundle import GRAPH, TEXT_GRAPH
 from fedprompt.core.records import Record
-from fedprompt.core.reference import IMAGES
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.sentences import causal_mask
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.export.graph import Graph
+from fedprompt.formats.bundle import GRAPH, TEXT_GRAPH
+from fedprompt.formats.reference import IMAGES
+from fedprompt.formats.sentences import causal_mask
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Method
 from fedprompt.methods.classifying.base import PRIOR
 from fedprompt.model.towers import Towers

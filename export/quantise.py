@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from fedprompt.core.reference import IMAGES
+from fedprompt.formats.reference import IMAGES
 
 _LEVELS = 127
 _SMALLEST_PEAK = 1e-12

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from fedprompt.core.bundle import Identity
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import Prompts, check_tensors
+from fedprompt.formats.bundle import Identity
+from fedprompt.formats.prompts import Prompts, check_tensors
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,11 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 from onnx.utils import Extractor
 
-from fedprompt.core.bundle import FileEntry, Precision
 from fedprompt.core.files import sha256_of
-from fedprompt.core.reference import FEATURES, PROMPTS
-from fedprompt.core.views import (
+from fedprompt.export.quantise import make_signed
+from fedprompt.formats.bundle import FileEntry, Precision
+from fedprompt.formats.reference import FEATURES, PROMPTS
+from fedprompt.formats.views import (
     IMAGES_VIEW,
     PROJECTED,
     PROMPTS_VIEW,
@@ -21,7 +22,6 @@ from fedprompt.core.views import (
     View,
     ViewIndex,
 )
-from fedprompt.export.quantise import make_signed
 
 
 def write_views(path: Path, precision: Precision) -> None:

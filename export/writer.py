@@ -10,7 +10,15 @@ from typing import Any
 from safetensors import SafetensorError
 
 from fedprompt.core.architecture import ModelSpec, Size
-from fedprompt.core.bundle import (
+from fedprompt.core.errors import FedPromptError, first_line
+from fedprompt.core.files import flush_to_disk
+from fedprompt.core.records import parse_settings
+from fedprompt.export.graph import write_graph
+from fedprompt.export.parity import check_parity
+from fedprompt.export.plans import plan_graphs
+from fedprompt.export.starter import Starter, choose_starter
+from fedprompt.export.views import write_views
+from fedprompt.formats.bundle import (
     FIRST_PROMPTS,
     GRAPH,
     MANIFEST,
@@ -25,18 +33,10 @@ from fedprompt.core.bundle import (
     Precision,
     check_destination,
 )
-from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.core.files import flush_to_disk
-from fedprompt.core.prompts import Prompts, PromptsHeader
-from fedprompt.core.records import parse_settings
-from fedprompt.core.reference import encode_references
-from fedprompt.core.sentences import Tokenizer
-from fedprompt.core.views import VIEW_FILES
-from fedprompt.export.graph import write_graph
-from fedprompt.export.parity import check_parity
-from fedprompt.export.plans import plan_graphs
-from fedprompt.export.starter import Starter, choose_starter
-from fedprompt.export.views import write_views
+from fedprompt.formats.prompts import Prompts, PromptsHeader
+from fedprompt.formats.reference import encode_references
+from fedprompt.formats.sentences import Tokenizer
+from fedprompt.formats.views import VIEW_FILES
 from fedprompt.methods import check_classes_given, get_method
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.model.text import TextTransformer

@@ -14,7 +14,7 @@ import torch
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, write_atomically
 from fedprompt.core.records import Versioned
-from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
+from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
 
 log = logging.getLogger(__name__)
 

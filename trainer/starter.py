@@ -10,11 +10,11 @@ from fedprompt.core.architecture import ModelSpec, Size
 from fedprompt.core.files import write_atomically
 from fedprompt.core.images import to_pixels
 from fedprompt.core.machine import Resources
-from fedprompt.core.prompts import Prompts, PromptsHeader
 from fedprompt.core.seeding import seeded_rng, stable_hash
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.data.augment import augment
 from fedprompt.data.figures import lookalike, photograph, random_figure
+from fedprompt.formats.prompts import Prompts, PromptsHeader
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.methods.fedbprompt.losses import contrastive_loss

@@ -13,8 +13,8 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
 from benchmarks.fleet.crowd import SPAWN, cpu_s, processes, until
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.chunks import Transfer
 
 _TOPIC = "baseline"
 _UNDER_WAY = 500  # without a limit, the broker would drop some and so seem faster

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.mqtt.link import Link
-from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Prompts, Update
 from fedprompt.edge_runtime.federation.client import FederatedClient, Report
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, Update
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.link import Link
+from fedprompt.protocol.mqtt.topics import Topics
 
 SPAWN = multiprocessing.get_context("spawn")
 _DEVICES_A_PROCESS = 250  # paho's select() takes file numbers below 1,024, and a client has three

@@ -11,9 +11,9 @@ from pathlib import Path
 from benchmarks.fleet.crowd import until
 from fedprompt.broker.storage.archive import Archive
 from fedprompt.core.architecture import Architecture
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.data.synthetic import draw_site
 from fedprompt.export import export_bundle
+from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.trainer.backbones import Backbone
 from tests.support.brokers import Mosquitto
 from tests.support.programs import Programs, Running

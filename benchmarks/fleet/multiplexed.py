@@ -13,13 +13,13 @@ from unittest.mock import patch
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.link import Connected, Event, Message
-from fedprompt.core.mqtt.messages import MAX_MESSAGE_BYTES, digest_of
-from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Prompts
 from fedprompt.edge_runtime.federation.client import FederatedClient, Member
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.link import Connected, Event, Message
+from fedprompt.protocol.mqtt.messages import MAX_MESSAGE_BYTES, digest_of
+from fedprompt.protocol.mqtt.topics import Topics
 
 _TICK_S = 3.0  # between a quiet device's steps
 _KEEPALIVE_S = 600  # as a ping may wait behind all that this one thread has to read

@@ -14,13 +14,13 @@ from benchmarks.fleet.multiplexed import run_multiplexed
 from benchmarks.fleet.scale import AS_PROVISIONED, aggregator_bundle
 from fedprompt.broker.storage.archive import Archive
 from fedprompt.broker.storage.store import Store
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.mqtt.health import CameraHealth, Health
-from fedprompt.core.prompts import LATEST, Prompts, Update
+from fedprompt.diagnostics.bench.fresh import peak_memory_mb
 from fedprompt.edge_runtime.federation.client import Report
-from fedprompt.simulation.bench.fresh import peak_memory_mb
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import LATEST, Prompts, Update
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.health import CameraHealth, Health
 from tests.support.brokers import Mosquitto
 from tests.support.programs import Programs
 

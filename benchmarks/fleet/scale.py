@@ -11,7 +11,9 @@ from benchmarks.fleet.baseline import Baseline, measure_baseline
 from benchmarks.fleet.crowd import cpu_s, crowd, shift_of, until
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.core.architecture import Architecture, ModelSpec
-from fedprompt.core.bundle import (
+from fedprompt.core.files import sha256_of
+from fedprompt.diagnostics.bench.fresh import peak_memory_mb
+from fedprompt.formats.bundle import (
     CONTENTS,
     FIRST_PROMPTS,
     MANIFEST,
@@ -20,11 +22,9 @@ from fedprompt.core.bundle import (
     Identity,
     Manifest,
 )
-from fedprompt.core.files import sha256_of
-from fedprompt.core.prompts import LATEST, Prompts, PromptsHeader
+from fedprompt.formats.prompts import LATEST, Prompts, PromptsHeader
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.methods.fedbprompt.settings import PromptOptions
-from fedprompt.simulation.bench.fresh import peak_memory_mb
 from tests.support.brokers import Mosquitto
 from tests.support.programs import Programs
 

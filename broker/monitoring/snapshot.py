@@ -7,9 +7,9 @@ from fedprompt.broker.storage.archive import Summary
 from fedprompt.broker.transport.refusals import Refusal
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import is_held, read_bytes
-from fedprompt.core.mqtt.health import CameraHealth, Health
-from fedprompt.core.mqtt.messages import Check
 from fedprompt.core.records import Record, Versioned, decode_record
+from fedprompt.protocol.mqtt.health import CameraHealth, Health
+from fedprompt.protocol.mqtt.messages import Check
 
 SNAPSHOT = "status.json"
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedprompt.core.secure.signing import DEVICE_MARK
+from fedprompt.protocol.secure.signing import DEVICE_MARK
 
 # A board without a clock battery boots in 1970, and must still be able to connect.
 _VALID_FROM = datetime(1970, 1, 1, tzinfo=timezone.utc)

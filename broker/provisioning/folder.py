@@ -19,17 +19,17 @@ from fedprompt.broker.provisioning import certificates, mosquitto
 from fedprompt.broker.provisioning.certificates import KeyPair
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, reserved, write_atomically
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY, Holder
-from fedprompt.core.mqtt.defaults import DEFAULT_TLS_PORT
-from fedprompt.core.mqtt.topics import (
+from fedprompt.core.records import Versioned, decode_record, suggest
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY, Holder
+from fedprompt.protocol.mqtt.defaults import DEFAULT_TLS_PORT
+from fedprompt.protocol.mqtt.topics import (
     DEFAULT_FLEET,
     Topics,
     checked_event_topic,
     checked_name,
     folder_name,
 )
-from fedprompt.core.records import Versioned, decode_record, suggest
 
 log = logging.getLogger(__name__)
 

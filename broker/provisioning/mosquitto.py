@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fedprompt.core.mqtt.credentials import AUTHORITY
-from fedprompt.core.mqtt.link import MAX_PAYLOAD_BYTES
-from fedprompt.core.mqtt.topics import Topics, event_topic
+from fedprompt.protocol.mqtt.credentials import AUTHORITY
+from fedprompt.protocol.mqtt.link import MAX_PAYLOAD_BYTES
+from fedprompt.protocol.mqtt.topics import Topics, event_topic
 
 CONFIGURATION = "mosquitto.conf"
 ACL = "acl"

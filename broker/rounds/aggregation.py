@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.progress import Cancelled, never, with_progress
-from fedprompt.core.prompts import Prompts, Update, backbone_shapes, check_tensors
 from fedprompt.core.records import Record
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, Update, backbone_shapes, check_tensors
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.averaging import Averaging, Contribution, WeightedMean, average
 from fedprompt.methods.base import AggregationContext, Method

@@ -18,9 +18,9 @@ from fedprompt.broker.storage.inbox import Inbox, LostUpdateError, Receipt
 from fedprompt.broker.storage.rollback import apply_pending_rollback
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.errors import FedPromptError, brief_list
-from fedprompt.core.prompts import Prompts
 from fedprompt.core.records import Record
 from fedprompt.core.workers import Supervisor
+from fedprompt.formats.prompts import Prompts
 from fedprompt.methods.averaging import Averaging
 
 log = logging.getLogger(__name__)

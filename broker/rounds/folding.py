@@ -7,9 +7,9 @@ from concurrent.futures import Executor
 
 from fedprompt.broker.batches import Batches
 from fedprompt.broker.rounds.aggregation import RunningMean
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.progress import Cancelled
-from fedprompt.core.prompts import Prompts, Update
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, Update
 
 log = logging.getLogger(__name__)
 

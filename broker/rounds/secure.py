@@ -19,12 +19,12 @@ from fedprompt.broker.storage.inbox import Inbox, Receipt
 from fedprompt.broker.storage.masked_inbox import MaskedInbox, stored_attempt
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.errors import FedPromptError, brief_list
-from fedprompt.core.prompts import Prompts
-from fedprompt.core.secure.attempt import Attempt
-from fedprompt.core.secure.messages import MAX_DEVICES, Answer
-from fedprompt.core.secure.signing import Signer
 from fedprompt.core.workers import Supervisor
+from fedprompt.formats.prompts import Prompts
 from fedprompt.methods.summands import Summands
+from fedprompt.protocol.secure.attempt import Attempt
+from fedprompt.protocol.secure.messages import MAX_DEVICES, Answer
+from fedprompt.protocol.secure.signing import Signer
 
 log = logging.getLogger(__name__)
 

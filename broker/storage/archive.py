@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.files import read_bytes, write_atomically
-from fedprompt.core.prompts import LATEST, Prompts, Rollback
 from fedprompt.core.records import Record, Versioned, decode_record
+from fedprompt.formats.prompts import LATEST, Prompts, Rollback
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from fedprompt.broker.limits import Limits, admitted
 from fedprompt.broker.storage.spool import Spool
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import flush_to_disk, read_bytes, writing
-from fedprompt.core.mqtt.chunks import Chunk
-from fedprompt.core.prompts import Prompts, Update, max_transfer_bytes
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, Update, max_transfer_bytes
+from fedprompt.protocol.mqtt.chunks import Chunk
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from fedprompt.broker.limits import Limits, decoded
 from fedprompt.broker.storage.inbox import UPDATES, Inbox
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import flush_to_disk, read_bytes, write_atomically, writing
-from fedprompt.core.prompts import Prompts, Update
 from fedprompt.core.records import decode_record
-from fedprompt.core.secure.attempt import Attempt
-from fedprompt.core.secure.fixed_point import Layout
-from fedprompt.core.secure.masked import Masked
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, Update
+from fedprompt.protocol.secure.attempt import Attempt
+from fedprompt.protocol.secure.fixed_point import Layout
+from fedprompt.protocol.secure.masked import Masked
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from fedprompt.broker.storage.archive import Archive
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.files import exclusive_folder, is_held, read_bytes, write_atomically
-from fedprompt.core.prompts import LATEST, Prompts, Rollback
 from fedprompt.core.records import Versioned, decode_record
+from fedprompt.formats.prompts import LATEST, Prompts, Rollback
 
 log = logging.getLogger(__name__)
 

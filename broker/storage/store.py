@@ -9,11 +9,11 @@ from typing import Any
 from fedprompt.broker.limits import Limits
 from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS, ROUNDS, Archive
 from fedprompt.broker.storage.inbox import UPDATES, Inbox
-from fedprompt.core.bundle import FIRST_PROMPTS, Bundle
 from fedprompt.core.errors import DamagedError, FedPromptError
 from fedprompt.core.files import check_writable, clear_partial_files, read_bytes, write_atomically
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.core.records import Versioned, decode_record
+from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle
+from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.methods import changed_options, options_of
 
 _INVITATIONS = "round.json"

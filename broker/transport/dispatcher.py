@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from fedprompt.broker.rounds.coordinator import Coordinator
 from fedprompt.broker.transport.downloads import Downloads, SendWindow
 from fedprompt.broker.transport.registry import DeviceRegistry
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.mqtt.link import Channel
-from fedprompt.core.mqtt.messages import MAX_TEXT, Action, Directive, Hello, Request, digest_of
-from fedprompt.core.mqtt.topics import Topics
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.link import Channel
+from fedprompt.protocol.mqtt.messages import MAX_TEXT, Action, Directive, Hello, Request, digest_of
+from fedprompt.protocol.mqtt.topics import Topics
 
 _MAX_BACKLOG = 40  # unacknowledged messages, beyond which refusals would hold up directives
 _MAX_NEWS_BACKLOG = 200  # and beyond which a large fleet's news would

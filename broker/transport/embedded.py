@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from fedprompt.core.errors import FedPromptError, first_line, require_extra
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.defaults import LOOPBACK
 from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.defaults import LOOPBACK
 
 log = logging.getLogger(__name__)
 

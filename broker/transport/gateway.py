@@ -16,12 +16,12 @@ from fedprompt.broker.transport.refusals import Refusals
 from fedprompt.broker.transport.registry import DeviceRegistry, Peer
 from fedprompt.broker.transport.secure_relay import CANNOT_MASK, SecureRelay
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
-from fedprompt.core.mqtt.chunks import Chunk
-from fedprompt.core.mqtt.link import Channel, Message
-from fedprompt.core.mqtt.messages import MAX_TEXT, Status, decode_message
-from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.secure.messages import MAGIC
 from fedprompt.core.workers import Supervisor, describe
+from fedprompt.protocol.mqtt.chunks import Chunk
+from fedprompt.protocol.mqtt.link import Channel, Message
+from fedprompt.protocol.mqtt.messages import MAX_TEXT, Status, decode_message
+from fedprompt.protocol.mqtt.topics import Topics
+from fedprompt.protocol.secure.messages import MAGIC
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from fedprompt.broker.limits import TRANSFERS_PER_ROUND
 from fedprompt.broker.storage.inbox import Inbox, Receipt
 from fedprompt.broker.transport.pacing import Uploads
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.chunks import Chunk
-from fedprompt.core.mqtt.messages import Offer
+from fedprompt.protocol.mqtt.chunks import Chunk
+from fedprompt.protocol.mqtt.messages import Offer
 
 
 class Intake:

@@ -9,8 +9,8 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from fedprompt.core.mqtt.chunks import Chunk, chunk_count
-from fedprompt.core.mqtt.messages import MAX_REQUESTED_CHUNKS, Offer, Request
+from fedprompt.protocol.mqtt.chunks import Chunk, chunk_count
+from fedprompt.protocol.mqtt.messages import MAX_REQUESTED_CHUNKS, Offer, Request
 
 WINDOW = 256  # chunks asked for and not yet here. Mosquitto queues 1,000 messages for a client.
 STALL_S = 5.0  # beyond the usual latency

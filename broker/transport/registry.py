@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fedprompt.broker.limits import MESSAGE_BURST, MESSAGES_PER_S, MUTED_S
-from fedprompt.core.mqtt.messages import HEARTBEAT_S, MAX_HEARTBEAT_S, SILENCE_S, Status
+from fedprompt.protocol.mqtt.messages import HEARTBEAT_S, MAX_HEARTBEAT_S, SILENCE_S, Status
 
 _REMEMBERED_S = 7 * 24 * 3600
 _HEARTBEATS_PER_S = 200  # of a whole idle fleet, beyond which it is told to slow down

@@ -7,8 +7,8 @@ from fedprompt.broker.rounds.secure import SecureCoordinator
 from fedprompt.broker.transport.dispatcher import Dispatcher
 from fedprompt.broker.transport.registry import DeviceRegistry
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.messages import Status
-from fedprompt.core.secure.messages import Answer, framed, unframed
+from fedprompt.protocol.mqtt.messages import Status
+from fedprompt.protocol.secure.messages import Answer, framed, unframed
 
 CANNOT_MASK = (
     "This fleet runs secure rounds, and this device cannot mask its update. "

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException
 
-from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.records import suggest
-from fedprompt.edge_runtime.zones.layout import Layout
-from fedprompt.edge_runtime.zones.store import Layouts
+from fedprompt.edge_runtime.layouts import Layouts
+from fedprompt.geometry.layout import Layout
+from fedprompt.protocol.mqtt.topics import checked_name
 
 _PATH = "/v1/cameras/{camera:path}/zones"  # a name may hold a /
 

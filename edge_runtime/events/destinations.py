@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias
 from urllib.parse import quote, unquote, urlsplit
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.topics import checked_event_topic
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.topics import checked_event_topic
 
 MAX_DESTINATIONS = 16
 STDOUT: Literal["-"] = "-"

@@ -8,9 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedprompt.core.loopback import is_loopback
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.credentials import Holder, read_credentials
-from fedprompt.core.mqtt.topics import event_topic
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.events.delivery import Delivery, ReceiverMaker
 from fedprompt.edge_runtime.events.destinations import STDOUT, Destination, TopicUrl, WebhookUrl
@@ -19,6 +16,9 @@ from fedprompt.edge_runtime.events.publisher import Publisher
 from fedprompt.edge_runtime.events.sink import Sink
 from fedprompt.edge_runtime.events.webhook import Webhook
 from fedprompt.identity.database import Database
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.credentials import Holder, read_credentials
+from fedprompt.protocol.mqtt.topics import event_topic
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.chunks import Assembler, Chunk, Transfer
-from fedprompt.core.mqtt.health import Health
-from fedprompt.core.mqtt.link import Channel, Connected, Event, Message
-from fedprompt.core.mqtt.messages import (
+from fedprompt.core.reminders import Reminders
+from fedprompt.edge_runtime.federation.heartbeat import Heartbeat
+from fedprompt.edge_runtime.federation.masking import Masking
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, max_transfer_bytes, mismatch_error
+from fedprompt.protocol.mqtt.chunks import Assembler, Chunk, Transfer
+from fedprompt.protocol.mqtt.health import Health
+from fedprompt.protocol.mqtt.link import Channel, Connected, Event, Message
+from fedprompt.protocol.mqtt.messages import (
     MAX_REQUESTED_CHUNKS,
     MAX_TEXT,
     Check,
@@ -24,12 +28,8 @@ from fedprompt.core.mqtt.messages import (
     Status,
     decode_message,
 )
-from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Prompts, max_transfer_bytes, mismatch_error
-from fedprompt.core.reminders import Reminders
-from fedprompt.core.secure.messages import MAGIC, framed
-from fedprompt.edge_runtime.federation.heartbeat import Heartbeat
-from fedprompt.edge_runtime.federation.masking import Masking
+from fedprompt.protocol.mqtt.topics import Topics
+from fedprompt.protocol.secure.messages import MAGIC, framed
 
 log = logging.getLogger(__name__)
 

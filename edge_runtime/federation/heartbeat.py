@@ -2,7 +2,7 @@
 
 import random
 
-from fedprompt.core.mqtt.messages import HEARTBEAT_S, SILENCE_S, Directive, digest_of
+from fedprompt.protocol.mqtt.messages import HEARTBEAT_S, SILENCE_S, Directive, digest_of
 
 _NEVER = float("-inf")
 _FIRST_ANSWER_S = 2.0

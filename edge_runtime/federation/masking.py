@@ -5,22 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.files import read_bytes, write_atomically, writing
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.mqtt.messages import MAX_TEXT
-from fedprompt.core.prompts import Prompts, Update
 from fedprompt.core.records import decode_record
 from fedprompt.core.reminders import Reminders
-from fedprompt.core.secure.fixed_point import Exponents, Layout
-from fedprompt.core.secure.messages import Answer, Question, threshold_of, unframed
-from fedprompt.core.secure.participant import Participant
-from fedprompt.core.secure.signing import Signer
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.edge_runtime.federation.privacy import check_shared_noise, largest_summand
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, Update
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import TuningSettings
 from fedprompt.methods.summands import Summands
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.messages import MAX_TEXT
+from fedprompt.protocol.secure.fixed_point import Exponents, Layout
+from fedprompt.protocol.secure.messages import Answer, Question, threshold_of, unframed
+from fedprompt.protocol.secure.participant import Participant
+from fedprompt.protocol.secure.signing import Signer
 
 log = logging.getLogger(__name__)
 

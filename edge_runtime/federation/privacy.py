@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, write_atomically
-from fedprompt.core.prompts import PROTOTYPES
 from fedprompt.core.records import Versioned, decode_record
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import PROTOTYPES
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import TuningSettings
 
 CLAIMED_SAMPLES = 100  # sent in place of the true count

@@ -13,15 +13,15 @@ import numpy as np
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.machine import run_in_background
-from fedprompt.core.mqtt.messages import Check
 from fedprompt.core.progress import Cancelled
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.core.seeding import stable_hash
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.validation import Validator, ValidatorSource
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
+from fedprompt.formats.prompts import LATEST, Prompts
+from fedprompt.formats.tensorfile import Tensors
+from fedprompt.protocol.mqtt.messages import Check
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.metrics import average_precisions
 from fedprompt.core.progress import Cancelled
@@ -20,6 +19,7 @@ from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops, correctness
+from fedprompt.formats.bundle import Bundle
 
 # Scores a model, in percent for each query.
 Validator: TypeAlias = Callable[[Runner, Cancelled], np.ndarray]

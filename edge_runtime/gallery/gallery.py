@@ -16,7 +16,6 @@ from typing import Literal
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError, StorageError
-from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.gallery.crops import (
@@ -54,6 +53,7 @@ from fedprompt.identity.searching import Found
 from fedprompt.identity.shrinking import shrinking
 from fedprompt.identity.sightings import NOBODY, Person, Stored, new_key
 from fedprompt.identity.together import note_together
+from fedprompt.protocol.mqtt.topics import checked_name
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final, Literal
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import DamagedError, FedPromptError
 from fedprompt.core.files import writing
-from fedprompt.core.prompts import Prompts
 from fedprompt.edge_runtime.gallery.crops import version_of
 from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts
 from fedprompt.identity.database import Database
 
 log = logging.getLogger(__name__)

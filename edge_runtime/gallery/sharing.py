@@ -8,8 +8,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError, StorageError
-from fedprompt.core.mqtt.link import Channel, Connected, Event, Message
-from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.gallery.erasures import ErasureOutbox
@@ -25,6 +23,8 @@ from fedprompt.identity.erasing import follow_forgetting, is_forgotten
 from fedprompt.identity.limits import MAX_HEARD_ERASURES, MAX_PEERS, MAX_SHARED
 from fedprompt.identity.regrouping import move
 from fedprompt.identity.sightings import Stored
+from fedprompt.protocol.mqtt.link import Channel, Connected, Event, Message
+from fedprompt.protocol.mqtt.topics import Topics
 
 log = logging.getLogger(__name__)
 

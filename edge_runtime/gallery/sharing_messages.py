@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.link import MAX_PAYLOAD_BYTES
-from fedprompt.core.mqtt.topics import MAX_NAME_BYTES
 from fedprompt.core.records import Extensible, Versioned
-from fedprompt.core.tensorfile import Tensors, decode_tensors, encode_tensors
 from fedprompt.core.vectors import unit
+from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors
 from fedprompt.identity.limits import MAX_SHARED
+from fedprompt.protocol.mqtt.link import MAX_PAYLOAD_BYTES
+from fedprompt.protocol.mqtt.topics import MAX_NAME_BYTES
 
 SIGHTINGS_PER_MESSAGE = 16
 ERASURES_PER_MESSAGE = 256

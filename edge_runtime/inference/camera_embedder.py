@@ -17,9 +17,9 @@ from fedprompt.core.files import read_bytes, write_atomically
 from fedprompt.core.images import open_image, to_pixels
 from fedprompt.core.records import Versioned
 from fedprompt.core.standardising import CameraMean
-from fedprompt.core.tensorfile import decode_tensors, encode_tensors
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Images, each_image
+from fedprompt.formats.tensorfile import decode_tensors, encode_tensors
 
 log = logging.getLogger(__name__)
 

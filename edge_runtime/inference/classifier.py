@@ -7,9 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.sentences import Tokenizer
 from fedprompt.core.vectors import softmax, unit
 from fedprompt.data.class_names import as_prior, checked_classes
 from fedprompt.edge_runtime.inference.runner import (
@@ -25,6 +23,8 @@ from fedprompt.edge_runtime.inference.runner import (
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.state_folder import served_in
 from fedprompt.engines import open_text_engine
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.sentences import Tokenizer
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.classifying.base import PRIOR, ClassifyingMethod, Serving
 

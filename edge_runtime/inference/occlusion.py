@@ -5,7 +5,7 @@ from PIL import Image
 
 from fedprompt.core.architecture import BLOCKED, Architecture
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 
 _MASK = "attention_mask"
 

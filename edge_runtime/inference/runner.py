@@ -12,14 +12,14 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from PIL import Image
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import ImageLike, open_image, to_pixels
-from fedprompt.core.prompts import Prompts, starter_of
-from fedprompt.core.reference import IMAGES
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines import open_engine
 from fedprompt.engines.base import MAX_BATCH
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, starter_of
+from fedprompt.formats.reference import IMAGES
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import Head
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.data import checks
 from fedprompt.data.classes import ClassData, among, read_class_data
@@ -15,6 +14,7 @@ from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.inference.scoring import score, score_classes
+from fedprompt.formats.bundle import Bundle
 
 
 def open_runner(

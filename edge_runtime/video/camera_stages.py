@@ -23,7 +23,7 @@ from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.tracking import Tracker
 from fedprompt.edge_runtime.video.tracklets import Tracklet, Tracklets
 from fedprompt.edge_runtime.video.zone_watch import ZoneWatch
-from fedprompt.edge_runtime.zones.layout import Layout
+from fedprompt.geometry.layout import Layout
 from fedprompt.identity.sightings import Revision
 
 _BETWEEN_REFRESHES_S = 1.0

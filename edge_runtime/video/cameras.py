@@ -12,13 +12,13 @@ from fedprompt.edge_runtime.events.file_outputs import FileOutputs
 from fedprompt.edge_runtime.events.sink import Sink
 from fedprompt.edge_runtime.events.video_part import container_of
 from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.layouts import Layouts
 from fedprompt.edge_runtime.video.config import CameraConfig
 from fedprompt.edge_runtime.video.detectors import Detector
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
 from fedprompt.edge_runtime.video.sources.opening import check_source, open_source
 from fedprompt.edge_runtime.video.sources.source import Source
-from fedprompt.edge_runtime.zones.store import Layouts
 
 log = logging.getLogger(__name__)
 

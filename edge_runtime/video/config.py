@@ -17,9 +17,9 @@ from fedprompt.core.config_files import (
     inside,
 )
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.edge_runtime.video.sources.origin import MAX_SOURCES, Origin, is_path, split_name
-from fedprompt.edge_runtime.zones.layout import Layout
+from fedprompt.geometry.layout import Layout
+from fedprompt.protocol.mqtt.topics import checked_name
 
 ONE_FOR_EACH_CAMERA = ("detections", "mot_out", "video_out", "start")
 

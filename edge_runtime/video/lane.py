@@ -15,7 +15,7 @@ from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.progress import CameraState, Progress
 from fedprompt.edge_runtime.video.sources.source import Source
-from fedprompt.edge_runtime.zones.layout import Layout
+from fedprompt.geometry.layout import Layout
 
 _STEP_BACK_S = 1.0
 _STEP_FORWARD_S = 30.0  # beyond the stream's own timestamps

@@ -10,9 +10,9 @@ from fedprompt.edge_runtime.events.types import Crossed, Entered, Event, Exited
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.tracklets import Observation, Tracklet
-from fedprompt.edge_runtime.zones import geometry
-from fedprompt.edge_runtime.zones.geometry import Point, Shape
-from fedprompt.edge_runtime.zones.layout import Layout
+from fedprompt.geometry import shapes as geometry
+from fedprompt.geometry.layout import Layout
+from fedprompt.geometry.shapes import Point, Shape
 from fedprompt.identity.counting.visits import Passage, PassageKind
 
 # Boxes jitter, so someone who stands on an edge must not be counted over and over.

@@ -46,10 +46,10 @@ def bench(
 
     Example: fedprompt bench --model small --only serving --batch 8
     """
-    from fedprompt.core.bundle import Bundle
     from fedprompt.core.machine import cpu_name, notable_cpu_flags, usable_cores
     from fedprompt.data.checks import check_scorable
     from fedprompt.data.layouts import read_dataset
+    from fedprompt.formats.bundle import Bundle
 
     if not bundle and (prompts or data):
         raise FedPromptError("--prompts and --data need trained weights. Give them with --bundle.")
@@ -58,9 +58,9 @@ def bench(
         check_scorable(read_dataset(folder))
     for extra in ("cpu", "train"):
         require_extra(extra, "The benchmark")
-    from fedprompt.simulation.bench.figures import Plan
-    from fedprompt.simulation.bench.parts import PARTS, run_parts
-    from fedprompt.simulation.bench.subject import STANDARD, Subject
+    from fedprompt.diagnostics.bench.figures import Plan
+    from fedprompt.diagnostics.bench.parts import PARTS, run_parts
+    from fedprompt.diagnostics.bench.subject import STANDARD, Subject
 
     parts = _chosen(only, PARTS, "part") or list(PARTS)
     models = _chosen(model, STANDARD, "model") or ([] if opened else list(STANDARD))

@@ -15,8 +15,8 @@ from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.tables import aligned
 
 if TYPE_CHECKING:
-    from fedprompt.simulation.demo import DemoResult
-    from fedprompt.simulation.video_demo import VideoDemoResult
+    from fedprompt.demo.crop_demo import DemoResult
+    from fedprompt.demo.video_demo import VideoDemoResult
 
 
 def demo(
@@ -57,12 +57,12 @@ def demo(
         require_extra(extra, "The demo")
     result: DemoResult
     if video:
-        from fedprompt.simulation.video_demo import run_video_demo
+        from fedprompt.demo.video_demo import run_video_demo
 
         result = run_video_demo(out=out, backbone=backbone, rounds=rounds, steps=steps)
         report = partial(_print_ids, result)
     else:
-        from fedprompt.simulation.demo import run_demo
+        from fedprompt.demo.crop_demo import run_demo
 
         result = run_demo(data=data, out=out, backbone=backbone, rounds=rounds, steps=steps)
         report = partial(_print_matches, result)

@@ -12,9 +12,9 @@ from fedprompt.cli.app import print_json
 from fedprompt.core.errors import FedPromptError, require_extra
 
 if TYPE_CHECKING:
-    from fedprompt.core.bundle import Bundle
+    from fedprompt.diagnostics.checkup.checkup import Checkup
     from fedprompt.engines.doctor import Facts, Problem
-    from fedprompt.simulation.checkup.checkup import Checkup
+    from fedprompt.formats.bundle import Bundle
 
 
 def doctor(
@@ -34,9 +34,9 @@ def doctor(
 
     Example: fedprompt doctor --full --bundle bundle
     """
-    from fedprompt.core.bundle import Bundle
     from fedprompt.core.machine import usable_cores
     from fedprompt.engines.doctor import find_problems, gather_facts
+    from fedprompt.formats.bundle import Bundle
 
     opened = Bundle.open(bundle) if bundle else None
     if opened:
@@ -48,7 +48,7 @@ def doctor(
         _print_lines(_describe(facts, opened))
     found: dict[str, Any] = {"engines": {}}
     if full:
-        from fedprompt.simulation.checkup.checkup import Checkup
+        from fedprompt.diagnostics.checkup.checkup import Checkup
 
         checkup = Checkup(opened, detector, has_gpu=facts.has_gpu, threads=usable_cores())
         found |= _run_checkup(checkup, problems, shown=not json)
@@ -72,7 +72,7 @@ def _check_flags(bundle: "Bundle | None", full: bool, detector: Path | None) -> 
             raise FedPromptError(f"There is no detector at {detector}. Check the path.")
         require_extra("video", "Trying a detector")
     if full and not bundle:
-        from fedprompt.simulation.checkup.models import check_can_export
+        from fedprompt.diagnostics.checkup.models import check_can_export
 
         check_can_export()
 

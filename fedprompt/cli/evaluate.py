@@ -38,7 +38,6 @@ def evaluate(
 
     Example: fedprompt eval --prompts state/aggregator/latest.safetensors --data crops
     """
-    from fedprompt.core.bundle import Bundle
     from fedprompt.core.metrics import SCORE_LABELS, describe_scores
     from fedprompt.data.checks import without_cameras
     from fedprompt.data.crops import Dataset
@@ -46,6 +45,7 @@ def evaluate(
     from fedprompt.edge_runtime import Classifier, Embedder
     from fedprompt.edge_runtime.inference.tasks import check_scorable, read_data, score_held_out
     from fedprompt.edge_runtime.state_folder import served_in
+    from fedprompt.formats.bundle import Bundle
 
     opened = Bundle.open(bundle)
     dataset = read_data(opened, data, Split(holdout=holdout, seed=split_seed))

@@ -35,13 +35,13 @@ def explain(
 
     Example: fedprompt explain --prompts state/aggregator/latest.safetensors a.jpg b.jpg
     """
-    from fedprompt.core.bundle import Bundle
     from fedprompt.core.files import reserved
     from fedprompt.core.images import expand_images, open_image, to_pixels
-    from fedprompt.core.prompts import starter_of
     from fedprompt.core.seeding import seeded_rng
     from fedprompt.edge_runtime import Embedder
     from fedprompt.edge_runtime.inference.runner import read_prompts
+    from fedprompt.formats.bundle import Bundle
+    from fedprompt.formats.prompts import starter_of
     from fedprompt.methods import options_of
     from fedprompt.methods.fedbprompt import FedBPrompt
 

@@ -62,12 +62,12 @@ def export(
     Example: fedprompt export --backbone google/vit-base-patch16-224 --size 256x128 --out bundle
     """
     from fedprompt.core.architecture import parse_size
-    from fedprompt.core.bundle import GRAPH, check_destination, parse_precision
     from fedprompt.core.config_files import parse_assignments
     from fedprompt.core.errors import require_extra
-    from fedprompt.core.prompts import tensor_bytes
     from fedprompt.core.records import parse_settings
     from fedprompt.engines import check_tensorrt, open_engine
+    from fedprompt.formats.bundle import GRAPH, check_destination, parse_precision
+    from fedprompt.formats.prompts import tensor_bytes
     from fedprompt.methods import check_classes_given, get_method, warn_of_unused
 
     values = parse_assignments(settings)
@@ -126,7 +126,7 @@ def export(
 
 
 def _parse_starter(typed: str) -> Path | Literal["auto"] | None:
-    from fedprompt.core.prompts import Prompts
+    from fedprompt.formats.prompts import Prompts
 
     word = typed.strip().lower()
     if word in ("auto", "none"):

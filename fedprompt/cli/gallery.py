@@ -13,8 +13,8 @@ from fedprompt.cli import gallery_backups, gallery_people, options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.gallery_access import gallery_path, open_database, when
 from fedprompt.core.errors import DamagedError, FedPromptError
-from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.core.tables import aligned
+from fedprompt.protocol.mqtt.topics import checked_name
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery.gallery import Gallery

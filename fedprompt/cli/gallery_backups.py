@@ -20,7 +20,7 @@ def backup(
 
     Example: edge_runtime gallery backup --id door door.sqlite
     """
-    from fedprompt.edge_runtime.zones.store import ZONES
+    from fedprompt.edge_runtime.layouts import ZONES
     from fedprompt.identity.backups import back_up
 
     with closing(open_database(device_id, state)) as database:
@@ -40,7 +40,7 @@ def restore(
     Example: edge_runtime gallery restore --id door door.sqlite
     """
     from fedprompt.core.files import exclusive_folder, is_held
-    from fedprompt.edge_runtime.zones.store import ZONES
+    from fedprompt.edge_runtime.layouts import ZONES
     from fedprompt.identity import backups
 
     path = gallery_path(device_id, state, must_exist=False)

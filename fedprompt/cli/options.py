@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedprompt.core.mqtt.topics import checked_name, folder_name
+from fedprompt.protocol.mqtt.topics import checked_name, folder_name
 
 DEFAULT_BUNDLE = Path("bundle")
 DEFAULT_DETECTOR = Path("detector.onnx")

@@ -10,8 +10,8 @@ import typer
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.core.errors import brief_list, require_extra
-from fedprompt.core.mqtt.defaults import DEFAULT_TLS_PORT
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET, checked_name
+from fedprompt.protocol.mqtt.defaults import DEFAULT_TLS_PORT
+from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name
 
 
 def provision(

@@ -27,7 +27,7 @@ def rollback(
     from fedprompt.broker.monitoring.snapshot import read_snapshot
     from fedprompt.broker.storage.rollback import roll_back
     from fedprompt.core.files import is_held
-    from fedprompt.core.prompts import Rollback
+    from fedprompt.formats.prompts import Rollback
 
     typed = to.strip().lower()
     if typed == "bare":

@@ -8,8 +8,8 @@ import typer
 
 from fedprompt.cli import cameras, options
 from fedprompt.cli.app import start_logging
-from fedprompt.core.mqtt.defaults import LOCAL_BROKER
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET
+from fedprompt.protocol.mqtt.defaults import LOCAL_BROKER
+from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET
 
 
 def run(

@@ -51,8 +51,8 @@ def scene(
     from fedprompt.data.layouts import read_dataset
     from fedprompt.data.splits import Split
     from fedprompt.data.synthetic import draw_site
-    from fedprompt.simulation.scenes.folder import CONFIG, Scene, check_free, write_scene
-    from fedprompt.simulation.scenes.plan import DEFAULT_CAMERAS, check_cameras, plan_scene
+    from fedprompt.diagnostics.scenes.folder import CONFIG, Scene, check_free, write_scene
+    from fedprompt.diagnostics.scenes.plan import DEFAULT_CAMERAS, check_cameras, plan_scene
 
     check_free(out)
     if cameras is not None:

@@ -40,8 +40,8 @@ def score(
     Example: fedprompt score door.gt.txt door.mot.txt yard.gt.txt yard.mot.txt
     """
     require_extra("score", "Scoring ids")
-    from fedprompt.simulation.scenes.mot_files import read_cameras
-    from fedprompt.simulation.scenes.scores import score_site
+    from fedprompt.diagnostics.scenes.mot_files import read_cameras
+    from fedprompt.diagnostics.scenes.scores import score_site
 
     site = score_site(read_cameras(paths))
     if json:

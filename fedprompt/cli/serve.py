@@ -8,8 +8,8 @@ from typer.core import TyperCommand
 
 from fedprompt.cli import options
 from fedprompt.cli.app import start_logging
-from fedprompt.core.mqtt.defaults import DEFAULT_PORT, LOOPBACK
-from fedprompt.core.mqtt.topics import DEFAULT_FLEET
+from fedprompt.protocol.mqtt.defaults import DEFAULT_PORT, LOOPBACK
+from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET
 
 _BARE_MQTT = "fedprompt.bare_mqtt"
 

@@ -12,7 +12,7 @@ from fedprompt.cli import options
 from fedprompt.core.errors import FedPromptError, require_extra
 
 if TYPE_CHECKING:
-    from fedprompt.simulation.experiments.executor import Executor
+    from fedprompt.experiments.executor import Executor
 
 _MIN_GPU_SHARE = 0.01
 
@@ -84,15 +84,15 @@ def simulate(
         require_extra("ray", "--ray")
     for extra in ("cpu", "train", "simulate"):
         require_extra(extra, "Simulating")
-    from fedprompt.simulation.experiments.config import read_experiment
+    from fedprompt.experiments.config import read_experiment
 
     overrides = {key: value for key, value in (("data", data), ("backbone", backbone)) if value}
     parsed, out = read_experiment(experiment, overrides), out or Path("results", experiment.stem)
 
     place = nullcontext() if ray is None else _on_ray(ray.strip(), threads, gpu_share, workers)
     with place as executor:
-        from fedprompt.simulation.experiments.report import table
-        from fedprompt.simulation.experiments.runner import run_experiment
+        from fedprompt.experiments.report import table
+        from fedprompt.experiments.runner import run_experiment
 
         results = run_experiment(parsed, out, threads, executor)
     if json:
@@ -109,13 +109,13 @@ def simulate(
 def _on_ray(
     address: str, threads: int | None, gpu_share: float | None, workers: int | None
 ) -> Iterator["Executor"]:
-    from fedprompt.simulation.cluster.on_ray import RayCluster, connected
-    from fedprompt.simulation.cluster.pool import Pool
+    from fedprompt.experiments.cluster.on_ray import RayCluster, connected
+    from fedprompt.experiments.cluster.pool import Pool
 
     with connected(address):
         cluster = RayCluster(threads, gpu_share, workers)
         with closing(Pool(cluster)) as pool:
             pool.grow()  # workers start while this process imports torch and reads the data
-            from fedprompt.simulation.cluster.driver import OnCluster
+            from fedprompt.experiments.cluster.driver import OnCluster
 
             yield OnCluster(cluster, pool)

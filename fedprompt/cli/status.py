@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fedprompt.broker.monitoring.snapshot import DeviceView, Snapshot
     from fedprompt.broker.storage.archive import Summary
     from fedprompt.broker.transport.refusals import Refusal
-    from fedprompt.core.mqtt.health import CameraHealth, Health
+    from fedprompt.protocol.mqtt.health import CameraHealth, Health
 
 _SHOWN_DEVICES = 30
 _SHOWN_CAMERAS = 30

@@ -1,1 +1,1 @@
-"""What every side shares: files, messages, preprocessing, metrics and errors. No torch."""
+"""What every part shares: errors, files, config, images and workers. No torch."""

@@ -7,12 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedprompt.core.bundle import GRAPH, TEXT_GRAPH, Bundle, Precision
 from fedprompt.core.errors import FedPromptError, is_installed, require_extra
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.records import suggest
-from fedprompt.core.reference import Reference, load_references
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines.base import (
     MAX_BATCH,
     Engine,
@@ -22,6 +19,9 @@ from fedprompt.engines.base import (
 )
 from fedprompt.engines.fastest import Verdict
 from fedprompt.engines.graphs import ImageGraphs
+from fedprompt.formats.bundle import GRAPH, TEXT_GRAPH, Bundle, Precision
+from fedprompt.formats.reference import Reference, load_references
+from fedprompt.formats.tensorfile import Tensors
 
 if TYPE_CHECKING:
     from fedprompt.engines.onnx_runtime import CpuEngine

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError, is_installed
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 
 # A backbone's optimisation profile in TensorRT. A larger batch is split.
 USUAL_BATCH = 8

@@ -10,8 +10,8 @@ from importlib.metadata import PackageNotFoundError, version
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import write_atomically
 from fedprompt.core.machine import cpu_name, notable_cpu_flags
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines.base import Engine, Graph, cache_folder
+from fedprompt.formats.tensorfile import Tensors
 
 log = logging.getLogger(__name__)
 

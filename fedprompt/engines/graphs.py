@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedprompt.core.bundle import GRAPH, Bundle, checked_file
-from fedprompt.core.reference import FEATURES, IMAGES, PROMPTS, Reference
-from fedprompt.core.views import (
+from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH, Batches, Engine, Graph
+from fedprompt.engines.projecting import ProjectingEngine
+from fedprompt.formats.bundle import GRAPH, Bundle, checked_file
+from fedprompt.formats.reference import FEATURES, IMAGES, PROMPTS, Reference
+from fedprompt.formats.views import (
     IMAGES_VIEW,
     PROJECTED,
     PROMPTS_VIEW,
@@ -16,8 +18,6 @@ from fedprompt.core.views import (
     View,
     usable_views,
 )
-from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH, Batches, Engine, Graph
-from fedprompt.engines.projecting import ProjectingEngine
 
 
 class ImageGraphs:

@@ -10,8 +10,8 @@ import numpy as np
 import onnxruntime
 
 from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines.base import Engine, Graph, NotHereError
+from fedprompt.formats.tensorfile import Tensors
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import threading
 from types import ModuleType
 
 from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines.base import Engine, Graph
+from fedprompt.formats.tensorfile import Tensors
 
 
 def import_openvino() -> ModuleType:

@@ -4,10 +4,10 @@ import weakref
 
 import numpy as np
 
-from fedprompt.core.reference import PROMPTS
-from fedprompt.core.tensorfile import Tensors
-from fedprompt.core.views import PROJECTED
 from fedprompt.engines.base import Engine
+from fedprompt.formats.reference import PROMPTS
+from fedprompt.formats.tensorfile import Tensors
+from fedprompt.formats.views import PROJECTED
 
 
 class ProjectingEngine(Engine):

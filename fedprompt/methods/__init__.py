@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import Prompts
 from fedprompt.core.records import Record, expand_preset, parse_settings, report_unused, suggest
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts
 from fedprompt.methods import fedbprompt, fedotp, gpr_niam, pep_fedpt, pfeddc, promptfl, vpt
 from fedprompt.methods.base import Method, TuningSettings
 from fedprompt.methods.classifying.base import ClassifyingMethod

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from fedprompt.core.records import Record
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.exact_sum import ExactSum
 
 _SORTED_AT_ONCE = 32 * 2**20  # values, which bounds the memory of the trimmed mean and the median

@@ -12,15 +12,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from fedprompt.core.architecture import Architecture, ModelSpec, Size
-from fedprompt.core.bundle import Identity, Shapes
-from fedprompt.core.compression import Encoding
 from fedprompt.core.machine import Resources
 from fedprompt.core.progress import Cancelled
-from fedprompt.core.prompts import Update
 from fedprompt.core.records import Record
-from fedprompt.core.secure.messages import MAX_DEVICES, threshold_of
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Identity, Shapes
+from fedprompt.formats.compression import Encoding
+from fedprompt.formats.prompts import Update
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.averaging import Contribution
+from fedprompt.protocol.secure.messages import MAX_DEVICES, threshold_of
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import PROTOTYPE_CLASSES, Prompts, Update, tensor_bytes
-from fedprompt.core.secure.fixed_point import Field, Layout
-from fedprompt.core.tensorfile import Tensors, prefixed, under
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import PROTOTYPE_CLASSES, Prompts, Update, tensor_bytes
+from fedprompt.formats.tensorfile import Tensors, prefixed, under
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.averaging import Contribution
+from fedprompt.protocol.secure.fixed_point import Field, Layout
 
 _CHANGE = "change/"  # a prefix: the contribution less that of no tuning, times its weight
 _TOTAL = "total/"  # a prefix: what `Method.totalled` gives

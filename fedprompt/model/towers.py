@@ -15,10 +15,10 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.bundle import WEIGHTS, Bundle
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.machine import Resources, cpu_flags
-from fedprompt.core.sentences import Tokenizer
+from fedprompt.formats.bundle import WEIGHTS, Bundle
+from fedprompt.formats.sentences import Tokenizer
 from fedprompt.model import replay
 from fedprompt.model.blocks import narrow
 from fedprompt.model.text import TextTransformer

@@ -17,8 +17,8 @@ from tests.support.scenes import Walk, film
 INT8 = """
 import json, sys
 import numpy as np
-from fedprompt.core.bundle import GRAPH, Bundle
-from fedprompt.core.reference import load_references
+from fedprompt.formats.bundle import GRAPH, Bundle
+from fedprompt.formats.reference import load_references
 from fedprompt.edge_runtime import Embedder
 
 embedder = Embedder(sys.argv[1], engine="cpu")

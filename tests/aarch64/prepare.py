@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.images import images_under, open_image, to_pixels
 from fedprompt.data.synthetic import draw_strangers
+from fedprompt.diagnostics.bench.subject import STANDARD
 from fedprompt.edge_runtime import Embedder
 from fedprompt.export import export_bundle
-from fedprompt.simulation.bench.subject import STANDARD
+from fedprompt.formats.bundle import Bundle
 from fedprompt.trainer.backbones import Backbone, load_backbone
 from tests.support.tiny import tiny_bundle
 

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from unittest.mock import MagicMock
 
-from fedprompt.core.bundle import Bundle
+from fedprompt.formats.bundle import Bundle
 
 PREPARED = Path(os.environ["AARCH64_PREPARED"])
 _EXPORTERS = (

@@ -14,10 +14,10 @@ from PIL import Image
 
 from fedprompt.data.figures import photograph, random_figure
 from fedprompt.data.figures.body import View, paint_figure
+from fedprompt.diagnostics.scenes.shop import ROOM_HEIGHT, ROOM_WIDTH, draw_room
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.identity.counting.visits import Passage
-from fedprompt.simulation.scenes.shop import ROOM_HEIGHT, ROOM_WIDTH, draw_room
 from tests.support.web import WebServer, mjpeg
 
 CAMERAS = {

@@ -12,9 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from fedprompt.broker.monitoring.metrics import metrics_of
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.core.mqtt.health import MAX_LISTED, CameraHealth, Health
-from fedprompt.core.mqtt.messages import Status, decode_message
 from fedprompt.edge_runtime.gallery.reindexer import Reindexer
+from fedprompt.protocol.mqtt.health import MAX_LISTED, CameraHealth, Health
+from fedprompt.protocol.mqtt.messages import Status, decode_message
 from tests.manual.pages import ROOT
 from tests.support.brokers import Capture
 from tests.support.detectors import spot_detector

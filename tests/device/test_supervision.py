@@ -14,7 +14,7 @@ from fedprompt.edge_runtime import Device, Embedder, Gallery
 from fedprompt.edge_runtime.federation.client import FederatedClient
 from fedprompt.edge_runtime.gallery import retention
 from fedprompt.edge_runtime.gallery.reindexer import Reindexer
-from fedprompt.edge_runtime.training.tracks import Tracks
+from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.identity.database import Database
 from fedprompt.model.towers import Towers
 from tests.support.faults import failing

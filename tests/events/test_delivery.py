@@ -9,14 +9,14 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.broker.transport.embedded import embedded_broker, free_port
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.credentials import Holder
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.events import delivery
 from fedprompt.edge_runtime.events.destinations import parse_destination
 from fedprompt.edge_runtime.events.event_outputs import EventOutputs
 from fedprompt.edge_runtime.events.types import Connected
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.credentials import Holder
 from tests.support.brokers import Capture, Mosquitto
 from tests.support.scenes import Walk, film
 from tests.support.waiting import wait_until

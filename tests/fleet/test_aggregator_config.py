@@ -14,7 +14,7 @@ from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.storage.store import Store
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.files import exclusive_folder
-from fedprompt.core.prompts import LATEST, Prompts
+from fedprompt.formats.prompts import LATEST, Prompts
 from tests.manual.pages import ROOT
 from tests.manual.test_links_and_flags import COMMANDS
 

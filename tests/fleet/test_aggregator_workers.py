@@ -30,9 +30,9 @@ from fedprompt.broker.transport.dispatcher import Dispatcher
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.broker.transport.registry import DeviceRegistry
 from fedprompt.core import workers
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.prompts import Rollback
+from fedprompt.formats.prompts import Rollback
 from fedprompt.methods.fedbprompt import FedBPrompt
+from fedprompt.protocol.mqtt.address import Address
 from tests.support.brokers import Capture
 from tests.support.faults import failing
 from tests.support.fleet import Puppet, get

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.core.mqtt.topics import Topics
 from fedprompt.edge_runtime import Device, Embedder
-from fedprompt.edge_runtime.training.tuner import Tuner
+from fedprompt.edge_runtime.learning.tuner import Tuner
+from fedprompt.protocol.mqtt.topics import Topics
 from tests.support.brokers import Capture, Mosquitto
 from tests.support.fleet import TOPICS, Puppet, aggregator
 from tests.support.tiny import noise

@@ -7,11 +7,11 @@ import threading
 import numpy as np
 import pytest
 
-from fedprompt.core.bundle import Bundle
 from fedprompt.core.images import images_under
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.edge_runtime import Classifier, Device
 from fedprompt.edge_runtime.local_state import LocalState
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.methods.classifying.base import PRIOR
 from fedprompt.methods.fedbprompt import FedBPrompt
 from tests.support.brokers import Capture

@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.core.bundle import GRAPH
 from fedprompt.core.files import sha256_of
-from fedprompt.core.prompts import LATEST, Prompts
+from fedprompt.formats.bundle import GRAPH
+from fedprompt.formats.prompts import LATEST, Prompts
 from tests.support.brokers import Capture, is_listening
 from tests.support.wire import updates_in
 
@@ -107,7 +107,7 @@ import sys
 from fedprompt.cli import edge, main
 from fedprompt.edge_runtime import Device, Embedder
 from tests.support.fleet import aggregator, wait_until
-from fedprompt.core.mqtt.address import Address
+from fedprompt.protocol.mqtt.address import Address
 from pathlib import Path
 
 embedder, state = Embedder({str(bundle.folder)!r}), Path({str(tmp_path)!r})

@@ -7,8 +7,8 @@ import pytest
 
 from fedprompt.broker import limits
 from fedprompt.broker.monitoring.snapshot import read_snapshot
-from fedprompt.core.mqtt.chunks import CHUNK_BYTES, Transfer
-from fedprompt.core.mqtt.messages import Offer
+from fedprompt.protocol.mqtt.chunks import CHUNK_BYTES, Transfer
+from fedprompt.protocol.mqtt.messages import Offer
 from tests.support.fleet import TOPICS, Puppet, flat_update
 from tests.support.waiting import wait_until
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from fedprompt.broker.monitoring.snapshot import read_snapshot
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.edge_runtime import Embedder
+from fedprompt.formats.prompts import LATEST, Prompts
 from tests.support.tiny import noise
 from tests.support.waiting import wait_until
 from tests.support.wire import updates_in

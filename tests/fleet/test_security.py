@@ -11,11 +11,11 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.broker.provisioning.folder import device_folder, provision
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.credentials import Holder
-from fedprompt.core.mqtt.defaults import LOOPBACK
-from fedprompt.core.mqtt.link import Link
 from fedprompt.edge_runtime import Device, Embedder
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.credentials import Holder
+from fedprompt.protocol.mqtt.defaults import LOOPBACK
+from fedprompt.protocol.mqtt.link import Link
 from tests.support.brokers import Capture, Mosquitto, installed, is_listening
 from tests.support.fleet import TOPICS, aggregator
 from tests.support.waiting import PATIENCE_S, wait_until

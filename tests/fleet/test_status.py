@@ -10,9 +10,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fedprompt.broker.monitoring.snapshot import read_snapshot
-from fedprompt.core.mqtt.health import CameraHealth, Health
-from fedprompt.core.mqtt.messages import Check
-from fedprompt.core.prompts import LATEST, Prompts
+from fedprompt.formats.prompts import LATEST, Prompts
+from fedprompt.protocol.mqtt.health import CameraHealth, Health
+from fedprompt.protocol.mqtt.messages import Check
 from tests.manual.pages import ROOT
 from tests.support.brokers import is_listening
 from tests.support.browser import open_browser

@@ -9,14 +9,14 @@ import torch
 
 from fedprompt.core.errors import CancelledError
 from fedprompt.core.progress import never
-from fedprompt.core.prompts import Prompts
 from fedprompt.core.vectors import unit
 from fedprompt.data.crops import by_person
 from fedprompt.data.tracks import Track, crops_to_tune_on
 from fedprompt.edge_runtime.federation.rollout import is_worse
-from fedprompt.edge_runtime.federation.track_validation import match_scores
 from fedprompt.edge_runtime.gallery.crops import as_jpegs
-from fedprompt.edge_runtime.training.tracks import Tracks
+from fedprompt.edge_runtime.learning.track_validation import match_scores
+from fedprompt.edge_runtime.learning.tracks import Tracks
+from fedprompt.formats.prompts import Prompts
 from fedprompt.identity.sightings import Stored, new_key
 from fedprompt.methods.base import Batch, Proxies
 from fedprompt.methods.fedbprompt.losses import matches

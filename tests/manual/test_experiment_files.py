@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from fedprompt.simulation.experiments.config import read_experiment
-from fedprompt.simulation.experiments.runner import run_experiment
+from fedprompt.experiments.config import read_experiment
+from fedprompt.experiments.runner import run_experiment
 from fedprompt.trainer.backbones.own import save_backbone
 from tests.manual.pages import ROOT
 from tests.support.shapes import draw_classes

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from fedprompt.broker.storage.store import Store
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.prompts import Prompts
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts
 from tests.manual.pages import PAGES, ROOT, blocks_of, files_of
 
 pytestmark = pytest.mark.real

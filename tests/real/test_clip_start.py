@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.sentences import Tokenizer
+from fedprompt.formats.sentences import Tokenizer
 from fedprompt.methods import METHODS
 from fedprompt.methods.base import Batch, Start
 from fedprompt.methods.classifying.base import PRIOR

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from benchmarks.fleet.scale import aggregator_bundle
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.mqtt.link import Link
-from fedprompt.core.prompts import LATEST, Prompts, Update
 from fedprompt.edge_runtime.federation.client import FederatedClient, Report
+from fedprompt.formats.prompts import LATEST, Prompts, Update
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.link import Link
 from tests.support.clusters import Nats, RabbitMq
 from tests.support.fleet import TOPICS
 from tests.support.waiting import wait_until

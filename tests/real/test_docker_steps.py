@@ -17,8 +17,8 @@ import pytest
 import yaml
 
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.credentials import Holder
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.credentials import Holder
 from tests.manual.pages import ROOT
 from tests.support.brokers import Capture, Mosquitto
 from tests.support.detectors import fixed_detector

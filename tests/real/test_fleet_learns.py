@@ -4,13 +4,13 @@ from statistics import fmean
 
 import pytest
 
-from fedprompt.core.bundle import FIRST_PROMPTS, GRAPH, Bundle
 from fedprompt.core.files import sha256_of
-from fedprompt.core.prompts import LATEST
 from fedprompt.data.layouts import read_dataset
+from fedprompt.demo.sites import sample_held_out
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import score
-from fedprompt.simulation.sites import sample_held_out
+from fedprompt.formats.bundle import FIRST_PROMPTS, GRAPH, Bundle
+from fedprompt.formats.prompts import LATEST
 from tests.support.brokers import Capture
 from tests.support.wire import updates_in
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.core.prompts import Prompts
+from fedprompt.formats.prompts import Prompts
 from tests.manual.pages import ROOT
 from tests.support.fleet import get
 from tests.support.installs import UV, Install, run

@@ -4,14 +4,14 @@ import timm
 import torch
 import transformers
 
-from fedprompt.core.bundle import FIRST_PROMPTS, GRAPH, Bundle
 from fedprompt.core.images import to_pixels
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.prompts import Prompts, Update
-from fedprompt.core.reference import load_references
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
 from fedprompt.export import export_bundle
+from fedprompt.formats.bundle import FIRST_PROMPTS, GRAPH, Bundle
+from fedprompt.formats.prompts import Prompts, Update
+from fedprompt.formats.reference import load_references
+from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.parity import assert_same_as_timm, assert_same_output
 

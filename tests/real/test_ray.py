@@ -6,9 +6,9 @@ import socket
 
 import pytest
 
-from fedprompt.simulation.experiments import trial
-from fedprompt.simulation.experiments.config import read_experiment
-from fedprompt.simulation.experiments.runner import run_experiment
+from fedprompt.experiments import trial
+from fedprompt.experiments.config import read_experiment
+from fedprompt.experiments.runner import run_experiment
 from tests.support.ray_cluster import NoNamespacesError, RayCluster
 from tests.support.thread_cluster import ThreadCluster
 from tests.support.waiting import wait_until

@@ -9,11 +9,11 @@ import pytest
 
 from fedprompt.broker.provisioning.folder import device_folder, provision
 from fedprompt.broker.storage.archive import Archive
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.mqtt.defaults import LOOPBACK
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.state_folder import SERVING
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import LATEST, Prompts
+from fedprompt.protocol.mqtt.defaults import LOOPBACK
 from tests.support.brokers import Mosquitto
 
 pytestmark = pytest.mark.real

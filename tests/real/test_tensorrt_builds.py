@@ -9,10 +9,10 @@ import onnx
 import pytest
 import transformers
 
-from fedprompt.core.bundle import GRAPH
-from fedprompt.core.views import IMAGES_VIEW, PROMPTS_VIEW, SIGNED_VIEW
 from fedprompt.export import export_bundle
 from fedprompt.export.detector import export_detector
+from fedprompt.formats.bundle import GRAPH
+from fedprompt.formats.views import IMAGES_VIEW, PROMPTS_VIEW, SIGNED_VIEW
 from fedprompt.methods import METHODS
 from fedprompt.methods.classifying.base import ClassifyingMethod
 from fedprompt.trainer.backbones import load_backbone

@@ -12,20 +12,20 @@ from benchmarks import identity
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.progress import never
-from fedprompt.core.prompts import LATEST, Prompts
 from fedprompt.data.crops import by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
+from fedprompt.diagnostics.scenes.mot_files import read_boxes
+from fedprompt.diagnostics.scenes.plan import plan_scene
+from fedprompt.diagnostics.scenes.scores import score
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.federation.rollout import is_worse
 from fedprompt.edge_runtime.gallery.calibration import Trials
+from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.edge_runtime.state_folder import SERVING
-from fedprompt.edge_runtime.training.tracks import Tracks
 from fedprompt.export import export_bundle
+from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.identity.limits import DEFAULT_THRESHOLD
-from fedprompt.simulation.scenes.mot_files import read_boxes
-from fedprompt.simulation.scenes.plan import plan_scene
-from fedprompt.simulation.scenes.scores import score
 from fedprompt.trainer.backbones import load_backbone
 from tests.support.tiny import loud_prompts
 

@@ -7,10 +7,10 @@ from fedprompt.broker.config import AggregatorConfig
 from fedprompt.broker.limits import Limits
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.video.config import CameraConfig, CameraFlags
+from fedprompt.experiments.config import Experiment, Run, SplitConfig
 from fedprompt.methods import METHODS
 from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import TuningSettings
-from fedprompt.simulation.experiments.config import Experiment, Run, SplitConfig
 from tests.manual.test_links_and_flags import COMMANDS
 from tests.reference.markdown import as_toml, bounds, default_and_meaning, table
 from tests.reference.source import field_of

@@ -10,12 +10,12 @@ import typing
 from pathlib import Path
 
 from fedprompt.broker.config import AggregatorConfig
-from fedprompt.core.mqtt.topics import Topics
 from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.video.config import CameraConfig
+from fedprompt.experiments.config import Experiment, Run, SplitConfig
 from fedprompt.methods import METHODS
-from fedprompt.simulation.experiments.config import Experiment, Run, SplitConfig
+from fedprompt.protocol.mqtt.topics import Topics
 from tests.manual.test_links_and_flags import COMMANDS
 from tests.released.routes import aggregator_routes, device_routes
 

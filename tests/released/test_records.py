@@ -8,22 +8,22 @@ from safetensors import safe_open
 from fedprompt.broker.monitoring.snapshot import Snapshot
 from fedprompt.broker.provisioning.folder import Roster
 from fedprompt.broker.storage import archive, rollback, store
-from fedprompt.core import reference
-from fedprompt.core.bundle import Manifest
-from fedprompt.core.mqtt.credentials import Holder
-from fedprompt.core.mqtt.messages import Directive, Hello, Status
-from fedprompt.core.prompts import PromptsHeader, UpdateHeader
 from fedprompt.core.records import decode_record
-from fedprompt.core.secure.attempt import Attempt
-from fedprompt.core.secure.messages import Answer, Question
-from fedprompt.core.secure.participant import Participant
-from fedprompt.core.tensorfile import decode_tensors
-from fedprompt.core.views import ViewIndex
+from fedprompt.edge_runtime import layouts as zones
 from fedprompt.edge_runtime import local_state
 from fedprompt.edge_runtime.federation import privacy
 from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader
 from fedprompt.edge_runtime.inference import camera_embedder
-from fedprompt.edge_runtime.zones import store as zones
+from fedprompt.formats import reference
+from fedprompt.formats.bundle import Manifest
+from fedprompt.formats.prompts import PromptsHeader, UpdateHeader
+from fedprompt.formats.tensorfile import decode_tensors
+from fedprompt.formats.views import ViewIndex
+from fedprompt.protocol.mqtt.credentials import Holder
+from fedprompt.protocol.mqtt.messages import Directive, Hello, Status
+from fedprompt.protocol.secure.attempt import Attempt
+from fedprompt.protocol.secure.messages import Answer, Question
+from fedprompt.protocol.secure.participant import Participant
 from fedprompt.trainer.backbones import own
 from tests.released.folders import RELEASES
 from tests.released.readings import holds

@@ -14,20 +14,20 @@ from fedprompt.broker.limits import Limits
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.provisioning.folder import Roster
 from fedprompt.broker.storage.store import Store
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.mqtt.chunks import Chunk
-from fedprompt.core.mqtt.credentials import Holder
-from fedprompt.core.mqtt.link import Message
-from fedprompt.core.mqtt.messages import Directive, Hello, Status, decode_message
-from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Update
 from fedprompt.core.records import decode_record
 from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
 from fedprompt.edge_runtime.federation.privacy import Budget
 from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.local_state import LocalState
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Update
 from fedprompt.methods import METHODS
 from fedprompt.methods.fedbprompt.settings import Tuning
+from fedprompt.protocol.mqtt.chunks import Chunk
+from fedprompt.protocol.mqtt.credentials import Holder
+from fedprompt.protocol.mqtt.link import Message
+from fedprompt.protocol.mqtt.messages import Directive, Hello, Status, decode_message
+from fedprompt.protocol.mqtt.topics import Topics
 from fedprompt.trainer.backbones import load_backbone
 from tests.released.folders import RELEASES, unpacked
 from tests.released.surface import surface

@@ -13,20 +13,20 @@ from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.storage.rollback import apply_pending_rollback
 from fedprompt.broker.storage.store import Store
-from fedprompt.core.bundle import Bundle, FileEntry
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.prompts import Prompts
-from fedprompt.core.secure.messages import Answer, Question, framed, unframed
-from fedprompt.core.secure.signing import Signer
-from fedprompt.core.views import usable_views
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.earlier_bundles import adopt_folder
 from fedprompt.edge_runtime.federation.masking import Masking
-from fedprompt.edge_runtime.zones.store import Layouts
+from fedprompt.edge_runtime.layouts import Layouts
+from fedprompt.formats.bundle import Bundle, FileEntry
+from fedprompt.formats.prompts import Prompts
+from fedprompt.formats.views import usable_views
 from fedprompt.identity import unannounced
 from fedprompt.identity.apart import are_apart
 from fedprompt.identity.outbox import Outbox
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.secure.messages import Answer, Question, framed, unframed
+from fedprompt.protocol.secure.signing import Signer
 from tests.released.folders import RELEASES, unpacked
 from tests.released.readings import answers_of, holds, settings_in, write_events
 from tests.secure.stage import SecureRehearsal

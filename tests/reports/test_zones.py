@@ -23,7 +23,7 @@ from fedprompt.edge_runtime.events.types import (
 )
 from fedprompt.edge_runtime.reports.building import build_report
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
-from fedprompt.edge_runtime.zones.layout import Layout
+from fedprompt.geometry.layout import Layout
 from tests.support.scenes import Walk, film
 from tests.support.stages import (
     START,

@@ -2,9 +2,9 @@
 
 import json
 
-from fedprompt.core.prompts import Prompts
-from fedprompt.core.secure.messages import MAGIC
 from fedprompt.edge_runtime.federation.masking import Masking
+from fedprompt.formats.prompts import Prompts
+from fedprompt.protocol.secure.messages import MAGIC
 from tests.support.rehearsal import Rehearsal
 
 

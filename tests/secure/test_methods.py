@@ -6,13 +6,13 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.broker.rounds.aggregation import next_prompts, prompts_after
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES, Update
 from fedprompt.core.records import parse_settings
-from fedprompt.core.secure.fixed_point import common_scales
 from fedprompt.edge_runtime.federation.privacy import privatised
+from fedprompt.formats.prompts import PROTOTYPE_CLASSES, PROTOTYPES, Update
 from fedprompt.methods import METHODS, method_of, summands
 from fedprompt.methods.base import TuningSettings
 from fedprompt.methods.fedbprompt.neck import as_covariance
+from fedprompt.protocol.secure.fixed_point import common_scales
 
 _UNUSUAL = ["fedbprompt", "pep-fedpt", "gpr-niam"]
 # Each needs an export, and they only take the mean.

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from fedprompt import FedPromptError
 from fedprompt.broker.provisioning.folder import device_folder, provision
 from fedprompt.core.records import decode_record
-from fedprompt.core.secure import primitives
-from fedprompt.core.secure.attempt import Attempt
-from fedprompt.core.secure.fixed_point import Field, Layout, common_scales
-from fedprompt.core.secure.masked import Masked
-from fedprompt.core.secure.messages import (
+from fedprompt.protocol.secure import primitives
+from fedprompt.protocol.secure.attempt import Attempt
+from fedprompt.protocol.secure.fixed_point import Field, Layout, common_scales
+from fedprompt.protocol.secure.masked import Masked
+from fedprompt.protocol.secure.messages import (
     MAX_DEVICES,
     MAX_MESSAGE_BYTES,
     Answer,
@@ -21,8 +21,8 @@ from fedprompt.core.secure.messages import (
     threshold_of,
     unframed,
 )
-from fedprompt.core.secure.participant import Participant
-from fedprompt.core.secure.signing import Signer
+from fedprompt.protocol.secure.participant import Participant
+from fedprompt.protocol.secure.signing import Signer
 
 LAYOUT = Layout(
     (

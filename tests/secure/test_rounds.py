@@ -11,14 +11,14 @@ import pytest
 from scipy import stats
 
 from fedprompt.broker.rounds.aggregation import next_prompts
-from fedprompt.core.mqtt.chunks import Assembler, Chunk, Transfer
-from fedprompt.core.mqtt.link import Message
-from fedprompt.core.prompts import Update
-from fedprompt.core.secure.masked import Masked
-from fedprompt.core.secure.messages import MAGIC
 from fedprompt.core.seeding import seeded_rng
+from fedprompt.formats.prompts import Update
 from fedprompt.methods.base import TuningSettings
 from fedprompt.methods.summands import Summands
+from fedprompt.protocol.mqtt.chunks import Assembler, Chunk, Transfer
+from fedprompt.protocol.mqtt.link import Message
+from fedprompt.protocol.secure.masked import Masked
+from fedprompt.protocol.secure.messages import MAGIC
 from tests.secure.stage import said
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import httpx
 
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.core.prompts import LATEST, Prompts
+from fedprompt.formats.prompts import LATEST, Prompts
 from tests.support.brokers import Capture
 from tests.support.detectors import stall_detector
 from tests.support.fleet import Puppet

@@ -10,8 +10,8 @@ from fedprompt.core.errors import DamagedError
 from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.gallery.crops import as_jpegs
-from fedprompt.edge_runtime.zones.layout import Layout
-from fedprompt.edge_runtime.zones.store import Layouts
+from fedprompt.edge_runtime.layouts import Layouts
+from fedprompt.geometry.layout import Layout
 from fedprompt.identity import backups, rescue
 from fedprompt.identity.erasing import expire
 from fedprompt.identity.outbox import Outbox

@@ -10,8 +10,8 @@ import threading
 import pytest
 
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.link import Link, Message
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.link import Link, Message
 from tests.support.waiting import wait_until
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.core.mqtt.defaults import LOOPBACK
+from fedprompt.protocol.mqtt.defaults import LOOPBACK
 from tests.support.brokers import installed, is_listening
 from tests.support.waiting import wait_until
 

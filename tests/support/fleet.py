@@ -14,12 +14,12 @@ from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.files import exclusive_folder
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.mqtt.link import Link
-from fedprompt.core.mqtt.messages import Offer, Status
-from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Update
 from fedprompt.core.workers import Supervisor
+from fedprompt.formats.prompts import Update
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.link import Link
+from fedprompt.protocol.mqtt.messages import Offer, Status
+from fedprompt.protocol.mqtt.topics import Topics
 from tests.support.waiting import wait_until
 
 TOPICS = Topics()

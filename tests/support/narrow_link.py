@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.defaults import LOOPBACK
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.defaults import LOOPBACK
 
 UP, DOWN = "to the broker", "from the broker"
 _PIECE_BYTES = 4096

@@ -4,8 +4,8 @@ import socket
 import threading
 from contextlib import suppress
 
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.defaults import LOOPBACK
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.defaults import LOOPBACK
 
 
 class Partition:

@@ -10,11 +10,11 @@ from paho.mqtt.client import topic_matches_sub
 
 from fedprompt.broker.aggregator import Aggregator
 from fedprompt.broker.storage.store import Store
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.mqtt.link import Connected, Message
-from fedprompt.core.prompts import Update
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.client import FederatedClient, Report
+from fedprompt.formats.prompts import Update
+from fedprompt.protocol.mqtt.chunks import Transfer
+from fedprompt.protocol.mqtt.link import Connected, Message
 from tests.support.fleet import TOPICS
 
 _matches = cache(topic_matches_sub)

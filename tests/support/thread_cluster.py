@@ -2,10 +2,10 @@
 
 import uuid
 
-from fedprompt.simulation.cluster.driver import OnCluster
-from fedprompt.simulation.cluster.node_folder import NodeFolder
-from fedprompt.simulation.cluster.pool import Pool, WorkerLostError
-from fedprompt.simulation.cluster.worker import StepServer
+from fedprompt.experiments.cluster.driver import OnCluster
+from fedprompt.experiments.cluster.node_folder import NodeFolder
+from fedprompt.experiments.cluster.pool import Pool, WorkerLostError
+from fedprompt.experiments.cluster.worker import StepServer
 
 
 class ThreadCluster:

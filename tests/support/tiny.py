@@ -11,8 +11,8 @@ from torch import nn
 
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.architecture import Architecture
-from fedprompt.core.prompts import Prompts
 from fedprompt.export import export_bundle
+from fedprompt.formats.prompts import Prompts
 from fedprompt.trainer.backbones import Backbone
 
 TINY = Architecture(width=32, depth=3, heads=2, mlp_width=64, patch=8, stride=8, size=(32, 16))

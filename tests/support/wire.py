@@ -3,8 +3,8 @@
 import json
 from collections import defaultdict
 
-from fedprompt.core.mqtt.chunks import Assembler, Chunk
-from fedprompt.core.prompts import Update, max_transfer_bytes
+from fedprompt.formats.prompts import Update, max_transfer_bytes
+from fedprompt.protocol.mqtt.chunks import Assembler, Chunk
 
 
 def updates_in(capture, bundle, tensors=("prompts", "bias", "centre", "variation")):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from fedprompt.broker.rounds.aggregation import next_prompts
-from fedprompt.core.prompts import Update
+from fedprompt.experiments.harm import harmful
+from fedprompt.formats.prompts import Update
 from fedprompt.methods import averaging
 from fedprompt.methods.averaging import Averaging, average
-from fedprompt.simulation.experiments.harm import harmful
 from tests.support.tiny import loud_prompts
 
 ROBUST = ["clip", "trimmed", "median"]

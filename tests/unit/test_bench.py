@@ -8,12 +8,12 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedprompt.data.layouts import read_dataset
+from fedprompt.diagnostics.bench import peaks, rivals
+from fedprompt.diagnostics.bench.osnet import osnet
+from fedprompt.diagnostics.bench.parts import PARTS
+from fedprompt.diagnostics.bench.serving import multiplications
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import score
-from fedprompt.simulation.bench import peaks, rivals
-from fedprompt.simulation.bench.osnet import osnet
-from fedprompt.simulation.bench.parts import PARTS
-from fedprompt.simulation.bench.serving import multiplications
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone
 
 

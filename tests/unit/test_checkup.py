@@ -7,17 +7,17 @@ import sys
 import pytest
 import torch
 
-from fedprompt.core.bundle import WEIGHTS
+from fedprompt.diagnostics.bench import subject
+from fedprompt.diagnostics.checkup import serving
+from fedprompt.diagnostics.checkup.models import Baseline
+from fedprompt.diagnostics.checkup.results import attempt
+from fedprompt.diagnostics.checkup.serving import EngineCheck
+from fedprompt.diagnostics.checkup.tuning import check_tuning
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.engines import doctor
 from fedprompt.engines.tensorrt.engine import TensorRtEngine
+from fedprompt.formats.bundle import WEIGHTS
 from fedprompt.model import towers
-from fedprompt.simulation.bench import subject
-from fedprompt.simulation.checkup import serving
-from fedprompt.simulation.checkup.models import Baseline
-from fedprompt.simulation.checkup.results import attempt
-from fedprompt.simulation.checkup.serving import EngineCheck
-from fedprompt.simulation.checkup.tuning import check_tuning
 from tests.support.detectors import spot_detector
 from tests.support.fake_gpu import cudart, tensorrt
 from tests.support.fake_gpu.install import install_tensorrt
@@ -144,6 +144,6 @@ def test_its_export_needs_none_of_the_libraries_that_load_backbones():
     program = """
 import sys
 sys.modules |= dict.fromkeys(["timm", "open_clip", "huggingface_hub", "torchvision", "tokenizers"])
-import fedprompt.simulation.bench.subject, fedprompt.simulation.checkup.tuning
+import fedprompt.diagnostics.bench.subject, fedprompt.diagnostics.checkup.tuning
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)

@@ -8,11 +8,11 @@ from fedprompt import FedPromptError
 from fedprompt.broker.limits import Limits, admitted
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.prompts import Update
 from fedprompt.data.classes import read_class_data
 from fedprompt.edge_runtime import Classifier, Embedder
 from fedprompt.edge_runtime.inference.tasks import training_items
-from fedprompt.edge_runtime.training.tuner import Tuner
+from fedprompt.edge_runtime.learning.tuner import Tuner
+from fedprompt.formats.prompts import Update
 from fedprompt.methods import METHODS, method_of
 from fedprompt.methods.classifying.base import PRIOR, ClassifyingMethod
 from fedprompt.model.towers import Towers

@@ -9,11 +9,11 @@ import torch
 
 from fedprompt import FedPromptError
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.prompts import Prompts
-from fedprompt.core.sentences import Tokenizer
 from fedprompt.edge_runtime import Classifier
 from fedprompt.export import export_bundle
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts
+from fedprompt.formats.sentences import Tokenizer
 from fedprompt.methods import method_of, options_for, options_of
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedotp.transport import OtpOptions, transport_plan

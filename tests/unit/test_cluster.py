@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.simulation.cluster.node_folder import NodeFolder
-from fedprompt.simulation.cluster.pool import MAX_LOSSES
-from fedprompt.simulation.cluster.shipping import image_names
-from fedprompt.simulation.cluster.sizing import WorkerSize
-from fedprompt.simulation.experiments.config import read_experiment
-from fedprompt.simulation.experiments.runner import run_experiment
-from fedprompt.simulation.experiments.steps import Recipe
+from fedprompt.experiments.cluster.node_folder import NodeFolder
+from fedprompt.experiments.cluster.pool import MAX_LOSSES
+from fedprompt.experiments.cluster.shipping import image_names
+from fedprompt.experiments.cluster.sizing import WorkerSize
+from fedprompt.experiments.config import read_experiment
+from fedprompt.experiments.runner import run_experiment
+from fedprompt.experiments.steps import Recipe
 from tests.manual.pages import ROOT
 from tests.manual.test_links_and_flags import COMMANDS
 from tests.support.thread_cluster import ThreadCluster
@@ -60,7 +60,7 @@ def test_a_workers_error_reaches_the_user_and_is_not_tried_again(experiment, tmp
     def refuse(*_):
         raise FedPromptError("The GPU ran out of memory.")
 
-    monkeypatch.setattr("fedprompt.simulation.experiments.steps.LocalSteps.first_tensors", refuse)
+    monkeypatch.setattr("fedprompt.experiments.steps.LocalSteps.first_tensors", refuse)
     cluster = ThreadCluster(workers=1)
     with pytest.raises(FedPromptError, match=r"fedbprompt, seed \d: The GPU ran out of memory"):
         run_experiment(experiment, tmp_path / "out", executor=cluster.executor())

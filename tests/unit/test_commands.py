@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from fedprompt.core import errors
-from fedprompt.core.bundle import GRAPH, Bundle
 from fedprompt.core.images import images_under
 from fedprompt.edge_runtime import Embedder
+from fedprompt.formats.bundle import GRAPH, Bundle
 from tests.support.tiny import loud_prompts
 
 

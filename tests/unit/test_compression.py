@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from benchmarks.fleet.scale import aggregator_bundle
-from fedprompt.core.bundle import FIRST_PROMPTS
-from fedprompt.core.compression import compress, expand
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.prompts import Prompts, Update
+from fedprompt.formats.bundle import FIRST_PROMPTS
+from fedprompt.formats.compression import compress, expand
+from fedprompt.formats.prompts import Prompts, Update
+from fedprompt.protocol.mqtt.chunks import Transfer
 
 VIT_B_BYTES = 4 * 85_746_432  # at 256x128, without a head
 

@@ -1,7 +1,7 @@
 from fedprompt.data.crops import by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
-from fedprompt.simulation import sites as demo_sites
+from fedprompt.demo import sites as demo_sites
 
 
 def test_one_data_set_is_dealt_among_three_devices_without_its_held_out_people(sites, tmp_path):

@@ -6,8 +6,8 @@ import safetensors.numpy
 from PIL import Image
 
 from fedprompt import FedPromptError
-from fedprompt.core.prompts import Prompts, Update
 from fedprompt.edge_runtime import Embedder
+from fedprompt.formats.prompts import Prompts, Update
 from tests.support.tiny import loud_prompts, noise
 from tests.support.waiting import wait_until
 

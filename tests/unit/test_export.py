@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from fedprompt import FedPromptError
-from fedprompt.core.bundle import CONTENTS, GRAPH, MANIFEST, WEIGHTS, Bundle
 from fedprompt.core.files import sha256_of
 from fedprompt.core.vectors import unit
-from fedprompt.core.views import IMAGES_VIEW, PROMPTS_VIEW, VIEW_INDEX
 from fedprompt.edge_runtime import Embedder
 from fedprompt.export import export_bundle, writer
+from fedprompt.formats.bundle import CONTENTS, GRAPH, MANIFEST, WEIGHTS, Bundle
+from fedprompt.formats.views import IMAGES_VIEW, PROMPTS_VIEW, VIEW_INDEX
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.fedbprompt.neck import neck_of
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone, tiny_bundle

@@ -10,9 +10,9 @@ from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.storage.inbox import Inbox
-from fedprompt.core.mqtt.chunks import Transfer
-from fedprompt.core.prompts import Update
+from fedprompt.formats.prompts import Update
 from fedprompt.methods.fedbprompt import FedBPrompt
+from fedprompt.protocol.mqtt.chunks import Transfer
 from tests.support.faults import failing
 from tests.support.rehearsal import Rehearsal
 

@@ -16,12 +16,12 @@ from fedprompt.broker.limits import Limits, admitted
 from fedprompt.broker.monitoring.metrics import metrics_of
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.bundle import MANIFEST, Bundle
-from fedprompt.core.compression import compress
-from fedprompt.core.mqtt.chunks import Chunk, Transfer
-from fedprompt.core.mqtt.link import Message
-from fedprompt.core.prompts import Prompts, Update
-from fedprompt.core.tensorfile import HEADER_KEY
+from fedprompt.formats.bundle import MANIFEST, Bundle
+from fedprompt.formats.compression import compress
+from fedprompt.formats.prompts import Prompts, Update
+from fedprompt.formats.tensorfile import HEADER_KEY
+from fedprompt.protocol.mqtt.chunks import Chunk, Transfer
+from fedprompt.protocol.mqtt.link import Message
 from tests.support.fleet import TOPICS, flat_update
 from tests.support.rehearsal import Rehearsal
 

@@ -5,9 +5,9 @@ import torch
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.architecture import BLOCKED
-from fedprompt.core.prompts import Update
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Classifier
+from fedprompt.formats.prompts import Update
 from fedprompt.methods.base import Batch
 from fedprompt.methods.classifying.base import PRIOR
 from fedprompt.methods.gpr_niam.masks import isolating_mask, with_prompts_last

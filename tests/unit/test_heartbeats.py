@@ -9,7 +9,7 @@ from fedprompt.broker.rounds import coordinator
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.transport import registry
-from fedprompt.core.mqtt.link import Message
+from fedprompt.protocol.mqtt.link import Message
 from tests.support.fleet import TOPICS
 from tests.support.rehearsal import Rehearsal
 

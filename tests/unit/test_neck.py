@@ -5,9 +5,9 @@ import torch
 from fedprompt import FedPromptError
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.prompts import Update
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Embedder
+from fedprompt.formats.prompts import Update
 from fedprompt.methods.averaging import Averaging, average
 from fedprompt.methods.fedbprompt.neck import NeckEstimate, as_covariance, from_covariance, neck_of
 from tests.support.tiny import loud_prompts, noise, tiny_bundle

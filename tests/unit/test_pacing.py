@@ -10,9 +10,9 @@ from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.transport.downloads import SendWindow
 from fedprompt.broker.transport.pacing import WINDOW, Uploads
-from fedprompt.core.mqtt import chunks
-from fedprompt.core.mqtt.messages import Offer
 from fedprompt.edge_runtime.federation.heartbeat import Heartbeat
+from fedprompt.protocol.mqtt import chunks
+from fedprompt.protocol.mqtt.messages import Offer
 from tests.support.fleet import TOPICS
 from tests.support.rehearsal import Rehearsal
 

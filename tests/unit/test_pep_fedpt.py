@@ -4,8 +4,8 @@ import torch
 
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.prompts import Prompts, Update
 from fedprompt.edge_runtime import Classifier
+from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.methods.base import Batch
 from fedprompt.methods.classifying.base import PRIOR, log_prior
 from fedprompt.methods.pep_fedpt.network import centred, mixing_weights

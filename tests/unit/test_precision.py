@@ -17,15 +17,15 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from fedprompt import FedPromptError
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.bundle import GRAPH
 from fedprompt.core.machine import Resources
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Classifier, Embedder
+from fedprompt.edge_runtime.learning.tuning_job import TuningJob
 from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.training.tuning_job import TuningJob
 from fedprompt.export import export_bundle
 from fedprompt.export.quantise import quantise_weight
 from fedprompt.export.rotation import Rotated
+from fedprompt.formats.bundle import GRAPH
 from fedprompt.methods import get_method, method_of, options_of
 from fedprompt.methods.base import Batch, Start
 from fedprompt.model import towers

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from fedprompt import FedPromptError
-from fedprompt.core.bundle import FIRST_PROMPTS
 from fedprompt.core.files import reserved
 from fedprompt.core.images import to_pixels
 from fedprompt.data.layouts import read_dataset
+from fedprompt.formats.bundle import FIRST_PROMPTS
 from fedprompt.trainer.backbones import load_backbone
 from fedprompt.trainer.pretraining import Pretraining, pretrain, progress_path
 from tests.support.faults import interrupt_at_step

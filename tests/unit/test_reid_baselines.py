@@ -7,9 +7,10 @@ import torch
 from fedprompt import FedPromptError
 from fedprompt.broker.limits import Limits, admitted
 from fedprompt.broker.storage.store import Store, first_prompts
-from fedprompt.core.prompts import BACKBONE, Update
 from fedprompt.core.records import expand_preset, parse_settings
-from fedprompt.core.tensorfile import under
+from fedprompt.experiments.full_parameter import to_train
+from fedprompt.formats.prompts import BACKBONE, Update
+from fedprompt.formats.tensorfile import under
 from fedprompt.methods import options_of
 from fedprompt.methods.base import Batch, Start
 from fedprompt.methods.fedbprompt import FedBPrompt
@@ -17,7 +18,6 @@ from fedprompt.methods.fedbprompt.baselines import LEARNERS
 from fedprompt.methods.fedbprompt.baselines.regularised import mix_styles
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.model.towers import Towers
-from fedprompt.simulation.experiments.full_parameter import to_train
 from tests.support.tiny import noise, tiny_bundle
 
 BATCH = Batch(

@@ -8,7 +8,6 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.core.progress import never
-from fedprompt.core.prompts import LATEST, Rollback
 from fedprompt.core.workers import Supervisor
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
@@ -17,6 +16,7 @@ from fedprompt.edge_runtime.federation.rollout import Rollout, is_worse
 from fedprompt.edge_runtime.federation.validation import validator_for
 from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
+from fedprompt.formats.prompts import LATEST, Rollback
 from tests.support.tiny import loud_prompts
 from tests.support.waiting import wait_until
 

@@ -17,10 +17,10 @@ from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.transport import pacing
 from fedprompt.broker.transport.downloads import Downloads
-from fedprompt.core.mqtt import chunks
-from fedprompt.core.mqtt.link import Message
-from fedprompt.core.prompts import Prompts, Update
-from fedprompt.core.tensorfile import encode_tensors
+from fedprompt.formats.prompts import Prompts, Update
+from fedprompt.formats.tensorfile import encode_tensors
+from fedprompt.protocol.mqtt import chunks
+from fedprompt.protocol.mqtt.link import Message
 from tests.support.fleet import TOPICS
 from tests.support.rehearsal import Rehearsal
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fedprompt.simulation.scenes.scores import score, score_site
+from fedprompt.diagnostics.scenes.scores import score, score_site
 
 NEAR = (0, 0, 10, 20)
 FAR = (50, 0, 60, 20)

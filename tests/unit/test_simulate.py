@@ -10,13 +10,13 @@ from PIL import Image
 
 from fedprompt import FedPromptError
 from fedprompt.data.classes import Example
-from fedprompt.edge_runtime.training.tuner import Tuner
-from fedprompt.simulation.experiments.class_fleets import ClassSource
-from fedprompt.simulation.experiments.config import read_experiment
-from fedprompt.simulation.experiments.partitions import deal, dirichlet, pathological
-from fedprompt.simulation.experiments.reid_fleets import ReidSource
-from fedprompt.simulation.experiments.report import table
-from fedprompt.simulation.experiments.runner import run_experiment
+from fedprompt.edge_runtime.learning.tuner import Tuner
+from fedprompt.experiments.class_fleets import ClassSource
+from fedprompt.experiments.config import read_experiment
+from fedprompt.experiments.partitions import deal, dirichlet, pathological
+from fedprompt.experiments.reid_fleets import ReidSource
+from fedprompt.experiments.report import table
+from fedprompt.experiments.runner import run_experiment
 from tests.support.shapes import CLASSES, draw_classes
 
 REPOSITORY = Path(__file__).parents[2]

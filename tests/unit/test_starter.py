@@ -8,12 +8,12 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.broker.storage.store import first_prompts
-from fedprompt.core.bundle import FIRST_PROMPTS, MANIFEST, Bundle
-from fedprompt.core.prompts import Prompts, Rollback
 from fedprompt.data.figures import lookalike, photograph, random_figure
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.device import tuning_settings
 from fedprompt.export import export_bundle, starter
+from fedprompt.formats.bundle import FIRST_PROMPTS, MANIFEST, Bundle
+from fedprompt.formats.prompts import Prompts, Rollback
 from fedprompt.methods.fedbprompt.settings import PromptOptions
 from fedprompt.trainer.starter import StarterRecipe, train_starter
 from tests.support.faults import interrupt_at_step

@@ -7,7 +7,7 @@ from fedprompt.broker.storage import spool
 from fedprompt.broker.storage.archive import Summary
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.files import atomic_file, exclusive_folder
-from fedprompt.core.mqtt.chunks import Chunk, Transfer
+from fedprompt.protocol.mqtt.chunks import Chunk, Transfer
 from tests.support.fleet import flat_update
 
 

@@ -15,7 +15,7 @@ from fedprompt.data.layouts import read_dataset
 from fedprompt.data.sampler import balanced_batches
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.training.tuner import Tuner
+from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.model.towers import Towers
 

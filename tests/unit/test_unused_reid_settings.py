@@ -8,16 +8,16 @@ import pytest
 
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.machine import Resources
-from fedprompt.core.prompts import Prompts
 from fedprompt.data.classes import read_class_data
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Device, Embedder
-from fedprompt.edge_runtime.training.tuner import Tuner
+from fedprompt.edge_runtime.learning.tuner import Tuner
+from fedprompt.experiments.config import read_experiment
+from fedprompt.experiments.full_parameter import to_train
+from fedprompt.experiments.unused_settings import report_unused_settings
+from fedprompt.formats.prompts import Prompts
 from fedprompt.model.towers import Towers
-from fedprompt.simulation.experiments.config import read_experiment
-from fedprompt.simulation.experiments.full_parameter import to_train
-from fedprompt.simulation.experiments.unused_settings import report_unused_settings
 
 EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/*.toml"))
 OURS = '[[runs]]\nmethod = "fedbprompt"\n'

@@ -10,7 +10,7 @@ from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.machine import Resources
 from fedprompt.data.classes import read_class_data
 from fedprompt.edge_runtime import Classifier
-from fedprompt.edge_runtime.training.tuner import Tuner
+from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.methods import METHODS, warn_of_unused
 from fedprompt.model.towers import Towers
 from tests.support.tiny import noise

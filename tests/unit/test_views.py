@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.core.bundle import GRAPH, Bundle
-from fedprompt.core.reference import load_references
-from fedprompt.core.views import IMAGES_VIEW, PROMPTS_VIEW, VIEW_FILES, VIEW_INDEX
 from fedprompt.edge_runtime import Embedder
 from fedprompt.engines import open_engine, open_on_cpu
 from fedprompt.engines.onnx_runtime import CpuEngine
 from fedprompt.engines.projecting import ProjectingEngine
 from fedprompt.export import export_bundle
+from fedprompt.formats.bundle import GRAPH, Bundle
+from fedprompt.formats.reference import load_references
+from fedprompt.formats.views import IMAGES_VIEW, PROMPTS_VIEW, VIEW_FILES, VIEW_INDEX
 from tests.support.fake_gpu.install import install_tensorrt
 from tests.support.shapes import CLASSES
 from tests.support.tiny import loud_prompts, noise, tiny_backbone

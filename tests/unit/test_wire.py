@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedprompt import FedPromptError
-from fedprompt.core.mqtt.address import Address
-from fedprompt.core.mqtt.chunks import CHUNK_BYTES, Assembler, Chunk, Transfer
-from fedprompt.core.mqtt.messages import Status, decode_message
-from fedprompt.core.mqtt.quotas import AWS_IOT
-from fedprompt.core.mqtt.topics import Topics, checked_name
+from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.chunks import CHUNK_BYTES, Assembler, Chunk, Transfer
+from fedprompt.protocol.mqtt.messages import Status, decode_message
+from fedprompt.protocol.mqtt.quotas import AWS_IOT
+from fedprompt.protocol.mqtt.topics import Topics, checked_name
 
 CONTENT = random.Random(0).randbytes(3 * CHUNK_BYTES + 5)
 

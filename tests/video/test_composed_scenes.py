@@ -12,10 +12,10 @@ from PIL import Image
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.data.crops import Crop, Dataset, Trial
-from fedprompt.simulation.scenes.filming import FRAMES_PER_S, film
-from fedprompt.simulation.scenes.folder import Scene, write_scene
-from fedprompt.simulation.scenes.mot_files import read_truth
-from fedprompt.simulation.scenes.plan import Pass, plan_scene, walking_times
+from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, film
+from fedprompt.diagnostics.scenes.folder import Scene, write_scene
+from fedprompt.diagnostics.scenes.mot_files import read_truth
+from fedprompt.diagnostics.scenes.plan import Pass, plan_scene, walking_times
 
 COLOURS = {"red": (200, 0, 0), "blue": (0, 0, 200)}
 

@@ -12,16 +12,16 @@ from PIL import Image
 
 from fedprompt.cli.demo import _print_ids
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import Prompts
-from fedprompt.simulation import video_demo
-from fedprompt.simulation.processes import Processes
-from fedprompt.simulation.scenes.filming import FRAMES_PER_S, film
-from fedprompt.simulation.scenes.folder import write_scene
-from fedprompt.simulation.scenes.mot_files import read_cameras
-from fedprompt.simulation.scenes.replay import Replay
-from fedprompt.simulation.scenes.scores import score_site
-from fedprompt.simulation.scenes.shop import CAMERAS, shop_day
-from fedprompt.simulation.score_picture import plot_scores
+from fedprompt.demo import video_demo
+from fedprompt.demo.processes import Processes
+from fedprompt.demo.score_picture import plot_scores
+from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, film
+from fedprompt.diagnostics.scenes.folder import write_scene
+from fedprompt.diagnostics.scenes.mot_files import read_cameras
+from fedprompt.diagnostics.scenes.replay import Replay
+from fedprompt.diagnostics.scenes.scores import score_site
+from fedprompt.diagnostics.scenes.shop import CAMERAS, shop_day
+from fedprompt.formats.prompts import Prompts
 from tests.manual.pages import commands_of
 
 

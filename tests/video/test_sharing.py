@@ -5,8 +5,8 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from fedprompt.core.mqtt.topics import Topics
 from fedprompt.edge_runtime import Device, Embedder, Gallery
+from fedprompt.protocol.mqtt.topics import Topics
 from tests.support.brokers import Capture
 from tests.support.scenes import PEOPLE
 from tests.support.tiny import loud_prompts

@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 
 from fedprompt.core.errors import StorageError
-from fedprompt.core.mqtt.link import Connected, Message
-from fedprompt.core.mqtt.topics import Topics
 from fedprompt.core.records import Versioned
-from fedprompt.core.tensorfile import decode_tensors
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.gallery import rate_limit, sharing
 from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader, SharingMessage
+from fedprompt.formats.tensorfile import decode_tensors
 from fedprompt.identity import erasing
 from fedprompt.identity.database import Database
 from fedprompt.identity.sightings import Stored, new_key
+from fedprompt.protocol.mqtt.link import Connected, Message
+from fedprompt.protocol.mqtt.topics import Topics
 from tests.support.waiting import wait_until
 
 TOPICS = Topics()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fedprompt.core.architecture import Architecture, Size, patch_grid
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.tensorfile import under
+from fedprompt.formats.tensorfile import under
 from fedprompt.trainer.backbones.from_timm import rename_timm_blocks
 from fedprompt.trainer.backbones.open_clip_text import rename_blocks
 from fedprompt.trainer.backbones.source import Backbone, Renamer, Weights, refuse

@@ -7,7 +7,7 @@ from open_clip.tokenizer import SimpleTokenizer
 from tokenizers import normalizers, pre_tokenizers
 
 from fedprompt.core.architecture import TextArchitecture
-from fedprompt.core.sentences import Tokenizer, causal_mask
+from fedprompt.formats.sentences import Tokenizer, causal_mask
 from fedprompt.model.text import TextTransformer
 from fedprompt.trainer.backbones.source import (
     Renamer,

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.files import read_bytes, write_atomically
 from fedprompt.core.records import Versioned
-from fedprompt.core.tensorfile import HEADER_KEY, decode_tensors, encode_tensors
+from fedprompt.formats.tensorfile import HEADER_KEY, decode_tensors, encode_tensors
 from fedprompt.trainer.backbones.source import Backbone, Renamer
 
 

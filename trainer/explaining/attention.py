@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.fedbprompt.settings import PromptOptions
 from fedprompt.model.blocks import Attention
 from fedprompt.model.towers import Towers

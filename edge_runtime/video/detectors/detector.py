@@ -9,7 +9,6 @@ import numpy as np
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.machine import usable_cores
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.edge_runtime.video.boxes import MIN_SCORE, STARTS_A_TRACK, Boxes
 from fedprompt.edge_runtime.video.detectors import default
 from fedprompt.edge_runtime.video.detectors.engine_choice import EngineChoice
@@ -19,6 +18,7 @@ from fedprompt.edge_runtime.video.detectors.network import Network
 from fedprompt.edge_runtime.video.detectors.presets import PRESETS, check_format
 from fedprompt.edge_runtime.video.detectors.recognising import choose_format, choose_person_class
 from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.formats.tensorfile import Tensors
 
 log = logging.getLogger(__name__)
 

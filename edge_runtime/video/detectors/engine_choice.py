@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.edge_runtime.video.detectors.network import Network, Runner, repeated
 from fedprompt.edge_runtime.video.detectors.presets import Preset
 from fedprompt.engines import ENGINES, GPU_ENGINES, check_engine_name, choose_engine, open_on_cpu
 from fedprompt.engines.base import Batches, Engine, NotHereError
+from fedprompt.formats.tensorfile import Tensors
 
 log = logging.getLogger(__name__)
 

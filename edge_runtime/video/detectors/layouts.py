@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from fedprompt.core.architecture import Size
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.core.vectors import logistic, softmax
+from fedprompt.formats.tensorfile import Tensors
 
 Candidates: TypeAlias = tuple[np.ndarray, np.ndarray]  # corners (N, 4), and scores (N,)
 

@@ -10,9 +10,9 @@ import numpy as np
 from fedprompt.core.architecture import Size
 from fedprompt.core.errors import FedPromptError, first_line, require_extra
 from fedprompt.core.files import sha256_of
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines import open_on_cpu
 from fedprompt.engines.base import Batches, Engine, Graph
+from fedprompt.formats.tensorfile import Tensors
 
 _USUAL_SIDE = 640  # for a graph that leaves its size free
 _TYPES = {"float": np.float32, "float16": np.float16, "uint8": np.uint8}

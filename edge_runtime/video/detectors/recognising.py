@@ -7,10 +7,10 @@ import numpy as np
 
 from fedprompt.core.architecture import Size
 from fedprompt.core.errors import FedPromptError, brief_list
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.edge_runtime.video.detectors.layouts import boxes_and_classes, first, pyramids
 from fedprompt.edge_runtime.video.detectors.network import Network
 from fedprompt.edge_runtime.video.detectors.presets import PRESETS
+from fedprompt.formats.tensorfile import Tensors
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.mqtt.topics import checked_name
 from fedprompt.edge_runtime.video.sources.urls import UrlError, split_login
+from fedprompt.protocol.mqtt.topics import checked_name
 
 MAX_SOURCES = 32
 TRANSPORTS = ("auto", "tcp", "udp")

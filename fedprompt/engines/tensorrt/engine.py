@@ -10,9 +10,9 @@ import numpy as np
 
 from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.core.machine import CUDA_GRAPHS_SWITCH, wants_cuda_graphs
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.engines.base import Engine, Graph, require_modules
 from fedprompt.engines.tensorrt.library import Library, import_library, import_or_explain
+from fedprompt.formats.tensorfile import Tensors
 
 if TYPE_CHECKING:
     from fedprompt.engines.tensorrt.gpu import CudaGraph, Memory

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
-from fedprompt.core.sentences import Tokenizer
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.sentences import Tokenizer
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Head, Method, Options, Tuning
 
 PRIOR = "prior"  # in a device's local state: its share of each of the bundle's classes

@@ -11,9 +11,9 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.records import Record
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.sentences import Tokenizer, causal_mask
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.core.vectors import unit
+from fedprompt.formats.sentences import Tokenizer, causal_mask
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import ClassTuning, Tuning
 from fedprompt.methods.classifying.base import ClassifyingMethod, Head, Serving
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod, ClipOptions, ClipTuning
 from fedprompt.methods.classifying.learner import ClassLearner
 from fedprompt.model.towers import Towers

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Batch, ClassTuning, Learner
 from fedprompt.model.towers import Towers
 

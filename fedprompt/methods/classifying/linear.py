@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Shapes
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import ClassTuning, Options, Tuning
 from fedprompt.methods.classifying.base import ClassifyingMethod, Head, Serving
 

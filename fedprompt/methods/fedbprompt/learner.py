@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedprompt.core.seeding import stable_hash
-from fedprompt.core.tensorfile import Tensors, prefixed, under
+from fedprompt.formats.tensorfile import Tensors, prefixed, under
 from fedprompt.methods.base import Batch, Learner, Start
 from fedprompt.methods.fedbprompt.losses import contrastive_loss, matches, normalised, reid_loss
 from fedprompt.methods.fedbprompt.neck import NeckEstimate, neck_of

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
-from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import PRESET
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Shapes
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.averaging import Contribution
 from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Reasons, Start
 from fedprompt.methods.fedbprompt.masks import attention_mask

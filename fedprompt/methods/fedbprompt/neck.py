@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 
 CENTRE = "centre"
 VARIATION = "variation"

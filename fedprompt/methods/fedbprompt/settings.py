@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from fedprompt.core.prompts import MAX_SAMPLES
 from fedprompt.core.records import Presets, Record
+from fedprompt.formats.prompts import MAX_SAMPLES
 from fedprompt.methods.base import Reasons, ReidTuning
 
 _MAX_PROMPTS = 512

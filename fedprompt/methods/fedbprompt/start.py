@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.fedbprompt.masks import band_membership
 from fedprompt.methods.fedbprompt.settings import PromptOptions
 from fedprompt.model.vit import VisionTransformer

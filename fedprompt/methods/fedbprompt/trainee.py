@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fedprompt.core.architecture import BLOCKED
-from fedprompt.core.prompts import BACKBONE
-from fedprompt.core.tensorfile import Tensors, prefixed, under
+from fedprompt.formats.prompts import BACKBONE
+from fedprompt.formats.tensorfile import Tensors, prefixed, under
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 from fedprompt.model.towers import Towers

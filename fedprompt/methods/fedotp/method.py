@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.bundle import Shapes
+from fedprompt.formats.bundle import Shapes
 from fedprompt.methods.base import Learner, Start
 from fedprompt.methods.classifying.base import Head, Serving
 from fedprompt.methods.classifying.clip import (

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedprompt.core.progress import with_progress
-from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.core.seeding import shuffled_batches
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.prompts import PROTOTYPE_CLASSES, PROTOTYPES
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import AggregationContext, Batch, Start
 from fedprompt.methods.classifying.base import PRIOR
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod

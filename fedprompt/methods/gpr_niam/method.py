@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.bundle import Shapes
-from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
-from fedprompt.core.sentences import Tokenizer
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Shapes
+from fedprompt.formats.prompts import PROTOTYPE_CLASSES, PROTOTYPES
+from fedprompt.formats.sentences import Tokenizer
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import AggregationContext, Learner, Reasons, Start
 from fedprompt.methods.classifying.clip import PHOTO_TEMPLATE, TEXT_PROMPTS, ClipMethod
 from fedprompt.methods.gpr_niam.masks import isolating_mask, with_prompts_last

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.core.vectors import unit
+from fedprompt.formats.prompts import PROTOTYPE_CLASSES, PROTOTYPES
+from fedprompt.formats.tensorfile import Tensors
 
 _SMALL_CLASS = 10  # several mixtures of so few images would come close to giving them away
 _NOISE = 0.01

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.prompts import PROTOTYPE_CLASSES, PROTOTYPES
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Batch
 from fedprompt.methods.classifying.learner import ClassLearner
 from fedprompt.methods.pep_fedpt.network import MixingNetwork

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.bundle import Shapes
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.prompts import PROTOTYPE_CLASSES, PROTOTYPES
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Shapes
+from fedprompt.formats.prompts import PROTOTYPE_CLASSES, PROTOTYPES
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import AggregationContext, Learner, Reasons, Start
 from fedprompt.methods.classifying.base import key_mask, log_prior
 from fedprompt.methods.classifying.linear import LinearHeadMethod, head_shapes

@@ -12,8 +12,8 @@ from pydantic import Field
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.records import Presets
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.core.tensorfile import Tensors
 from fedprompt.core.vectors import softmax
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.classifying.base import key_mask
 from fedprompt.methods.classifying.clip import PROMPT_STD, TEXT_PROMPTS, ClipOptions
 

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.bundle import Shapes
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Shapes
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Learner, Start
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod, ClipTuning
 from fedprompt.methods.pfeddc.fusion import VISION_PROMPTS, DualOptions, fused, vision_mask

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.bundle import Shapes
+from fedprompt.formats.bundle import Shapes
 from fedprompt.methods.base import Learner, Start
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod
 from fedprompt.methods.promptfl.settings import PromptFlOptions, PromptFlTuning, PromptProxTuning

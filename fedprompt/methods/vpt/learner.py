@@ -4,7 +4,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import ClassTuning
 from fedprompt.methods.classifying.learner import ClassLearner
 from fedprompt.model.towers import Towers

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from fedprompt.core.architecture import ModelSpec
-from fedprompt.core.bundle import Shapes
 from fedprompt.core.records import Record
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.bundle import Shapes
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Learner, Reasons, Start
 from fedprompt.methods.classifying.base import Head, Serving, key_mask, log_prior
 from fedprompt.methods.classifying.linear import LinearHeadMethod, LinearTuning, head_shapes

@@ -10,13 +10,13 @@ import torch
 from fedprompt.broker.limits import Limits
 from fedprompt.broker.provisioning.folder import provision
 from fedprompt.core.architecture import TextArchitecture
-from fedprompt.core.bundle import WEIGHTS
-from fedprompt.core.mqtt.chunks import Chunk, Transfer
 from fedprompt.data.synthetic import draw_site
 from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
 from fedprompt.export import export_bundle
+from fedprompt.formats.bundle import WEIGHTS
 from fedprompt.methods.fedbprompt.settings import PromptOptions
 from fedprompt.model.text import TextTransformer
+from fedprompt.protocol.mqtt.chunks import Chunk, Transfer
 from fedprompt.trainer.backbones.own import save_backbone
 from fedprompt.trainer.backbones.source import TextTower
 from fedprompt.trainer.starter import StarterRecipe, train_starter

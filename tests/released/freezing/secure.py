@@ -5,9 +5,9 @@ import shutil
 from fedprompt.broker.provisioning.folder import provision
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.mqtt.credentials import AUTHORITY
-from fedprompt.core.secure.signing import Signer
+from fedprompt.formats.bundle import Bundle
+from fedprompt.protocol.mqtt.credentials import AUTHORITY
+from fedprompt.protocol.secure.signing import Signer
 from tests.secure.stage import SecureRehearsal, said
 
 DEVICES = 4

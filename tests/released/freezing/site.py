@@ -6,15 +6,14 @@ from pathlib import Path
 
 from fedprompt.broker.monitoring.snapshot import SNAPSHOT, read_snapshot
 from fedprompt.broker.storage.rollback import _Request
-from fedprompt.core.bundle import Bundle
-from fedprompt.core.mqtt.topics import Topics
-from fedprompt.core.prompts import Prompts, Rollback
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.earlier_bundles import adopt_folder
-from fedprompt.edge_runtime.zones.layout import Layout
-from fedprompt.edge_runtime.zones.store import ZONES, Layouts
+from fedprompt.edge_runtime.layouts import ZONES, Layouts
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts, Rollback
+from fedprompt.geometry.layout import Layout
 from fedprompt.identity import doubts, erasing
 from fedprompt.identity.backups import back_up
 from fedprompt.identity.copies import tables_of
@@ -22,6 +21,7 @@ from fedprompt.identity.counting.rules import store_rules
 from fedprompt.identity.counting.visits import Passage
 from fedprompt.identity.outbox import Outbox
 from fedprompt.identity.proposals import Proposal
+from fedprompt.protocol.mqtt.topics import Topics
 from tests.released.freezing.models import PEOPLE
 from tests.released.readings import NINE, answers_of, settings_in, write_events
 from tests.support.brokers import Capture

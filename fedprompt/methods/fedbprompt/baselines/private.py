@@ -6,7 +6,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedprompt.core.tensorfile import Tensors, prefixed, under
+from fedprompt.formats.tensorfile import Tensors, prefixed, under
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt.learner import PromptLearner
 from fedprompt.methods.fedbprompt.trainee import Trainee

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedprompt.core.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt.baselines.private import WithPrivateModel
 from fedprompt.methods.fedbprompt.losses import triplet_loss

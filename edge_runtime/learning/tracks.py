@@ -1,0 +1,184 @@
+"""A gallery's settled people as a device's data: most to tune on, some to check prompts with."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from fedprompt.core.errors import BrokenImageError, StorageError, TooFewImagesError
+from fedprompt.core.progress import Cancelled, never
+from fedprompt.core.seeding import stable_hash
+from fedprompt.core.standardising import standardised_by_camera
+from fedprompt.data.tracks import MAX_TRACKS, SettledPerson, Track, TrackCrop, crops_to_tune_on
+from fedprompt.edge_runtime.federation.validation import Validator
+from fedprompt.edge_runtime.gallery.crops import from_jpeg
+from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.learning.track_validation import (
+    crops_of,
+    embed_views,
+    validator_of_people,
+)
+from fedprompt.formats.prompts import Prompts
+from fedprompt.identity.apart import is_apart_from_anyone
+from fedprompt.identity.certainty import certainty
+from fedprompt.identity.evidence import Evidence
+from fedprompt.identity.neighbourhood import Neighbours
+from fedprompt.identity.sightings import Person, Stored
+
+log = logging.getLogger(__name__)
+
+MIN_PEOPLE = 16  # to tune on
+
+_HELD_OUT_ONE_IN = 5
+_NEW_SHARE = 0.1  # of the tracks that it tunes on, for each round of a run without end
+_LEAST_NEW = 16  # tracks
+_USED_UNTIL = "tuned_on_tracks_until"  # a setting: the last `stored_at` that paid for a round
+_UNWEIGHED = 0.8  # the certainty of a track that still waits to be embedded with new prompts
+
+
+class Tracks:
+    """Reads a gallery's people for the tuning job and the validator."""
+
+    def __init__(self, gallery: Gallery) -> None:
+        self._database = gallery._database
+        self._reindexer = gallery._reindexer
+        self._association = gallery._association
+        self._used_until = float(self._database.setting(_USED_UNTIL) or "-inf")
+        self._listed: tuple[list[int], list[Stored]] = [], []
+        self._said = ""
+
+    def shortage(self) -> str | None:
+        """Why it cannot tune yet."""
+        people = {seen.person for seen in self._newest()}
+        if (count := sum(not _is_held_out(person) for person in people)) >= MIN_PEOPLE:
+            return None
+        reason = f"It has {count} of the {MIN_PEOPLE} people that it needs to tune."
+        if reason != self._said:
+            log.info("This device joins no round yet. %s", reason)
+            self._said = reason
+        return reason
+
+    def has_new(self) -> bool:
+        """Whether enough tracks have come to pay for another round."""
+        unused, price = self._unused()
+        if len(unused) < price and self._said != "idle":
+            log.info("Tuning rests until %d more tracks have come", price - len(unused))
+        self._said = "idle" if len(unused) < price else ""
+        return len(unused) >= price
+
+    def to_tune_on(self, start: Prompts, cancelled: Cancelled = never) -> list[TrackCrop]:
+        index = self._reindexer.index()
+        people = [own for person, own in self.people().items() if not _is_held_out(person)]
+        is_embedded = all(t.vector is not None for own in people for t in own if t.crops)
+        if index.version != start.digest or not is_embedded:  # the gallery trails quick rounds
+            people = _embedded(people, index.embedder.trying(start), cancelled)
+        crops = crops_to_tune_on(people, start.header.round)
+        if len({crop.label for crop in crops}) < 2:
+            raise TooFewImagesError("Its tracks show fewer than 2 people.")
+        self._pay_for_a_round()
+        return crops
+
+    def validator(self) -> Validator | None:
+        people = self.people()
+        held_out = [own for person, own in people.items() if _is_held_out(person)]
+        others = [own for person, own in people.items() if not _is_held_out(person)]
+        if not (validator := validator_of_people(held_out, others)):
+            log.info("Too few people have passed to check new prompts, so they will be served")
+        return validator
+
+    def people(self) -> dict[Person, SettledPerson]:
+        """Those of the newest tracks, the newest first."""
+        own = defaultdict[Person, list[Stored]](list)
+        for seen in self._database.kept(self._database.newest(None, MAX_TRACKS)).values():
+            own[seen.person].append(seen)
+        ordered = sorted(own, key=lambda person: -max(seen.stored_at for seen in own[person]))
+        settled = {person: self._weighed(person, own[person]) for person in ordered}
+        return {person: ts for person, ts in settled.items() if any(track.crops for track in ts)}
+
+    def _weighed(self, person: Person, own: list[Stored]) -> SettledPerson:
+        with self._database.lock:
+            index = self._reindexer.index()
+            model = self._association.model(index)
+            tracks = Neighbours(self._database, index, model).tracks_of(person)
+            vectors = index.table.get(seen.key for seen in tracks)
+            counts = {seen.key: self._database.crop_count(seen.key) for seen in own}
+            is_apart = is_apart_from_anyone(self._database, person)
+        is_corrected = is_apart or any(seen.is_confirmed for seen in tracks + own)
+        evidence = Evidence(model, tracks, vectors)
+        rows = {seen.key: row for row, seen in enumerate(tracks)}
+
+        def between(key: int, other: int) -> float:
+            if key in rows and other in rows:
+                return certainty(evidence, rows[key], rows[other])
+            return _UNWEIGHED
+
+        here = [
+            Track(
+                key=seen.key,
+                camera=seen.view or "",
+                certainty=partial(between, seen.key),
+                crops=[partial(self._load, seen.key, turn) for turn in range(counts[seen.key])],
+                vector=vectors[rows[seen.key]] if seen.key in rows else None,
+                is_corrected=is_corrected,
+            )
+            for seen in sorted(own, key=lambda seen: seen.start)
+            if counts[seen.key]  # it may have been deleted since
+        ]
+        elsewhere = [
+            Track(
+                key=seen.key,
+                camera=seen.view or "",
+                certainty=partial(between, seen.key),
+                proxy=vector,
+            )
+            for seen, vector in zip(tracks, vectors, strict=True)
+            if seen.device is not None
+        ]
+        return here + elsewhere
+
+    def _load(self, key: int, turn: int) -> Image.Image:
+        if jpegs := self._database.crops(key):
+            return from_jpeg(jpegs[turn % len(jpegs)])  # they may have been replaced since
+        raise BrokenImageError("A track has left the gallery")
+
+    def _newest(self) -> list[Stored]:
+        """Each heartbeat asks, so they are read only when the keys have changed."""
+        keys = self._database.newest(None, MAX_TRACKS)
+        if keys != self._listed[0]:
+            self._listed = keys, list(self._database.sightings(keys).values())
+        return self._listed[1]
+
+    def _unused(self) -> tuple[list[float], int]:
+        """When each track that no round has paid with was stored, and how many a round takes."""
+        times = sorted(seen.stored_at for seen in self._newest())
+        price = max(_LEAST_NEW, round(_NEW_SHARE * len(times)))
+        return [at for at in times if at > self._used_until], price
+
+    def _pay_for_a_round(self) -> None:
+        unused, price = self._unused()
+        self._used_until = max(unused[:price], default=self._used_until)
+        with suppress(StorageError), self._database.transaction():  # then a restart forgets it
+            self._database.set(_USED_UNTIL, self._used_until)
+
+
+def _embedded(
+    people: Sequence[SettledPerson], embedder: Embedder, cancelled: Cancelled
+) -> list[SettledPerson]:
+    """With vectors from these prompts, so that the labels gain from what the last round learnt."""
+    tracks = [track for person in people for track in person if track.crops]
+    views = [crops_of(track) for track in tracks]
+    kept, vectors = embed_views(embedder, views, cancelled)
+    cameras = np.array([tracks[row].camera for row in kept])
+    standardised = standardised_by_camera(vectors, cameras)
+    new = {tracks[row]: vector for row, vector in zip(kept, standardised, strict=True)}
+    return [[replace(track, vector=new.get(track)) for track in person] for person in people]
+
+
+def _is_held_out(person: Person) -> bool:
+    return stable_hash("held out", person.fleet_id) % _HELD_OUT_ONE_IN == 0

@@ -1,1 +1,0 @@
-"""The shapes on a camera's picture: zones, counting lines, and regions to ignore."""

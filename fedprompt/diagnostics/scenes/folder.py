@@ -1,0 +1,153 @@
+"""Writing a scene's folder: videos, detections, truth, and a config file that runs them."""
+
+import json
+import math
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import av
+import numpy as np
+
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import check_writable, writing
+from fedprompt.core.progress import with_progress
+from fedprompt.core.seeding import seeded_rng
+from fedprompt.core.tables import as_csv
+from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, HEIGHT, WIDTH, PixelBox, Room, film
+from fedprompt.diagnostics.scenes.mot_files import RESULT_SUFFIX, TRUTH_SUFFIX
+from fedprompt.diagnostics.scenes.plan import Pass
+
+CONFIG = "device.toml"
+EVENTS = "events.jsonl"
+STATE = "state"
+
+_START = "2025-01-01T09:00:00Z"
+_EMPTY_END_S = 3.0  # lets the last tracks end
+_JITTER = 1.0  # of a detection's numbers, as a standard deviation in pixels
+_MISSED_SHARE = 0.02
+_ENCODING = {"preset": "ultrafast", "crf": "18", "threads": "1"}  # one thread is reproducible
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    """A plan, and what else decides the files that are made of it."""
+
+    passes: Sequence[Pass]
+    seed: int
+    origin: str  # what the people are, for whoever reads the folder
+    rooms: Mapping[str, Room] = field(default_factory=dict)  # by camera; or a plain background
+
+    @property
+    def cameras(self) -> list[str]:
+        return sorted({own.camera for own in self.passes}, key=lambda name: (len(name), name))
+
+    @property
+    def ids(self) -> dict[str, int]:
+        """People are numbered from 1 as they arrive."""
+        people = dict.fromkeys(own.person for own in self.passes)
+        return {person: number for number, person in enumerate(people, 1)}
+
+    @property
+    def seconds(self) -> float:
+        return max(own.end for own in self.passes) + _EMPTY_END_S
+
+    @property
+    def frames(self) -> int:
+        return math.ceil(self.seconds * FRAMES_PER_S)
+
+
+def check_free(folder: Path) -> None:
+    """An earlier scene's gallery and results would pass for this one's."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FedPromptError(f"{folder} is in the way. Remove it, or choose another --out.")
+    check_writable(folder)
+
+
+def write_scene(scene: Scene, folder: Path, bundle: Path) -> None:
+    """The files appear only once all are made, and the config file last."""
+    check_free(folder)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+            partial = Path(name)
+            for camera in scene.cameras:
+                _write_camera(scene, camera, partial)
+            (partial / "passes.csv").write_bytes(_passes_table(scene))
+            bundle_from_folder = os.path.relpath(bundle.resolve(), folder.resolve())
+            (partial / CONFIG).write_text(_config(scene, bundle_from_folder), "utf-8")
+            for path in sorted(partial.iterdir(), key=lambda path: path.name == CONFIG):
+                path.replace(folder / path.name)
+
+
+def _write_camera(scene: Scene, camera: str, folder: Path) -> None:
+    passes = [own for own in scene.passes if own.camera == camera]
+    frames = with_progress(range(scene.frames), f"Frames of {camera}")
+    shots = film(passes, frames, seeded_rng(scene.seed, "film", camera), scene.rooms.get(camera))
+    rng = seeded_rng(scene.seed, "detections", camera)
+    ids = scene.ids
+    with (
+        av.open(f"file:{folder / camera}.mp4", "w") as video,
+        (folder / f"{camera}{TRUTH_SUFFIX}").open("w") as truth,
+        (folder / f"{camera}.det.txt").open("w") as detections,
+    ):
+        stream = video.add_stream("h264", FRAMES_PER_S, _ENCODING)
+        stream.width = WIDTH
+        stream.height = HEIGHT
+        for frame, shot in enumerate(shots, 1):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(shot.picture), "rgb24")))
+            truth.writelines(_true_rows(frame, shot.boxes, ids))
+            detections.writelines(_detected_rows(frame, shot.boxes, rng))
+        video.mux(stream.encode())
+
+
+def _true_rows(frame: int, boxes: Mapping[str, PixelBox], ids: Mapping[str, int]) -> list[str]:
+    return [_row(frame, ids[person], box, 1) for person, box in boxes.items()]
+
+
+def _detected_rows(
+    frame: int, boxes: Mapping[str, PixelBox], rng: np.random.Generator
+) -> list[str]:
+    return [
+        _row(frame, -1, rng.normal(box, _JITTER).tolist(), rng.uniform(0.7, 1))
+        for box in boxes.values()
+        if rng.random() >= _MISSED_SHARE
+    ]
+
+
+def _row(frame: int, id_: int, box: Sequence[float], score: float) -> str:
+    left, top, width, height = box
+    place = f"{left + 1:.1f},{top + 1:.1f},{width:.1f},{height:.1f}"
+    return f"{frame},{id_},{place},{score:.2f},-1,-1,-1\n"
+
+
+def _passes_table(scene: Scene) -> bytes:
+    ids = scene.ids
+    rows = [
+        (ids[own.person], own.person, own.camera, round(own.start, 2), round(own.end, 2))
+        for own in scene.passes
+    ]
+    return as_csv([("id", "label", "camera", "start_s", "end_s"), *rows])
+
+
+def _config(scene: Scene, bundle: str) -> str:
+    quoted_bundle = json.dumps(bundle.replace("${", "$${"), ensure_ascii=False)
+    lines = [
+        f"# A scene of {scene.origin}, with seed {scene.seed}.",
+        f"bundle = {quoted_bundle}",
+        'id = "scene"',
+        f'state = "{STATE}"  # remove this folder before another run, or its people are known',
+        f'events = "{EVENTS}"',
+        'retention = "36500d"  # so that nobody expires for being filmed long ago',
+    ]
+    for camera in scene.cameras:
+        lines += [
+            f"\n[cameras.{camera}]",
+            f'source = "{camera}.mp4"',
+            f"start = {_START}",
+            f'detections = "{camera}.det.txt"',
+            f'mot-out = "{camera}{RESULT_SUFFIX}"',
+        ]
+    return "\n".join(lines) + "\n"

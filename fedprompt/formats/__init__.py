@@ -1,0 +1,1 @@
+"""The files that models and prompts are stored in. No torch."""
