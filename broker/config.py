@@ -16,11 +16,11 @@ from fedprompt.core.config_files import Assignments, Config, UserPath, Word
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.loopback import is_loopback
 from fedprompt.core.records import R, parse_settings
-from fedprompt.core.tokens import read_token
 from fedprompt.methods.averaging import Averaging
 from fedprompt.protocol.mqtt.defaults import LOOPBACK
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name
 from fedprompt.protocol.secure.messages import MAX_DEVICES, MIN_DEVICES
+from fedprompt.web.tokens import read_token
 
 TOKEN_VARIABLE = "FEDPROMPT_STATUS_TOKEN"
 

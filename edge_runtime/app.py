@@ -40,11 +40,11 @@ from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.health import Health
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.api.server import Endpoint
     from fedprompt.edge_runtime.gallery.gallery import Gallery
     from fedprompt.edge_runtime.video.cameras import Cameras
     from fedprompt.edge_runtime.video.detectors import Detector
     from fedprompt.edge_runtime.video.pipeline import Pipeline
+    from fedprompt.web.server import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -173,7 +173,7 @@ class DeviceApp:
 
     def _read_endpoint(self) -> Endpoint:
         require_extra("api", "--api")
-        from fedprompt.edge_runtime.api.server import Endpoint
+        from fedprompt.web.server import Endpoint
 
         return Endpoint.parse(self.config.api or "", self.config.api_token_file)
 
@@ -215,7 +215,7 @@ class DeviceApp:
         assert isinstance(self.model, Embedder)
         path = self._folder.path / GALLERY
         config = self.config
-        gallery = Gallery(self.model, path, retention=config.retention, threshold=config.threshold)
+        gallery = Gallery(self.model, path, retention=config.retention)
         store_rules(gallery._database, config.timezone, config.visit_gap)
         return gallery
 

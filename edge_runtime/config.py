@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -23,14 +23,6 @@ from fedprompt.core.config_files import (
     tidy_key,
 )
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.events.destinations import (
-    MAX_DESTINATIONS,
-    Destination,
-    TopicUrl,
-    WebhookUrl,
-    names_a_file,
-    parse_destination,
-)
 from fedprompt.edge_runtime.video.config import (
     ONE_FOR_EACH_CAMERA,
     CameraConfig,
@@ -40,9 +32,17 @@ from fedprompt.edge_runtime.video.config import (
 from fedprompt.edge_runtime.video.sources.origin import is_path
 from fedprompt.identity.counting.local_time import LocalTime
 from fedprompt.identity.counting.rules import parse_visit_gap
-from fedprompt.identity.limits import check_threshold, parse_budget, parse_duration
+from fedprompt.identity.limits import parse_budget, parse_duration
 from fedprompt.protocol.mqtt.defaults import LOCAL_BROKER
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
+from fedprompt.site.delivery.destinations import (
+    MAX_DESTINATIONS,
+    Destination,
+    TopicUrl,
+    WebhookUrl,
+    names_a_file,
+    parse_destination,
+)
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
 _FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")
@@ -83,7 +83,6 @@ class DeviceConfig(Config):
     stay: bool = False
 
     retention: str | None = None
-    threshold: float | Literal["auto"] | None = None
     timezone: str | None = None
     visit_gap: str | None = None
     disk_budget: str | None = None
@@ -210,7 +209,6 @@ class DeviceConfig(Config):
     def _check_together(self) -> DeviceConfig:
         if self.retention is not None:
             parse_duration(self.retention)
-        check_threshold(self.threshold)
         parse_budget(self.disk_budget)
         if self.timezone is not None:
             LocalTime(self.timezone)
@@ -222,7 +220,6 @@ class DeviceConfig(Config):
         uses_gallery = any(
             (
                 self.retention,
-                self.threshold,
                 self.disk_budget,
                 self.share,
                 self.timezone,

@@ -18,11 +18,11 @@ from typing import Any
 from fedprompt.broker.incidents import Incidents
 from fedprompt.broker.monitoring.routes import Response, respond
 from fedprompt.broker.monitoring.snapshot import Snapshot
-from fedprompt.core.connections import BACKLOG, MAX_REQUESTS, to_close
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.loopback import http_url, is_loopback, names_loopback
-from fedprompt.core.tokens import bears_token
 from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.web.limits import BACKLOG, MAX_REQUESTS, to_close
+from fedprompt.web.tokens import bears_token
 
 log = logging.getLogger(__name__)
 

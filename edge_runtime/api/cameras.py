@@ -11,9 +11,9 @@ from fastapi import FastAPI, HTTPException, Query
 from PIL import Image
 
 from fedprompt.edge_runtime.api.pictures import JpegResponse, shares_of
-from fedprompt.edge_runtime.events.types import FrameTracked, Picture
 from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.identity.sightings import Person
+from fedprompt.protocol.events import FrameTracked, Picture
+from fedprompt.protocol.tracks import Person
 
 _QUALITY = 80
 _encoding = threading.Lock()  # one at a time, so that viewers leave the cameras their cores

@@ -17,7 +17,7 @@ from fedprompt.identity.directory import Filter, Order, Page, page_of
 from fedprompt.identity.doubts import Doubt
 from fedprompt.identity.limits import LARGEST_NUMBER
 from fedprompt.identity.profiles import Profile, Summary, crop_of, profile_of, summary_of
-from fedprompt.identity.sightings import Person
+from fedprompt.protocol.tracks import Person
 
 _Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]
 _Offset = Annotated[int, Query(ge=0, le=LARGEST_NUMBER)]

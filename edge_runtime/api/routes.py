@@ -12,9 +12,6 @@ from fastapi.security import HTTPBearer
 from fedprompt import __version__
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.workers import Supervisor, WorkerState
-from fedprompt.edge_runtime.api.admission import MAX_BODY_BYTES, Admission
-from fedprompt.edge_runtime.api.guard import Guard
-from fedprompt.edge_runtime.api.mistakes import explain_mistakes
 from fedprompt.edge_runtime.api.pages import add_console, is_console
 from fedprompt.edge_runtime.api.people import add_people_routes
 from fedprompt.edge_runtime.api.pictures import Picture, picture_body
@@ -26,7 +23,10 @@ from fedprompt.identity.camera_map import checked_camera
 from fedprompt.identity.database import NotFoundError
 from fedprompt.identity.links import Link
 from fedprompt.identity.searching import Found
-from fedprompt.identity.sightings import Person
+from fedprompt.protocol.tracks import Person
+from fedprompt.web.admission import MAX_BODY_BYTES, Admission
+from fedprompt.web.guard import Guard
+from fedprompt.web.mistakes import explain_mistakes
 
 _PICTURE = picture_body("One person's crop")
 _STATUSES = {NotFoundError: 404, StorageError: 507, DamagedError: 500}

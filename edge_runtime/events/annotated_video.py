@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from fedprompt.core.files import writing
-from fedprompt.edge_runtime.events.types import Event, FrameTracked, Track
 from fedprompt.edge_runtime.events.video_part import VideoPart
+from fedprompt.protocol.events import Event, FrameTracked, Track
 
 RETRY_S = 5.0
 

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from fedprompt.core.loopback import is_loopback
 from fedprompt.core.workers import Supervisor
-from fedprompt.edge_runtime.events.delivery import Delivery, ReceiverMaker
-from fedprompt.edge_runtime.events.destinations import STDOUT, Destination, TopicUrl, WebhookUrl
 from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
-from fedprompt.edge_runtime.events.publisher import Publisher
 from fedprompt.edge_runtime.events.sink import Sink
-from fedprompt.edge_runtime.events.webhook import Webhook
 from fedprompt.identity.database import Database
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder, read_credentials
 from fedprompt.protocol.mqtt.topics import event_topic
+from fedprompt.site.delivery.destinations import STDOUT, Destination, TopicUrl, WebhookUrl
+from fedprompt.site.delivery.publisher import Publisher
+from fedprompt.site.delivery.sink import Delivery, ReceiverMaker
+from fedprompt.site.delivery.webhook import Webhook
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from fedprompt.edge_runtime.events.line_file import LineFile, mend_last_line
-from fedprompt.edge_runtime.events.records import sent_record_of
-from fedprompt.edge_runtime.events.types import Event
+from fedprompt.protocol.event_records import sent_record_of
+from fedprompt.protocol.events import Event
 
 
 class JsonLinesSink:

@@ -13,7 +13,7 @@ import numpy as np
 from fedprompt.core.files import atomic_file, writing
 from fedprompt.edge_runtime.events.line_file import LineFile, empty
 from fedprompt.edge_runtime.events.mending import Row, mended
-from fedprompt.edge_runtime.events.types import (
+from fedprompt.protocol.events import (
     Connected,
     Corrected,
     Event,

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from fedprompt.core.workers import Worker
-from fedprompt.edge_runtime.events.types import Event
+from fedprompt.protocol.events import Event
 
 
 class Sink(Protocol):

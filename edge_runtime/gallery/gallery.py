@@ -51,9 +51,10 @@ from fedprompt.identity.links import Link, links_of
 from fedprompt.identity.profiles import Profile, ShownSighting, profile_of
 from fedprompt.identity.searching import Found
 from fedprompt.identity.shrinking import shrinking
-from fedprompt.identity.sightings import NOBODY, Person, Stored, new_key
+from fedprompt.identity.sightings import NOBODY, Stored, new_key
 from fedprompt.identity.together import note_together
 from fedprompt.protocol.mqtt.topics import checked_name
+from fedprompt.protocol.tracks import Person
 
 log = logging.getLogger(__name__)
 

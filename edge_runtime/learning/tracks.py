@@ -29,7 +29,8 @@ from fedprompt.identity.apart import is_apart_from_anyone
 from fedprompt.identity.certainty import certainty
 from fedprompt.identity.evidence import Evidence
 from fedprompt.identity.neighbourhood import Neighbours
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
+from fedprompt.protocol.tracks import Person
 
 log = logging.getLogger(__name__)
 

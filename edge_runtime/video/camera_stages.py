@@ -5,15 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from fedprompt.edge_runtime.events.types import (
-    Corrected,
-    Event,
-    FrameTracked,
-    Identified,
-    Left,
-    Revised,
-    Track,
-)
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.colours import colours_of
@@ -25,6 +16,15 @@ from fedprompt.edge_runtime.video.tracklets import Tracklet, Tracklets
 from fedprompt.edge_runtime.video.zone_watch import ZoneWatch
 from fedprompt.geometry.layout import Layout
 from fedprompt.identity.sightings import Revision
+from fedprompt.protocol.events import (
+    Corrected,
+    Event,
+    FrameTracked,
+    Identified,
+    Left,
+    Revised,
+    Track,
+)
 
 _BETWEEN_REFRESHES_S = 1.0
 _TRACKS_REMEMBERED = 2000

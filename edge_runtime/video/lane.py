@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.events.sink import Sink, SupervisedSink
-from fedprompt.edge_runtime.events.types import Connected, Disconnected, Event, FrameTracked
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.camera_stages import CameraStages
@@ -16,6 +15,7 @@ from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.progress import CameraState, Progress
 from fedprompt.edge_runtime.video.sources.source import Source
 from fedprompt.geometry.layout import Layout
+from fedprompt.protocol.events import Connected, Disconnected, Event, FrameTracked
 
 _STEP_BACK_S = 1.0
 _STEP_FORWARD_S = 30.0  # beyond the stream's own timestamps

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.events.sink import Sink, SupervisedSink
-from fedprompt.edge_runtime.events.types import FrameTracked
 from fedprompt.edge_runtime.gallery.gallery import Gallery
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.boxes import Boxes
@@ -14,6 +13,7 @@ from fedprompt.edge_runtime.video.detection import Detect, Detection
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.lane import Camera, Lane
 from fedprompt.edge_runtime.video.progress import CameraState
+from fedprompt.protocol.events import FrameTracked
 
 __all__ = ["Camera", "Pipeline"]
 

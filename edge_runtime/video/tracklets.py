@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedprompt.edge_runtime.events.types import Track
 from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.gallery.gallery import Sighting
 from fedprompt.edge_runtime.video.album import Album
 from fedprompt.edge_runtime.video.boxes import Boxes, shares_inside
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.identity.limits import FIRST_CROPS
+from fedprompt.protocol.events import Track
 
 MAX_COVERED = 0.2  # the share of a box that may lie in another, for it to show one person
 

@@ -6,7 +6,6 @@ from itertools import takewhile
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
-from fedprompt.edge_runtime.events.types import Crossed, Entered, Event, Exited
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.tracklets import Observation, Tracklet
@@ -14,6 +13,7 @@ from fedprompt.geometry import shapes as geometry
 from fedprompt.geometry.layout import Layout
 from fedprompt.geometry.shapes import Point, Shape
 from fedprompt.identity.counting.visits import Passage, PassageKind
+from fedprompt.protocol.events import Crossed, Entered, Event, Exited
 
 # Boxes jitter, so someone who stands on an edge must not be counted over and over.
 _MARGIN = 0.1  # of their box's height: this far from an edge, they are clearly on one side

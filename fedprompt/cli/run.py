@@ -49,13 +49,6 @@ def run(
         str | None,
         typer.Option(metavar="TIME", help="How long the gallery keeps people. At first, 7d."),
     ] = None,
-    threshold: Annotated[
-        str | None,
-        typer.Option(
-            metavar="0..1|auto",
-            help="Match once, at this similarity. At first auto: decide by odds, and revise.",
-        ),
-    ] = None,
     timezone: options.Timezone = None,
     visit_gap: options.VisitGap = None,
     disk_budget: Annotated[

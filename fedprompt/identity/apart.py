@@ -8,7 +8,8 @@ from collections.abc import Collection
 
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
+from fedprompt.protocol.tracks import Person
 
 _Sides = set[tuple[int, int]]  # each a ruling, and 0 or 1
 

@@ -14,8 +14,9 @@ from fedprompt.identity.neighbourhood import Neighbourhood, Neighbours
 from fedprompt.identity.proposals import Proposal, proposals
 from fedprompt.identity.regrouping import can_merge, can_move, merge, move
 from fedprompt.identity.searching import Found, search
-from fedprompt.identity.sightings import Person, Revision, Stored
+from fedprompt.identity.sightings import Revision, Stored
 from fedprompt.identity.together import clashes, people_with
+from fedprompt.protocol.tracks import Person
 
 _TRACKS_LEARNT_FROM = 1500  # the newest
 _REFIT_AFTER = 1 / 8  # of those

@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 from fedprompt.core.errors import FedPromptError
 from fedprompt.identity import apart, audit, doubts, regrouping, unannounced
 from fedprompt.identity.database import Database
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
 from fedprompt.identity.together import clashes
 from fedprompt.protocol.mqtt.topics import checked_name
+from fedprompt.protocol.tracks import Person
 
 
 def rename(database: Database, number: int, name: str | None) -> Person:

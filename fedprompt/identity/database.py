@@ -9,7 +9,8 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.identity.clock import RetentionClock
 from fedprompt.identity.connection import AMONG, Connection, listed
 from fedprompt.identity.limits import DEFAULT_RETENTION_S, LARGEST_NUMBER, SIGHTINGS_PER_CAMERA
-from fedprompt.identity.sightings import Person, Stored, new_fleet_id
+from fedprompt.identity.sightings import Stored, new_fleet_id
+from fedprompt.protocol.tracks import Person
 
 _JPEG = "CAST(ifnull(jpeg, '') AS BLOB)"  # bytes, even from a damaged row
 _PERSON = "number, fleet_id, name"

@@ -11,8 +11,9 @@ from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database, NotFoundError
 from fedprompt.identity.profiles import ShownSighting, shown
 from fedprompt.identity.proposals import Proposal
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
 from fedprompt.identity.together import clashes
+from fedprompt.protocol.tracks import Person
 
 _LEAST_GAIN = math.log(1 / 19)  # a doubt of 0.05
 _SHOWN = 6  # sightings of each side

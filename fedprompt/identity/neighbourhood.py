@@ -9,8 +9,9 @@ from fedprompt.identity.database import Database
 from fedprompt.identity.evidence import Evidence, Rows
 from fedprompt.identity.fitting import SiteModel
 from fedprompt.identity.index import EmbeddingIndex
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
 from fedprompt.identity.similarity import similarity
+from fedprompt.protocol.tracks import Person
 
 _RIVALS = 5
 _MOST_ALIKE = 24  # sightings of the whole gallery

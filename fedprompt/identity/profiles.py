@@ -8,7 +8,8 @@ from pydantic import PlainSerializer
 
 from fedprompt.identity.database import Database, NotFoundError
 from fedprompt.identity.links import LONGEST_WALK_S
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
+from fedprompt.protocol.tracks import Person
 
 VIEW = "ifnull(device || '/', '') || camera"  # `Stored.view`, in SQL
 

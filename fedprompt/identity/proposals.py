@@ -6,7 +6,8 @@ import numpy as np
 
 from fedprompt.identity.evidence import Rows
 from fedprompt.identity.neighbourhood import Neighbourhood
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
+from fedprompt.protocol.tracks import Person
 
 _INERTIA = 0.5  # in log odds, so that a close call does not go back and forth
 _BEYOND_DOUBT = 8.0

@@ -11,8 +11,9 @@ from fedprompt.identity.apart import are_apart, are_apart_from
 from fedprompt.identity.connection import AMONG, listed
 from fedprompt.identity.database import Database
 from fedprompt.identity.erasing import former_fleet_ids
-from fedprompt.identity.sightings import Person, Revision, Stored
+from fedprompt.identity.sightings import Revision, Stored
 from fedprompt.identity.together import clashes
+from fedprompt.protocol.tracks import Person
 
 _OF_PERSON = "person = ? AND +device IS NULL"
 

@@ -8,8 +8,9 @@ import numpy as np
 from fedprompt.identity.database import Database
 from fedprompt.identity.index import EmbeddingIndex
 from fedprompt.identity.looks import Looks
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
 from fedprompt.identity.similarity import cosine_at, similarity
+from fedprompt.protocol.tracks import Person
 
 _SIGHTINGS_COMPARED = 256
 _UNSEEN = 20  # sightings' worth of strangers, whom even an empty gallery may be asked about

@@ -3,18 +3,7 @@
 import secrets
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Person:
-    """One identity in a gallery."""
-
-    number: int
-    """Theirs in this gallery, and never used again."""
-    fleet_id: str
-    """The same on devices that share sightings."""
-    name: str | None
-    """None until they are given one."""
-
+from fedprompt.protocol.tracks import Person
 
 NOBODY = Person(0, "", None)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fedprompt.identity.database import Database
-from fedprompt.identity.sightings import Person, Revision
+from fedprompt.identity.sightings import Revision
+from fedprompt.protocol.tracks import Person
 
 
 def leave(database: Database, revisions: Iterable[Revision]) -> None:

@@ -8,10 +8,10 @@ from itertools import islice
 import pytest
 from PIL import Image
 
-from fedprompt.core import connections
-from fedprompt.core.connections import MAX_CONNECTIONS, MAX_REQUESTS
 from fedprompt.edge_runtime import Gallery
-from fedprompt.edge_runtime.api import admission
+from fedprompt.web import admission
+from fedprompt.web import limits as connections
+from fedprompt.web.limits import MAX_CONNECTIONS, MAX_REQUESTS
 from tests.support.scenes import PEOPLE
 from tests.support.silent_clients import count_closed, silent_clients
 from tests.support.waiting import PATIENCE_S, wait_until

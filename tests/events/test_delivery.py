@@ -11,12 +11,12 @@ from fedprompt import FedPromptError
 from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.events import delivery
-from fedprompt.edge_runtime.events.destinations import parse_destination
 from fedprompt.edge_runtime.events.event_outputs import EventOutputs
-from fedprompt.edge_runtime.events.types import Connected
+from fedprompt.protocol.events import Connected
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
+from fedprompt.site.delivery import sink as delivery
+from fedprompt.site.delivery.destinations import parse_destination
 from tests.support.brokers import Capture, Mosquitto
 from tests.support.scenes import Walk, film
 from tests.support.waiting import wait_until

@@ -19,8 +19,8 @@ from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.edge_runtime.events.line_file import LineFile
 from fedprompt.edge_runtime.events.rotation import DAY_S, Rotation
 from fedprompt.edge_runtime.events.sink import SupervisedSink
-from fedprompt.edge_runtime.events.types import Connected, FrameTracked, Identified, Track
-from fedprompt.identity.sightings import Person
+from fedprompt.protocol.events import Connected, FrameTracked, Identified, Track
+from fedprompt.protocol.tracks import Person
 from tests.support.stages import frame_of
 from tests.support.waiting import wait_until
 

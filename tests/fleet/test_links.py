@@ -6,12 +6,12 @@ from contextlib import ExitStack
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.edge_runtime.events.destinations import parse_destination
 from fedprompt.edge_runtime.events.event_outputs import EventOutputs
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.defaults import LOOPBACK
 from fedprompt.protocol.mqtt.link import Link
+from fedprompt.site.delivery.destinations import parse_destination
 from tests.support.aws_limits import AwsLimits
 from tests.support.brokers import Capture
 from tests.support.fleet import aggregator

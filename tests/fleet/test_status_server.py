@@ -12,9 +12,9 @@ from fedprompt.broker.app import AggregatorApp
 from fedprompt.broker.config import AggregatorConfig
 from fedprompt.broker.monitoring import server
 from fedprompt.broker.monitoring.routes import Response
-from fedprompt.core import connections
-from fedprompt.core.connections import MAX_CONNECTIONS, MAX_REQUESTS
 from fedprompt.core.errors import FedPromptError
+from fedprompt.web import limits as connections
+from fedprompt.web.limits import MAX_CONNECTIONS, MAX_REQUESTS
 from tests.support.fleet import get
 from tests.support.silent_clients import count_closed, silent_clients
 from tests.support.waiting import PATIENCE_S, wait_until

@@ -15,7 +15,8 @@ from fedprompt.identity import association, erasing
 from fedprompt.identity.database import Database
 from fedprompt.identity.limits import SIGHTINGS_PER_CAMERA
 from fedprompt.identity.nearest import VectorTable
-from fedprompt.identity.sightings import Person, Stored
+from fedprompt.identity.sightings import Stored
+from fedprompt.protocol.tracks import Person
 from tests.support.faults import failing
 from tests.support.scenes import PEOPLE
 from tests.support.waiting import wait_until

@@ -12,8 +12,11 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.events.records import record_of
-from fedprompt.edge_runtime.events.types import (
+from fedprompt.edge_runtime.reports.building import build_report
+from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.geometry.layout import Layout
+from fedprompt.protocol.event_records import record_of
+from fedprompt.protocol.events import (
     Corrected,
     Crossed,
     Entered,
@@ -21,9 +24,6 @@ from fedprompt.edge_runtime.events.types import (
     Identified,
     Left,
 )
-from fedprompt.edge_runtime.reports.building import build_report
-from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
-from fedprompt.geometry.layout import Layout
 from tests.support.scenes import Walk, film
 from tests.support.stages import (
     START,

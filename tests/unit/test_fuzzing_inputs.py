@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from fedprompt import FedPromptError
 from fedprompt.broker.config import AggregatorConfig
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.events.destinations import TopicUrl, WebhookUrl, parse_destination
 from fedprompt.edge_runtime.video.config import CameraConfig
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.protocol.mqtt.health import CameraHealth, Health
@@ -24,6 +23,7 @@ from fedprompt.protocol.mqtt.messages import (
     Status,
     decode_message,
 )
+from fedprompt.site.delivery.destinations import TopicUrl, WebhookUrl, parse_destination
 from tests.support.stages import frame_of
 from tests.unit.test_fuzzing import fuzz, with_a_field_changed, with_bytes_changed
 

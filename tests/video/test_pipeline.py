@@ -10,10 +10,10 @@ from fedprompt.core import workers
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
-from fedprompt.edge_runtime.events.records import record_of
-from fedprompt.edge_runtime.events.types import FrameTracked, Identified, Left
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.protocol.event_records import record_of
+from fedprompt.protocol.events import FrameTracked, Identified, Left
 from tests.support.scenes import HEIGHT, PEOPLE, WIDTH, Walk
 from tests.support.stages import (
     START,

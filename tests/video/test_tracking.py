@@ -8,8 +8,8 @@ import pytest
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.events.mot import MotSink
-from fedprompt.edge_runtime.events.types import Corrected, FrameTracked, Identified, Left
 from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.protocol.events import Corrected, FrameTracked, Identified, Left
 from tests.support.stages import (
     Recorder,
     ScriptedSource,

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from fedprompt.core.errors import StorageError
 from fedprompt.core.workers import Worker
-from fedprompt.edge_runtime.events.receiver import Receiver, RejectedError
 from fedprompt.identity.outbox import Outbox, Queued
+from fedprompt.site.delivery.receiver import Receiver, RejectedError
 
 log = logging.getLogger(__name__)
 

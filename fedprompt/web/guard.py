@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedprompt.core.loopback import names_loopback
-from fedprompt.core.tokens import bears_token
+from fedprompt.web.tokens import bears_token
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "

@@ -12,13 +12,13 @@ from dataclasses import astuple
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
-from fedprompt.edge_runtime.events.courier import Courier
-from fedprompt.edge_runtime.events.destinations import TopicUrl, WebhookUrl
-from fedprompt.edge_runtime.events.receiver import Receiver
-from fedprompt.edge_runtime.events.records import sent_record_of
-from fedprompt.edge_runtime.events.types import Event
 from fedprompt.identity.database import Database
 from fedprompt.identity.outbox import Outbox
+from fedprompt.protocol.event_records import sent_record_of
+from fedprompt.protocol.events import Event
+from fedprompt.site.delivery.courier import Courier
+from fedprompt.site.delivery.destinations import TopicUrl, WebhookUrl
+from fedprompt.site.delivery.receiver import Receiver
 
 log = logging.getLogger(__name__)
 

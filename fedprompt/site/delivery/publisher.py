@@ -9,8 +9,8 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersi
 from paho.mqtt.reasoncodes import ReasonCode
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.events.receiver import TIMEOUT_S, unreachable
 from fedprompt.protocol.mqtt.address import Address
+from fedprompt.site.delivery.receiver import TIMEOUT_S, unreachable
 
 SUBSCRIBERS_RETURN_S = 150.0  # common clients back off for up to 2 minutes
 

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fedprompt.core.connections import MAX_REQUESTS
+from fedprompt.web.limits import MAX_REQUESTS
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_JSON_BYTES = 2**20

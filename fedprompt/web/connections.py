@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from fedprompt.core.connections import MAX_CONNECTIONS, to_close
+from fedprompt.web.limits import MAX_CONNECTIONS, to_close
 
 
 class TimedProtocol(H11Protocol):

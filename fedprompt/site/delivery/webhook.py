@@ -8,9 +8,9 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 from fedprompt import __version__
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.events.destinations import WebhookUrl
-from fedprompt.edge_runtime.events.receiver import TIMEOUT_S, RejectedError, unreachable
 from fedprompt.protocol.mqtt.credentials import Credentials
+from fedprompt.site.delivery.destinations import WebhookUrl
+from fedprompt.site.delivery.receiver import TIMEOUT_S, RejectedError, unreachable
 
 _ABOUT_THE_EVENT = (
     HTTPStatus.BAD_REQUEST,

@@ -9,12 +9,12 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 
-from fedprompt.core.connections import BACKLOG
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.loopback import http_url, is_loopback
-from fedprompt.core.tokens import read_token
 from fedprompt.core.workers import Supervisor, Worker
-from fedprompt.edge_runtime.api.connections import TimedProtocol, drop_silent
+from fedprompt.web.connections import TimedProtocol, drop_silent
+from fedprompt.web.limits import BACKLOG
+from fedprompt.web.tokens import read_token
 
 TOKEN_VARIABLE = "FEDPROMPT_API_TOKEN"
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fedprompt.identity.sightings import Person
+from fedprompt.protocol.tracks import Person
 
 
 class Picture(Protocol):

@@ -3,7 +3,7 @@
 from datetime import datetime, timezone
 from typing import Any
 
-from fedprompt.edge_runtime.events.types import (
+from fedprompt.protocol.events import (
     Connected,
     Crossed,
     Disconnected,
@@ -15,7 +15,7 @@ from fedprompt.edge_runtime.events.types import (
     Revised,
     Track,
 )
-from fedprompt.identity.sightings import Person
+from fedprompt.protocol.tracks import Person
 
 _FORMAT_VERSION = 1
 _TRACK_KEYS = ("frame", "seconds", "since", "track", "box")

@@ -1,0 +1,1 @@
+"""Delivering events to webhooks and MQTT topics, in order, through an outbox."""
