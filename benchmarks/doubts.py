@@ -13,28 +13,26 @@ from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
 from fedprompt.diagnostics.scenes.plan import plan_scene
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.identity import corrections, doubts
 
 _SCORED_AFTER = (10, 25, 50, 100)  # answers
 
 
 def settle_doubts(gallery: Gallery, truth: dict[int, str]) -> list[list[str]]:
     """A side is taken for whom most of its sightings show."""
-    database = gallery._database
+    service = gallery.service
 
     def row() -> list[str]:
-        now = database.sightings(truth)
-        score = idf1(list(truth.values()), [now[key].person.number for key in truth])
+        score = idf1(list(truth.values()), [service.person_of(key).number for key in truth])
         return [str(answers), str(mistakes), f"{score:.1f}"]
 
     answers = 0
     mistakes = 0
     rows = [row()]
-    while answers < _SCORED_AFTER[-1] and (found := doubts.most_doubtful(database, 1)):
+    while answers < _SCORED_AFTER[-1] and (found := service.most_doubtful(1)):
         sides = found[0].first, found[0].second
         first, second = (Counter(truth[seen.key] for seen in side.sightings) for side in sides)
         is_same = first.most_common(1)[0][0] == second.most_common(1)[0][0]
-        corrections.answer(database, found[0].number, is_same)
+        service.settle_doubt(found[0].number, is_same)
         gallery.settle()
         answers += 1
         mistakes += is_same != (sides[0].person == sides[1].person)

@@ -11,10 +11,16 @@ from fedprompt.core.tables import aligned
 from fedprompt.core.vectors import unit
 from fedprompt.data.synthetic import draw_strangers
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery.crops import BARE, EmbeddedCrop
-from fedprompt.identity.database import Database
-from fedprompt.identity.limits import FIRST_CROPS, MAX_SIGHTINGS
-from fedprompt.identity.sightings import Stored, new_key
+from fedprompt.identity.limits import MAX_SIGHTINGS
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.store.database import Database
+from fedprompt.protocol.tracks import (
+    BARE,
+    FIRST_CROPS,
+    Embedding,
+    TrackUpdate,
+    new_key,
+)
 
 _CAMERAS = 8
 _TRACKS_PER_PERSON = 4
@@ -47,7 +53,7 @@ def fill(path: Path, site: Site) -> None:
     database = Database(path)
     with database.transaction():
         for _ in range(MAX_SIGHTINGS // _TRACKS_PER_PERSON):
-            person = database.person()
+            person = database.get_or_create_person()
             for camera, start, vector in site.visit():
                 seen = Stored(new_key(), person, None, camera, time.time(), start, start + _TRACK_S)
                 database.add(seen)
@@ -64,16 +70,21 @@ def measure(bundle: Path, threads: int | None) -> list[str]:
         Gallery(embedder, path)  # or the vectors would count as another bundle's
         fill(path, site)
         gallery = Gallery(embedder, path)
-        jpegs = [crop.jpeg for crop in gallery.embed(crops)]
+        jpegs = tuple(gallery.crop_embedder.as_jpegs(crops))
         for _ in range(_TIMED_TRACKS // _TRACKS_PER_PERSON):
             for camera, start, vector in site.visit():
-                embedded = [
-                    EmbeddedCrop(jpeg + bytes(n), vector, BARE) for n, jpeg in enumerate(jpegs)
-                ]
+                track = TrackUpdate(
+                    key=new_key(),
+                    camera=camera,
+                    start=start,
+                    end=start + _TRACK_S,
+                    embedding=Embedding(vector, BARE),
+                    crops=jpegs,
+                )
                 marks = [time.perf_counter()]
                 embedder(crops)
                 marks.append(time.perf_counter())
-                gallery.identify_embedded(embedded, camera, start, start + _TRACK_S)
+                gallery.service.identify(track)
                 marks.append(time.perf_counter())
                 gallery.settle()
                 seconds += np.diff([*marks, time.perf_counter()])

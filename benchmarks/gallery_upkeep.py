@@ -13,12 +13,12 @@ from benchmarks.gallery_speed import Site, fill
 from fedprompt.core.tables import aligned
 from fedprompt.data.synthetic import draw_strangers
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery.crops import as_jpegs
+from fedprompt.edge_runtime.crops.embedding import as_jpegs
 from fedprompt.formats.bundle import FIRST_PROMPTS
-from fedprompt.identity.database import Database
-from fedprompt.identity.erasing import expire
 from fedprompt.identity.limits import MAX_SIGHTINGS
-from fedprompt.identity.shrinking import shrinking
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.expiry import expire
+from fedprompt.identity.store.shrinking import shrinking
 
 _EXPIRING = 0.8
 _MB = 1e6
@@ -54,18 +54,17 @@ def memory_and_swap(embedder: Embedder, path: Path) -> list[list[str]]:
         ["peak on opening", peak.during(lambda: opened.append(Gallery(embedder, path)))],
     ]
     gallery = opened.pop()
-    reindexer = gallery._reindexer
-    rows.append(["peak in a rebuild", peak.during(lambda: reindexer._rebuild(reindexer.index()))])
+    index = gallery._access._own._index
+    index().changes = MAX_SIGHTINGS
+    rows.append(["peak in a rebuild", peak.during(lambda: index.rebuild_if_stale(or_old=False))])
 
     def swap() -> None:
         embedder.load_prompts(embedder.bundle.folder / FIRST_PROMPTS)
-        began = time.monotonic()
-        with gallery:
-            while gallery.matching_round is None:
-                time.sleep(0.1)
-            rows.append(["until new prompts match", f"{time.monotonic() - began:.0f} s"])
+        while gallery.matching_round is None:
+            gallery._reembedder._work()  # with no rests
+        gallery.settle()
 
-    return [*rows[:3], ["peak in a swap", peak.during(swap)], rows[-1]]
+    return [*rows, ["peak in a swap", peak.during(swap)]]
 
 
 def expiry(path: Path) -> list[list[str]]:

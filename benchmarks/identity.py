@@ -1,8 +1,9 @@
-"""Feed tracks to a gallery, and score its ids by odds beside those of fixed thresholds."""
+"""Feed tracks to a gallery, and score its ids, with their real times and without."""
 
 import argparse
 import re
 import tempfile
+import time
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +17,7 @@ from fedprompt.data.layouts import read_dataset
 from fedprompt.data.splits import Split
 from fedprompt.diagnostics.scenes.plan import Pass, plan_scene
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
-from fedprompt.identity.limits import FIRST_CROPS
+from fedprompt.protocol.tracks import FIRST_CROPS, Embedding, TrackUpdate
 
 _MARKET_NAME = re.compile(r"(-?\d+)_c(\d)s(\d)_(\d+)")  # person, camera, sequence, frame
 _MARKET_RATE = 25
@@ -68,15 +68,25 @@ def idf1(truth: list[str], given: list[int]) -> float:
     return 100 * counts[linear_sum_assignment(counts, maximize=True)].sum() / len(truth)
 
 
-def scores(
-    embedder: Embedder, tracks: list[tuple[Pass, list[EmbeddedCrop]]], threshold: float | None
-) -> list[str]:
+def embedded(embedder: Embedder, passes: list[Pass]) -> list[Embedding]:
+    with tempfile.TemporaryDirectory() as folder:
+        crops = Gallery(embedder, Path(folder, "gallery")).crop_embedder
+        return [crops.embedding(crops([crop.open() for crop in one.crops])) for one in passes]
+
+
+def scores(embedder: Embedder, tracks: list[tuple[Pass, Embedding]]) -> list[str]:
+    """Replay the tracks through a service, which needs no engine from then on."""
     tracks = sorted(tracks, key=lambda track: track[0].end)
     with tempfile.TemporaryDirectory() as folder:
-        gallery = Gallery(embedder, Path(folder, "gallery"), threshold=threshold)
-        seen = [gallery.identify_embedded(crops, p.camera, p.start, p.end) for p, crops in tracks]
-        gallery.settle()
-        settled = [person.number for person in map(gallery.person_of, seen) if person]
+        service = Gallery(embedder, Path(folder, "gallery")).service
+        seen = [
+            service.identify(
+                TrackUpdate(key=key, camera=one.camera, start=one.start, end=one.end, embedding=own)
+            )
+            for key, (one, own) in enumerate(tracks)
+        ]
+        service.review(settles=True)
+        settled = [person.number for one in seen if (person := service.person_of(one.key))]
     truth = [one.person for one, _ in tracks]
     first = [one.person.number for one in seen]
     return [f"{idf1(truth, first):.1f}", f"{idf1(truth, settled):.1f}", str(len(set(settled)))]
@@ -87,7 +97,6 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("data", type=Path, help="Market-1501, or crops to compose a site of")
     parser.add_argument("--people", type=int, default=300, help="of a composed site")
-    parser.add_argument("--thresholds", type=float, nargs="*", default=[0.5, 0.6, 0.7])
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     if (arguments.data / "bounding_box_test").is_dir():
@@ -96,15 +105,12 @@ def main() -> None:
         passes = plan_scene(read_dataset(arguments.data, Split(holdout=1)), people=arguments.people)
     print(f"{len(passes)} tracks of {len({one.person for one in passes})} people", flush=True)
     embedder = Embedder(arguments.bundle, threads=arguments.threads)
-    with tempfile.TemporaryDirectory() as folder:
-        embed = Gallery(embedder, Path(folder, "gallery")).embed
-        crops = [embed([np.asarray(crop.open()) for crop in one.crops]) for one in passes]
-    table = [["times", "rule", "IDF1 at first", "settled", "ids"]]
+    embeddings = embedded(embedder, passes)
+    table = [["times", "IDF1 at first", "settled", "ids", "seconds"]]
     for times, ordered in (("real", passes), ("shuffled", shuffled(passes))):
-        for threshold in (None, *arguments.thresholds):
-            row = scores(embedder, list(zip(ordered, crops, strict=True)), threshold)
-            table.append([times, str(threshold or "odds"), *row])
-            print(*table[-1], flush=True)
+        began = time.monotonic()
+        row = scores(embedder, list(zip(ordered, embeddings, strict=True)))
+        table.append([times, *row, f"{time.monotonic() - began:.0f}"])
     print(aligned(table))
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from fedprompt.core.images import open_image
 from fedprompt.diagnostics.scenes.plan import Pass
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery.crops import spread, version_of
-from fedprompt.edge_runtime.gallery.gallery import Sighting
+from fedprompt.edge_runtime.crops.embedding import spread, version_of
 from fedprompt.edge_runtime.inference.runner import Images, each_image
-from fedprompt.identity.limits import FIRST_CROPS
+from fedprompt.protocol.tracks import FIRST_CROPS, Sighting
 
 
 class RememberingEmbedder(Embedder):

@@ -6,11 +6,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import median
 
+from fedprompt.analytics.types import Report
 from fedprompt.core.tables import aligned
-from fedprompt.edge_runtime.reports.building import build_report
-from fedprompt.edge_runtime.reports.types import Report
-from fedprompt.edge_runtime.state_folder import GALLERY
-from fedprompt.identity.database import Database
+from fedprompt.identity.access import Access
+from fedprompt.identity.limits import GALLERY
 
 
 def true_figures(passes_file: Path, gap_s: float) -> dict[str, float]:
@@ -59,7 +58,7 @@ def main() -> None:
     gallery = (args.state or args.scene / "state") / GALLERY
     if not gallery.is_file():
         parser.error(f"There is no {gallery}. Run the device on the scene first.")
-    report = build_report(Database(gallery))
+    report = Access(gallery).service.report()
     reported = reported_figures(report)
     rows = [["", "truth", "report", "error"]]
     for name, truth in true_figures(args.scene / "passes.csv", report.visit_gap_s).items():

@@ -10,7 +10,7 @@ from fedprompt.cli.edge import main
 from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.detectors.detector import Detector
-from fedprompt.edge_runtime.video.feed import Feed
+from fedprompt.edge_runtime.video.lane import Feed
 from fedprompt.edge_runtime.video.pipeline import Pipeline
 from fedprompt.protocol.events import Event, FrameTracked
 

@@ -94,17 +94,16 @@ class Benchmark:
             "second half": range(half + 1, self._frames + 1),
         }
         for name, flags in ("det.txt", ["--detections", self._detections]), ("the detector", []):
-            # At this threshold the gallery joins no two tracks.
-            flags += ["--source", self._video, "--threshold", "1", "--mot-out", "tracks.txt"]
-            found = read_boxes(self._run_to_end(*flags)[0] / "tracks.txt")
+            flags += ["--source", self._video, "--mot-out", "tracks.txt"]
+            found = read_boxes(self._run_to_end(*flags, program="unlinked")[0] / "tracks.txt")
             yield f"tracks alone, from {name}:"
             for part, frames in parts.items():
                 got = score(_within(self._truth, frames), _within(found, frames))
                 yield f"  {part}: IDF1 {got.idf1:.1f}, {got.switches} switches, {got.people} tracks"
 
-    def _start(self, *flags: object) -> tuple[subprocess.Popen, Path]:
+    def _start(self, *flags: object, program: str = "stage_clock") -> tuple[subprocess.Popen, Path]:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
-        command = [sys.executable, "-m", "benchmarks.stage_clock", "run", *self._flags, *flags]
+        command = [sys.executable, "-m", f"benchmarks.{program}", "run", *self._flags, *flags]
         environment = os.environ | {"PYTHONPATH": str(_ROOT)}
         with (folder / "log").open("w") as log:
             process = subprocess.Popen(
@@ -112,9 +111,9 @@ class Benchmark:
             )
         return process, folder
 
-    def _run_to_end(self, *flags: object) -> tuple[Path, float]:
+    def _run_to_end(self, *flags: object, program: str = "stage_clock") -> tuple[Path, float]:
         """Its folder, and its peak memory in MB."""
-        process, folder = self._start(*flags)
+        process, folder = self._start(*flags, program=program)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"edge_runtime failed:\n{(folder / 'log').read_text()}")

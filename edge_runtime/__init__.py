@@ -9,7 +9,7 @@ from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.edge_runtime.gallery import Gallery
 
 __all__ = ["CameraEmbedder", "Classifier", "Device", "Embedder", "Gallery"]
 
@@ -19,6 +19,6 @@ def __getattr__(name: str) -> type:
     if name != "Gallery":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require_extra("gallery", "A gallery")
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.edge_runtime.gallery import Gallery
 
     return Gallery

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -29,19 +30,18 @@ from fedprompt.edge_runtime.inference.tasks import (
     score_held_out,
 )
 from fedprompt.edge_runtime.layouts import Layouts
-from fedprompt.edge_runtime.state_folder import GALLERY, SERVING, StateFolder
+from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
 from fedprompt.edge_runtime.video.photos import PhotoDetector
 from fedprompt.edge_runtime.watchdog import Watchdog
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
-from fedprompt.identity.counting.rules import store_rules
-from fedprompt.identity.limits import parse_budget
+from fedprompt.identity.limits import GALLERY, parse_budget
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.health import Health
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
-    from fedprompt.edge_runtime.video.cameras import Cameras
+    from fedprompt.edge_runtime.cameras import Cameras
+    from fedprompt.edge_runtime.gallery import Gallery
     from fedprompt.edge_runtime.video.detectors import Detector
     from fedprompt.edge_runtime.video.pipeline import Pipeline
     from fedprompt.web.server import Endpoint
@@ -49,6 +49,15 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.2
+_SWITCH_INTERVAL_S = 0.0002
+
+
+def favour_video_thread() -> None:
+    """Have threads that compute in Python, as a report does, pass the GIL on sooner.
+
+    The video thread gives it up dozens of times a frame, and would wait 5 ms for it each time.
+    """
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
 
 
 class DeviceApp:
@@ -111,8 +120,8 @@ class DeviceApp:
                 self.device = self._join_fleet(config.broker, stack)
             if self.gallery:
                 # Only now, as it follows the prompts that are served.
-                stack.enter_context(self.gallery.maintained(self.supervisor))
-                self._keep_to_budget(self.gallery, stack)
+                budget = parse_budget(config.disk_budget)
+                stack.enter_context(self.gallery.maintained(self.supervisor, budget))
                 if self.device and config.share:
                     stack.enter_context(self.device.sharing(self.gallery))
                 if self._endpoint:
@@ -179,8 +188,8 @@ class DeviceApp:
 
     def _read_cameras(self) -> Cameras:
         require_extra("video", "--source")
-        from fedprompt.edge_runtime.events.event_outputs import EventOutputs
-        from fedprompt.edge_runtime.video.cameras import Cameras
+        from fedprompt.edge_runtime.cameras import Cameras
+        from fedprompt.edge_runtime.event_outputs import EventOutputs
 
         config = self.config
         events = EventOutputs(
@@ -216,16 +225,8 @@ class DeviceApp:
         path = self._folder.path / GALLERY
         config = self.config
         gallery = Gallery(self.model, path, retention=config.retention)
-        store_rules(gallery._database, config.timezone, config.visit_gap)
+        gallery.service.store_rules(config.timezone, config.visit_gap)
         return gallery
-
-    def _keep_to_budget(self, gallery: Gallery, stack: ExitStack) -> None:
-        from fedprompt.edge_runtime.gallery.budget import EVERY_S, DiskBudget
-
-        budget = DiskBudget(gallery, parse_budget(self.config.disk_budget))
-        stack.enter_context(
-            self.supervisor.running("disk budget", budget.step, max_backoff_s=EVERY_S)
-        )
 
     def _join_fleet(self, broker: str, stack: ExitStack) -> Device:
         config = self.config
@@ -271,6 +272,7 @@ class DeviceApp:
         return url
 
     def _watch(self, pipeline: Pipeline, wake: threading.Event) -> None:
+        favour_video_thread()
         worker = self.supervisor.worker("video")
         while not (pipeline.has_ended or self._stopping.wait(worker.backoff_left_s)):
             with worker.attempt(), self._watchdog.watching():

@@ -9,6 +9,8 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from fedprompt.analytics.local_time import LocalTime
+from fedprompt.analytics.visits import parse_visit_gap
 from fedprompt.core.config_files import (
     Assignments,
     Config,
@@ -22,6 +24,7 @@ from fedprompt.core.config_files import (
     parse_assignments,
     tidy_key,
 )
+from fedprompt.core.durations import parse_duration
 from fedprompt.core.errors import FedPromptError
 from fedprompt.edge_runtime.video.config import (
     ONE_FOR_EACH_CAMERA,
@@ -30,9 +33,7 @@ from fedprompt.edge_runtime.video.config import (
     camera_tables,
 )
 from fedprompt.edge_runtime.video.sources.origin import is_path
-from fedprompt.identity.counting.local_time import LocalTime
-from fedprompt.identity.counting.rules import parse_visit_gap
-from fedprompt.identity.limits import parse_budget, parse_duration
+from fedprompt.identity.limits import parse_budget
 from fedprompt.protocol.mqtt.defaults import LOCAL_BROKER
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
 from fedprompt.site.delivery.destinations import (

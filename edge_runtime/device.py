@@ -44,7 +44,7 @@ from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.protocol.secure.signing import Signer
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.edge_runtime.gallery import Gallery
     from fedprompt.edge_runtime.learning.tuner import Tuner
 
 log = logging.getLogger(__name__)
@@ -180,7 +180,7 @@ class Device:
     @contextmanager
     def sharing(self, gallery: Gallery) -> Iterator[None]:
         """Exchange embeddings of the people seen with other devices that do, to agree on ids."""
-        from fedprompt.edge_runtime.gallery.sharing import Sharing
+        from fedprompt.edge_runtime.sharing import Sharing
 
         topics = [self._topics.all_sightings]
         address = self._address.for_role("sharing")

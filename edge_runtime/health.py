@@ -12,7 +12,7 @@ from fedprompt.core.workers import Supervisor
 from fedprompt.protocol.mqtt.health import MAX_LISTED, MAX_NAME_LENGTH, CameraHealth, Health
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.edge_runtime.gallery import Gallery
     from fedprompt.edge_runtime.video.progress import CameraState
 
 

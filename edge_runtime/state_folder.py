@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 SERVING = "serving.safetensors"  # the last prompts that passed the device's check
 LOCAL = "local.safetensors"
-GALLERY = "gallery.sqlite"
 
 _RETRY_S = 10.0
 

@@ -10,10 +10,11 @@ from typing import Annotated, Protocol
 from fastapi import FastAPI, HTTPException, Query
 from PIL import Image
 
-from fedprompt.edge_runtime.api.pictures import JpegResponse, shares_of
-from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.api.pictures import shares_of
+from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.protocol.events import FrameTracked, Picture
 from fedprompt.protocol.tracks import Person
+from fedprompt.site.api import JpegResponse
 
 _QUALITY = 80
 _encoding = threading.Lock()  # one at a time, so that viewers leave the cameras their cores

@@ -10,8 +10,8 @@ from fastapi import FastAPI, Query
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import cut_out
 from fedprompt.edge_runtime.api.pictures import Picture, picture_body, shares_of
-from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.identity.searching import Found
+from fedprompt.edge_runtime.gallery import Gallery
+from fedprompt.identity.results import Found
 
 MAX_PEOPLE = 16  # of one photo: the largest
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from PIL import Image
 
@@ -15,12 +15,6 @@ MAX_PIXELS = 16_000_000
 
 _ENOUGH_PIXELS = 1000  # along the longer side; more than any model's input
 _decoding = threading.Lock()  # only a JPEG can be decoded without its full size in memory
-
-
-class JpegResponse(Response):
-    """A picture as an answer."""
-
-    media_type = "image/jpeg"
 
 
 def picture_body(what: str) -> dict[str, Any]:

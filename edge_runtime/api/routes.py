@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, HTTPException, Path, Query, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
@@ -12,18 +12,13 @@ from fastapi.security import HTTPBearer
 from fedprompt import __version__
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.workers import Supervisor, WorkerState
-from fedprompt.edge_runtime.api.pages import add_console, is_console
-from fedprompt.edge_runtime.api.people import add_people_routes
 from fedprompt.edge_runtime.api.pictures import Picture, picture_body
-from fedprompt.edge_runtime.api.reports import report_routes
-from fedprompt.edge_runtime.gallery.crops import BARE
-from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
-from fedprompt.identity.camera_map import checked_camera
-from fedprompt.identity.database import NotFoundError
-from fedprompt.identity.links import Link
-from fedprompt.identity.searching import Found
-from fedprompt.protocol.tracks import Person
+from fedprompt.identity.results import Found, NotFoundError
+from fedprompt.protocol.tracks import BARE, Person
+from fedprompt.site.api import add_site_routes
+from fedprompt.site.pages import add_console, is_console
 from fedprompt.web.admission import MAX_BODY_BYTES, Admission
 from fedprompt.web.guard import Guard
 from fedprompt.web.mistakes import explain_mistakes
@@ -100,35 +95,12 @@ def create_api(
         picture: Picture, camera: str | None = None, limit: Annotated[int, Query(ge=1, le=50)] = 5
     ) -> Found:
         """Who this is. `match` is null for someone unknown."""
-        return gallery.search(
-            picture, camera=checked_camera(gallery._database, camera), limit=limit
-        )
+        return gallery.search(picture, camera=gallery.service.checked_camera(camera), limit=limit)
 
     @app.post("/v1/people", openapi_extra=_PICTURE)
     def enrol(picture: Picture, name: str, person: int | None = None) -> Person:
         """Keep this picture under a name, until the person is forgotten."""
         return gallery.enrol(name, picture, person=person)
-
-    @app.get("/v1/people")
-    def people() -> list[Person]:
-        return gallery.people()
-
-    @app.delete("/v1/people/{number}", status_code=204)
-    def forget(number: Annotated[int, Path(ge=1)]) -> None:
-        """Erase a person's name, crops and vectors."""
-        gallery.forget(number)
-
-    @app.get("/v1/people/{number}")
-    def person(number: Annotated[int, Path(ge=1)]) -> Person:
-        """Whom a number leads to, through any merges."""
-        if found := gallery.person(number):
-            return found
-        raise HTTPException(404, f"The gallery has no person {number}.")
-
-    @app.get("/v1/links")
-    def links() -> list[Link]:
-        """The ways that people take between cameras, with their walking times."""
-        return gallery.links()
 
     @app.get("/v1/health", responses={503: {"model": Health}})
     def health(response: Response) -> Health:
@@ -136,6 +108,5 @@ def create_api(
         response.status_code = 503 if found else 200
         return Health(not found, found, embedder.round, gallery.is_behind, supervisor.states())
 
-    add_people_routes(app, gallery)
-    app.include_router(report_routes(gallery))
+    add_site_routes(app, gallery.service)
     return app

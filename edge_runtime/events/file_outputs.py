@@ -9,8 +9,7 @@ from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.events.annotated_video import AnnotatedVideoSink
 from fedprompt.edge_runtime.events.line_file import empty, mend_last_line
 from fedprompt.edge_runtime.events.mot import MotSink
-from fedprompt.edge_runtime.events.rotation import HOUR_S, Rotation
-from fedprompt.identity.database import Database
+from fedprompt.edge_runtime.events.rotation import HOUR_S, Retention, Rotation
 
 _LONGEST_REST_S = 10.0
 
@@ -20,12 +19,12 @@ IsLive = Callable[[], bool]  # a URL may yet prove to be a recording
 class FileOutputs:
     """Opens each camera's files, and keeps those of live sources under retention."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, retention: Retention) -> None:
+        self._retention = retention
         self._rotations: list[tuple[Rotation, IsLive]] = []
 
     def video_sink(self, path: Path, is_live: IsLive) -> AnnotatedVideoSink:
-        rotation = Rotation(path, self._database, HOUR_S)
+        rotation = Rotation(path, self._retention, HOUR_S)
         if is_live():
             self._begin_afresh(rotation, is_live)
         else:
@@ -35,7 +34,7 @@ class FileOutputs:
     def mot_sink(self, path: Path, is_live: IsLive) -> MotSink:
         if not is_live():
             return MotSink(path)
-        rotation = Rotation(path, self._database)
+        rotation = Rotation(path, self._retention)
         mend_last_line(path, lambda _: True)
         self._begin_afresh(rotation, is_live)  # as frames count from 1 again
         return MotSink(path, appends=True)
@@ -43,7 +42,7 @@ class FileOutputs:
     def add_events(self, path: Path, is_live: IsLive) -> None:
         """A start goes on with the file that is there."""
         if is_live():
-            self._rotations.append((rotation := Rotation(path, self._database), is_live))
+            self._rotations.append((rotation := Rotation(path, self._retention), is_live))
             with suppress(StorageError):
                 rotation.tidy()
 

@@ -7,9 +7,9 @@ import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import Protocol
 
 from fedprompt.core.files import writing
-from fedprompt.identity.database import Database
 
 HOUR_S = 3600
 DAY_S = 86_400
@@ -20,6 +20,14 @@ _CLOCK_UNSET_BEFORE = 1_577_836_800  # 2020
 _STAMP = r"\d{8}T\d{6}Z(_\d+)?"
 
 
+class Retention(Protocol):
+    """How long the gallery keeps things, and the clock that it counts by. Neither takes a lock."""
+
+    def now(self) -> float: ...
+
+    def retention_s(self) -> float: ...
+
+
 class Rotation:
     """One output. Its newest part has the name that the user gave.
 
@@ -27,25 +35,25 @@ class Rotation:
     its period began, by the gallery's clock, so that setting the time of day expires nothing.
     """
 
-    def __init__(self, path: Path, database: Database, longest_s: int = DAY_S) -> None:
+    def __init__(self, path: Path, retention: Retention, longest_s: int = DAY_S) -> None:
         self._is_special = path.absolute().parts[1:2] in (("dev",), ("proc",))  # as /dev/stdout
         self._path = path.resolve()
-        self._database = database
+        self._retention = retention
         self._longest_s = longest_s
         self._lock = threading.Lock()
-        now = database.clock.now()
+        now = retention.now()
         written_at = self._path.stat().st_mtime if self._has_content else now
         is_credible = _CLOCK_UNSET_BEFORE <= written_at <= now
         self._began_at = self._period_of(written_at if is_credible else now)
 
     @property
     def period_s(self) -> int:
-        longest_s = min(self._longest_s, self._database.retention_s / _PERIODS_IN_RETENTION)
+        longest_s = min(self._longest_s, self._retention.retention_s() / _PERIODS_IN_RETENTION)
         return next((period_s for period_s in _PERIODS_S if period_s <= longest_s), 1)
 
     def set_aside(self) -> None:
         """Begin a new part. Safe from any thread."""
-        began_at = self._period_of(self._database.clock.now())
+        began_at = self._period_of(self._retention.now())
         with self._lock, writing(self._path):
             if self._has_content:
                 part = self._free_name()
@@ -56,7 +64,7 @@ class Rotation:
             self._began_at = began_at
 
     def remove_expired(self) -> None:
-        cutoff = self._database.clock.now() - self._database.retention_s
+        cutoff = self._retention.now() - self._retention.retention_s()
         name = re.compile(rf"{re.escape(self._path.stem)}\.{_STAMP}{re.escape(self._path.suffix)}")
         with self._lock, writing(self._path), suppress(FileNotFoundError):
             for part in self._path.parent.iterdir():
@@ -65,7 +73,7 @@ class Rotation:
 
     def tidy(self) -> None:
         self.remove_expired()  # first, as it makes room
-        if self._period_of(self._database.clock.now()) != self._began_at:
+        if self._period_of(self._retention.now()) != self._began_at:
             self.set_aside()
 
     @property

@@ -21,7 +21,7 @@ from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
+    from fedprompt.edge_runtime.gallery import Gallery
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from fedprompt.core.seeding import stable_hash
 from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.core.vectors import unit
 from fedprompt.data.tracks import SettledPerson, Track, TrackCrop
+from fedprompt.edge_runtime.crops.embedding import spread
 from fedprompt.edge_runtime.federation.validation import Validator
-from fedprompt.edge_runtime.gallery.crops import spread
 from fedprompt.edge_runtime.inference.bulk import run_readable
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner

@@ -1,7 +1,6 @@
 """A gallery's settled people as a device's data: most to tune on, some to check prompts with."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,9 +14,9 @@ from fedprompt.core.progress import Cancelled, never
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.data.tracks import MAX_TRACKS, SettledPerson, Track, TrackCrop, crops_to_tune_on
+from fedprompt.edge_runtime.crops.embedding import from_jpeg, version_of
 from fedprompt.edge_runtime.federation.validation import Validator
-from fedprompt.edge_runtime.gallery.crops import from_jpeg
-from fedprompt.edge_runtime.gallery.gallery import Gallery
+from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.learning.track_validation import (
     crops_of,
@@ -25,11 +24,7 @@ from fedprompt.edge_runtime.learning.track_validation import (
     validator_of_people,
 )
 from fedprompt.formats.prompts import Prompts
-from fedprompt.identity.apart import is_apart_from_anyone
-from fedprompt.identity.certainty import certainty
-from fedprompt.identity.evidence import Evidence
-from fedprompt.identity.neighbourhood import Neighbours
-from fedprompt.identity.sightings import Stored
+from fedprompt.identity.service import LabelledPerson
 from fedprompt.protocol.tracks import Person
 
 log = logging.getLogger(__name__)
@@ -47,16 +42,14 @@ class Tracks:
     """Reads a gallery's people for the tuning job and the validator."""
 
     def __init__(self, gallery: Gallery) -> None:
-        self._database = gallery._database
-        self._reindexer = gallery._reindexer
-        self._association = gallery._association
-        self._used_until = float(self._database.setting(_USED_UNTIL) or "-inf")
-        self._listed: tuple[list[int], list[Stored]] = [], []
+        self._service = gallery.service
+        self._crops = gallery.crop_embedder
+        self._used_until = float(self._service.setting(_USED_UNTIL) or "-inf")
         self._said = ""
 
     def shortage(self) -> str | None:
         """Why it cannot tune yet."""
-        people = {seen.person for seen in self._newest()}
+        people = {seen.person for seen in self._service.newest_own_tracks(MAX_TRACKS)}
         if (count := sum(not _is_held_out(person) for person in people)) >= MIN_PEOPLE:
             return None
         reason = f"It has {count} of the {MIN_PEOPLE} people that it needs to tune."
@@ -74,11 +67,13 @@ class Tracks:
         return len(unused) >= price
 
     def to_tune_on(self, start: Prompts, cancelled: Cancelled = never) -> list[TrackCrop]:
-        index = self._reindexer.index()
+        matching = self._crops.matching
         people = [own for person, own in self.people().items() if not _is_held_out(person)]
         is_embedded = all(t.vector is not None for own in people for t in own if t.crops)
-        if index.version != start.digest or not is_embedded:  # the gallery trails quick rounds
-            people = _embedded(people, index.embedder.trying(start), cancelled)
+        if (
+            version_of(matching) != start.digest or not is_embedded
+        ):  # the gallery trails quick rounds
+            people = _embedded(people, matching.trying(start), cancelled)
         crops = crops_to_tune_on(people, start.header.round)
         if len({crop.label for crop in crops}) < 2:
             raise TooFewImagesError("Its tracks show fewer than 2 people.")
@@ -94,78 +89,58 @@ class Tracks:
         return validator
 
     def people(self) -> dict[Person, SettledPerson]:
-        """Those of the newest tracks, the newest first."""
-        own = defaultdict[Person, list[Stored]](list)
-        for seen in self._database.kept(self._database.newest(None, MAX_TRACKS)).values():
-            own[seen.person].append(seen)
-        ordered = sorted(own, key=lambda person: -max(seen.stored_at for seen in own[person]))
-        settled = {person: self._weighed(person, own[person]) for person in ordered}
-        return {person: ts for person, ts in settled.items() if any(track.crops for track in ts)}
+        """Give those of the newest tracks, the newest first."""
+        labelled = self._crops.in_step(lambda: self._service.labelled_people(MAX_TRACKS))
+        return {own.person: self._tracks_of(own) for own in labelled}
 
-    def _weighed(self, person: Person, own: list[Stored]) -> SettledPerson:
-        with self._database.lock:
-            index = self._reindexer.index()
-            model = self._association.model(index)
-            tracks = Neighbours(self._database, index, model).tracks_of(person)
-            vectors = index.table.get(seen.key for seen in tracks)
-            counts = {seen.key: self._database.crop_count(seen.key) for seen in own}
-            is_apart = is_apart_from_anyone(self._database, person)
-        is_corrected = is_apart or any(seen.is_confirmed for seen in tracks + own)
-        evidence = Evidence(model, tracks, vectors)
-        rows = {seen.key: row for row, seen in enumerate(tracks)}
+    def _tracks_of(self, labelled: LabelledPerson) -> SettledPerson:
+        evidence = labelled.evidence
+        rows = {seen.key: row for row, seen in enumerate(evidence.tracks)}
 
-        def between(key: int, other: int) -> float:
+        def certainty(key: int, other: int) -> float:
             if key in rows and other in rows:
-                return certainty(evidence, rows[key], rows[other])
+                return evidence.certainty(rows[key], rows[other])
             return _UNWEIGHED
 
         here = [
             Track(
                 key=seen.key,
                 camera=seen.view or "",
-                certainty=partial(between, seen.key),
-                crops=[partial(self._load, seen.key, turn) for turn in range(counts[seen.key])],
-                vector=vectors[rows[seen.key]] if seen.key in rows else None,
-                is_corrected=is_corrected,
+                certainty=partial(certainty, seen.key),
+                crops=[partial(self._load, seen.key, turn) for turn in range(count)],
+                vector=evidence.vectors[rows[seen.key]] if seen.key in rows else None,
+                is_corrected=labelled.is_corrected,
             )
-            for seen in sorted(own, key=lambda seen: seen.start)
-            if counts[seen.key]  # it may have been deleted since
+            for seen, count in labelled.crop_counts.items()
         ]
         elsewhere = [
             Track(
                 key=seen.key,
                 camera=seen.view or "",
-                certainty=partial(between, seen.key),
+                certainty=partial(certainty, seen.key),
                 proxy=vector,
             )
-            for seen, vector in zip(tracks, vectors, strict=True)
+            for seen, vector in zip(evidence.tracks, evidence.vectors, strict=True)
             if seen.device is not None
         ]
         return here + elsewhere
 
     def _load(self, key: int, turn: int) -> Image.Image:
-        if jpegs := self._database.crops(key):
+        if jpegs := self._service.crops(key):
             return from_jpeg(jpegs[turn % len(jpegs)])  # they may have been replaced since
         raise BrokenImageError("A track has left the gallery")
 
-    def _newest(self) -> list[Stored]:
-        """Each heartbeat asks, so they are read only when the keys have changed."""
-        keys = self._database.newest(None, MAX_TRACKS)
-        if keys != self._listed[0]:
-            self._listed = keys, list(self._database.sightings(keys).values())
-        return self._listed[1]
-
     def _unused(self) -> tuple[list[float], int]:
-        """When each track that no round has paid with was stored, and how many a round takes."""
-        times = sorted(seen.stored_at for seen in self._newest())
+        """Give the storage times of tracks not yet tuned on, and how many a round requires."""
+        times = sorted(seen.stored_at for seen in self._service.newest_own_tracks(MAX_TRACKS))
         price = max(_LEAST_NEW, round(_NEW_SHARE * len(times)))
         return [at for at in times if at > self._used_until], price
 
     def _pay_for_a_round(self) -> None:
         unused, price = self._unused()
         self._used_until = max(unused[:price], default=self._used_until)
-        with suppress(StorageError), self._database.transaction():  # then a restart forgets it
-            self._database.set(_USED_UNTIL, self._used_until)
+        with suppress(StorageError):  # then a restart forgets it
+            self._service.store_setting(_USED_UNTIL, self._used_until)
 
 
 def _embedded(

@@ -1,162 +1,218 @@
-"""Every call that the stages make to the gallery: to embed, to compare, and to ask who it is."""
+"""What the cameras tell the identity service of their tracklets, and what they hear back."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
+from typing import Protocol
 
-from fedprompt.core.workers import Worker
-from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
-from fedprompt.edge_runtime.gallery.gallery import Gallery
+import numpy as np
+
 from fedprompt.edge_runtime.video.cropping import ID_AFTER_S, Crop
 from fedprompt.edge_runtime.video.tracklets import Tracklet
-from fedprompt.identity.counting.visits import Passage
-from fedprompt.identity.limits import FIRST_CROPS
-from fedprompt.identity.sightings import Revision, new_key
+from fedprompt.protocol.tracks import (
+    FIRST_CROPS,
+    Answer,
+    EmbeddedCrop,
+    Embedding,
+    Erasure,
+    Passage,
+    Renamed,
+    Revision,
+    Sighting,
+    SimilarityScale,
+    TrackUpdate,
+    Unassigned,
+    new_key,
+)
 
-_IMPROVES_AT = 3  # times its age when its crops were last stored
+_IMPROVES_AT = 3  # times its age when its crops were last sent
+
+
+class CropEmbedding(Protocol):
+    """Embeds crops with the prompts that the service matches with."""
+
+    def __call__(self, images: Sequence[np.ndarray]) -> list[EmbeddedCrop]: ...
+
+    def embedding(self, crops: Sequence[EmbeddedCrop]) -> Embedding: ...
+
+
+class SiteLink(Protocol):
+    """The way to the identity service. Unless it is told to wait, no call blocks or raises."""
+
+    @property
+    def crops(self) -> CropEmbedding: ...
+
+    @property
+    def scale(self) -> SimilarityScale: ...
+
+    @property
+    def is_ready(self) -> bool:
+        """False while it backs off, after a track could not be identified."""
+
+    def set_waiting(self, waits: bool) -> None:
+        """If it waits, a call returns once it is answered, and ids change on `review` alone."""
+
+    def identify(self, track: TrackUpdate) -> None:
+        """Ask for a new track's person. The answer is a `Sighting`, or `Unassigned`."""
+
+    def update(self, tracks: Sequence[TrackUpdate]) -> None: ...
+
+    def store_passages(self, key: int | None, passages: list[Passage]) -> None: ...
+
+    def review(self, *, settles: bool = False) -> None:
+        """Say that a frame's news has been sent."""
+
+    def answers(self) -> Iterator[Answer]:
+        """Take those that have come, in order."""
+
+    def tick(self) -> None:
+        """Call it once a step, with or without news."""
+
+    def close(self) -> None: ...
 
 
 class Associator:
-    """Keeps the gallery told of all cameras' tracklets. Errors go no further than its workers."""
+    """Keeps the service told of all cameras' tracklets."""
 
-    def __init__(self, gallery: Gallery, new_worker: Callable[[str], Worker]) -> None:
-        self._gallery = gallery
-        self._identifying = new_worker("association")
-        self._revising = new_worker("revision")
-        self._naming = new_worker("names")
-        self._counting = new_worker("zone counts")
+    def __init__(self, link: SiteLink) -> None:
+        self.link = link
         self._recording = new_key()
-        self._in_view: dict[int, Tracklet] = {}  # by their sightings' keys
+        self._in_view: dict[int, Tracklet] = {}  # those that it has been told of, by their keys
+        self._on_identified: dict[int, Callable[[Tracklet], None]] = {}
+        self._changes = deque[Revision | Renamed | Erasure]()
         self._has_news = False
-        self._blames_storage = False
-        self._revisions = deque[Sequence[Revision]]()
-        self._cleanup = ExitStack()
-        self._cleanup.enter_context(gallery.revisions_to(self._revisions.append))
 
     @property
-    def has_revisions(self) -> bool:
+    def has_changes(self) -> bool:
         """Until they are taken, tracklets may have outdated people."""
-        return bool(self._revisions)
-
-    def recover(self) -> None:
-        """Errors of the gallery's file end with their cause, though no track may come for hours."""
-        workers = self._identifying, self._revising, self._naming, self._counting
-        if not any(worker.problem for worker in workers):
-            self._blames_storage = False
-        elif self._gallery.is_failing:
-            self._blames_storage = True
-        elif self._blames_storage:
-            for worker in workers:
-                worker.recovered()
+        self._take_answers()
+        return bool(self._changes)
 
     def begin_recording(self) -> None:
         """Later tracks were not with earlier ones, even if a clock that was set back says so."""
         self._recording = new_key()
 
     def embed(self, crops: Sequence[Crop]) -> list[EmbeddedCrop]:
-        return self._gallery.embed([crop.pixels for crop in crops])
+        return self.link.crops([crop.pixels for crop in crops])
 
     def compare(
         self, camera: str, first: Sequence[EmbeddedCrop], second: Sequence[EmbeddedCrop]
     ) -> float:
-        """0 for typical strangers, and 1 for the same picture."""
-        return self._gallery.similarity(first, second, camera)
+        """Give 0 for typical strangers, and 1 for the same picture."""
+        embedding = self.link.crops.embedding
+        return self.link.scale.compare(embedding(first).vector, embedding(second).vector, camera)
 
     def strangers_reach(self) -> float:
-        return self._gallery.strangers_reach()
+        return self.link.scale.strangers_reach
 
-    def identify(self, camera: str, tracklet: Tracklet) -> bool:
-        """Return whether it has now got a person. One who has left is asked about in any case."""
-        if not _is_ready(tracklet) or not (tracklet.has_ended or self._identifying.is_due):
-            return False
-        with self._revising.attempt():
-            # So that the gallery knows who is in view with it.
-            self._tell_ends([t for t in self._in_view.values() if t.told_end < tracklet.start])
-        with self._identifying.attempt():
-            others = [own for own in self._in_view.values() if own.overlaps(tracklet)]
-            sighting = tracklet.sighting = self._gallery.identify_embedded(
-                tracklet.album.crops,
-                camera,
-                tracklet.start,
-                tracklet.last.time,
-                recording=self._recording,
-                # Their times say so too, unless the disk is full.
-                beside=[own.sighting for own in others if own.sighting and own.camera == camera],
+    def identify(
+        self, camera: str, tracklet: Tracklet, on_identified: Callable[[Tracklet], None]
+    ) -> None:
+        """Ask who it is, if it is ready. One that has ended is asked about in any case, once."""
+        is_allowed = not tracklet.has_had_last_try if tracklet.has_ended else self.link.is_ready
+        if not (_is_ready(tracklet) and is_allowed):
+            return
+        # So that the service knows who is in view with it.
+        if stale := [own for own in self._in_view.values() if own.told_end < tracklet.start]:
+            self.link.update([self._update_of(own, with_crops=False) for own in stale])
+        # Their times say so too, unless the disk is full.
+        beside = {
+            key: own
+            for key, own in self._in_view.items()
+            if own.camera == camera and own.overlaps(tracklet)
+        }
+        unstored = [own.sighting for own in beside.values() if own.sighting]
+        tracklet.key, tracklet.camera = (key := new_key()), camera
+        tracklet.has_had_last_try = tracklet.has_ended
+        self._in_view[key] = tracklet
+        self._on_identified[key] = on_identified
+        self._has_news = True
+        self.link.identify(
+            replace(
+                self._update_of(tracklet, with_crops=True),
+                beside=tuple(beside),
+                excluded=tuple(own.person.number for own in unstored if not own.is_stored),
             )
-            tracklet.album.mark_stored(tracklet.age_s)
-            tracklet.camera = camera
-            tracklet.told_end = tracklet.last.time
-            self._in_view[sighting.key] = tracklet
-            self._has_news = True
-        return tracklet.sighting is not None
+        )
+        self._take_answers()
 
     def improve(self, tracklet: Tracklet) -> None:
-        """Store its newer crops, less often as it goes on, and once more at its end."""
-        album = tracklet.album
-        is_due = tracklet.age_s >= _IMPROVES_AT * album.stored_at_age_s and self._revising.is_due
-        if tracklet.sighting and (tracklet.has_ended or (album.has_changed and is_due)):
-            with self._revising.attempt():
-                self._tell_ends([tracklet])
-                if album.has_changed:
-                    self._gallery.improve(tracklet.sighting, album.crops)
-                album.mark_stored(tracklet.age_s)
-                self._has_news = True
-            if tracklet.has_ended:
-                self._in_view.pop(tracklet.sighting.key, None)
+        """Send its newer crops, less often as it goes on, and once more at its end."""
+        album, sighting = tracklet.album, tracklet.sighting
+        is_due = album.has_changed and tracklet.age_s >= _IMPROVES_AT * album.stored_at_age_s
+        if sighting and sighting.is_stored and (tracklet.has_ended or is_due):
+            self.link.update([self._update_of(tracklet, with_crops=album.has_changed)])
+            self._has_news = True
+        if sighting and tracklet.has_ended:
+            self._in_view.pop(sighting.key, None)
 
-    def refresh(self, tracklet: Tracklet) -> None:
-        """Its person may have been named or forgotten."""
-        if not (sighting := tracklet.sighting):
-            return
-        with self._naming.attempt():
-            person = self._gallery.person_of(sighting)
-            if person is None:
-                self._in_view.pop(sighting.key, None)
-                tracklet.forget()
-            elif not self.has_revisions:
-                tracklet.sighting = replace(sighting, person=person)
+    def store_passages(self, tracklet: Tracklet, passages: list[Passage]) -> None:
+        sighting = tracklet.sighting
+        self.link.store_passages(
+            sighting.key if sighting and sighting.is_stored else None, passages
+        )
 
-    def store_passages(self, tracklet: Tracklet, passages: Sequence[Passage]) -> None:
-        with self._counting.attempt():
-            self._gallery.store_passages(tracklet.sighting, passages)
-
-    def hold_background(self) -> None:
-        """So that files give the same events each time. `revise` then takes its place."""
-        self._gallery.hold_revisions()
-
-    def revise(self) -> None:
+    def review(self) -> None:
         if self._has_news:
             self._has_news = False
-            with self._revising.attempt():
-                self._gallery.revise()
-
-    def settle(self) -> None:
-        with self._revising.attempt():
-            self._gallery.settle()
+            self.link.review()
 
     def take_revisions(self) -> Iterator[tuple[Revision, Tracklet | None]]:
-        """Each with its tracklet, if that is still open, which then has its new person."""
-        while self._revisions:
-            for revision in self._revisions.popleft():
-                tracklet = self._in_view.get(revision.sighting.key)
-                if tracklet and tracklet.sighting:
-                    tracklet.sighting = replace(tracklet.sighting, person=revision.sighting.person)
-                yield revision, tracklet
+        """Apply what has changed. Give each revision with its tracklet, if that is still open."""
+        self._take_answers()
+        while self._changes:
+            match change := self._changes.popleft():
+                case Revision():
+                    if (tracklet := self._in_view.get(change.key)) and tracklet.sighting:
+                        tracklet.sighting = replace(tracklet.sighting, person=change.person)
+                    yield change, tracklet
+                case Renamed():
+                    for own in self._in_view.values():
+                        if own.sighting and own.sighting.person.number == change.person.number:
+                            own.sighting = replace(own.sighting, person=change.person)
+                case Erasure():
+                    for key, own in list(self._in_view.items()):
+                        if own.sighting and _is_erased(own.sighting, change):
+                            self._in_view.pop(key).forget()
 
-    def close(self) -> None:
-        self._cleanup.close()
+    def _take_answers(self) -> None:
+        """People are given at once. Other changes wait for `take_revisions`, in their order."""
+        for answer in self.link.answers():
+            if not isinstance(answer, Sighting | Unassigned):
+                self._changes.append(answer)
+            elif on_identified := self._on_identified.pop(answer.key, None):
+                if isinstance(answer, Sighting):
+                    self._in_view[answer.key].sighting = answer
+                    on_identified(self._in_view[answer.key])
+                else:
+                    self._in_view.pop(answer.key).key = None
 
-    def _tell_ends(self, tracklets: Sequence[Tracklet]) -> None:
-        stored = [(own.sighting, own) for own in tracklets]
-        if ends := {seen.key: own.last.time for seen, own in stored if seen and seen.is_stored}:
-            self._gallery.extend(ends)
-        for tracklet in tracklets:
-            tracklet.told_end = tracklet.last.time
+    def _update_of(self, tracklet: Tracklet, *, with_crops: bool) -> TrackUpdate:
+        """Describe it as it stands, and note that the service knows this much."""
+        assert tracklet.key is not None and tracklet.camera is not None
+        crops = tracklet.album.crops if with_crops else []
+        if crops:
+            tracklet.album.mark_stored(tracklet.age_s)
+        tracklet.told_end = tracklet.last.time
+        return TrackUpdate(
+            key=tracklet.key,
+            camera=tracklet.camera,
+            start=tracklet.start,
+            end=tracklet.last.time,
+            recording=self._recording,
+            embedding=self.link.crops.embedding(crops) if crops else None,
+            crops=tuple(crop.jpeg for crop in crops),
+        )
 
 
 def _is_ready(tracklet: Tracklet) -> bool:
-    if tracklet.sighting or not tracklet.crops or not tracklet.is_confirmed:
+    if tracklet.key is not None or not tracklet.crops or not tracklet.is_confirmed:
         return False
     cannot_wait = tracklet.has_ended or tracklet.age_s >= ID_AFTER_S
     return cannot_wait or len(tracklet.crops) >= FIRST_CROPS
+
+
+def _is_erased(sighting: Sighting, erasure: Erasure) -> bool:
+    if sighting.is_stored:
+        return sighting.key in erasure.keys
+    return sighting.person.number in erasure.people

@@ -15,7 +15,6 @@ from fedprompt.edge_runtime.video.tracking import Tracker
 from fedprompt.edge_runtime.video.tracklets import Tracklet, Tracklets
 from fedprompt.edge_runtime.video.zone_watch import ZoneWatch
 from fedprompt.geometry.layout import Layout
-from fedprompt.identity.sightings import Revision
 from fedprompt.protocol.events import (
     Corrected,
     Event,
@@ -25,8 +24,8 @@ from fedprompt.protocol.events import (
     Revised,
     Track,
 )
+from fedprompt.protocol.tracks import Revision
 
-_BETWEEN_REFRESHES_S = 1.0
 _TRACKS_REMEMBERED = 2000
 
 
@@ -49,7 +48,6 @@ class CameraStages:
         self._emit = emit
         self._zones = ZoneWatch(camera, layout, emit, associator.store_passages)
         self._tracker: Tracker | None = None
-        self._refreshed_at = 0.0
         self._gone: dict[int, Track] = {}  # by their sightings' keys
 
     def track(self, frame: Frame, boxes: Boxes, rate: float) -> None:
@@ -74,25 +72,30 @@ class CameraStages:
         return crops + last_resorts([*others, *self.tracklets.ended])
 
     def associate(self) -> None:
-        self._report_handovers()
-        while self.tracklets.ended:
-            self._see_off(self.tracklets.ended[0])
-            del self.tracklets.ended[0]
-        self._refresh_now_and_then()
+        self.see_off_ended()
         for tracklet in self.tracklets.present:
-            self._identify(tracklet)
+            self._associator.identify(self._camera, tracklet, self._report_identified)
             self._associator.improve(tracklet)
-        if not self._associator.has_revisions:
+        if not self._associator.has_changes:
             self.continuity.part_twins()
         self._report_handovers()
-        self._zones.follow(self.tracklets.open)
+        self._zones.follow(self.tracklets.open, self.tracklets.ended)
+
+    def see_off_ended(self) -> None:
+        """Report the tracklets that have ended, but for those that still await their person."""
+        self._report_handovers()
+        for tracklet in list(self.tracklets.ended):
+            self._associator.identify(self._camera, tracklet, self._report_identified)
+            if not tracklet.awaits_person:
+                self._see_off(tracklet)
+                self.tracklets.ended.remove(tracklet)
 
     def report(self, frame: Frame) -> None:
         tracks = tuple(tracklet.snapshot() for tracklet in self.tracklets.present)
         self._emit(FrameTracked(camera=self._camera, time=frame.time, picture=frame, tracks=tracks))
 
     def report_revision(self, revision: Revision, tracklet: Tracklet | None, time: float) -> None:
-        track = tracklet.snapshot() if tracklet else self._gone.get(revision.sighting.key)
+        track = tracklet.snapshot() if tracklet else self._gone.get(revision.key)
         self._emit(revised(revision, track, time))
 
     def drop_oldest_tracks(self) -> None:
@@ -112,14 +115,11 @@ class CameraStages:
             )
             self._emit(event)
 
-    def _identify(self, tracklet: Tracklet) -> None:
-        if self._associator.identify(self._camera, tracklet):
-            time = tracklet.last.time
-            self._emit(Identified(camera=self._camera, time=time, track=tracklet.snapshot()))
+    def _report_identified(self, tracklet: Tracklet) -> None:
+        time = tracklet.last.time
+        self._emit(Identified(camera=self._camera, time=time, track=tracklet.snapshot()))
 
     def _see_off(self, tracklet: Tracklet) -> None:
-        self._associator.refresh(tracklet)
-        self._identify(tracklet)
         self._associator.improve(tracklet)
         self._zones.see_off(tracklet)
         if tracklet.sighting:
@@ -128,21 +128,12 @@ class CameraStages:
             time = tracklet.last.time
             self._emit(Left(camera=self._camera, time=time, track=tracklet.snapshot()))
 
-    def _refresh_now_and_then(self) -> None:
-        if not (present := self.tracklets.present):
-            return
-        seconds = present[0].last.seconds
-        if abs(seconds - self._refreshed_at) >= _BETWEEN_REFRESHES_S:
-            self._refreshed_at = seconds
-            for tracklet in self.tracklets.open:
-                self._associator.refresh(tracklet)
-
 
 def revised(revision: Revision, track: Track | None, time: float) -> Revised:
     return Revised(
-        camera=str(revision.sighting.camera),
+        camera=str(revision.camera),
         time=time,
         track=track,
-        person=revision.sighting.person,
+        person=revision.person,
         previous=revision.previous,
     )

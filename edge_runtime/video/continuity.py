@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
 from fedprompt.edge_runtime.video.tracklets import Observation, Tracklet, Tracklets
+from fedprompt.protocol.tracks import EmbeddedCrop
 
 # On the gallery's scale, where 0 is a typical stranger and 1 the same picture.
 _MENDS_ABOVE = 0.5
@@ -50,7 +50,7 @@ class Continuity:
 
     def _mend(self, newcomer: Tracklet, crop: EmbeddedCrop) -> Tracklet | None:
         """The lost tracklet that a new one proves to be."""
-        if newcomer.sighting or newcomer.has_ended:
+        if newcomer.key is not None or newcomer.has_ended:
             return None
         first = newcomer.history[0]
         lost = self._most_alike([*newcomer.crops, crop], first, _MENDS_ABOVE)

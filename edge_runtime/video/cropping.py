@@ -59,7 +59,7 @@ def _is_due(tracklet: Tracklet) -> bool:
     if not tracklet.cropped:
         return tracklet.is_confirmed
     waited_s = tracklet.last.seconds - tracklet.cropped.seconds
-    if tracklet.sighting:
+    if tracklet.key is not None:
         pause_s = 0 if tracklet.doubted else min(tracklet.age_s / 3, _LONGEST_WITHOUT_CROP_S)
         return waited_s >= max(pause_s, _BETWEEN_CHECKS_S)
     return waited_s >= _BETWEEN_CROPS_S

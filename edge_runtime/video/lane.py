@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fedprompt.core.workers import Worker
-from fedprompt.edge_runtime.events.sink import Sink, SupervisedSink
+from fedprompt.edge_runtime.events.sink import QueuedSinks, Sink, SupervisedSink
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.camera_stages import CameraStages
 from fedprompt.edge_runtime.video.cropping import Crop
-from fedprompt.edge_runtime.video.feed import Feed
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.given import GivenBoxes
 from fedprompt.edge_runtime.video.progress import CameraState, Progress
@@ -31,6 +30,36 @@ class Camera:
     layout: Callable[[], Layout] = Layout  # asked at each frame, as zones may be drawn meanwhile
 
 
+class Feed:
+    """Reads one frame ahead. An error ends a file, and only pauses a stream."""
+
+    def __init__(self, source: Source, worker: Worker) -> None:
+        self.source = source
+        self._worker = worker
+        self._next: Frame | None = None
+        self._is_broken = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self._next is None and (self._is_broken or self.source.has_ended)
+
+    def peek(self) -> Frame | None:
+        if self._next is None and not self.has_ended and self._worker.is_due:
+            try:
+                self._next = self.source.next_frame()
+            except Exception as error:
+                self._worker.failed(error)
+                self._is_broken = not self.source.is_live
+            if self._next:
+                self._worker.recovered()
+        return self._next
+
+    def take(self) -> Frame | None:
+        frame = self._next
+        self._next = None
+        return frame
+
+
 class Lane:
     """The state of one camera. An error in it costs only its own open tracks."""
 
@@ -38,7 +67,7 @@ class Lane:
         self,
         camera: Camera,
         associator: Associator,
-        shared_sinks: Sequence[SupervisedSink],
+        shared_sinks: QueuedSinks,
         new_worker: Callable[[str], Worker],
     ) -> None:
         self.name = camera.source.name
@@ -119,7 +148,8 @@ class Lane:
             self._own_sinks.pop().close()
 
     def _emit(self, event: Event) -> None:
-        for sink in (*self._shared_sinks, *self._own_sinks):
+        for sink in self._own_sinks:
             sink.write(event)
+        self._shared_sinks.write(event)
         if isinstance(event, FrameTracked):
             self.last_frame = event  # only now, as another thread may then read its picture

@@ -1,11 +1,10 @@
 """Several cameras on one thread: detect, track, pick crops, embed, associate, report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fedprompt.core.workers import Supervisor, Worker
-from fedprompt.edge_runtime.events.sink import Sink, SupervisedSink
-from fedprompt.edge_runtime.gallery.gallery import Gallery
-from fedprompt.edge_runtime.video.association import Associator
+from fedprompt.edge_runtime.events.sink import QueuedSinks, Sink, SupervisedSink
+from fedprompt.edge_runtime.video.association import Associator, SiteLink
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.camera_stages import revised
 from fedprompt.edge_runtime.video.cropping import Crop
@@ -22,13 +21,17 @@ _MAX_BACKOFF_S = 2.0  # people do not wait
 
 
 class Pipeline:
-    """Turns cameras' frames into events. It has no thread: its owner calls `step` in a loop."""
+    """Turns cameras' frames into events. Its owner calls `step` in a loop, on the video thread.
+
+    The identity service and the shared sinks work on other threads. Streams never wait for those.
+    Files do, so that they give the same events on every run.
+    """
 
     def __init__(
         self,
         cameras: Sequence[Camera],
         detector: Detect | None,
-        gallery: Gallery,
+        open_link: Callable[[Callable[[str], Worker]], SiteLink],
         sinks: Sequence[Sink],
         supervisor: Supervisor,
     ) -> None:
@@ -36,8 +39,9 @@ class Pipeline:
         self._workers: list[Worker] = []
         self._detection = Detection(detector, self._new_worker("detection")) if detector else None
         self._embedding = self._new_worker("embedding")
-        self._associator = Associator(gallery, self._new_worker)
-        shared = [SupervisedSink(sink, self._new_worker(sink.name)) for sink in sinks]
+        self._link = open_link(self._new_worker)
+        self._associator = Associator(self._link)
+        shared = QueuedSinks([SupervisedSink(sink, self._new_worker(sink.name)) for sink in sinks])
         self._shared_sinks = shared
         self._lanes = [
             Lane(camera, self._associator, shared, self._new_worker) for camera in cameras
@@ -61,34 +65,37 @@ class Pipeline:
         return [worker.name for worker in self._workers if worker.state.failures]
 
     def step(self) -> bool:
-        """Process a frame of each camera that has one. Return whether any had. It never waits."""
+        """Process a frame of each camera that has one, and return whether any had."""
+        self._link.set_waiting(not self._is_live)
+        self.report_revisions()
         frames = self._take_frames()
         boxes = self._detect(frames)
         self._embed({lane: lane.track(frames[lane], boxes[lane]) for lane in boxes})
-        if not self._is_live:
-            self._associator.hold_background()
         self.report_revisions()
-        for lane in boxes:
-            lane.stages.associate()
-        if not self._is_live:
-            self._associator.revise()
+        for lane in self._lanes:
+            if lane in boxes:
+                lane.stages.associate()
+            else:
+                lane.stages.see_off_ended()
+        self._associator.review()
         self.report_revisions()
         for lane in boxes:
             lane.stages.report(frames[lane])
-        self._associator.recover()
+        self._link.tick()
+        if not self._is_live:
+            self._shared_sinks.wait()
         return bool(frames)
 
     def report_revisions(self) -> None:
         """Also after `finish`, as users may go on correcting people."""
         for revision, tracklet in self._associator.take_revisions():
-            time = max(lane.time for lane in self._lanes) or revision.sighting.end
+            time = max(lane.time for lane in self._lanes) or revision.end
             for lane in self._lanes:
-                if lane.name == revision.sighting.camera:
+                if lane.name == revision.camera:
                     lane.stages.report_revision(revision, tracklet, time)
                     break
             else:  # a camera of an earlier run
-                for sink in self._shared_sinks:
-                    sink.write(revised(revision, None, time))
+                self._shared_sinks.write(revised(revision, None, time))
 
     def finish(self) -> None:
         """End the open tracks, settle the ids of files, and close each camera's own sinks."""
@@ -96,15 +103,19 @@ class Pipeline:
             return
         self._has_finished = True
         try:
-            for lane in self._lanes:
-                if not lane.has_finished:
-                    self._end_tracks(lane)
-                    lane.finish()
-            self._associator.revise()
-            if not self._is_live:
-                self._associator.settle()
+            self._link.set_waiting(True)
             self.report_revisions()
+            for lane in self._lanes:
+                self._end_tracks(lane)
+                if not lane.has_finished:
+                    lane.finish()
+            self._associator.review()
+            if not self._is_live:
+                self._link.review(settles=True)
+            self.report_revisions()
+            self._shared_sinks.wait()
         finally:
+            self._link.set_waiting(False)
             for lane in self._lanes:
                 lane.close_own_sinks()
 
@@ -112,10 +123,9 @@ class Pipeline:
         try:
             self.finish()
         finally:
-            self._associator.close()
+            self._link.close()
             self.report_revisions()
-            while self._shared_sinks:
-                self._shared_sinks.pop().close()
+            self._shared_sinks.close()
 
     @property
     def _is_live(self) -> bool:

@@ -7,13 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop
-from fedprompt.edge_runtime.gallery.gallery import Sighting
-from fedprompt.edge_runtime.video.album import Album
 from fedprompt.edge_runtime.video.boxes import Boxes, shares_inside
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.identity.limits import FIRST_CROPS
 from fedprompt.protocol.events import Track
+from fedprompt.protocol.tracks import CROPS_PER_SIGHTING, FIRST_CROPS, EmbeddedCrop, Sighting
 
 MAX_COVERED = 0.2  # the share of a box that may lie in another, for it to show one person
 
@@ -47,6 +44,29 @@ class PoorCrop:
     seen: Observation
 
 
+class Album:
+    """The few crops that stand for a track, spread from its first to its newest."""
+
+    def __init__(self) -> None:
+        self.crops: list[EmbeddedCrop] = []
+        self.has_changed = False  # since it was stored
+        self.stored_at_age_s = 0.0
+        self._seconds: list[float] = []
+
+    def add(self, crop: EmbeddedCrop, seconds: float) -> None:
+        self.crops.append(crop)
+        self._seconds.append(seconds)
+        if len(self.crops) > CROPS_PER_SIGHTING:
+            gaps_without = np.subtract(self._seconds[2:], self._seconds[:-2])
+            least_missed = 1 + int(gaps_without.argmin())
+            del self.crops[least_missed], self._seconds[least_missed]
+        self.has_changed = True
+
+    def mark_stored(self, age_s: float) -> None:
+        self.has_changed = False
+        self.stored_at_age_s = age_s
+
+
 @dataclass(eq=False)
 class Tracklet:
     """One person's stay in view. It may pass from one of the tracker's tracks to another."""
@@ -62,10 +82,12 @@ class Tracklet:
     poor_crop: PoorCrop | None = None
     doubt: float = 0.0  # that it has stayed on one person since its last crop
     doubted: Observation | None = None  # where it would most likely have slipped
-    sighting: Sighting | None = None
-    camera: str | None = None  # of that sighting
-    told_end: float = 0.0  # how long the gallery knows it to have lasted
+    key: int | None = None  # under which the identity service has been asked about it
+    camera: str | None = None  # likewise
+    sighting: Sighting | None = None  # its answer
+    told_end: float = 0.0  # how long the service knows it to have lasted
     has_ended: bool = False
+    has_had_last_try: bool = False  # at getting a person
 
     @property
     def last(self) -> Observation:
@@ -77,7 +99,11 @@ class Tracklet:
 
     @property
     def is_confirmed(self) -> bool:
-        return len(self.history) >= _MIN_BOXES or self.sighting is not None
+        return len(self.history) >= _MIN_BOXES or self.key is not None
+
+    @property
+    def awaits_person(self) -> bool:
+        return self.key is not None and self.sighting is None
 
     def overlaps(self, other: "Tracklet") -> bool:
         return self.start <= other.last.time and other.start <= self.last.time
@@ -102,13 +128,14 @@ class Tracklet:
 
     def forget(self) -> None:
         """What was erased from the gallery must not be stored again."""
-        self.sighting = None
+        self.key = self.sighting = None
         self.crops = []
         self.album = Album()
+        self.poor_crop = None
 
     def give_up(self, start: Observation) -> list[Observation]:
         """Its boxes from there on. One that was reported keeps a box, to be seen off with."""
-        kept = 1 if self.sighting else 0
+        kept = 0 if self.key is None else 1
         given = [seen for seen in list(self.history)[kept:] if seen.frame >= start.frame]
         for _ in given:
             self.history.pop()

@@ -12,8 +12,8 @@ from fedprompt.edge_runtime.video.tracklets import Observation, Tracklet
 from fedprompt.geometry import shapes as geometry
 from fedprompt.geometry.layout import Layout
 from fedprompt.geometry.shapes import Point, Shape
-from fedprompt.identity.counting.visits import Passage, PassageKind
 from fedprompt.protocol.events import Crossed, Entered, Event, Exited
+from fedprompt.protocol.tracks import Passage, PassageKind
 
 # Boxes jitter, so someone who stands on an edge must not be counted over and over.
 _MARGIN = 0.1  # of their box's height: this far from an edge, they are clearly on one side
@@ -75,9 +75,9 @@ class ZoneWatch:
         shares = geometry.shares_covered(corners, list(layout.ignore.values()))
         return boxes.only(shares <= _IGNORED_SHARE)
 
-    def follow(self, tracklets: list[Tracklet]) -> None:
-        """They are all that are open."""
-        for gone in [own for own in self._walkers if own not in tracklets]:
+    def follow(self, tracklets: list[Tracklet], ended: list[Tracklet]) -> None:
+        """Take all that are open, and those that have ended and are yet to be seen off."""
+        for gone in [own for own in self._walkers if own not in tracklets and own not in ended]:
             self.see_off(gone)  # it has given all of its boxes to another
         for tracklet in tracklets:
             if tracklet.sighting or (tracklet.is_confirmed and tracklet.age_s >= _WAITS_FOR_ID_S):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,15 +10,14 @@ import typer
 
 from fedprompt.cli import gallery_backups, gallery_people, options
 from fedprompt.cli.app import print_json
-from fedprompt.cli.gallery_access import gallery_path, open_database, when
-from fedprompt.core.errors import DamagedError, FedPromptError
+from fedprompt.cli.gallery_access import gallery_path, open_service, when
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.tables import aligned
 from fedprompt.protocol.mqtt.topics import checked_name
 
 if TYPE_CHECKING:
-    from fedprompt.edge_runtime.gallery.gallery import Gallery
-    from fedprompt.identity.links import Link
-    from fedprompt.identity.searching import Match
+    from fedprompt.edge_runtime.gallery import Gallery
+    from fedprompt.identity.results import Link, Match
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -34,9 +32,9 @@ app.add_typer(gallery_people.app)
 
 @app.callback()
 def _name_the_user(context: typer.Context) -> None:
-    from fedprompt.identity import audit
+    from fedprompt.identity.actors import acting, system_user
 
-    context.with_resource(audit.acting("command", audit.system_user()))
+    context.with_resource(acting("command", system_user()))
 
 
 @app.command("list")
@@ -47,7 +45,7 @@ def list_people(
 
     Example: edge_runtime gallery list --id door
     """
-    people = open_database(device_id, state).people()
+    people = open_service(device_id, state).people()
     if json:
         rows = [asdict(one) | {"sightings": count, "seen_at": at} for one, count, at in people]
         print_json({"people": rows})
@@ -64,9 +62,7 @@ def links(
 
     Example: edge_runtime gallery links --id door
     """
-    from fedprompt.identity.links import links_of
-
-    found = links_of(open_database(device_id, state))
+    found = open_service(device_id, state).links()
     if json:
         print_json({"links": list(map(asdict, found))})
     elif found:
@@ -116,11 +112,10 @@ def search(
     Example: edge_runtime gallery search --id door someone.jpg
     """
     from fedprompt.core.images import expand_images
-    from fedprompt.identity.camera_map import checked_camera
 
     files = expand_images(pictures)
     gallery = _gallery(bundle, gallery_path(device_id, state), engine)
-    found = gallery.search(files, camera=checked_camera(gallery._database, camera))
+    found = gallery.search(files, camera=gallery.service.checked_camera(camera))
     if json:
         print_json(asdict(found))
         return
@@ -147,64 +142,17 @@ def forget(
     """
     if (person is None) == (name is None):
         raise FedPromptError("Say whom to forget: give a number, or --name, but not both.")
-    database = open_database(device_id, state)
+    service = open_service(device_id, state)
     if name is not None:
-        if not (named := database.named(checked_name(name, "name"))):
+        if not (named := service.named(checked_name(name, "name"))):
             raise FedPromptError(f"Nobody is named {name!r}. List the gallery to see the names.")
         person = named.number
-    from fedprompt.identity import erasing
 
-    number = database.numbered(person or 0).number
-    erasing.forget(database, number)
+    number = service.numbered(person or 0).number
+    service.forget(number)
     print(
         f"Person {number} is forgotten" + ("" if number == person else f", who was also {person}")
     )
-
-
-@app.command()
-def calibrate(
-    data: Annotated[Path, typer.Option(metavar="DIR", help="Labelled crops of your cameras.")],
-    false_matches: Annotated[
-        float,
-        typer.Option(min=0, max=50, metavar="PERCENT", help="Of strangers, taken for someone."),
-    ] = 5,
-    people: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many the gallery usually holds.")
-    ] = 50,
-    bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    prompts: options.Prompts = None,
-    holdout: options.Holdout = 0.5,
-    split_seed: options.SplitSeed = 0,
-    engine: options.Engine = "auto",
-    json: options.Json = False,
-) -> None:
-    """Measure false matches and misses on held-out people, and find a threshold.
-
-    Example: edge_runtime gallery calibrate --data crops --false-matches 1
-    """
-    from fedprompt.data.layouts import read_dataset
-    from fedprompt.data.splits import Split
-    from fedprompt.edge_runtime import Embedder
-    from fedprompt.edge_runtime.gallery.calibration import Trials
-    from fedprompt.identity.limits import DEFAULT_THRESHOLD
-
-    dataset = read_dataset(data, Split(holdout=holdout, seed=split_seed))
-    trials = Trials(Embedder(bundle, prompts, engine=engine), dataset, people)
-    found = {
-        "default": trials.at(DEFAULT_THRESHOLD),
-        "calibrated": trials.for_false_matches(false_matches),
-    }
-    if json:
-        print_json(
-            {name: asdict(rates) for name, rates in found.items()} | {"people": trials.people}
-        )
-        return
-    rows = [
-        [name, f"{rates.threshold:.3f}", f"{rates.false_matches:.1f}%", f"{rates.misses:.1f}%"]
-        for name, rates in found.items()
-    ]
-    print(aligned([[f"among {trials.people}", "threshold", "false matches", "misses"], *rows]))
-    print(f"To use it: edge_runtime run --threshold {found['calibrated'].threshold:.3f}")
 
 
 app.command()(gallery_backups.backup)
@@ -213,13 +161,12 @@ app.command()(gallery_backups.restore)
 
 def _gallery(bundle: Path, path: Path, engine: str) -> Gallery:
     from fedprompt.edge_runtime import Embedder, Gallery
-    from fedprompt.edge_runtime.gallery.provenance import check_bundle
-    from fedprompt.identity.database import Database
+    from fedprompt.edge_runtime.crops.embedding import check_bundle
+    from fedprompt.identity.access import Access
 
     embedder = Embedder(bundle, engine=engine)
     if path.exists():  # a slip in --bundle must not move it
-        with suppress(DamagedError), closing(Database(path)) as database:
-            check_bundle(database, embedder.bundle)
+        check_bundle(Access(path).service.matching(), path, embedder.bundle)
     return Gallery(embedder, path)
 
 

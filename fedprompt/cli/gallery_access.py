@@ -1,4 +1,4 @@
-"""What the `gallery` commands share: finding the file, and printing its times."""
+"""What the `gallery` commands share: reaching the gallery, and printing its times."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from fedprompt.cli import options
 from fedprompt.core.errors import FedPromptError
 
 if TYPE_CHECKING:
-    from fedprompt.identity.database import Database
+    from fedprompt.identity.service import IdentityService
 
 
 def gallery_path(device_id: str | None, state: Path | None, must_exist: bool = True) -> Path:
-    from fedprompt.edge_runtime.state_folder import GALLERY
+    from fedprompt.identity.limits import GALLERY
 
     path = options.device_and_state(device_id, state)[1] / GALLERY
     if must_exist and not path.is_file():
@@ -24,13 +24,13 @@ def gallery_path(device_id: str | None, state: Path | None, must_exist: bool = T
     return path
 
 
-def open_database(device_id: str | None, state: Path | None) -> Database:
-    from fedprompt.identity.database import Database
-    from fedprompt.identity.erasing import expire
+def open_service(device_id: str | None, state: Path | None) -> IdentityService:
+    """Give the device's running service, or one that opens the file if none runs."""
+    from fedprompt.identity.access import Access
 
-    database = Database(gallery_path(device_id, state))
-    expire(database)
-    return database
+    service = Access(gallery_path(device_id, state)).service
+    service.expire()
+    return service
 
 
 def when(seconds: float | None) -> str:

@@ -1,13 +1,12 @@
 """`edge_runtime gallery backup` and `restore`"""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fedprompt.cli import options
-from fedprompt.cli.gallery_access import gallery_path, open_database
+from fedprompt.cli.gallery_access import gallery_path, open_service
 from fedprompt.core.errors import FedPromptError
 
 
@@ -21,10 +20,10 @@ def backup(
     Example: edge_runtime gallery backup --id door door.sqlite
     """
     from fedprompt.edge_runtime.layouts import ZONES
-    from fedprompt.identity.backups import back_up
+    from fedprompt.identity.service import back_up
 
-    with closing(open_database(device_id, state)) as database:
-        people, sightings = back_up(database, file.expanduser(), beside=[ZONES])
+    open_service(device_id, state)  # which upgrades the file, and deletes what has expired
+    people, sightings = back_up(gallery_path(device_id, state), file.expanduser(), beside=[ZONES])
     print(f"{file} holds {people} people and {sightings} sightings")
 
 
@@ -41,12 +40,13 @@ def restore(
     """
     from fedprompt.core.files import exclusive_folder, is_held
     from fedprompt.edge_runtime.layouts import ZONES
-    from fedprompt.identity import backups
+    from fedprompt.identity import service
+    from fedprompt.identity.access import Access
 
     path = gallery_path(device_id, state, must_exist=False)
-    backups.check_backup(file.expanduser(), path)
+    service.check_backup(file.expanduser(), path)
     if is_held(path.parent):
         raise FedPromptError(f"A device is running in {path.parent}. Stop it first.")
-    with exclusive_folder(path.parent):
-        people, sightings = backups.restore(file.expanduser(), path, beside=[ZONES])
+    with exclusive_folder(path.parent), Access(path).alone():
+        people, sightings = service.restore(file.expanduser(), path, beside=[ZONES])
     print(f"{path} now holds {people} people and {sightings} sightings")

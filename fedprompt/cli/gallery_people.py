@@ -9,14 +9,13 @@ import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
-from fedprompt.cli.gallery_access import open_database, when
+from fedprompt.cli.gallery_access import open_service, when
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.tables import aligned
 
 if TYPE_CHECKING:
-    from fedprompt.identity.audit import AuditEntry
-    from fedprompt.identity.database import Database
-    from fedprompt.identity.profiles import Profile, ShownSighting
+    from fedprompt.identity.results import AuditEntry, Profile, ShownSighting
+    from fedprompt.identity.service import IdentityService
 
 app = typer.Typer()
 
@@ -41,12 +40,12 @@ def show(
     """
     from pydantic import TypeAdapter
 
-    from fedprompt.identity.profiles import Profile, profile_of
+    from fedprompt.identity.results import Profile
 
-    database = open_database(device_id, state)
-    profile = profile_of(database, person)
+    service = open_service(device_id, state)
+    profile = service.profile(person)
     if crops:
-        _save_crops(database, profile, crops.expanduser())
+        _save_crops(service, profile, crops.expanduser())
     if json:
         print_json(TypeAdapter(Profile).dump_python(profile, mode="json"))
         return
@@ -70,11 +69,10 @@ def rename(
 
     Example: edge_runtime gallery rename --id door 7 Ana
     """
-    from fedprompt.identity import corrections
 
     if remove == (name is not None):
         raise FedPromptError("Give a name, or --remove, but not both.")
-    renamed = corrections.rename(open_database(device_id, state), person, name)
+    renamed = open_service(device_id, state).change(person, {"name": name})
     print(f"Person {renamed.number} " + (f"is {renamed.name}" if renamed.name else "has no name"))
 
 
@@ -89,9 +87,8 @@ def staff(
 
     Example: edge_runtime gallery staff --id door 7
     """
-    from fedprompt.identity import corrections
 
-    marked = corrections.mark_staff(open_database(device_id, state), person, not remove)
+    marked = open_service(device_id, state).change(person, {"is_staff": not remove})
     print(f"Person {marked.number} is " + ("not staff" if remove else "staff"))
 
 
@@ -106,9 +103,8 @@ def merge(
 
     Example: edge_runtime gallery merge --id door 12 7
     """
-    from fedprompt.identity import corrections
 
-    merged = corrections.merge(open_database(device_id, state), person, into)
+    merged = open_service(device_id, state).merge(person, into)
     print(f"People {person} and {into} are now person {merged.number}")
 
 
@@ -123,9 +119,8 @@ def split(
 
     Example: edge_runtime gallery split --id door 7 2871934406518820391
     """
-    from fedprompt.identity import corrections
 
-    new = corrections.split(open_database(device_id, state), person, sightings)
+    new = open_service(device_id, state).split(person, sightings)
     print(f"Split from person {person}: person {new.number}")
 
 
@@ -145,9 +140,8 @@ def audit(
 
     Example: edge_runtime gallery audit --id door --person 7
     """
-    from fedprompt.identity.audit import entries
 
-    found = entries(open_database(device_id, state), limit=limit, person=person)
+    found = open_service(device_id, state).audit_log(limit=limit, person=person)
     if json:
         print_json({"entries": list(map(vars, found))})
     else:
@@ -155,11 +149,11 @@ def audit(
         print(aligned([headings, *map(_audit_row, found)]))
 
 
-def _save_crops(database: Database, profile: Profile, folder: Path) -> None:
+def _save_crops(service: IdentityService, profile: Profile, folder: Path) -> None:
     from fedprompt.core.files import write_atomically
 
     for seen in profile.sightings:
-        for position, jpeg in enumerate(database.crops(seen.key)):
+        for position, jpeg in enumerate(service.crops(seen.key)):
             write_atomically(folder / f"{seen.key}-{position}.jpg", jpeg)
 
 

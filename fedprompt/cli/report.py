@@ -9,7 +9,7 @@ import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
-from fedprompt.cli.gallery_access import open_database
+from fedprompt.cli.gallery_access import gallery_path, open_service
 from fedprompt.core.errors import FedPromptError
 
 
@@ -41,17 +41,15 @@ def report(
     Example: edge_runtime report --id door --since today
     Example: edge_runtime report --id door --since yesterday --until yesterday --csv day.csv
     """
-    from fedprompt.edge_runtime.reports.building import build_report
-    from fedprompt.edge_runtime.reports.spreadsheet import report_as_csv
-    from fedprompt.edge_runtime.reports.text import report_as_text
+    from fedprompt.analytics.spreadsheet import report_as_csv
+    from fedprompt.analytics.text import report_as_text
 
     if json and csv:
         raise FedPromptError("--json and --csv are two forms of one report. Give only one.")
-    database = open_database(device_id, state)
-    if csv and csv.expanduser().resolve() == database.path.resolve():
+    if csv and csv.expanduser().resolve() == gallery_path(device_id, state).resolve():
         raise FedPromptError(f"{csv} is the gallery, and would be overwritten. Give another file.")
-    built = build_report(
-        database, since, until, staff=not no_staff, timezone=timezone, visit_gap=visit_gap
+    built = open_service(device_id, state).report(
+        since, until, staff=not no_staff, timezone=timezone, visit_gap=visit_gap
     )
     if json:
         print_json(asdict(built))

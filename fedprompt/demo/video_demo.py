@@ -24,9 +24,9 @@ from fedprompt.diagnostics.scenes.replay import Replay
 from fedprompt.diagnostics.scenes.scores import Scores, score_site
 from fedprompt.diagnostics.scenes.shop import CAMERAS, shop_day
 from fedprompt.edge_runtime import Device, Embedder, Gallery
-from fedprompt.edge_runtime.state_folder import GALLERY
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import LATEST, Prompts
+from fedprompt.identity.limits import GALLERY
 from fedprompt.protocol.mqtt.topics import Topics
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from fedprompt.data.tracks import MAX_TRACKS, SettledPerson, Track, TrackCrop, c
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.formats.prompts import Prompts
-from fedprompt.identity.limits import FIRST_CROPS
+from fedprompt.protocol.tracks import FIRST_CROPS
 
 _BROKEN_SHARE = 0.5  # of the passes that have two crops or more
 _AT_ONE_TIME = 3  # people

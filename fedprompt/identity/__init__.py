@@ -1,1 +1,1 @@
-"""Who is who: the stored sightings, their index, and association. No thread, model or network."""
+"""Who is who. `service.py` is the only way in, and `access.py` finds the service of a file."""

@@ -17,7 +17,7 @@ from fedprompt.data.figures.body import View, paint_figure
 from fedprompt.diagnostics.scenes.shop import ROOM_HEIGHT, ROOM_WIDTH, draw_room
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.identity.counting.visits import Passage
+from fedprompt.protocol.tracks import Passage
 from tests.support.web import WebServer, mjpeg
 
 CAMERAS = {

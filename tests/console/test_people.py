@@ -6,9 +6,11 @@ import pytest
 from PIL import Image
 from selenium.webdriver import Keys
 
-from fedprompt.identity.sightings import Stored, new_key
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.protocol.tracks import new_key
 from tests.console.page import MARKUP, PHONE
 from tests.console.sites import detector_of, scene, walk_through
+from tests.support.insides import database_of
 from tests.support.scenes import PEOPLE
 
 NAMES = ".people .facts strong"
@@ -108,7 +110,7 @@ def test_a_doubt_is_settled_with_one_click_or_key(device_app, page):
 def test_everyone_in_a_photo_is_searched_for(device_app, page, tmp_path):
     scene(1, 0).resize((6400, 3200), Image.Resampling.NEAREST).save(tmp_path / "large.jpg")
     (tmp_path / "notes.jpg").write_text("not a picture")
-    with device_app(detector=detector_of(tmp_path, 2), threshold=0.6) as (app, _):
+    with device_app(detector=detector_of(tmp_path, 2)) as (app, _):
         walk_through(app.gallery)
         app.gallery.rename(2, MARKUP)
         page.open(app, "search")
@@ -124,14 +126,14 @@ def test_everyone_in_a_photo_is_searched_for(device_app, page, tmp_path):
 @pytest.mark.real
 def test_ten_thousand_people_are_paged_and_filtered(device_app, page):
     with device_app() as (app, _):
-        jpeg = app.gallery.embed([PEOPLE[0]])[0].jpeg
-        database = app.gallery._database
+        jpeg = app.gallery.crop_embedder([PEOPLE[0]])[0].jpeg
+        database = database_of(app.gallery)
         now = time.time()
         with database.transaction():
             for number in range(1, 10_001):
                 camera = "door" if number % 100 else "till"
                 at = now - number
-                seen = Stored(new_key(), database.person(), None, camera, now, at, at)
+                seen = Stored(new_key(), database.get_or_create_person(), None, camera, now, at, at)
                 database.add(seen, [jpeg])
         app.gallery.rename(7777, "Zoë")
         page.resize(PHONE)

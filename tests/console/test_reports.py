@@ -2,7 +2,7 @@
 
 import time
 
-from fedprompt.identity.counting.visits import Passage
+from fedprompt.protocol.tracks import Passage
 from tests.console.page import MARKUP, PHONE
 from tests.support.scenes import PEOPLE
 
@@ -26,7 +26,7 @@ def test_a_report_is_charted_filtered_and_downloaded(device_app, page, browser_f
         script = "return [...arguments[0].querySelectorAll('td')].map(e => e.textContent)"
         return page.run(script, page.find("section", title))
 
-    with device_app(timezone="Etc/GMT-2", threshold=0.6) as (app, client):
+    with device_app(timezone="Etc/GMT-2") as (app, client):
         add_visits(app.gallery)
         page.open(app, "reports")
         assert page.texts("dd") == ["1", "3", "1", "1 min 30 s"]

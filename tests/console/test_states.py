@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from selenium.webdriver import Keys
 
 from fedprompt.core.errors import StorageError
-from fedprompt.edge_runtime.api import people
+from fedprompt.site import api as people
 from tests.console.page import LAPTOP, MARKUP, PHONE
 from tests.console.sites import walk_through
 from tests.support.web import WebServer

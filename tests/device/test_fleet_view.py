@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from fedprompt.broker.monitoring.metrics import metrics_of
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.transport.embedded import free_port
-from fedprompt.edge_runtime.gallery.reindexer import Reindexer
+from fedprompt.edge_runtime.crops.reembedding import Reembedder
 from fedprompt.protocol.mqtt.health import MAX_LISTED, CameraHealth, Health
 from fedprompt.protocol.mqtt.messages import Status, decode_message
 from tests.manual.pages import ROOT
@@ -48,7 +48,7 @@ def test_a_dead_camera_and_a_gallery_that_is_behind_show_and_nobody_does(
         heard = stack.enter_context(Capture(mosquitto.address))
         app, _ = stack.enter_context(device_app(**settings))
         ana = app.gallery.enrol("Anastasia", PEOPLE[0])
-        with failing(Reindexer, "_embed"):
+        with failing(Reembedder, "_embed_some"):
             stack.enter_context(aggregator(bundle, tmp_path / "hub", mosquitto.address))
             wait_until(lambda: view() and view().serves == 0)
             wait_until(lambda: "gallery reindexing" in view().health.failed_workers)

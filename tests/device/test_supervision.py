@@ -11,11 +11,11 @@ import uvicorn
 from fedprompt import FedPromptError
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.edge_runtime import Device, Embedder, Gallery
+from fedprompt.edge_runtime.crops.reembedding import Reembedder
 from fedprompt.edge_runtime.federation.client import FederatedClient
-from fedprompt.edge_runtime.gallery import retention
-from fedprompt.edge_runtime.gallery.reindexer import Reindexer
 from fedprompt.edge_runtime.learning.tracks import Tracks
-from fedprompt.identity.database import Database
+from fedprompt.identity import upkeep as retention
+from fedprompt.identity.store.database import Database
 from fedprompt.model.towers import Towers
 from tests.support.faults import failing
 from tests.support.fleet import aggregator
@@ -73,7 +73,7 @@ def test_retention_fails_visibly_and_resumes(device_app, caplog):
 def test_retention_goes_on_while_reindexing_fails(device_app, bundle):
     with device_app(retention="1s") as (app, client):
         app.gallery.enrol("Ana", PEOPLE[1])
-        with failing(Reindexer, "_embed"):
+        with failing(Reembedder, "_embed_some"):
             app.gallery.identify([PEOPLE[0]], "door")
             app.model.load_prompts(loud_prompts(bundle))
             wait_until(lambda: failed_workers(client) == {"gallery reindexing"})

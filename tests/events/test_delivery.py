@@ -11,7 +11,7 @@ from fedprompt import FedPromptError
 from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.events.event_outputs import EventOutputs
+from fedprompt.edge_runtime.event_outputs import EventOutputs
 from fedprompt.protocol.events import Connected
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
@@ -34,7 +34,7 @@ class Outputs:
         self.supervisor = Supervisor()
         holder = Holder(fleet="default", device="door")
         self.outputs = EventOutputs(list(map(parse_destination, urls)), holder, **more)
-        self._sinks = stack.enter_context(self.outputs.opened(gallery._database, self.supervisor))
+        self._sinks = stack.enter_context(self.outputs.opened(gallery.service, self.supervisor))
 
     def emit(self, *frames):
         for frame in frames:

@@ -21,6 +21,7 @@ from fedprompt.edge_runtime.events.rotation import DAY_S, Rotation
 from fedprompt.edge_runtime.events.sink import SupervisedSink
 from fedprompt.protocol.events import Connected, FrameTracked, Identified, Track
 from fedprompt.protocol.tracks import Person
+from tests.support.insides import database_of
 from tests.support.stages import frame_of
 from tests.support.waiting import wait_until
 
@@ -29,7 +30,7 @@ CONTAINERS = ["out.mp4", "out.mkv", "out.mov"]
 
 @pytest.fixture
 def files(gallery):
-    return FileOutputs(gallery._database)
+    return FileOutputs(gallery.service)
 
 
 @pytest.fixture
@@ -149,7 +150,7 @@ def test_a_video_outlives_a_full_disk_and_every_part_plays(files, out, name, mon
 
 def test_a_start_replaces_only_the_outputs_of_a_recording(gallery, out):
     for is_live in (False, False, True, True):
-        files = FileOutputs(gallery._database)
+        files = FileOutputs(gallery.service)
         for make, name in ((files.video_sink, "a.mp4"), (files.mot_sink, "a.txt")):
             sink = make(out / name, lambda is_live=is_live: is_live)
             show(sink, range(1, 9))
@@ -164,8 +165,8 @@ def test_parts_expire_by_the_gallerys_clock_and_other_files_stay(gallery, out, m
 
     (out / "a.mine.txt").touch()
     os.utime(out / "a.mine.txt", (0, 0))
-    rotation, file = Rotation(out / "a.txt", gallery._database), LineFile(out / "a.txt")
-    gallery._database.clock.check()
+    rotation, file = Rotation(out / "a.txt", gallery.service), LineFile(out / "a.txt")
+    database_of(gallery).clock.check()
     began = uptime.uptime_s()
     for day in range(10):
         monkeypatch.setattr(uptime, "uptime_s", lambda day=day: began + day * DAY_S)
@@ -178,7 +179,7 @@ def test_parts_expire_by_the_gallerys_clock_and_other_files_stay(gallery, out, m
 
 
 def test_a_video_is_rotated_and_expires_while_its_camera_is_down(gallery, files, out):
-    gallery._database.set("retention_s", 2)
+    database_of(gallery).set("retention_s", 2)
     sink = files.video_sink(out / "a.mp4", lambda: True)
     show(sink, range(1, 9))
     with files.rotated(Supervisor()):

@@ -4,16 +4,17 @@ import pytest
 
 from fedprompt.core import uptime
 from fedprompt.core.errors import StorageError
-from fedprompt.identity import erasing, outbox
-from fedprompt.identity.database import Database
-from fedprompt.identity.outbox import Outbox
+from fedprompt.identity.store import erasing, expiry, outbox
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.outbox import Outbox
 from tests.support.faults import failing
+from tests.support.insides import database_of
 from tests.support.scenes import PEOPLE
 
 
 @pytest.fixture
 def database(gallery):
-    return gallery._database
+    return database_of(gallery)
 
 
 def put(box, *bodies, about=(None, None)):
@@ -88,5 +89,5 @@ def test_retention_reaches_it(database, monkeypatch):
     monkeypatch.setattr(uptime, "uptime_s", lambda: later)
     put(box, "new")
     assert box.next_for("a").body == "new"
-    erasing.expire(database)
+    expiry.expire(database)
     assert b"secret" not in database.path.read_bytes() and box.count_for("a") == 1

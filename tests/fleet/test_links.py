@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.edge_runtime.events.event_outputs import EventOutputs
+from fedprompt.edge_runtime.event_outputs import EventOutputs
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.defaults import LOOPBACK

@@ -5,8 +5,10 @@ import pytest
 
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery import index
-from fedprompt.edge_runtime.gallery.crops import EmbeddedCrop, version_of
+from fedprompt.edge_runtime.crops import embedding
+from fedprompt.edge_runtime.crops.embedding import version_of
+from fedprompt.protocol.tracks import EmbeddedCrop
+from tests.support.insides import database_of, identify_embedded
 
 
 class Site:
@@ -21,17 +23,17 @@ class Site:
 
     def restart(self, **options):
         self.gallery = Gallery(self.embedder, self.path, **options)
-        self.gallery._database.run("PRAGMA synchronous = OFF")
+        database_of(self.gallery).run("PRAGMA synchronous = OFF")
 
     def crops(self, look, noise=0.3):
         look = self.looks[look] if isinstance(look, int) else look
         vector = unit(look + noise * unit(self.rng.standard_normal(len(look)))).astype(np.float32)
-        version = version_of(self.gallery._reindexer.index().embedder)
+        version = version_of(self.gallery.crop_embedder.matching)
         return [EmbeddedCrop(vector.tobytes(), vector, version)]
 
     def see(self, look, camera, start, seconds=5, noise=0.3, **more):
         crops = self.crops(look, noise)
-        return self.gallery.identify_embedded(crops, camera, start, start + seconds, **more)
+        return identify_embedded(self.gallery, crops, camera, start, start + seconds, **more)
 
     def numbers(self, sightings):
         self.gallery.settle()
@@ -46,7 +48,7 @@ def embedder(bundle):
 @pytest.fixture
 def new_site(embedder, tmp_path, monkeypatch):
     strangers = unit(np.random.default_rng(1).standard_normal((6, embedder.width)))
-    monkeypatch.setattr(index, "_drawn_strangers", lambda _: strangers)
+    monkeypatch.setattr(embedding, "drawn_strangers", lambda _: strangers)
     return lambda name="gallery", **options: Site(embedder, tmp_path / name, **options)
 
 

@@ -11,13 +11,14 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime import Gallery
-from fedprompt.identity import association, erasing
-from fedprompt.identity.database import Database
 from fedprompt.identity.limits import SIGHTINGS_PER_CAMERA
-from fedprompt.identity.nearest import VectorTable
-from fedprompt.identity.sightings import Stored
+from fedprompt.identity.linking import association
+from fedprompt.identity.matching.nearest import VectorTable
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.store import erasing
 from fedprompt.protocol.tracks import Person
 from tests.support.faults import failing
+from tests.support.insides import database_of, update
 from tests.support.scenes import PEOPLE
 from tests.support.waiting import wait_until
 
@@ -59,14 +60,16 @@ def test_a_lone_resident_stays_one_person(site):
     assert set(site.numbers(seen)) == {1}
 
 
-def test_walking_times_find_people_whom_no_threshold_can(new_site):
-    def found(name, **options):
-        site = new_site(name, **options)
-        who, seen = corridor(site, 100, noise=1.0)
-        return whole_people(who, site.numbers(seen))
-
-    by_looks = max(found(f"at {value}", threshold=value) for value in (0.4, 0.5, 0.6))
-    assert found("odds") >= max(by_looks + 20, 80)
+def test_walking_times_find_people_whom_appearance_alone_cannot(new_site):
+    site = new_site("timed")
+    who, seen = corridor(site, 100, noise=1.0)
+    untimed = new_site("untimed")
+    order = untimed.rng.permutation(200).tolist()
+    guessed = [
+        untimed.see(n // 2, "ab"[n % 2], 15 * turn, noise=1.0) for turn, n in enumerate(order)
+    ]
+    by_appearance = whole_people([n // 2 for n in order], untimed.numbers(guessed))
+    assert whole_people(who, site.numbers(seen)) >= max(by_appearance + 20, 80)
 
 
 def test_links_have_their_walking_times(new_site, command):
@@ -111,23 +114,23 @@ def test_a_callers_word_keeps_two_apart_on_any_camera(site):
 def test_a_track_that_grows_into_another_of_its_person_parts_from_it(site):
     first, second = site.see(0, "door", 0), site.see(0, "door", 10)
     assert first.person == second.person
-    site.gallery.extend({first.key: 12})
+    update(site.gallery, first, end=12)
     assert site.numbers([first, second]) == [1, 2]
 
 
 def test_a_crowd_writes_no_pairs(site):
     seen = [site.see(0, "door", n / 10, seconds=60) for n in range(40)]
     assert len(set(site.numbers(seen))) == 40
-    assert site.gallery._database.one("SELECT count(*) FROM together") == 0
+    assert database_of(site.gallery).one("SELECT count(*) FROM together") == 0
 
 
 def test_history_outlasts_crops_and_still_keeps_people_apart(site):
     twin = site.see(0, "door", 0)
     own = [site.see(0, "door", 1)]
     own += [site.see(0, "door", 20 * n, beside=[twin]) for n in range(1, SIGHTINGS_PER_CAMERA + 3)]
-    database = site.gallery._database
+    database = database_of(site.gallery)
     database.run("DELETE FROM together")
-    site.gallery._association.queue(*site.gallery.people())
+    database_of(site.gallery).queue(*site.gallery.people())
     assert not database.crops(own[0].key)
     first, second, *_ = site.numbers([twin, *own])
     assert first != second
@@ -136,10 +139,10 @@ def test_history_outlasts_crops_and_still_keeps_people_apart(site):
 def test_better_crops_merge_and_the_old_number_leads_on(site):
     first, second = site.see(0, "door", 0), site.see(1, "yard", 30)
     heard = []
-    with site.gallery.revisions_to(heard.extend):
-        site.gallery.improve(second, site.crops(0))
+    with site.gallery.service.listening(heard.append):
+        update(site.gallery, second, crops=site.crops(0))
         assert site.numbers([first, second]) == [1, 1]
-    assert [(r.sighting.key, r.previous, r.sighting.person) for r in heard] == [
+    assert [(r.key, r.previous, r.person) for r in heard] == [
         (second.key, second.person, first.person)
     ]
     site.restart()
@@ -151,14 +154,14 @@ def test_better_crops_merge_and_the_old_number_leads_on(site):
 def test_a_merge_can_be_undone_and_the_old_number_follows_its_track(site):
     first, second = site.see(0, "door", 0), site.see(1, "yard", 30)
     for look, numbers in ((0, [1, 1]), (1, [1, 3])):
-        site.gallery.improve(second, site.crops(look))
+        update(site.gallery, second, crops=site.crops(look))
         assert site.numbers([first, second]) == numbers
         assert site.gallery.person(2) == site.gallery.person_of(second)
 
 
 def test_revisions_come_in_the_background_and_after_a_restart(site):
     first, second = site.see(0, "door", 0), site.see(1, "yard", 30)
-    site.gallery.improve(second, site.crops(0))
+    update(site.gallery, second, crops=site.crops(0))
     site.restart()
     with site.gallery as gallery:
         wait_until(lambda: gallery.person_of(second) == first.person)
@@ -173,14 +176,6 @@ def test_what_a_user_said_is_never_overruled(embedder, tmp_path):
     gallery.settle()
     assert [gallery.person_of(one) for one in (seen, *again)] == [ana] * 3
     assert gallery.people() == [ana, *twins]
-
-
-def test_a_threshold_is_kept_and_never_revised_until_it_is_taken_away(new_site):
-    site = new_site(threshold=0.99)
-    site.restart()
-    assert site.numbers([site.see(0, "door", 0), site.see(0, "door", 30)]) == [1, 2]
-    site.restart(threshold="auto")
-    assert site.see(0, "door", 60).similarity is not None
 
 
 def test_a_search_gives_probabilities_that_agree_with_its_answer(embedder, tmp_path):
@@ -233,7 +228,7 @@ def test_a_large_table_finds_the_nearest_after_removals_and_replacements():
 def test_an_old_number_cannot_rename_whom_it_was_merged_into(site):
     site.see(0, "door", 0)
     site.gallery.enrol("Ana", PEOPLE[0], person=1)
-    site.gallery.improve(second := site.see(1, "yard", 30), site.crops(0))
+    update(site.gallery, second := site.see(1, "yard", 30), crops=site.crops(0))
     assert site.numbers([second]) == [1]
     with pytest.raises(FedPromptError, match="merged into 'Ana'"):
         site.gallery.enrol("Ben", PEOPLE[1], person=2)
@@ -242,11 +237,11 @@ def test_an_old_number_cannot_rename_whom_it_was_merged_into(site):
 
 @pytest.mark.parametrize("is_forgotten_here", [True, False])
 def test_a_merge_that_a_peer_has_not_followed_is_forgotten_whole(site, is_forgotten_here):
-    database = site.gallery._database
+    database = database_of(site.gallery)
     seen = [site.see(0, "door", 0), site.see(1, "yard", 30)]
     smaller, larger = sorted((one.person for one in seen), key=lambda person: person.fleet_id)
     database.add(Stored(7, larger, "peer", "hall", time.time(), 90, 95))
-    site.gallery.improve(seen[1], site.crops(0))
+    update(site.gallery, seen[1], crops=site.crops(0))
     assert site.numbers(seen) == [1, 1]
     assert site.gallery.person(2) == site.gallery.person(1) == Person(1, smaller.fleet_id, None)
     assert database.sightings([7])[7].person.fleet_id == larger.fleet_id
@@ -255,19 +250,6 @@ def test_a_merge_that_a_peer_has_not_followed_is_forgotten_whole(site, is_forgot
     else:
         erasing.follow_forgetting(database, [smaller.fleet_id])
     assert site.gallery.people() == [] and erasing.is_forgotten(database, larger.fleet_id)
-
-
-def test_someone_forgotten_during_a_match_does_not_come_back(site, monkeypatch):
-    first = site.see(0, "door", 0)
-    match = site.gallery._association.match
-
-    def forget_meanwhile(*arguments):
-        found = match(*arguments)
-        erasing.forget(Database(site.path), first.person.number)
-        return found
-
-    monkeypatch.setattr(site.gallery._association, "match", forget_meanwhile)
-    assert site.see(0, "door", 30).person.fleet_id != first.person.fleet_id
 
 
 def test_a_review_that_fails_holds_up_no_track(site, caplog):

@@ -6,9 +6,11 @@ import pytest
 
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.vectors import unit
-from fedprompt.identity import audit, corrections, doubts, erasing
-from fedprompt.identity.database import NotFoundError
-from fedprompt.identity.sightings import Stored
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.people import corrections, doubts
+from fedprompt.identity.results import NotFoundError
+from fedprompt.identity.store import audit, erasing
+from tests.support.insides import database_of
 from tests.support.scenes import PEOPLE
 from tests.support.user_labels import labels_of
 
@@ -19,7 +21,7 @@ def visits(site, look, *starts, camera="door"):
 
 def reviewed_again(site, sightings):
     site.restart()
-    site.gallery._database.queue(*site.gallery.people())
+    database_of(site.gallery).queue(*site.gallery.people())
     return site.numbers(sightings)
 
 
@@ -30,7 +32,7 @@ def test_a_merge_of_two_looks_lasts(site):
     seen += visits(site, 0, 500) + visits(site, 1, 600, camera="till")
     assert reviewed_again(site, seen) == [1] * 7
     assert site.gallery.person(2).number == 1
-    assert labels_of(site.gallery._database).confirmed == {one.key: 1 for one in seen[:5]}
+    assert labels_of(database_of(site.gallery)).confirmed == {one.key: 1 for one in seen[:5]}
 
 
 def test_a_split_of_one_look_lasts_until_a_merge_undoes_it(site):
@@ -39,10 +41,10 @@ def test_a_split_of_one_look_lasts_until_a_merge_undoes_it(site):
     first, split, last = reviewed_again(site, seen)
     assert split == 2 and 2 not in (first, last)
     keys = [one.key for one in seen]
-    assert labels_of(site.gallery._database).different == [({keys[0], keys[2]}, {keys[1]})]
+    assert labels_of(database_of(site.gallery)).different == [({keys[0], keys[2]}, {keys[1]})]
     site.gallery.merge(2, first)
     assert reviewed_again(site, seen) == [first] * 3
-    assert labels_of(site.gallery._database).different == []
+    assert labels_of(database_of(site.gallery)).different == []
 
 
 def test_a_split_outlasts_the_sightings_that_it_was_about(site):
@@ -50,7 +52,7 @@ def test_a_split_outlasts_the_sightings_that_it_was_about(site):
     site.gallery.split(1, [old[1]])
     beside = [site.see(0, camera, 200, beside=[one]) for camera, one in zip("ab", old, strict=True)]
     assert [one.person.number for one in beside] == [2, 1]
-    site.gallery._database.delete(one.key for one in old)
+    database_of(site.gallery).delete(one.key for one in old)
     assert reviewed_again(site, beside) == [2, 1]
 
 
@@ -59,7 +61,7 @@ def test_undoing_part_of_a_split_leaves_the_rest(site):
     site.gallery.split(1, seen[1:])
     site.gallery.merge(site.gallery.split(2, [seen[2]]).number, 1)
     assert reviewed_again(site, seen) == [1, 2, 1]
-    different = labels_of(site.gallery._database).different
+    different = labels_of(database_of(site.gallery)).different
     assert ({seen[0].key}, {seen[1].key}) in different
 
 
@@ -82,9 +84,9 @@ def test_names_and_the_staff_mark_follow_a_merge(site):
 
 def test_another_devices_sightings_are_corrected_there(site):
     (own,) = visits(site, 0, 0)
-    database = site.gallery._database
+    database = database_of(site.gallery)
     database.add(Stored(1, own.person, "yard", "gate", 0, 50, 55))
-    database.add(Stored(2, database.person(), "yard", "gate", 0, 70, 75))
+    database.add(Stored(2, database.get_or_create_person(), "yard", "gate", 0, 70, 75))
     with pytest.raises(FedPromptError, match="'yard'"):
         site.gallery.split(1, [1])
     with pytest.raises(FedPromptError, match="only by other devices"):
@@ -110,11 +112,11 @@ def sides_of(doubt):
 
 @pytest.mark.parametrize("is_same", [True, False])
 def test_doubts_come_in_order_and_a_settled_one_never_returns(unsure, is_same):
-    listed = doubts.most_doubtful(unsure.gallery._database, 100)
+    listed = doubts.most_doubtful(database_of(unsure.gallery), 100)
     assert [one.doubt for one in listed] == sorted((one.doubt for one in listed), reverse=True)
     assert {one.first.person == one.second.person for one in listed} == {True, False}
     asked = []
-    while listed := doubts.most_doubtful(database := unsure.gallery._database, 1):
+    while listed := doubts.most_doubtful(database := database_of(unsure.gallery), 1):
         sides = sorted(sides_of(listed[0]))
         assert sides not in asked
         asked.append(sides)
@@ -124,17 +126,17 @@ def test_doubts_come_in_order_and_a_settled_one_never_returns(unsure, is_same):
         unsure.gallery.settle()
     reviewed_again(unsure, [])
     for first, second in asked:
-        stored = unsure.gallery._database.sightings(first + second)
+        stored = database_of(unsure.gallery).sightings(first + second)
         assert (stored[first[0]].person == stored[second[0]].person) == is_same
-    again = doubts.most_doubtful(unsure.gallery._database, 100)
+    again = doubts.most_doubtful(database_of(unsure.gallery), 100)
     assert not [one for one in again if sorted(sides_of(one)) in asked]
 
 
 def test_an_open_doubt_keeps_its_number_through_a_review(unsure):
-    before = doubts.most_doubtful(unsure.gallery._database, 1)[0]
-    unsure.gallery._database.queue(before.first.person)
+    before = doubts.most_doubtful(database_of(unsure.gallery), 1)[0]
+    database_of(unsure.gallery).queue(before.first.person)
     unsure.gallery.settle()
-    assert doubts.most_doubtful(unsure.gallery._database, 1)[0].number == before.number
+    assert doubts.most_doubtful(database_of(unsure.gallery), 1)[0].number == before.number
 
 
 def test_commands_correct_a_gallery_that_is_open_and_its_listener_hears(new_site, command):
@@ -147,12 +149,12 @@ def test_commands_correct_a_gallery_that_is_open_and_its_listener_hears(new_site
 
     assert "now person 1" in gallery("merge 2 1")
     site.gallery.settle()  # with nobody listening yet
-    with site.gallery.revisions_to(heard.extend):
+    with site.gallery.service.listening(heard.append):
         keys = [own["key"] for own in json.loads(gallery("show 2 --json"))["sightings"]]
         assert "person 3" in gallery(f"split 1 {keys[1]}")
         assert site.numbers(seen) == [1, 3, 1]
-    changes = [(one.sighting.key, one.previous.number, one.sighting.person.number) for one in heard]
-    assert changes == [(seen[1].key, 1, 3), (seen[2].key, 2, 1)]
+    changes = [(one.key, one.previous.number, one.person.number) for one in heard]
+    assert changes == [(seen[2].key, 2, 1), (seen[1].key, 1, 3)]
 
     gallery("rename 1 Ana")
     gallery("staff 1")
@@ -171,7 +173,7 @@ def test_commands_correct_a_gallery_that_is_open_and_its_listener_hears(new_site
 
 def test_searches_never_push_an_erasure_out_of_the_audit_log(site, monkeypatch):
     monkeypatch.setattr(audit, "MAX_SEARCHES", 3)
-    database = site.gallery._database
+    database = database_of(site.gallery)
     seen = [site.see(look, "door", 0) for look in range(2)]
     site.gallery.forget(1)
     for _ in range(2):  # as devices repeat their erasures

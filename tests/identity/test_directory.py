@@ -2,9 +2,11 @@
 
 import pytest
 
-from fedprompt.identity.database import Database
-from fedprompt.identity.directory import Filter, page_of
-from fedprompt.identity.sightings import Stored, new_key
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.results import Filter
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.directory import page_of
+from fedprompt.protocol.tracks import new_key
 
 
 @pytest.fixture
@@ -17,7 +19,7 @@ def database(tmp_path):
             ("ana 100%", [(None, 99)]),
             (None, [("till", 60)]),
         ]:
-            person = database.rename(database.person(), name)
+            person = database.rename(database.get_or_create_person(), name)
             for camera, start in visits:
                 database.add(Stored(new_key(), person, None, camera, start, start, start + 5))
         database.run("UPDATE people SET is_staff = 1 WHERE number = 2")

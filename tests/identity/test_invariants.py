@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.identity import corrections, doubts
+from fedprompt.identity.people import corrections, doubts
+from fedprompt.protocol.tracks import Revision
+from tests.support.insides import database_of, update
 from tests.support.scenes import PEOPLE
 from tests.support.tiny import loud_prompts
 from tests.support.user_labels import labels_of
@@ -56,12 +58,12 @@ class Story:
         self.apart += [(seen, other) for other in beside]
 
     def improve(self, position, look):
-        self.gallery.improve(self.pick(position), self.gallery.embed([PEOPLE[look]]))
+        update(self.gallery, self.pick(position), crops=self.gallery.crop_embedder([PEOPLE[look]]))
 
     def extend(self, position, seconds):
         camera, start, end = self.spans[seen := self.pick(position)]
         self.spans[seen] = camera, start, end + seconds
-        self.gallery.extend({seen.key: end + seconds})
+        update(self.gallery, seen, end=end + seconds)
         # Of two that a user vouched for, one must go if they prove to be together.
         for name in set(self.names.values()):
             own = [one for one in self.names if self.names[one] == name]
@@ -85,13 +87,13 @@ class Story:
 
     def restart(self):
         self.gallery = Gallery(self.embedder, self.path)
-        self.gallery._database.run("PRAGMA synchronous = OFF")
+        database_of(self.gallery).run("PRAGMA synchronous = OFF")
 
     def swap(self):
         self.embedder.load_prompts(next(self.prompts))
         (worker := Worker("reindexing")).stopping.set()  # so that it never rests
         while self.gallery.is_behind:
-            self.gallery._reindexer.step(worker)
+            self.gallery._reembedder.step(worker)
 
     def person(self, seen):
         return self.gallery.person_of(seen)
@@ -123,11 +125,12 @@ class CorrectedStory(Story):
 
     def restart(self):
         super().restart()
-        self.listening = self.gallery.revisions_to(self.hear)
+        self.listening = self.gallery.service.listening(self.hear)
         self.listening.__enter__()
 
-    def hear(self, revisions):
-        self.heard |= {one.sighting.key: one.sighting.person.number for one in revisions}
+    def hear(self, answer):
+        if isinstance(answer, Revision):
+            self.heard[answer.key] = answer.person.number
 
     def own(self, person):
         return [seen for seen in self.spans if self.person(seen) == person]
@@ -164,11 +167,11 @@ class CorrectedStory(Story):
             self.names = {seen: name for seen, name in self.names.items() if seen not in part}
 
     def answer(self, is_same):
-        for doubt in doubts.most_doubtful(self.gallery._database, 1):
+        for doubt in doubts.most_doubtful(database_of(self.gallery), 1):
             sides = [[seen.key for seen in own.sightings] for own in (doubt.first, doubt.second)]
             said = [self.is_same.get(frozenset(pair)) for pair in itertools.product(*sides)]
             assert None in said and False not in said  # or it has been asked before
-            corrections.answer(self.gallery._database, doubt.number, is_same)
+            corrections.answer(database_of(self.gallery), doubt.number, is_same)
             self.say(is_same, *sides)
 
     def extend(self, position, seconds):
@@ -187,7 +190,7 @@ class CorrectedStory(Story):
 
     def check(self):
         super().check()
-        database = self.gallery._database
+        database = database_of(self.gallery)
         people = {seen.key: seen.person.number for seen in database.where("TRUE")}
         for pair, is_same in self.is_same.items():
             if pair <= people.keys():

@@ -7,20 +7,23 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.unlinked import never_link
 from fedprompt.core.errors import CancelledError
 from fedprompt.core.progress import never
 from fedprompt.core.vectors import unit
 from fedprompt.data.crops import by_person
 from fedprompt.data.tracks import Track, crops_to_tune_on
+from fedprompt.edge_runtime.crops.embedding import as_jpegs
 from fedprompt.edge_runtime.federation.rollout import is_worse
-from fedprompt.edge_runtime.gallery.crops import as_jpegs
 from fedprompt.edge_runtime.learning.track_validation import match_scores
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.formats.prompts import Prompts
-from fedprompt.identity.sightings import Stored, new_key
+from fedprompt.identity.matching.sightings import Stored
 from fedprompt.methods.base import Batch, Proxies
 from fedprompt.methods.fedbprompt.losses import matches
 from fedprompt.methods.fedbprompt.proxies import joined_with_proxies
+from fedprompt.protocol.tracks import new_key
+from tests.support.insides import database_of, identify_embedded, index_of
 from tests.support.tiny import loud_prompts
 
 
@@ -41,7 +44,7 @@ def test_the_labels_are_the_gallerys_people_and_a_weak_link_is_less_certain(site
     seen = walk(site, range(30))
     odd = site.see(99, "yard", 9000)
     site.gallery.merge(seen[0][0].person.number, odd.person.number)
-    site.gallery._database.run("UPDATE sightings SET is_confirmed = 0")
+    database_of(site.gallery).run("UPDATE sightings SET is_confirmed = 0")
     people = list(Tracks(site.gallery).people().values())
     keys = {frozenset(one.key for one in person) for person in people}
     assert keys >= {frozenset(one.key for one in own) for own in seen[1:]}
@@ -70,7 +73,7 @@ def test_a_track_takes_part_as_often_as_it_is_certain():
 
 def test_another_devices_sighting_is_a_proxy_for_a_lone_camera(site):
     (own,), *_ = walk(site, range(20), ["door"])
-    database, index = site.gallery._database, site.gallery._reindexer.index()
+    database, index = database_of(site.gallery), index_of(site.gallery)
     theirs = Stored(new_key(), own.person, "other", "till", 1.0, 20, 25)
     with database.transaction():
         database.add(theirs)
@@ -123,9 +126,9 @@ def test_the_score_follows_how_well_people_are_found_and_ignores_a_cameras_cast(
     assert scores(1.2, cast=1).mean() == pytest.approx(scores(1.2).mean(), abs=3)
 
 
-def test_people_forgotten_during_a_check_score_nothing(site):
+def test_people_forgotten_during_a_check_score_nothing(site, monkeypatch):
     pixels = np.random.default_rng(0).integers(256, size=(12, 32, 16, 3), dtype=np.uint8)
-    site.restart(threshold=1)
+    never_link(monkeypatch.setattr)
     seen = [site.gallery.identify(image, "door") for image in pixels]
     validator = Tracks(site.gallery).validator()
     assert validator(site.embedder, never).all()
@@ -162,7 +165,7 @@ def test_a_match_never_gives_a_person_two_tracks_of_one_camera():
 def test_a_users_split_outweighs_a_mutual_match(site):
     seen = walk(site, range(20))
     site.gallery.split(seen[0][0].person.number, [seen[0][1].key])
-    site.gallery._database.run("UPDATE sightings SET is_confirmed = 0")  # the ruling is enough
+    database_of(site.gallery).run("UPDATE sightings SET is_confirmed = 0")  # the ruling is enough
 
     def are_joined(people):
         crops = crops_to_tune_on(people, 0)
@@ -174,15 +177,15 @@ def test_a_users_split_outweighs_a_mutual_match(site):
     assert are_joined([[replace(one, is_corrected=False) for one in own] for own in people])
 
 
-def test_tracks_are_matched_by_the_rounds_prompts_when_the_gallery_trails_them(site):
+def test_tracks_are_matched_by_the_rounds_prompts_when_the_gallery_trails_them(site, monkeypatch):
     pixels = np.random.default_rng(0).integers(256, size=(24, 4, 2, 3), dtype=np.uint8)
-    site.restart(threshold=1)
+    never_link(monkeypatch.setattr)
     for camera in ("door", "till"):
         for image in pixels:  # the same picture twice, stored with vectors that say nothing
             (crop,) = site.crops(int(site.rng.integers(400)))
             (jpeg,) = as_jpegs([image], site.embedder.bundle.architecture.size)
             at = site.rng.uniform(0, 1e6)
-            site.gallery.identify_embedded([replace(crop, jpeg=jpeg)], camera, at, at)
+            identify_embedded(site.gallery, [replace(crop, jpeg=jpeg)], camera, at, at)
     loud = loud_prompts(site.embedder.bundle)
     centre = site.embedder.trying(loud).features(list(pixels)).mean(0)  # or all look alike to it
     start = Prompts.create(loud.header, loud.tensors | {"centre": centre})

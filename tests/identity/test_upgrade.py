@@ -10,7 +10,7 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.identity import connection, schema
+from fedprompt.identity.store import connection, schema
 
 RELEASE = Path(__file__).parents[1] / "released/v1"
 TABLES = ("people", "sightings", "crops", "vectors", "together", "forgotten", "settings")
@@ -37,6 +37,7 @@ def test_every_row_stays_and_its_people_are_found_by_tracks(path):
     gallery.settle()
     after = rows(path)
     for table, old in before.items():
+        old = [row for row in old if row[0] != "threshold"]
         assert set(old) <= {row[: len(old[0])] for row in after[table] if old}
     assert len(after["sightings"]) == len(before["sightings"]) > 0
     seen = [gallery.identify(crop, "yard") for crop in np.load(RELEASE / "people.npy")[:2]]
@@ -50,3 +51,20 @@ def test_an_upgrade_that_fails_at_its_last_step_changes_nothing(path, monkeypatc
         opened(path)
     assert path.read_bytes() == before
     assert opened(path).people()
+
+
+def test_a_stored_threshold_is_dropped_and_its_people_are_reviewed(path):
+    with closing(sqlite3.connect(path)) as file, file:
+        file.execute("REPLACE INTO settings VALUES ('threshold', 1.0)")
+        # As that threshold would have left it: the same look, as two people.
+        file.execute("INSERT INTO people VALUES (99, 'ffffffffffffffff', NULL)")
+        hall = "FROM sightings WHERE camera = 'hall'"
+        file.execute(f"INSERT INTO sightings SELECT 7, 99, NULL, camera, seen_at + 60 {hall}")
+        file.execute(
+            "INSERT INTO vectors SELECT 7, prompts, vector FROM vectors "
+            f"WHERE sighting = (SELECT key {hall} AND key != 7)"
+        )
+    gallery = opened(path)
+    gallery.settle()
+    assert "threshold" not in dict(rows(path)["settings"])
+    assert gallery.person(99).number != 99

@@ -10,6 +10,7 @@ from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.config_files import read_toml
 from tests.manual.pages import ROOT, commands_of
 from tests.support.brokers import Mosquitto
+from tests.support.programs import UNLINKED
 
 _NOT_OURS = {"make", ".", "cd", "pip", "python3", "scp"}  # they set up the machine
 _SHORTER = {
@@ -101,7 +102,8 @@ class Reader:
             self._serve(["fedprompt", "serve", "--state", _fresh_folder("aggregator"), *own])
         own = ["--steps", 1, "--no-check", *self._broker_for(words)]
         if "--source" in words:  # the random detector finds nobody
-            own += ["--threshold", 1, *["--detections", "door.txt"] * words.count("--source")]
+            own += ["--detections", "door.txt"] * words.count("--source")
+            words = [UNLINKED, *words[1:]]  # or the tiny model leaves too few people to tune on
         self._devices.append(self._programs.start(*_without_broker(words), *own))
 
     def _finish_rounds(self):

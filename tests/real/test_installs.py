@@ -91,7 +91,7 @@ def test_the_roles_without_torch(role, bundle_copy, sites, mosquitto, programs, 
     device.wait_for('"identified"')
     assert get(url, "/console/main.js") == (
         200,
-        (ROOT / "edge_runtime/api/console/main.js").read_text(),
+        (ROOT / "fedprompt/site/console/main.js").read_text(),
     )
     assert len(json.loads(get(url, "/v1/people")[1])) == 1
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks import identity
+from benchmarks.unlinked import never_link
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.progress import never
@@ -20,13 +21,12 @@ from fedprompt.diagnostics.scenes.plan import plan_scene
 from fedprompt.diagnostics.scenes.scores import score
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.federation.rollout import is_worse
-from fedprompt.edge_runtime.gallery.calibration import Trials
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.edge_runtime.state_folder import SERVING
 from fedprompt.export import export_bundle
 from fedprompt.formats.prompts import LATEST, Prompts
-from fedprompt.identity.limits import DEFAULT_THRESHOLD
 from fedprompt.trainer.backbones import load_backbone
+from tests.support.programs import UNLINKED
 from tests.support.tiny import loud_prompts
 
 pytestmark = pytest.mark.real
@@ -54,8 +54,8 @@ def test_an_exported_detector_finds_people_who_keep_their_ids(reid, real_data, p
 def test_tracks_alone_follow_the_people_of_pets(reid, real_data, programs, tmp_path):
     video, labels = real_data("video") / "vtest.avi", real_data("pets")
     flags = ["--bundle", reid.bundle.folder, "--source", video, "--detections", labels / "det.txt"]
-    flags += ["--threshold", "1", "--mot-out", "out.txt"]
-    programs.run("edge_runtime", "run", *flags, timeout_s=300)
+    flags += ["--mot-out", "out.txt"]
+    programs.run(UNLINKED, "run", *flags, timeout_s=300)
     scores = score(read_boxes(labels / "gt.txt"), read_boxes(tmp_path / "out.txt"))
     assert scores.idf1 >= 60 and scores.switches <= 47  # ByteTrack: 43 and 94
 
@@ -73,14 +73,14 @@ def test_a_config_file_takes_real_video_through_a_round_and_a_swap(
         detector = "{real_data("fastestdet") / "FastestDet.onnx"}"
         stay = true
         steps = 2
-        threshold = 1  # each track is a person, or the video has too few to tune on
 
         [cameras."The square"]
         source = "{real_data("video") / "vtest.avi"}"
         """
     )
     hub = programs.start("fedprompt", "serve", "--config", "site/aggregator.toml")
-    log = programs.run("edge_runtime", "run", "--config", "site/device.toml", timeout_s=300)
+    # Each track is a person, or the video has too few to tune on.
+    log = programs.run(UNLINKED, "run", "--config", "site/device.toml", timeout_s=300)
     hub.finish()
 
     assert "Round 1: tuned" in log and "Serving the prompts of round 1" in log
@@ -94,13 +94,11 @@ def test_a_config_file_takes_real_video_through_a_round_and_a_swap(
     assert len({event["person"] for event in events} - {None}) >= 19  # its true tracks
 
 
-def test_the_default_threshold_takes_few_strangers_and_finds_some_people(reid, real_data):
-    rates = Trials(reid, read_dataset(real_data("viper")), people=50).at(DEFAULT_THRESHOLD)
-    assert rates.false_matches < 8 and rates.misses < 90
-
-
-def test_tracks_alone_reject_harmful_prompts_and_pass_harmless_ones(reid, real_data, tmp_path):
-    gallery = Gallery(reid, tmp_path / "gallery.sqlite", threshold=1)
+def test_tracks_alone_reject_harmful_prompts_and_pass_harmless_ones(
+    reid, real_data, tmp_path, monkeypatch
+):
+    never_link(monkeypatch.setattr)
+    gallery = Gallery(reid, tmp_path / "gallery.sqlite")
     for crops in list(by_person(read_dataset(real_data("cuhk01")).train).values())[:200]:
         gallery.identify([c.path for c in crops if c.camera == crops[0].camera], "door")
     validator = Tracks(gallery).validator()
@@ -109,11 +107,11 @@ def test_tracks_alone_reject_harmful_prompts_and_pass_harmless_ones(reid, real_d
     assert not is_worse(validator(reid.trying(first_prompts(reid.bundle, "0", {})), never), bare)
 
 
-def test_odds_give_better_ids_than_any_threshold_on_real_people(reid, real_data, tmp_path):
+def test_walking_times_give_better_ids_than_appearance_alone_on_real_people(reid, real_data):
     passes = plan_scene(read_dataset(real_data("cuhk01"), Split(holdout=1)), people=80, seed=1)
-    embed = Gallery(reid, tmp_path / "gallery").embed
-    tracks = [(one, embed([np.asarray(crop.open()) for crop in one.crops])) for one in passes]
-    by_odds, *by_thresholds = (
-        float(identity.scores(reid, tracks, threshold)[1]) for threshold in (None, 0.4, 0.5, 0.6)
+    embeddings = identity.embedded(reid, passes)
+    timed, untimed = (
+        float(identity.scores(reid, list(zip(own, embeddings, strict=True)))[1])
+        for own in (passes, identity.shuffled(passes))
     )
-    assert by_odds > max(by_thresholds) + 5
+    assert timed > untimed + 5

@@ -26,7 +26,7 @@ PUBLIC = {
     "CameraEmbedder": "__init__ __call__ save",
     "Device": "__init__ __enter__ wait sharing",
     "Gallery": "__init__ __enter__ search identify settle person_of person links enrol forget "
-    "people threshold show crops rename mark_staff merge split",
+    "people show crops rename mark_staff merge split",
 }
 CLASSES = {own.__name__: own for own in (Embedder, Classifier, CameraEmbedder, Device, Gallery)}
 _CONFIG_TABLES = {

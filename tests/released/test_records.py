@@ -12,7 +12,6 @@ from fedprompt.core.records import decode_record
 from fedprompt.edge_runtime import layouts as zones
 from fedprompt.edge_runtime import local_state
 from fedprompt.edge_runtime.federation import privacy
-from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader
 from fedprompt.edge_runtime.inference import camera_embedder
 from fedprompt.formats import reference
 from fedprompt.formats.bundle import Manifest
@@ -24,6 +23,7 @@ from fedprompt.protocol.mqtt.messages import Directive, Hello, Status
 from fedprompt.protocol.secure.attempt import Attempt
 from fedprompt.protocol.secure.messages import Answer, Question
 from fedprompt.protocol.secure.participant import Participant
+from fedprompt.protocol.sharing import SharingHeader
 from fedprompt.trainer.backbones import own
 from tests.released.folders import RELEASES
 from tests.released.readings import holds

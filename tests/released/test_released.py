@@ -17,8 +17,8 @@ from fedprompt.broker.storage.store import Store
 from fedprompt.core.records import decode_record
 from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
 from fedprompt.edge_runtime.federation.privacy import Budget
-from fedprompt.edge_runtime.gallery.sharing import Sharing
 from fedprompt.edge_runtime.local_state import LocalState
+from fedprompt.edge_runtime.sharing import Sharing
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Update
 from fedprompt.methods import METHODS
@@ -29,11 +29,15 @@ from fedprompt.protocol.mqtt.link import Message
 from fedprompt.protocol.mqtt.messages import Directive, Hello, Status, decode_message
 from fedprompt.protocol.mqtt.topics import Topics
 from fedprompt.trainer.backbones import load_backbone
+from tests.manual.pages import ROOT
 from tests.released.folders import RELEASES, unpacked
 from tests.released.surface import surface
 from tests.support.fleet import aggregator
 from tests.support.rehearsal import Wire
 from tests.support.waiting import PATIENCE_S
+
+# Each needs its upgrade step in the changelog.
+REMOVED = ["threshold", "gallery calibrate", "demo --video"]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -69,7 +73,9 @@ def budget():
 
 
 def test_no_name_flag_route_or_topic_is_gone(expected):
-    assert not set(Path("../surface.txt").read_text().splitlines()) - surface()
+    gone = set(Path("../surface.txt").read_text().splitlines()) - surface()
+    assert not [line for line in gone if not any(word in line for word in REMOVED)]
+    assert all(word in (ROOT / "CHANGELOG.md").read_text() for word in REMOVED)
 
 
 def test_a_bundle_and_its_prompts_give_the_same_vectors(expected):

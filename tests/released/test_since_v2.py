@@ -21,15 +21,16 @@ from fedprompt.edge_runtime.layouts import Layouts
 from fedprompt.formats.bundle import Bundle, FileEntry
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.views import usable_views
-from fedprompt.identity import unannounced
-from fedprompt.identity.apart import are_apart
-from fedprompt.identity.outbox import Outbox
+from fedprompt.identity.store.cannot_link import are_apart
+from fedprompt.identity.store.outbox import Outbox
+from fedprompt.identity.store.regrouping import take_unannounced
 from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.secure.messages import Answer, Question, framed, unframed
 from fedprompt.protocol.secure.signing import Signer
 from tests.released.folders import RELEASES, unpacked
 from tests.released.readings import answers_of, holds, settings_in, write_events
 from tests.secure.stage import SecureRehearsal
+from tests.support.insides import database_of
 
 BUNDLE, SERVING = "fedbprompt/bundle", "fedbprompt/device/serving.safetensors"
 
@@ -85,12 +86,12 @@ def test_a_site_and_its_backup_give_the_same_answers(state, command, monkeypatch
 
 def test_corrections_still_bind_and_are_still_to_be_announced():
     gallery, expected = gallery_in("site/device"), read("site/expected.json")
-    database = gallery._database
+    database = database_of(gallery)
     first, parted = map(gallery.person, expected["apart"])
     assert are_apart(database, first, parted)
-    merge, split = sorted(unannounced.take(database), key=lambda one: -one.sighting.start)
-    assert (split.previous, split.sighting.person) == (first, parted)
-    assert gallery.person(merge.previous.number) == merge.sighting.person != merge.previous
+    merge, split = sorted(take_unannounced(database), key=lambda one: -one.end)
+    assert (split.previous, split.person) == (first, parted)
+    assert gallery.person(merge.previous.number) == merge.person != merge.previous
     with pytest.raises(FedPromptError, match="seen at the same time"):
         gallery.merge(*expected["together"])
     assert database.column("SELECT fleet_id FROM forgotten") == [expected["forgotten"]]
@@ -98,7 +99,7 @@ def test_corrections_still_bind_and_are_still_to_be_announced():
 
 def test_waiting_events_reach_each_receiver_from_where_it_was():
     events = events_in("site/events.jsonl")
-    outbox = Outbox(gallery_in("site/device")._database, ["ahead", "behind"])
+    outbox = Outbox(database_of(gallery_in("site/device")), ["ahead", "behind"])
     for receiver, waiting in (("ahead", events[1:]), ("behind", events)):
         sent = []
         while queued := outbox.next_for(receiver):

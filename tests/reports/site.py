@@ -3,13 +3,11 @@
 import time
 from datetime import datetime
 
-from fedprompt.edge_runtime.reports.building import build_report
-from fedprompt.identity import erasing
-from fedprompt.identity.counting.passages import store_passages
-from fedprompt.identity.counting.rules import store_rules
-from fedprompt.identity.counting.visits import Passage
-from fedprompt.identity.database import Database
-from fedprompt.identity.sightings import Stored, new_key
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.service import IdentityService
+from fedprompt.identity.store import expiry
+from fedprompt.identity.store.history import store_passages, store_rules
+from fedprompt.protocol.tracks import Passage, new_key
 
 LONG_AGO = 1000.0  # when sightings that have expired were stored
 
@@ -23,16 +21,17 @@ NINE = at("2025-03-03T09:00+01:00")  # a Monday, in Berlin
 
 class Site:
     def __init__(self, folder, timezone="Europe/Berlin"):
-        self.database = Database(folder / "gallery.sqlite")
+        self.service = IdentityService(folder / "gallery.sqlite")
+        self.database = self.service._database
         self.database.run("PRAGMA synchronous = OFF")
         store_rules(self.database, timezone, None)
 
     def number(self, who):
-        return self.database.person(who).number
+        return self.database.get_or_create_person(who).number
 
     def see(self, who, camera, start, seconds, *passages, device=None):
         """Each passage is (kind, name, seconds after the start, length)."""
-        person = self.database.person(who)
+        person = self.database.get_or_create_person(who)
         seen = Stored(new_key(), person, device, camera, time.time(), start, start + seconds)
         self.database.add(seen)
         own = [
@@ -46,7 +45,7 @@ class Site:
         for table in ("sightings", "unmatched_passages"):
             query = f"UPDATE {table} SET stored_at = ? WHERE end_at <= ?"
             self.database.run(query, LONG_AGO, until)
-        erasing.expire(self.database)
+        expiry.expire(self.database)
 
     def report(self, *period, **options):
-        return build_report(self.database, *period, **options)
+        return self.service.report(*period, **options)

@@ -6,9 +6,10 @@ from dataclasses import asdict
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.identity import corrections, erasing
-from fedprompt.identity.counting.passages import store_passages
-from fedprompt.identity.counting.visits import Passage
+from fedprompt.identity.people import corrections
+from fedprompt.identity.store import erasing
+from fedprompt.identity.store.history import store_passages
+from fedprompt.protocol.tracks import Passage
 from tests.reports.site import NINE, Site, at
 
 DAY = 86_400
@@ -172,7 +173,7 @@ def test_hours_are_those_of_the_sites_clocks(tmp_path, zone, day, starts, has_ex
 
 
 def test_what_outlives_retention_has_no_identity(shop):
-    shop.database.rename(shop.database.person("ana"), "Ana Álvarez")
+    shop.database.rename(shop.database.get_or_create_person("ana"), "Ana Álvarez")
     shop.expire()
     report = shop.report(staff=False)
     assert totals(report) == (2, 4, 1)

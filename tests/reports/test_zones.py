@@ -12,8 +12,7 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.reports.building import build_report
-from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.geometry.layout import Layout
 from fedprompt.protocol.event_records import record_of
 from fedprompt.protocol.events import (
@@ -24,6 +23,7 @@ from fedprompt.protocol.events import (
     Identified,
     Left,
 )
+from tests.support.insides import pipeline_of
 from tests.support.scenes import Walk, film
 from tests.support.stages import (
     START,
@@ -50,7 +50,7 @@ def watch(gallery, frames, layout=SHOP):
     recorder = Recorder()
     current = layout if callable(layout) else lambda: layout
     camera = Camera(ScriptedSource("door", frames), layout=current)
-    pipeline = Pipeline([camera], true_boxes, gallery, [recorder], Supervisor())
+    pipeline = pipeline_of([camera], true_boxes, gallery, [recorder], Supervisor())
     run_to_end(pipeline)
     assert not pipeline.failed_workers()
     return recorder
@@ -176,7 +176,7 @@ def test_in_a_jostling_crowd_events_pair_up_and_match_the_report(gallery):
         (inside.add if isinstance(event, Entered) else inside.discard)(event.track.number)
     assert not inside
     ways = Counter(event.direction for event in recorder.of(Crossed))
-    (line,) = build_report(gallery._database).lines
+    (line,) = gallery.service.report().lines
     assert (line.crossed_in, line.crossed_out) == (ways["in"], ways["out"])
     assert ways == Counter("in" if speed > 0 else "out" for _, speed, _ in walks)
 

@@ -50,14 +50,14 @@ def main():
     from fedprompt.cli import edge
     from fedprompt.core import uptime
     from fedprompt.edge_runtime.events import file_outputs
-    from fedprompt.edge_runtime.gallery import repair, retention
     from fedprompt.edge_runtime.video.sources import timing
+    from fedprompt.identity import upkeep
 
     clocks = SimulatedTime(sys.argv.pop(1), "r")
     time.time, uptime.uptime_s, uptime.boot_id = clocks.wall, clocks.uptime, clocks.boot
     # Waits are in real seconds, of which a simulated day has few.
-    retention._EVERY_S = file_outputs._LONGEST_REST_S = 0.5
-    timing.PATIENCE_S = repair._SHOWN_S = 3.0
+    upkeep._RETENTION_EVERY_S = file_outputs._LONGEST_REST_S = 0.5
+    timing.PATIENCE_S = upkeep._RESCUE_SHOWN_S = 3.0
     edge.main()
 
 

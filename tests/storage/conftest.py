@@ -8,7 +8,9 @@ import pytest
 from fedprompt.core import uptime
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.identity.sightings import Stored, new_key
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.protocol.tracks import new_key
+from tests.support.insides import database_of, index_of
 from tests.support.small_disk import NoSmallDiskError, SmallDisk
 
 DAY_S = 86_400
@@ -51,15 +53,25 @@ def bytes_in(folder):
 
 def add_tracks(gallery, count, crop_bytes=4000, age_s=0, jpeg=None):
     """Each is a new person, whose crop is noise unless it is given. Return their keys."""
-    database, rng = gallery._database, np.random.default_rng(0)
-    index = gallery._reindexer.index()
+    database, rng = database_of(gallery), np.random.default_rng(0)
+    index = index_of(gallery)
     keys = [new_key() for _ in range(count)]
     with database.transaction():
         for turn, key in enumerate(keys):
             stored_at = database.clock.now() - age_s - (count - turn) / 1000
-            seen = Stored(key, database.person(), None, "door", stored_at, turn * 9, turn * 9 + 1)
+            seen = Stored(
+                key,
+                database.get_or_create_person(),
+                None,
+                "door",
+                stored_at,
+                turn * 9,
+                turn * 9 + 1,
+            )
             database.add(seen, [jpeg or rng.bytes(crop_bytes)])
-            database.put_vector(key, index.version, rng.standard_normal(index.embedder.width))
+            database.put_vector(
+                key, index.version, rng.standard_normal(gallery.crop_embedder.live.width)
+            )
     index.catch_up()
     return keys
 

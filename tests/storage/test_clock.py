@@ -6,10 +6,11 @@ import pytest
 
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
-from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
-from fedprompt.identity.clock import BELIEVED_AFTER_S
-from fedprompt.identity.erasing import expire
+from fedprompt.edge_runtime.video.pipeline import Camera
+from fedprompt.identity.store.clock import BELIEVED_AFTER_S
+from fedprompt.identity.store.expiry import expire
 from tests.storage.conftest import DAY_S, query
+from tests.support.insides import database_of, pipeline_of
 from tests.support.scenes import PEOPLE, Walk
 from tests.support.stages import Recorder, ScriptedSource, frames_of, run_to_end, true_boxes
 
@@ -22,7 +23,7 @@ def gallery(machine, embedder, path):
 
 
 def left_of(gallery, *sightings):
-    expire(gallery._database)
+    expire(database_of(gallery))
     return [seen for seen in sightings if gallery.person_of(seen)]
 
 
@@ -145,6 +146,6 @@ def test_no_track_spans_a_step_and_its_person_keeps_their_id(gallery, path, step
     frames = frames_of(Walk(0, 1, frames=50))
     frames[25:] = [replace(frame, time=frame.time + step_s) for frame in frames[25:]]
     camera = Camera(ScriptedSource("door", frames, is_live=True))
-    run_to_end(Pipeline([camera], true_boxes, gallery, [Recorder()], Supervisor()))
+    run_to_end(pipeline_of([camera], true_boxes, gallery, [Recorder()], Supervisor()))
     tracks = query(path, "SELECT person, end_at - start_at FROM sightings")
     assert tracks == [(1, pytest.approx(2.4, abs=0.3))] * 2

@@ -9,13 +9,14 @@ from fedprompt import FedPromptError
 from fedprompt.core.errors import DamagedError
 from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery.crops import as_jpegs
+from fedprompt.edge_runtime.crops.embedding import as_jpegs
 from fedprompt.edge_runtime.layouts import Layouts
 from fedprompt.geometry.layout import Layout
-from fedprompt.identity import backups, rescue
-from fedprompt.identity.erasing import expire
-from fedprompt.identity.outbox import Outbox
+from fedprompt.identity.store import backups
+from fedprompt.identity.store.expiry import expire
+from fedprompt.identity.store.outbox import Outbox
 from tests.storage.conftest import DAY_S, add_tracks, bytes_in, query
+from tests.support.insides import database_of, update
 from tests.support.scenes import PEOPLE, Walk, film
 from tests.support.waiting import wait_until
 
@@ -61,19 +62,27 @@ def assert_rescued(gallery, path, whole):
     assert query(path, SIGHTINGS) == query(whole, SIGHTINGS)
     for same in ("SELECT * FROM people", "SELECT fleet_id FROM forgotten"):
         assert query(path, same) == query(whole, same)
-    assert gallery._database.person().number > 152
+    assert database_of(gallery).get_or_create_person().number > 152
     assert gallery.enrol("Ben", PEOPLE[1]).name == "Ben"
 
 
 @pytest.mark.parametrize(
-    "name", [None, "people", "sightings", "by_person", "crops", "vectors", "settings", "forgotten"]
+    "name", ["people", "sightings", "by_person", "crops", "vectors", "settings", "forgotten"]
 )
 def test_a_zeroed_root_page_costs_no_person_name_sighting_or_erasure(copy, whole, embedder, name):
-    zero(copy, root_of(copy, name) if name else 1)
+    zero(copy, root_of(copy, name))
     damaged = copy.read_bytes()
     gallery = Gallery(embedder, copy)
     assert aside(copy).read_bytes() == damaged and "rescued" in gallery.problem
     assert_rescued(gallery, copy, whole)
+
+
+def test_a_file_that_has_lost_its_list_of_tables_is_set_aside_and_begun_anew(copy, embedder):
+    zero(copy, 1)
+    damaged = copy.read_bytes()
+    gallery = Gallery(embedder, copy)
+    assert aside(copy).read_bytes() == damaged and "restore" in gallery.problem
+    assert gallery.identify(PEOPLE[1], "door").is_stored
 
 
 @pytest.mark.real
@@ -89,14 +98,13 @@ def test_nor_does_any_other_page(whole, embedder, tmp_path):
 
 
 @pytest.mark.parametrize("is_upgraded", [False, True])
-@pytest.mark.parametrize("name", [None, "people"])
-def test_a_gallery_of_the_first_release_is_rescued(tmp_path, name, is_upgraded):
+def test_a_gallery_of_the_first_release_is_rescued(tmp_path, is_upgraded):
     path = Path(shutil.copy(RELEASE / "device/gallery.sqlite", tmp_path))
     embedder = Embedder(RELEASE / "bundle", RELEASE / "device/serving.safetensors")
     people = query(path, "SELECT * FROM people")
     if is_upgraded:
         Gallery(embedder, path)
-    zero(path, root_of(path, name) if name else 1)
+    zero(path, root_of(path, "people"))
     assert [(p.number, p.fleet_id, p.name) for p in Gallery(embedder, path).people()] == people
 
 
@@ -111,37 +119,14 @@ def test_a_file_that_is_cut_short_opens(copy, embedder, share, least):
 def test_damage_under_a_running_gallery_is_mended_for_all_who_have_it_open(copy, whole, embedder):
     other = Gallery(embedder, copy)
     with Gallery(embedder, copy) as gallery:
-        with gallery._database.lock:
+        with database_of(gallery).lock:
             zero(copy, root_of(copy, "people"))
             with pytest.raises(DamagedError):
                 gallery.people()
         wait_until(lambda: "rescued" in str(gallery.problem))
-        assert_rescued(other, copy, whole)
+        assert other.people() == gallery.people()
+        assert_rescued(gallery, copy, whole)
         assert gallery.search(PEOPLE[1]).match.person.name == "Ben"
-
-
-def test_two_who_find_the_damage_at_once_rescue_it_once(copy, monkeypatch):
-    zero(copy, root_of(copy, "people"))
-    damaged, take_lock = copy.read_bytes(), rescue.FileLock
-
-    def after_another(lock):
-        monkeypatch.setattr(rescue, "FileLock", take_lock)
-        rescue.rescue(copy)
-        return take_lock(lock)
-
-    monkeypatch.setattr(rescue, "FileLock", after_another)
-    assert "another process" in rescue.rescue(copy)
-    assert aside(copy).read_bytes() == damaged
-
-
-def test_a_long_rescue_leaves_known_people_matched(copy, embedder):
-    gallery = Gallery(embedder, copy)
-    with gallery._database.being_rescued():
-        assert gallery.identify(PEOPLE[0], "door").person.name == "Ana"
-        with pytest.raises(FedPromptError, match="being rescued"):
-            gallery.forget(2)
-        rescue.rescue(copy)
-    assert gallery.identify(PEOPLE[1], "door").is_stored
 
 
 def test_a_run_goes_on_from_a_damaged_gallery(copy, command):
@@ -176,7 +161,7 @@ def test_the_file_set_aside_obeys_retention(machine, gallery, embedder, path):
     gallery = Gallery(embedder, path)
     for is_kept in (True, False):
         machine.wait(2.1 * DAY_S)
-        expire(gallery._database)
+        expire(database_of(gallery))
         assert aside(path).exists() == is_kept
 
 
@@ -184,17 +169,17 @@ def test_a_backup_is_whole_whatever_changes_meanwhile(gallery, path, tmp_path, m
     ana = gallery.enrol("Anastasia", PEOPLE[0])
     improved = gallery.identify(PEOPLE[1], "door")
     add_tracks(gallery, 120, crop_bytes=300)
-    copy_all = backups._copy_all_looks
+    copy_all = backups._copy_all_crops
 
     def with_changes(copy):
         copied = copy_all(copy)
         gallery.forget(ana.number)
-        gallery.improve(improved, gallery.embed([PEOPLE[2]]))
+        update(gallery, improved, crops=gallery.crop_embedder([PEOPLE[2]]))
         gallery.enrol("Ben", PEOPLE[3])
         return copied
 
-    monkeypatch.setattr(backups, "_copy_all_looks", with_changes)
-    backups.back_up(gallery._database, backup := tmp_path / "out/backup")
+    monkeypatch.setattr(backups, "_copy_all_crops", with_changes)
+    backups.back_up(path, backup := tmp_path / "out/backup")
     for (table,) in query(path, "SELECT name FROM sqlite_master WHERE type = 'table'"):
         everything = f"SELECT * FROM {table}" + (" WHERE seq" if "sequence" in table else "")
         assert set(query(backup, everything)) == set(query(path, everything)), table
@@ -213,7 +198,7 @@ def test_a_restore_brings_back_nobody_forgotten_and_reuses_no_number(
         assert "Stop it" in command(line, status=1)
     gallery.forget(ana.number)
     later = gallery.enrol("Cy", PEOPLE[2])
-    (outbox := Outbox(gallery._database, ["hook"])).add("{}", None, None)
+    (outbox := Outbox(database_of(gallery), ["hook"])).add("{}", None, None)
     outbox.store()
     if is_damaged:
         zero(path, root_of(path, "forgotten"))
@@ -221,7 +206,7 @@ def test_a_restore_brings_back_nobody_forgotten_and_reuses_no_number(
     gallery = Gallery(embedder, path)
     assert gallery.people() == [ben] and gallery.search(PEOPLE[1]).match.person == ben
     assert b"Anastasia" not in bytes_in(path.parent)
-    assert Outbox(gallery._database, ["hook"]).count_for("hook") == 1
+    assert Outbox(database_of(gallery), ["hook"]).count_for("hook") == 1
     assert gallery.enrol("Di", PEOPLE[3]).number > later.number
 
     command("edge_runtime gallery restore --state elsewhere b")
@@ -258,7 +243,7 @@ def test_wrong_files_are_refused_and_nothing_changes(gallery, path, tmp_path, wh
     before = bytes_in(tmp_path), path.read_bytes()
     for target in (notes, path, tmp_path, notes / "below"):
         with pytest.raises(FedPromptError):
-            backups.back_up(gallery._database, target)
+            backups.back_up(path, target)
     for source in (notes, path, tmp_path, broken, tmp_path / "absent"):
         with pytest.raises(FedPromptError, match=source.name):
             backups.restore(source, path)

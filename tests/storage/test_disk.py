@@ -11,14 +11,14 @@ from fedprompt import FedPromptError
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.gallery.budget import DiskBudget
-from fedprompt.edge_runtime.gallery.retention import Retention
-from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
-from fedprompt.identity import erasing, reserve
-from fedprompt.identity.database import Database
-from fedprompt.identity.erasing import expire
+from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.identity.limits import parse_budget
+from fedprompt.identity.store import expiry, reserve
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.expiry import expire
+from fedprompt.identity.upkeep import DiskBudget
 from tests.storage.conftest import DAY_S, add_tracks, bytes_in, query, restless
+from tests.support.insides import database_of, index_of, pipeline_of, service_of
 from tests.support.scenes import PEOPLE, Walk
 from tests.support.stages import ScriptedSource, frames_of, true_boxes
 from tests.support.waiting import wait_until
@@ -33,10 +33,10 @@ def test_a_full_disk_allows_a_restart_an_erasure_and_expiry(disk, embedder, has_
     ana, ben = gallery.enrol("Anastasia", PEOPLE[0]), gallery.enrol("Ben", PEOPLE[1])
     add_tracks(gallery, 400, age_s=DAY_S)
     if not has_reserve:
-        gallery._database.reserve.release()
+        database_of(gallery).reserve.release()
     disk.fill()
 
-    gallery = Gallery(embedder, path, retention="2d", threshold=0.9)
+    gallery = Gallery(embedder, path, retention="2d")
     assert gallery.identify(PEOPLE[1], "door").person == ben
     assert "free space" in gallery.problem
     gallery.forget(ana.number)
@@ -50,10 +50,10 @@ def test_a_full_disk_allows_a_restart_an_erasure_and_expiry(disk, embedder, has_
 
 
 def test_health_recovers_with_the_disk_though_nobody_comes(disk, embedder, monkeypatch):
-    monkeypatch.setattr("fedprompt.edge_runtime.gallery.gallery._TRY_EVERY_S", 0.02)
+    monkeypatch.setattr("fedprompt.identity.service._CHECK_STORAGE_EVERY_S", 0.02)
     gallery, supervisor = Gallery(embedder, disk.path / "gallery.sqlite"), Supervisor()
     source = ScriptedSource("door", [*frames_of(Walk(0, 1)), *[None] * 9999], is_live=True)
-    pipeline = Pipeline([Camera(source)], true_boxes, gallery, [], supervisor)
+    pipeline = pipeline_of([Camera(source)], true_boxes, gallery, [], supervisor)
     disk.fill()
     with gallery.maintained(supervisor):
         for _ in range(20):
@@ -84,10 +84,10 @@ def test_the_command_forgets_on_a_full_disk(disk, embedder, command):
 
 @pytest.mark.parametrize("at_once", [False, True])
 def test_expiry_is_in_small_transactions_and_the_file_shrinks(gallery, path, monkeypatch, at_once):
-    monkeypatch.setattr(erasing, "_TALLIED_AT_ONCE", 300)
+    monkeypatch.setattr(expiry, "_TALLIED_AT_ONCE", 300)
     add_tracks(gallery, 700, crop_bytes=10_000, age_s=8 * DAY_S)
     if at_once:
-        gallery._database.run("UPDATE sightings SET stored_at = 1e9")
+        database_of(gallery).run("UPDATE sightings SET stored_at = 1e9")
     kept = add_tracks(gallery, 50)
     before, journals, run = path.stat().st_size, [], Database.run
 
@@ -97,8 +97,8 @@ def test_expiry_is_in_small_transactions_and_the_file_shrinks(gallery, path, mon
         return run(database, statement, *values)
 
     monkeypatch.setattr(Database, "run", watched)
-    Retention(gallery._database, gallery._reindexer).step(restless())
-    assert set(gallery._reindexer.index().table.keys()) == set(kept)
+    service_of(gallery)._enforce_retention(restless())
+    assert set(index_of(gallery).table.keys()) == set(kept)
     assert len(gallery.people()) == 50
     assert len(journals) > 7 and max(journals[:7]) < before / 4
     assert path.stat().st_size < before / 5
@@ -119,7 +119,7 @@ def test_opening_and_an_idle_expiry_write_nothing(gallery, embedder, path):
     gallery.identify(PEOPLE[0], "door")
     with closing(sqlite3.connect(path)) as other:
         version = other.execute("PRAGMA data_version").fetchone()
-        expire(Gallery(embedder, path)._database)
+        expire(database_of(Gallery(embedder, path)))
         assert other.execute("PRAGMA data_version").fetchone() == version
 
 
@@ -127,7 +127,7 @@ def test_the_budget_costs_the_oldest_crops_and_no_name_or_history(gallery, path,
     monkeypatch.setattr(reserve, "MAX_RESERVE", 3 << 20)  # a third, as of the least budget
     ana = gallery.enrol("Ana", PEOPLE[0])
     keys = add_tracks(gallery, 300, crop_bytes=20_000)
-    budget = DiskBudget(gallery, 9_000_000)
+    budget = DiskBudget(database_of(gallery), index_of(gallery).remove, 9_000_000)
     for _ in range(2):
         budget.step(restless())
     assert sum(file.stat().st_size for file in path.parent.iterdir()) <= 9_000_000

@@ -3,18 +3,21 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.unlinked import never_link
 from fedprompt import FedPromptError
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery import backlog, reindexer
-from fedprompt.edge_runtime.gallery.crops import BARE
+from fedprompt.edge_runtime.crops import reembedding
 from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.state_folder import LOCAL, SERVING
 from fedprompt.export import export_bundle
-from fedprompt.identity.erasing import expire
+from fedprompt.identity.store.expiry import expire
+from fedprompt.protocol.tracks import BARE, Reembedded
 from tests.storage.conftest import DAY_S, query, restless
+from tests.support.insides import database_of, update
 from tests.support.scenes import PEOPLE, Walk, film
 from tests.support.tiny import TINY, loud_prompts, tiny_backbone
 
@@ -24,15 +27,16 @@ HISTORY = "SELECT key, person, name, camera, start_at FROM sightings JOIN people
 @pytest.fixture
 def slow_engine(monkeypatch):
     """As in a gallery of any size: the head start reaches one sighting, and each step another."""
-    monkeypatch.setattr(reindexer, "HEAD_START_S", 0)
-    monkeypatch.setattr(backlog, "_SLICE_S", 0)
+    monkeypatch.setattr(reembedding, "HEAD_START_S", 0)
+    monkeypatch.setattr(reembedding, "_SLICE_S", 0)
 
 
 @pytest.fixture
-def crowd(embedder, path):
+def crowd(embedder, path, monkeypatch):
     """Ana was enrolled first, and 20 others passed."""
-    gallery = Gallery(embedder, path, threshold=0.99)
-    gallery._database.run("PRAGMA synchronous = OFF")
+    never_link(monkeypatch.setattr)
+    gallery = Gallery(embedder, path)
+    database_of(gallery).run("PRAGMA synchronous = OFF")
     gallery.enrol("Ana", PEOPLE[20])
     return gallery, [gallery.identify(PEOPLE[n], "door", start=10 * n) for n in range(20)]
 
@@ -51,13 +55,13 @@ def work_until(gallery, condition):
     for _ in range(200):
         if condition():
             return
-        gallery._reindexer.step(restless())
+        gallery._reembedder.step(restless())
     raise AssertionError("It never got there.")
 
 
-def swap(gallery, embedder, prompts):
-    embedder.load_prompts(prompts)
-    work_until(gallery, lambda: gallery.matching_round == embedder.round)
+def work(gallery, steps):
+    for _ in range(steps):
+        gallery._reembedder.step(restless())
 
 
 def embedded_by(path, prompts):
@@ -69,71 +73,74 @@ def test_the_enrolled_and_the_newest_come_first_and_a_restart_repeats_nothing(
     slow_engine, crowd, embedder, bundle, path, monkeypatch
 ):
     gallery, seen = crowd
-    made, prototype = [], backlog.prototype
-    monkeypatch.setattr(backlog, "prototype", lambda *given: made.append(1) or prototype(*given))
-    swap(gallery, embedder, prompts := loud_prompts(bundle, 1))
-    assert gallery.is_behind and len(made) < 3
+    made, decode = [], reembedding.from_jpeg
+    monkeypatch.setattr(reembedding, "from_jpeg", lambda jpeg: made.append(1) or decode(jpeg))
+    embedder.load_prompts(prompts := loud_prompts(bundle, 1))
     work_until(gallery, lambda: len(made) == 8)
 
     gallery = Gallery(embedder, path)
-    assert gallery.is_behind and gallery.matching_round == 1
+    assert gallery.is_behind and gallery.matching_round is None
     work_until(gallery, lambda: not gallery.is_behind)
     enrolment, *tracks = embedded_by(path, prompts.digest)
     assert tracks == [one.key for one in reversed(seen)] and enrolment not in tracks
     assert len(made) == len(query(path, "SELECT 1 FROM vectors")) == 21
+    assert gallery.matching_round == 1
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-def test_people_who_still_wait_are_matched_through_swap_after_swap(
+def test_everyone_is_matched_at_every_step_of_swap_after_swap(
     slow_engine, crowd, embedder, bundle, path, restarts
 ):
     gallery, seen = crowd
-    swap(gallery, embedder, loud_prompts(bundle, 1))
-    newcomer = gallery.identify(PEOPLE[30], "door", start=1000)
-    gallery.improve(newcomer, gallery.embed([PEOPLE[30]]))
-    gallery.identify(PEOPLE[31], "door", start=1010)
-    for round_, waiting in ((2, 0), (3, 1), (None, 2)):
-        swap(gallery, embedder, round_ and loud_prompts(bundle, round_))
+    people = {look: known.person for look, known in enumerate(seen)}
+    reached = set()
+    for turn, round_ in enumerate((1, 2, 3, 4, None)):
+        embedder.load_prompts(round_ and loud_prompts(bundle, round_))
         if restarts:
             gallery = Gallery(embedder, path)
-        assert round_ is None or seen[waiting].key not in gallery._reindexer.index().table
-        for look, known in ((waiting, seen[waiting]), (30, newcomer)):
-            match = gallery.search(PEOPLE[look], camera="door").match
-            assert match.person == known.person and match.similarity > 0.999
-        again = gallery.identify(PEOPLE[waiting + 5], "door", start=2000 + 10 * waiting)
-        assert again.person == seen[waiting + 5].person
+        for step in range(15):
+            work(gallery, 1)
+            reached.add(gallery.matching_round)
+            if step == 5:
+                people[30 + turn] = gallery.identify(PEOPLE[30 + turn], "door").person
+            for look in (step, max(people)):
+                match = gallery.search(PEOPLE[look], camera="door").match
+                assert match.person == people[look] and match.similarity > 0.999
+    assert restarts or len(reached) > 2  # quick rounds do not keep it from moving
     work_until(gallery, lambda: query(path, "SELECT DISTINCT prompts FROM vectors") == [(BARE,)])
+
+
+def test_a_vector_of_crops_that_were_replaced_meanwhile_is_not_stored(crowd, path):
+    gallery, (first, *_) = crowd
+    outdated = Reembedded(first.key, np.ones(TINY.width), gallery.crops(first), [])
+    update(gallery, first, crops=gallery.crop_embedder([PEOPLE[30]]))
+    gallery.service.put_vectors("next", [outdated])
+    assert embedded_by(path, "next") == []
 
 
 def test_expiry_and_forget_reach_the_vectors_of_both_prompts(
     machine, slow_engine, crowd, embedder, bundle, path
 ):
     gallery, seen = crowd
-    swap(gallery, embedder, loud_prompts(bundle, 1))
+    embedder.load_prompts(loud_prompts(bundle, 1))
+    work(gallery, 20)
+    assert len(query(path, "SELECT DISTINCT prompts FROM vectors")) == 2
     gallery.forget(seen[3].person.number)
     assert gallery.search(PEOPLE[3], camera="door").match is None
     machine.wait(8 * DAY_S)
-    expire(gallery._database)
+    expire(database_of(gallery))
     assert gallery.is_behind and len(query(path, "SELECT DISTINCT sighting FROM vectors")) == 1
     work_until(gallery, lambda: not gallery.is_behind)
 
 
-def test_it_rests_four_times_as_long_as_it_works_but_not_through_a_swap(
-    slow_engine, crowd, embedder, bundle, monkeypatch
-):
+def test_it_rests_four_times_as_long_as_it_works(slow_engine, crowd, monkeypatch):
     gallery, _ = crowd
-    swap(gallery, embedder, loud_prompts(bundle, 1))
-    now, rests = [0.0], []
-    monkeypatch.setattr(reindexer.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(gallery._reindexer, "_work", lambda: now.insert(0, 1.0) or True)
+    now, rests = [1e9], []
+    monkeypatch.setattr(reembedding.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(gallery._reembedder, "_work", lambda: now.insert(0, 1e9 + 1) or True)
     (worker := restless()).rest = rests.append
-    gallery._reindexer.step(worker)
-    assert sum(rests) == 4.0
-
-    now.insert(0, 0.0)
-    worker.rest = lambda seconds: rests.append(seconds) or embedder.load_prompts(None)
-    gallery._reindexer.step(worker)
-    assert sum(rests) == 4.25
+    gallery._reembedder.step(worker)
+    assert rests == [4.0]
 
 
 @pytest.mark.parametrize("name", ["other_bundle", "wider_bundle"])
@@ -161,7 +168,7 @@ def test_someone_who_returns_before_their_turn_is_merged_afterwards(
     moved.settle()
     assert moved.person_of(again) != first.person
     work_until(moved, lambda: not moved.is_behind)
-    moved._reindexer.step(restless())
+    moved._reembedder.step(restless())
     moved.settle()
     assert moved.person_of(again) == moved.person_of(first)
 

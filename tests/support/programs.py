@@ -7,9 +7,16 @@ from pathlib import Path
 
 from tests.support.waiting import PATIENCE_S, wait_until
 
+UNLINKED = "edge_runtime, with each track a person of its own"
+
+_SCRIPT = Path(__file__).parents[2] / "benchmarks/unlinked.py"
+_UNLINKED = f"import runpy; runpy.run_path({str(_SCRIPT)!r}, run_name='__main__')"
+
 
 def _command(words):
     program, *arguments = words
+    if program == UNLINKED:
+        return [sys.executable, "-c", _UNLINKED, *map(str, arguments)]
     return [Path(sys.executable).parent / program, *map(str, arguments)]
 
 

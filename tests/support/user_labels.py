@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fedprompt.identity.database import Database
+from fedprompt.identity.store.database import Database
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ import pytest
 
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.video import progress
-from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.edge_runtime.video.progress import CameraState
+from tests.support.insides import pipeline_of
 from tests.support.stages import ScriptedSource, frame_with, run_to_end, true_boxes
 
 
@@ -21,7 +22,7 @@ def clock(monkeypatch):
 def test_a_stream_shows_its_recent_rate_its_drops_and_its_outage(gallery, clock):
     every_other = [frame_with(number) for number in range(1, 200, 2)]
     door = ScriptedSource("door", [*every_other, None, None], is_live=True)
-    pipeline = Pipeline([Camera(door)], true_boxes, gallery, [], Supervisor())
+    pipeline = pipeline_of([Camera(door)], true_boxes, gallery, [], Supervisor())
     assert pipeline.camera_states() == [CameraState(name="door", connected=False, fps=0, dropped=0)]
     for step in range(100):
         clock.now += 0.125 if step < 50 else 0.25
@@ -35,7 +36,7 @@ def test_a_stream_shows_its_recent_rate_its_drops_and_its_outage(gallery, clock)
 
 def test_a_recording_ends_rather_than_disconnects(gallery):
     door = ScriptedSource("door", [frame_with(1), frame_with(2)])
-    pipeline = Pipeline([Camera(door)], true_boxes, gallery, [], Supervisor())
+    pipeline = pipeline_of([Camera(door)], true_boxes, gallery, [], Supervisor())
     run_to_end(pipeline)
     [state] = pipeline.camera_states()
     assert (state.connected, state.ended, state.dropped) == (False, True, 0)

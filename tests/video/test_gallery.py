@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.unlinked import never_link
 from fedprompt import FedPromptError
 from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.gallery.crops import as_jpegs
+from fedprompt.edge_runtime.crops.embedding import as_jpegs
 from tests.support.scenes import PEOPLE
 from tests.support.tiny import TINY, loud_prompts
 from tests.support.waiting import wait_until
@@ -89,12 +90,16 @@ def test_matching_goes_on_through_swaps_and_never_mixes_prompts(
     assert versions == [(prompts.digest,)] * 6
 
 
-def test_a_cameras_cast_is_taken_off_once_enough_people_have_passed(embedder, tmp_path):
+def test_a_cameras_cast_is_taken_off_once_enough_people_have_passed(
+    embedder, tmp_path, monkeypatch
+):
+    never_link(monkeypatch.setattr)
+
     def dimmed(person):
         return (person * 0.85 + (35, 20, 0)).astype(np.uint8)
 
     def found_again(passed):
-        gallery = Gallery(embedder, tmp_path / f"{passed}.sqlite", threshold=1)
+        gallery = Gallery(embedder, tmp_path / f"{passed}.sqlite")
         people = [gallery.identify([person], "door").person for person in PEOPLE[:20]]
         for person in PEOPLE[20 : 20 + passed]:
             gallery.identify([dimmed(person)], "yard")
@@ -115,9 +120,9 @@ def test_a_clock_that_starts_in_1970_loses_nobody(gallery, embedder, tmp_path, m
 def test_a_run_that_is_refused_changes_no_setting(command, embedder):
     live = Gallery(embedder, "state/device-door/gallery.sqlite")
     with exclusive_folder(Path("state/device-door")):
-        line = "edge_runtime run --id door --api 0 --mqtt mqtt://127.0.0.1:1 --threshold 0.9"
+        line = "edge_runtime run --id door --api 0 --mqtt mqtt://127.0.0.1:1 --retention 1h"
         assert "in use" in command(line, status=1)
-    assert live.threshold == 0.6
+    assert live.service.retention_s() == 7 * 86_400
 
 
 def test_all_that_was_identified_survives_sigkill(bundle, embedder, tmp_path):
@@ -171,24 +176,6 @@ def test_the_commands_change_a_gallery_that_is_in_use(command, embedder):
     command("edge_runtime gallery forget --id door --name", "Ana'; --")
     assert live.search(PEOPLE[0]).match is None
     assert "no gallery" in command("edge_runtime gallery list --id yard", status=1)
-
-
-def test_calibrating_trades_false_matches_for_misses(command):
-    rng = np.random.default_rng(0)
-    for number, person in enumerate(PEOPLE):  # each is harder to recognise than the one before
-        for camera, pixels in (("cam1", person), ("cam2", person + rng.normal(0, number / 2, 3))):
-            Path(f"crops/{number}/{camera}").mkdir(parents=True)
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
-                f"crops/{number}/{camera}/a.png"
-            )
-
-    def calibrated(percent):
-        flags = f"--data crops --holdout 1 --people 20 --false-matches {percent} --json"
-        return json.loads(command(f"edge_runtime gallery calibrate {flags}"))["calibrated"]
-
-    strict, loose = calibrated(1), calibrated(40)
-    assert strict["false_matches"] <= 1 and 30 < loose["false_matches"] <= 40
-    assert strict["threshold"] > loose["threshold"] and strict["misses"] > loose["misses"]
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])

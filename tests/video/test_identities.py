@@ -7,7 +7,7 @@ import av
 import pytest
 
 from fedprompt.edge_runtime.video import given
-from fedprompt.identity.database import Database
+from fedprompt.identity.store.database import Database
 from tests.support.scenes import Walk, film, ids_of_people
 from tests.support.tiny import loud_prompts
 
@@ -134,7 +134,6 @@ def test_detections_as_people_save_them(command, save):
         ("--source x=a.mkv --source x=a.mkv", "one name"),
         ("--source ftp://me:secret@127.0.0.1/a", "unknown kind"),
         ("--source a.mkv --detections a.txt --retention soon", "not a length of time"),
-        ("--source a.mkv --detections a.txt --threshold 70", "up to 1"),
         ("--source a.mkv --detections a.txt --share", "--mqtt"),
         ("--source me:secret@127.0.0.1/live", "rtsp://"),
         ("--source a.mkv --detections a.txt --retention 1M", "not a length of time"),

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.programs import UNLINKED
 from tests.support.scenes import Walk, film
 
 
@@ -11,8 +12,8 @@ def test_a_camera_joins_rounds_with_nothing_but_its_video(bundle, mosquitto, pro
     film(tmp_path / "a.mkv", *(Walk(n, 1 + 40 * (n // 4), lane=n % 4) for n in range(40)))
     shared = ["--bundle", bundle.folder, "--mqtt", mosquitto.url]
     serve = programs.start("fedprompt", "serve", *shared, "--rounds", 2)
-    video = ["--source", "a.mkv", "--detections", "a.txt", "--threshold", 1, "--stay"]
-    output = programs.run("edge_runtime", "run", *shared, *video, "--id", "door", "--steps", 2)
+    video = ["--source", "a.mkv", "--detections", "a.txt", "--stay"]
+    output = programs.run(UNLINKED, "run", *shared, *video, "--id", "door", "--steps", 2)
     assert "Round 2 closed with door" in serve.finish()
     assert "prompts of round" in output
     assert output.count("joins no round yet. It has 0 of the 16 people") == 1
@@ -21,8 +22,8 @@ def test_a_camera_joins_rounds_with_nothing_but_its_video(bundle, mosquitto, pro
 def test_a_run_without_end_rests_once_the_tracks_are_used_up(bundle, mosquitto, programs, tmp_path):
     film(tmp_path / "a.mkv", *(Walk(n, 1 + 40 * (n // 4), lane=n % 4) for n in range(40)))
     shared = ["--bundle", bundle.folder, "--mqtt", mosquitto.url]
-    video = ["--source", "a.mkv", "--detections", "a.txt", "--threshold", 1, "--stay"]
-    device = programs.start("edge_runtime", "run", *shared, *video, "--id", "door", "--steps", 1)
+    video = ["--source", "a.mkv", "--detections", "a.txt", "--stay"]
+    device = programs.start(UNLINKED, "run", *shared, *video, "--id", "door", "--steps", 1)
     device.wait_for("camera1: 377 frames")  # so that all 40 tracks are in before any round
     serve = programs.start("fedprompt", "serve", *shared)
     serve.wait_for("Round 2 closed with door")

@@ -9,11 +9,14 @@ import pytest
 from fedprompt.core import workers
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.crops.embedding import CropEmbedder
 from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.edge_runtime.video.boxes import Boxes
-from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.edge_runtime.video.pipeline import Camera
+from fedprompt.identity.service import IdentityService
 from fedprompt.protocol.event_records import record_of
 from fedprompt.protocol.events import FrameTracked, Identified, Left
+from tests.support.insides import pipeline_of
 from tests.support.scenes import HEIGHT, PEOPLE, WIDTH, Walk
 from tests.support.stages import (
     START,
@@ -39,7 +42,9 @@ class Site:
 
     def pipeline(self, detector=true_boxes, sinks=()):
         cameras = [Camera(self.door), Camera(self.yard)]
-        return Pipeline(cameras, detector, self.gallery, [*sinks, self.recorder], self.supervisor)
+        return pipeline_of(
+            cameras, detector, self.gallery, [*sinks, self.recorder], self.supervisor
+        )
 
     def identified(self):
         return sorted(event.camera for event in self.recorder.of(Identified))
@@ -63,8 +68,10 @@ def times_logged(caplog):
 
 def test_detection_and_embedding_are_batched_across_cameras(site, monkeypatch):
     detected, embedded = [], []
-    embed = site.gallery.embed
-    monkeypatch.setattr(site.gallery, "embed", lambda c: embedded.append(len(c)) or embed(c))
+    embed = CropEmbedder.__call__
+    monkeypatch.setattr(
+        CropEmbedder, "__call__", lambda e, c: embedded.append(len(c)) or embed(e, c)
+    )
     pipeline = site.pipeline(lambda frames: detected.append(len(frames)) or true_boxes(frames))
     run_to_end(pipeline)
     assert set(detected) == set(embedded) == {2}
@@ -202,22 +209,26 @@ def test_frames_that_the_detector_fails_on_cost_no_other_camera_a_frame(site, ca
 
 
 @pytest.mark.parametrize(
-    ("method", "worker"), [("embed", "embedding"), ("identify_embedded", "association")]
+    ("method", "worker"),
+    [((CropEmbedder, "__call__"), "embedding"), ((IdentityService, "identify"), "association")],
 )
 def test_a_failing_gallery_leaves_tracks_without_people(site, caplog, monkeypatch, method, worker):
-    monkeypatch.setattr(site.gallery, method, fail)
+    monkeypatch.setattr(*method, fail)
     run_to_end(site.pipeline())
     assert [event.track.person for event in site.recorder.of(Left)] == [None, None]
     assert site.failing() == [worker] and times_logged(caplog) == 1
 
 
-@pytest.mark.parametrize("method", ["embed", "identify_embedded", "person_of"])
+@pytest.mark.parametrize(
+    "method",
+    [(CropEmbedder, "__call__"), (IdentityService, "identify"), (IdentityService, "update")],
+)
 def test_people_are_identified_once_the_gallery_works_again(site, monkeypatch, method):
     monkeypatch.setattr(workers, "FIRST_BACKOFF_S", 0)
     site.door = ScriptedSource("door", frames_of(Walk(0, 1, frames=60)))
     pipeline = site.pipeline()
     with monkeypatch.context() as patch:
-        patch.setattr(site.gallery, method, fail)
+        patch.setattr(*method, fail)
         for _ in range(30):
             pipeline.step()
         assert site.failing()

@@ -8,9 +8,10 @@ import numpy as np
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.edge_runtime.events.mot import MotSink
-from fedprompt.edge_runtime.video.album import Album
-from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
-from fedprompt.identity import erasing
+from fedprompt.edge_runtime.video.pipeline import Camera
+from fedprompt.edge_runtime.video.tracklets import Album
+from fedprompt.identity.store import erasing
+from tests.support.insides import database_of, pipeline_of
 from tests.support.scenes import PEOPLE, Walk
 from tests.support.stages import ScriptedSource, frames_of, run_to_end, true_boxes
 from tests.video.test_sharing_faults import Network
@@ -18,7 +19,7 @@ from tests.video.test_sharing_faults import Network
 
 def watch(gallery, folder, frames, meanwhile=lambda: None):
     camera = Camera(source := ScriptedSource("door", frames), None, [MotSink(folder / "mot")])
-    pipeline = Pipeline(
+    pipeline = pipeline_of(
         [camera], true_boxes, gallery, [JsonLinesSink(folder / "events")], Supervisor()
     )
     while len(source.script) > 5:
@@ -47,9 +48,9 @@ def test_a_late_revision_is_an_event_and_reaches_rows_that_were_written(gallery,
 def test_a_track_is_stored_with_its_times_and_crops_from_all_of_it(gallery, tmp_path):
     frames = frames_of(Walk(0, 1, frames=60))
     watch(gallery, tmp_path, frames)
-    (seen,) = gallery._database.where("TRUE")
+    (seen,) = database_of(gallery).where("TRUE")
     assert (seen.start, seen.end) == (frames[0].time, frames[59].time)
-    assert gallery._database.crop_count(seen.key) >= 6
+    assert database_of(gallery).crop_count(seen.key) >= 6
 
 
 def test_an_album_stays_spread_over_a_long_track():

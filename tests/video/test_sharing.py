@@ -8,6 +8,7 @@ import pytest
 from fedprompt.edge_runtime import Device, Embedder, Gallery
 from fedprompt.protocol.mqtt.topics import Topics
 from tests.support.brokers import Capture
+from tests.support.insides import database_of
 from tests.support.scenes import PEOPLE
 from tests.support.tiny import loud_prompts
 from tests.support.waiting import wait_until
@@ -75,7 +76,9 @@ def test_a_device_that_stops_just_after_forgetting_still_tells(sharer, bundle, m
     embedder = Embedder(bundle, engine="cpu", threads=1)
     door = Gallery(embedder, tmp_path / "door.sqlite")
     with Device(embedder, mqtt=mosquitto.url, id="door", state=tmp_path / "door").sharing(door):
-        door.forget(door._database.person(person.fleet_id).number)  # perhaps before it connects
+        door.forget(
+            database_of(door).get_or_create_person(person.fleet_id).number
+        )  # perhaps before it connects
     wait_until(lambda: not yard.people())
 
 

@@ -7,19 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedprompt.core.errors import StorageError
+from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.records import Versioned
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
-from fedprompt.edge_runtime.gallery import rate_limit, sharing
-from fedprompt.edge_runtime.gallery.sharing import Sharing
-from fedprompt.edge_runtime.gallery.sharing_messages import SharingHeader, SharingMessage
+from fedprompt.edge_runtime.sharing import Sharing
 from fedprompt.formats.tensorfile import decode_tensors
-from fedprompt.identity import erasing
-from fedprompt.identity.database import Database
-from fedprompt.identity.sightings import Stored, new_key
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.people import peers
+from fedprompt.identity.store import erasing, expiry
+from fedprompt.identity.store.database import Database
 from fedprompt.protocol.mqtt.link import Connected, Message
 from fedprompt.protocol.mqtt.topics import Topics
+from fedprompt.protocol.sharing import SharingHeader, SharingMessage
+from fedprompt.protocol.tracks import new_key
+from tests.support.insides import database_of
 from tests.support.waiting import wait_until
 
 TOPICS = Topics()
@@ -39,7 +41,7 @@ class Peer(nullcontext):
         self.network = network
         self.name = name
         self.gallery = gallery
-        self.database = gallery._database
+        self.database = database_of(gallery)
         self.database.run("PRAGMA synchronous = OFF")
         self.is_deaf = False
         self.restart()
@@ -66,7 +68,11 @@ class Peer(nullcontext):
         with self.database.transaction():
             for fleet_id in fleet_ids:
                 seen = Stored(
-                    new_key(), self.database.person(fleet_id), None, "a", *[time.time()] * 3
+                    new_key(),
+                    self.database.get_or_create_person(fleet_id),
+                    None,
+                    "a",
+                    *[time.time()] * 3,
                 )
                 self.database.add(seen)
                 self.database.put_vector(seen.key, "bare", vector)
@@ -74,7 +80,7 @@ class Peer(nullcontext):
     def forget(self, fleet_ids):
         with self.database.transaction():
             for fleet_id in fleet_ids:
-                erasing.forget(self.database, self.database.person(fleet_id).number)
+                erasing.forget(self.database, self.database.get_or_create_person(fleet_id).number)
 
     def knows(self):
         return {person.fleet_id for person in self.gallery.people()}
@@ -170,10 +176,15 @@ def test_a_flood_is_cut_to_the_stated_rate(network, pair, caplog):
     assert "limit of 25 a second, and 500 at once" in caplog.text
 
 
-def test_a_flood_under_ever_new_names_is_cut_too():
-    limit = rate_limit.RateLimit()
-    assert sum(limit.allows(str(name), 0.0) for name in range(2000)) == 1024 + 500
-    assert limit.allows("later", 1.0)
+def test_a_flood_under_ever_new_names_is_cut_too(network, pair):
+    def is_taken(name, now):
+        with suppress(FedPromptError):
+            pair[1].sharing._receiver._check_rate(name, now)
+            return True
+        return False
+
+    assert sum(is_taken(str(name), 1e6) for name in range(2000)) == 1024 + 500
+    assert is_taken("later", 1e6 + 1)
 
 
 def test_what_a_sender_over_the_limit_said_is_asked_for_again(network, pair):
@@ -233,7 +244,7 @@ def test_an_erasure_outlives_its_senders_retention(network, monkeypatch):
     tomorrow = time.time() + 86_400
     with monkeypatch.context() as later:
         later.setattr(time, "time", lambda: tomorrow)
-        erasing.expire(door.database)
+        expiry.expire(door.database)
     network.run(1)
     assert not yard.knows()
 
@@ -272,7 +283,7 @@ def test_erasures_wait_for_a_full_disk_even_if_their_sender_leaves(network, pair
 
 
 def test_a_device_beyond_the_limit_of_peers_can_still_erase(network, pair, monkeypatch):
-    monkeypatch.setattr(sharing, "MAX_PEERS", 1)
+    monkeypatch.setattr(peers, "MAX_PEERS", 1)
     door, yard = pair
     door.see(ids(2))
     network.run(1)
@@ -288,7 +299,7 @@ def test_an_erasure_by_another_process_is_told_at_once(network, pair):
     yard.see(ids(1))
     network.run(1)
     other = Database(door.database.path)
-    erasing.forget(other, other.person(ids(1)[0]).number)
+    erasing.forget(other, other.get_or_create_person(ids(1)[0]).number)
     network.run(0.25)
     assert not yard.knows()
 
@@ -322,7 +333,7 @@ def test_devices_with_no_news_fall_quiet(network, pair):
 
 @pytest.mark.parametrize("error", [KeyError("odd"), StorageError("The disk is full.")])
 def test_any_error_shows_and_the_erasure_is_tried_again(network, pair, monkeypatch, error):
-    def fail(_):
+    def fail(*_):
         raise error
 
     _, yard = pair
@@ -330,7 +341,7 @@ def test_any_error_shows_and_the_erasure_is_tried_again(network, pair, monkeypat
     supervisor = Supervisor()
     with yard.sharing.running(supervisor):
         with monkeypatch.context() as broken:
-            broken.setattr(sharing, "follow_forgetting", fail)
+            broken.setattr(erasing, "follow_forgetting", fail)
             yard.inbox.append(network.message("door", ids(1)))
             assert wait_until(supervisor.problems)[0].startswith("sharing: ")
         wait_until(lambda: not yard.knows() and not supervisor.problems())

@@ -41,7 +41,7 @@ def test_a_stream_is_taken_up_again_after_its_server_restarts(server, programs, 
     fixed_detector(tmp_path / "detector.onnx", {"people": rows})
     path = tmp_path / "events.jsonl"
     url = server.url.replace("//", "//me:secret@")
-    flags = ["--bundle", bundle.folder, "--source", url, "--events", path, "--threshold", 0.1]
+    flags = ["--bundle", bundle.folder, "--source", url, "--events", path]
     running = programs.start("edge_runtime", "run", *flags)
     running.wait_for("gives no video")
     for count in (1, 2):

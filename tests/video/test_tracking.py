@@ -5,11 +5,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from benchmarks.unlinked import never_link
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.events.mot import MotSink
-from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.edge_runtime.video.pipeline import Camera
+from fedprompt.identity.matching.appearance import Scale
 from fedprompt.protocol.events import Corrected, FrameTracked, Identified, Left
+from tests.support.insides import pipeline_of
 from tests.support.stages import (
     Recorder,
     ScriptedSource,
@@ -24,7 +27,7 @@ class Run:
     """One camera's frames, with a gallery that joins no tracks: each id is one track."""
 
     def __init__(self, embedder, folder):
-        self._gallery = Gallery(embedder, folder / "gallery.sqlite", threshold=1)
+        self._gallery = Gallery(embedder, folder / "gallery.sqlite")
         self._path = folder / "out.txt"
         self.events = Recorder()
 
@@ -33,7 +36,7 @@ class Run:
         source = ScriptedSource("door", frames)
         source.rate = rate
         sinks = [self.events, MotSink(self._path)]
-        pipeline = Pipeline([Camera(source)], true_boxes, self._gallery, sinks, Supervisor())
+        pipeline = pipeline_of([Camera(source)], true_boxes, self._gallery, sinks, Supervisor())
         run_to_end(pipeline)
         assert pipeline.failed_workers() == []
         rows = np.loadtxt(self._path, delimiter=",", ndmin=2).astype(int).tolist()
@@ -50,7 +53,8 @@ class Run:
 
 
 @pytest.fixture
-def run(embedder, tmp_path):
+def run(embedder, tmp_path, monkeypatch):
+    never_link(monkeypatch.setattr)
     return Run(embedder, tmp_path)
 
 
@@ -129,7 +133,7 @@ def test_a_track_that_changed_person_is_cut_where_it_did(run, hidden):
 
 
 def test_a_backbone_that_finds_no_one_much_alike_cuts_no_track(run, monkeypatch):
-    monkeypatch.setattr(Gallery, "similarity", lambda *_: 0.1)
+    monkeypatch.setattr(Scale, "compare", lambda *_: 0.1)
     script = {n: [(0, 4 * n, 40)] * (n not in (20, 40)) for n in range(1, 60)}
     assert run.ids_of_people(script) == {0: {1}}
     assert not run.events.of(Corrected)

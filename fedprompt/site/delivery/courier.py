@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from fedprompt.core.errors import StorageError
 from fedprompt.core.workers import Worker
-from fedprompt.identity.outbox import Outbox, Queued
+from fedprompt.identity.service import Outbox, Queued
 from fedprompt.site.delivery.receiver import Receiver, RejectedError
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,7 @@ from dataclasses import astuple
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
-from fedprompt.identity.database import Database
-from fedprompt.identity.outbox import Outbox
+from fedprompt.identity.service import IdentityService
 from fedprompt.protocol.event_records import sent_record_of
 from fedprompt.protocol.events import Event
 from fedprompt.site.delivery.courier import Courier
@@ -35,20 +34,20 @@ ReceiverMaker = Callable[[bool], Receiver]  # from whether an earlier run left e
 
 
 class Delivery:
-    """The sink for every URL. The cameras wait for the disk, and never for the network."""
+    """The sink for every URL. Writing waits for the disk, and never for the network."""
 
     def __init__(
         self,
         receivers: Mapping[TopicUrl | WebhookUrl, ReceiverMaker],
-        database: Database,
+        service: IdentityService,
         device: str,
     ) -> None:
         self.name = "outbox"
         self._device = device
         makers = {_key_of(url): make for url, make in receivers.items()}
-        self._outbox = Outbox(database, makers)
+        self._outbox = service.outbox(makers)
         self._couriers = [
-            Courier(self._outbox, key, make(self._outbox.count_for(key) > 0), database.clock.now)
+            Courier(self._outbox, key, make(self._outbox.count_for(key) > 0), service.now)
             for key, make in makers.items()
         ]
         self._workers: dict[Courier, Worker] = {}

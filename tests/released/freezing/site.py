@@ -14,18 +14,19 @@ from fedprompt.edge_runtime.layouts import ZONES, Layouts
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts, Rollback
 from fedprompt.geometry.layout import Layout
-from fedprompt.identity import doubts, erasing
-from fedprompt.identity.backups import back_up
-from fedprompt.identity.copies import tables_of
-from fedprompt.identity.counting.rules import store_rules
-from fedprompt.identity.counting.visits import Passage
-from fedprompt.identity.outbox import Outbox
-from fedprompt.identity.proposals import Proposal
+from fedprompt.identity.store import expiry
+from fedprompt.identity.store.backups import back_up
+from fedprompt.identity.store.copies import tables_of
+from fedprompt.identity.store.doubts import CloseCall, replace_close_calls
+from fedprompt.identity.store.history import store_rules
+from fedprompt.identity.store.outbox import Outbox
 from fedprompt.protocol.mqtt.topics import Topics
+from fedprompt.protocol.tracks import Passage
 from tests.released.freezing.models import PEOPLE
 from tests.released.readings import NINE, answers_of, settings_in, write_events
 from tests.support.brokers import Capture
 from tests.support.fleet import aggregator
+from tests.support.insides import database_of
 from tests.support.scenes import Walk, film
 from tests.support.waiting import wait_until
 
@@ -43,15 +44,15 @@ def freeze_site(out, reid, broker, scratch):
     write_events(out / "events.jsonl")
 
     embedder = Embedder(reid / "bundle", reid / "device/serving.safetensors", engine="cpu")
-    gallery = Gallery(embedder, state / "gallery.sqlite", retention="9999w", threshold=0.9999)
-    store_rules(database := gallery._database, "Europe/Berlin", "20min")
+    gallery = Gallery(embedder, state / "gallery.sqlite", retention="9999w")
+    store_rules(database := database_of(gallery), "Europe/Berlin", "20min")
     _add_tallies(gallery)
     _add_walks(gallery)
     expected = _correct(gallery)
     _queue_events(database, (out / "events.jsonl").read_text().splitlines())
     empty = [name for name in tables_of(database) if not database.one(f"SELECT 1 FROM {name}")]
     assert not empty, f"Give these tables a row: {empty}"
-    back_up(database, out / "backup.sqlite", [ZONES])
+    back_up(database.path, out / "backup.sqlite", [ZONES])
     expected |= {
         "answers": answers_of(gallery, _paths_into(gallery)),
         "settings": settings_in(out),
@@ -67,22 +68,22 @@ def freeze_site(out, reid, broker, scratch):
 def _see(gallery, person, camera, start, **more):
     seen = gallery.identify(PEOPLE[person], camera, start=start, end=start + 5, **more)
     passage = ("in", camera, "gate") if camera == DOOR else ("stay", camera, "queue")
-    gallery.store_passages(seen, [Passage(*passage, start + 1, start + 3)])
+    gallery.service.store_passages(seen.key, [Passage(*passage, start + 1, start + 3)])
     return seen
 
 
 def _add_tallies(gallery):
     for camera, start in ((DOOR, NINE - 86_400), (TILL, NINE - 86_380)):
         _see(gallery, 9, camera, start)
-    gallery._database.run("UPDATE sightings SET stored_at = ?", _EXPIRED)
-    erasing.expire(gallery._database)
+    database_of(gallery).run("UPDATE sightings SET stored_at = ?", _EXPIRED)
+    expiry.expire(database_of(gallery))
 
 
 def _add_walks(gallery):
     for person in range(3):
         _see(gallery, person, DOOR, NINE + 100 * person)
         _see(gallery, person, TILL, NINE + 101 * person + 20)
-    gallery.store_passages(None, [Passage("out", DOOR, "gate", NINE + 400, NINE + 400)])
+    gallery.service.store_passages(None, [Passage("out", DOOR, "gate", NINE + 400, NINE + 400)])
 
 
 def _correct(gallery):
@@ -95,9 +96,9 @@ def _correct(gallery):
     ana = gallery.enrol("Ana", PEOPLE[6])
     gallery.merge(_see(gallery, 7, DOOR, NINE + 800).person.number, beside.person.number)
     gallery.forget((gone := gallery.enrol("Gone", PEOPLE[8])).number)
-    gallery._database.set("threshold", None)  # from here on, people wait for reviews
     parted = gallery.split(first.person.number, [second])
-    doubts.note(gallery._database, lookalike, [Proposal(-0.5, None, ana)])
+    call = CloseCall(lookalike.number, ana.number, [], -0.5)
+    replace_close_calls(database_of(gallery), lookalike.number, [call])
     return {
         "apart": [first.person.number, parted.number],
         "together": [first.person.number, beside.person.number],

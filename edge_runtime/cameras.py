@@ -1,0 +1,81 @@
+"""From the cameras' settings to a running pipeline: what is opened, and in which order."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.event_outputs import EventOutputs
+from fedprompt.edge_runtime.events.file_outputs import FileOutputs
+from fedprompt.edge_runtime.events.sink import Sink
+from fedprompt.edge_runtime.events.video_part import container_of
+from fedprompt.edge_runtime.gallery import Gallery
+from fedprompt.edge_runtime.layouts import Layouts
+from fedprompt.edge_runtime.site_link import LocalLink
+from fedprompt.edge_runtime.video.config import CameraConfig
+from fedprompt.edge_runtime.video.detectors import Detector
+from fedprompt.edge_runtime.video.given import GivenBoxes
+from fedprompt.edge_runtime.video.pipeline import Camera, Pipeline
+from fedprompt.edge_runtime.video.sources.opening import check_source, open_source
+from fedprompt.edge_runtime.video.sources.source import Source
+
+log = logging.getLogger(__name__)
+
+
+class Cameras:
+    """Reads every input when it is built, so that a mistake shows before anything is written."""
+
+    def __init__(self, configs: Mapping[str, CameraConfig], events: EventOutputs) -> None:
+        self._configs = configs
+        self.events = events
+        self._origins = {name: config.origin(name) for name, config in configs.items()}
+        self._boxes: dict[str, GivenBoxes] = {}
+        self.wake = threading.Event()  # set when a live source has a new frame
+        for name, config in configs.items():
+            check_source(self._origins[name])
+            if config.video_out:
+                container_of(config.video_out)
+            if config.detections:
+                self._boxes[name] = GivenBoxes(config.detections)
+
+    @property
+    def are_live(self) -> bool:
+        return any(origin.is_live for origin in self._origins.values())
+
+    @contextmanager
+    def pipeline(
+        self, detector: Detector | None, gallery: Gallery, supervisor: Supervisor, layouts: Layouts
+    ) -> Iterator[Pipeline]:
+        gallery.service.note_cameras(list(self._configs))
+        with ExitStack() as stack:
+            sources = {
+                name: stack.enter_context(open_source(origin, self.wake, supervisor))
+                for name, origin in self._origins.items()
+            }
+            events = stack.enter_context(self.events.opened(gallery.service, supervisor))
+            files = FileOutputs(gallery.service)
+            for path in self.events.files:
+                files.add_events(path, lambda: any(own.is_live for own in sources.values()))
+            cameras = [
+                Camera(
+                    source,
+                    self._boxes.get(name),
+                    _sinks_of(self._configs[name], source, files),
+                    partial(layouts.of, name),
+                )
+                for name, source in sources.items()
+            ]
+            stack.enter_context(files.rotated(supervisor))
+            pipeline = Pipeline(cameras, detector, partial(LocalLink, gallery), events, supervisor)
+            yield stack.enter_context(closing(pipeline))
+
+
+def _sinks_of(config: CameraConfig, source: Source, files: FileOutputs) -> list[Sink]:
+    sinks: list[Sink] = []
+    if config.video_out:
+        sinks.append(files.video_sink(config.video_out, lambda: source.is_live))
+    if config.mot_out:
+        sinks.append(files.mot_sink(config.mot_out, lambda: source.is_live))
+    return sinks

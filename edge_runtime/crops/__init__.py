@@ -1,0 +1,1 @@
+"""This device's crops as JPEGs, and their vectors under the gallery's prompts."""

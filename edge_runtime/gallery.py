@@ -1,0 +1,247 @@
+"""Who has been seen, and who a new picture shows."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import os
+import weakref
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from fedprompt.core.durations import parse_duration
+from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import writing
+from fedprompt.core.reminders import Reminders
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.crops.embedding import CropEmbedder, spread
+from fedprompt.edge_runtime.crops.reembedding import Reembedder
+from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.inference.runner import Images, each_image
+from fedprompt.identity.access import Access
+from fedprompt.identity.limits import MAX_ENROLLED_PICTURES, checked_key, checked_span
+from fedprompt.identity.results import Found, Link, Profile, ShownSighting, UnknownCameraError
+from fedprompt.protocol.mqtt.topics import checked_name
+from fedprompt.protocol.tracks import Person, Sighting, TrackUpdate, new_key
+
+log = logging.getLogger(__name__)
+
+
+class Gallery:
+    """A file of people. Every method is safe to call from any thread.
+
+    Inside a `with` block, it revises ids, deletes what has expired and follows the prompts.
+    If a device or another `with` block has the file, it calls that in place of opening the file.
+    `retention`, such as "12h", stays in the file until it is given again.
+    """
+
+    def __init__(
+        self, embedder: Embedder, path: str | os.PathLike[str], *, retention: str | None = None
+    ) -> None:
+        retention_s = None if retention is None else parse_duration(retention)
+        self._access = Access(Path(path).expanduser())
+        self.service = service = self._access.service
+        self.crop_embedder = crops = CropEmbedder(embedder, service, self._access.path)
+        self._reembedder = Reembedder(crops, service)
+        self._reminders = Reminders(log)
+        self._cleanup = ExitStack()
+        self._claim = _Claim(self._access.path)
+        service.check()
+        stored = service.matching()
+        if stored and stored.fingerprint != embedder.bundle.manifest.fingerprint:
+            with self._claim.alone(embedder):
+                crops.move_to(crops.matching)
+        if retention_s:
+            service.store_setting("retention_s", retention_s)
+        service.expire()
+        crops.follow()
+        if not self._access.is_served_elsewhere():
+            self._reembedder.take_head_start()
+
+    def __enter__(self) -> Gallery:
+        """Start its background work, which stops when the block ends."""
+        self._cleanup.enter_context(self.maintained(Supervisor(), may_be_served=True))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @contextmanager
+    def maintained(
+        self,
+        supervisor: Supervisor,
+        budget_bytes: int | None = None,
+        *,
+        may_be_served: bool = False,
+    ) -> Iterator[None]:
+        """As `with`, for a program that has other workers too."""
+        with ExitStack() as stack:
+            stack.enter_context(self._claim.held())
+            if service := stack.enter_context(self._access.running(supervisor)):
+                self.crop_embedder.follow()
+                stack.enter_context(service.maintained(supervisor, budget_bytes))
+                stack.enter_context(supervisor.running("gallery reindexing", self._reembedder.step))
+            elif not may_be_served:
+                raise FedPromptError(
+                    f"Another program has {self._access.path} open. Stop it first."
+                )
+            yield
+
+    @property
+    def matching_round(self) -> int | None:
+        """The round of the prompts that it matches with, or None for the bare backbone."""
+        return self.crop_embedder.matching.round
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether stored crops are still being embedded with the embedder's prompts."""
+        return self._reembedder.is_behind
+
+    @property
+    def problem(self) -> str | None:
+        """Why sightings cannot be stored, or else what is wrong with the file or the clock."""
+        return self.service.problem()
+
+    def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
+        """Who these pictures of one person show. The pictures are not stored."""
+        try:
+            camera = self.service.checked_camera(camera)
+        except UnknownCameraError as error:  # a program may search before its first `identify`
+            self._reminders.warn("camera", str(error))
+        crops = self.crop_embedder
+        embedded = crops(images)
+        return crops.in_step(lambda: self.service.search(crops.embedding(embedded), camera, limit))
+
+    def identify(
+        self,
+        crops: Images,
+        camera: str,
+        beside: Collection[Sighting] = (),
+        *,
+        start: float | None = None,
+        end: float | None = None,
+    ) -> Sighting:
+        """Give one track's crops a person, who may be new, and may be revised.
+
+        `start` and `end` are the times of its first and last frame, in seconds since 1970, and
+        default to now. It is never anyone whom the camera saw meanwhile, nor anyone `beside` it.
+        """
+        camera = checked_name(camera, "camera name")
+        start, end = checked_span(start, end)
+        embedded = self.crop_embedder(spread(list(each_image(crops))))
+        track = TrackUpdate(
+            key=new_key(),
+            camera=camera,
+            start=start,
+            end=end,
+            embedding=self.crop_embedder.embedding(embedded),
+            crops=tuple(crop.jpeg for crop in embedded),
+            beside=tuple(other.key for other in beside),
+            excluded=tuple(other.person.number for other in beside if not other.is_stored),
+        )
+        return self.crop_embedder.in_step(
+            lambda: self.service.identify(self.crop_embedder.refreshed(track))
+        )
+
+    def settle(self) -> None:
+        """Finish the pending revisions. A young gallery also looks at its early decisions again."""
+        self.crop_embedder.in_step(lambda: self.service.review(settles=True))
+
+    def person_of(self, sighting: Sighting) -> Person | None:
+        """Whose it is now. None once it has expired, or its person is forgotten."""
+        if not sighting.is_stored:
+            return self.person(sighting.person.number)
+        return self.service.person_of(sighting.key)
+
+    def links(self) -> list[Link]:
+        """The ways that people take between cameras, with their walking times."""
+        return self.service.links()
+
+    def enrol(self, name: str, images: Images, *, person: int | None = None) -> Person:
+        """Keep these pictures under a name, beyond the retention period.
+
+        They go to the numbered `person`, else to whoever has the name, else to the unnamed person
+        whom they match, else to a new one.
+        """
+        name, crops = checked_name(name, "name"), self.crop_embedder
+        jpegs = crops.as_jpegs(images)
+        if len(jpegs) > MAX_ENROLLED_PICTURES:
+            raise FedPromptError(
+                f"{len(jpegs)} pictures were given. Choose {MAX_ENROLLED_PICTURES} or fewer."
+            )
+        return crops.in_step(
+            lambda: self.service.enrol(name, crops.embedding(jpegs), jpegs, person)
+        )
+
+    def show(self, person: int) -> Profile:
+        """Their sightings, and their way across the cameras."""
+        return self.service.profile(person)
+
+    def crops(self, sighting: Sighting | ShownSighting | int) -> list[bytes]:
+        """A sighting's crops, as JPEGs. Only a person's newest sightings have any."""
+        return self.service.crops(checked_key(sighting))
+
+    def rename(self, person: int, name: str | None) -> Person:
+        """Name a person; None unnames. Unlike `enrol`, it does not keep them beyond retention."""
+        return self.service.numbered(self.service.change(person, {"name": name}).number)
+
+    def mark_staff(self, person: int, is_staff: bool = True) -> Person:
+        """Mark a person as staff, so that reports can leave them out."""
+        return self.service.numbered(self.service.change(person, {"is_staff": is_staff}).number)
+
+    def merge(self, person: int, into: int) -> Person:
+        """Make two people one, for good. `into` stays, unless only the other has a name."""
+        return self.service.merge(person, into)
+
+    def split(self, person: int, sightings: Iterable[Sighting | ShownSighting | int]) -> Person:
+        """Give these of their sightings to a new person, whom no review merges with them again."""
+        return self.service.split(person, list(map(checked_key, sightings)))
+
+    def forget(self, person: int) -> None:
+        """Erase their name, crops and vectors from the file."""
+        self.service.forget(person)
+
+    def person(self, number: int) -> Person | None:
+        """Whom a number leads to, through any merges. None once they are forgotten."""
+        return self.service.person(number)
+
+    def people(self) -> list[Person]:
+        """Everyone whom it holds."""
+        return [person for person, *_ in self.service.people()]
+
+
+class _Claim:
+    """One user's hold on a gallery, which keeps others from moving it to another bundle.
+
+    It ends with `held`, or when nothing refers to it.
+    """
+
+    def __init__(self, gallery: Path) -> None:
+        self._gallery = gallery
+        with writing(path := gallery.with_name(f".{gallery.name}.lock")):
+            self._file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
+        weakref.finalize(self, os.close, self._file)
+        fcntl.flock(self._file, fcntl.LOCK_SH)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        fcntl.flock(self._file, fcntl.LOCK_SH)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    @contextmanager
+    def alone(self, mover: Embedder) -> Iterator[None]:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise FedPromptError(
+                f"{self._gallery} is in use with another bundle than {mover.bundle.folder}. "
+                "To move it to this one, first stop the device or close the Gallery that has it."
+            ) from error
+        try:
+            yield
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_SH)

@@ -1,1 +1,0 @@
-"""Who has been seen: stored, searched, shared, and forgotten."""

@@ -1,0 +1,42 @@
+"""Work that the video thread hands over, so that it waits for no disk and no lock."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable
+
+log = logging.getLogger(__name__)
+
+
+class JobQueue:
+    """Runs jobs in order, on one thread of its own. A job deals with its own errors."""
+
+    def __init__(self, name: str) -> None:
+        self._jobs = queue.Queue[Callable[[], object] | None]()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def __len__(self) -> int:
+        return self._jobs.qsize()
+
+    def add(self, job: Callable[[], object]) -> None:
+        self._jobs.put(job)
+
+    def wait(self) -> None:
+        """Return once all that was added is done."""
+        if self._thread.is_alive():
+            self._jobs.join()
+
+    def close(self) -> None:
+        """Finish what was added, and end the thread."""
+        self._jobs.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        while job := self._jobs.get():
+            try:
+                job()
+            except Exception:  # or all later ones would wait for ever
+                log.exception("%s: a job failed", self._thread.name)
+            finally:
+                self._jobs.task_done()

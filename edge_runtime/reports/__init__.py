@@ -1,1 +1,0 @@
-"""How many people came, for how long, and by which way."""

@@ -1,0 +1,157 @@
+"""From a gallery's records to a report."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date
+from math import inf
+from typing import Any
+
+from fedprompt.analytics.counts import Presence
+from fedprompt.analytics.local_time import LocalTime
+from fedprompt.analytics.totals import Activity, Records, Totals, count_people
+from fedprompt.analytics.types import (
+    CameraDwell,
+    Crossings,
+    Day,
+    Hour,
+    Report,
+    Route,
+    ZoneDwell,
+)
+from fedprompt.analytics.visits import Rules
+
+
+def build_report(records: Records, rules: Rules, *, staff: bool) -> Report:
+    local = rules.local
+    activity = Activity(records, local, staff=staff)
+    last_hour = records.last_tallied_hour
+    tallied_until = None if last_hour is None else local.next_hour(local.hour(last_hour))
+    period = activity.period
+    totals = activity.totals
+    visits = totals.of("visit")
+    people, returning = count_people(activity.presence, period.since, period.until)
+    calendar = _Calendar(activity, local)
+    return Report(
+        since=_shown(period.since, local),
+        until=_shown(period.until, local),
+        timezone=local.name,
+        staff=staff,
+        visit_gap_s=rules.visit_gap_s,
+        tallied_until=_shown(tallied_until, local),
+        unsettled=records.unsettled,
+        people=people,
+        visits=visits.times,
+        returning=returning,
+        median_dwell_s=visits.median_s,
+        mean_dwell_s=visits.mean_s,
+        days=list(calendar.days()),
+        hours=list(calendar.hours()),
+        cameras=list(_cameras(totals)),
+        zones=list(_zones(totals)),
+        lines=list(_lines(totals)),
+        routes=sorted(_routes(totals), key=lambda route: -route.walks),
+    )
+
+
+class _Calendar:
+    """A period's presence and visits, sorted into the site's days and hours."""
+
+    def __init__(self, activity: Activity, local: LocalTime) -> None:
+        self._activity = activity
+        self._local = local
+        self._by_hour = defaultdict[float, list[Presence]](list)
+        for own in activity.presence:
+            self._by_hour[local.hour(own.at)].append(own)
+        self._by_day = defaultdict[date, list[Presence]](list)
+        for hour in sorted(self._by_hour):
+            self._by_day[local.day(hour)] += self._by_hour[hour]
+
+    def days(self) -> Iterator[Day]:
+        visits = self._activity.totals.visits_by_day
+        for day, presence in self._by_day.items():
+            people, returning = count_people(presence, *self._span_of(day))
+            yield Day(
+                date=day.isoformat(),
+                people=people,
+                visits=visits[day].times,
+                returning=returning,
+                median_dwell_s=visits[day].median_s,
+            )
+
+    def hours(self) -> Iterator[Hour]:
+        """Empty ones too, but not those that are yet to come."""
+        local = self._local
+        latest = max([time.time(), *self._by_hour])
+        for day in self._by_day:
+            since, until = self._span_of(day)
+            hour = local.hour(since)
+            while hour < until and hour <= latest:
+                end = local.next_hour(hour)
+                yield self._hour(hour, min(end, until) - max(hour, since))
+                hour = end
+
+    def _hour(self, hour: float, length_s: float) -> Hour:
+        presence = self._by_hour.get(hour, [])
+        return Hour(
+            start=self._local.clock(hour).isoformat(),
+            visits=sum(own.visits for own in presence if own.is_arrival),
+            present=sum(own.visits for own in presence),
+            mean_occupancy=round(sum(own.seconds for own in presence) / length_s, 3),
+            peak_occupancy=self._activity.peaks.get(hour, 0),
+        )
+
+    def _span_of(self, day: date) -> tuple[float, float]:
+        period = self._activity.period
+        since = max(self._local.midnight(day), period.since)
+        return since, min(self._local.midnight(day, 1), period.until)
+
+
+def _cameras(totals: Totals) -> Iterator[CameraDwell]:
+    for camera, zone in totals.places("stay", "began", "ended"):
+        if not zone:
+            yield CameraDwell(
+                **_dwell(totals, camera, zone),
+                first_seen=totals.of("began", camera).times,
+                last_seen=totals.of("ended", camera).times,
+            )
+
+
+def _zones(totals: Totals) -> Iterator[ZoneDwell]:
+    for camera, zone in totals.places("stay"):
+        if zone:
+            yield ZoneDwell(**_dwell(totals, camera, zone), zone=zone)
+
+
+def _dwell(totals: Totals, camera: str, zone: str) -> dict[str, Any]:
+    stays = totals.of("stay", camera, zone)
+    return {
+        "camera": camera,
+        "visits": totals.of("reached", camera, zone).times,
+        "stays": stays.times,
+        "median_dwell_s": stays.median_s,
+        "mean_dwell_s": stays.mean_s,
+        "total_dwell_s": stays.seconds,
+    }
+
+
+def _lines(totals: Totals) -> Iterator[Crossings]:
+    for camera, line in totals.places("in", "out"):
+        yield Crossings(
+            camera=camera,
+            line=line,
+            crossed_in=totals.of("in", camera, line).times,
+            crossed_out=totals.of("out", camera, line).times,
+        )
+
+
+def _routes(totals: Totals) -> Iterator[Route]:
+    for source, target in totals.places("route"):
+        walks = totals.of("route", source, target)
+        yield Route(source=source, target=target, walks=walks.times, median_walk_s=walks.median_s)
+
+
+def _shown(moment: float | None, local: LocalTime) -> str | None:
+    if moment is None or abs(moment) == inf:
+        return None
+    return local.clock(moment).isoformat(timespec="seconds")

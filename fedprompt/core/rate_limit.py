@@ -1,0 +1,28 @@
+"""Token buckets, which let a backlog pass and stop a flood. The clock is the caller's."""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class TokenBucket:
+    """One sender's allowance. It starts with `burst` tokens, and refills at `rate_per_s`."""
+
+    rate_per_s: float
+    burst: float
+    _spent: float = 0.0
+    _spent_at: float = float("-inf")
+
+    def take(self, now: float) -> bool:
+        """Spend a token, and return whether there was one."""
+        self._spent, self._spent_at = self._missing(now), now
+        if self._spent + 1 > self.burst:
+            return False
+        self._spent += 1
+        return True
+
+    def is_full(self, now: float) -> bool:
+        """Whether it is as good as new, and so may be forgotten."""
+        return not self._missing(now)
+
+    def _missing(self, now: float) -> float:
+        return max(0.0, self._spent - (now - self._spent_at) * self.rate_per_s)

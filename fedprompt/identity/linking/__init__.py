@@ -1,0 +1,1 @@
+"""Linking tracks into people: it gathers candidates from the store, for `matching` to weigh."""

@@ -1,0 +1,96 @@
+"""When people are reviewed, and who hears of what has changed."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from fedprompt.core.errors import StorageError
+from fedprompt.core.workers import Worker
+from fedprompt.identity.linking.association import Association
+from fedprompt.identity.linking.index import CurrentIndex
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.regrouping import take_unannounced
+from fedprompt.protocol.tracks import Answer, Revision
+
+log = logging.getLogger(__name__)
+
+_PEOPLE_AT_ONCE = 4  # then new tracks get their turn
+_IDLE_S = 0.25
+_HOLD_S = 2.0  # and as long at least until the next hold
+_BACKLOG = 4  # people, from which the caller of `identify` lends a hand
+# By how much a young gallery must have grown for everyone to be reviewed again.
+_GROWTH = 2.0
+_GROWTH_TO_SETTLE = 1.1
+_QUIET_S = 60.0  # with nobody to review, after which the background settles too
+
+Listener = Callable[[Answer], None]
+
+
+class Reviser:
+    """Works off the queue of reviews: in the background, on request, or when it grows long."""
+
+    def __init__(self, database: Database, index: CurrentIndex, association: Association) -> None:
+        self.listeners: list[Listener] = []
+        self.is_on_request = False  # then the background does nothing, so no result depends on it
+        self._database = database
+        self._index = index
+        self._association = association
+        self._held_until = float("-inf")
+        self._worked_at = time.monotonic()
+
+    def announce(self, answers: Iterable[Answer]) -> None:
+        """Tell the listeners of what has been stored. The database's lock keeps it in order."""
+        for answer in answers:
+            if not (isinstance(answer, Revision) and answer.camera is None):
+                for listener in self.listeners:
+                    listener(answer)
+
+    def announce_corrections(self) -> None:
+        """Tell of users' corrections. They wait in the file until someone listens."""
+        with self._database.lock, suppress(StorageError):
+            if self.listeners:
+                self.announce(take_unannounced(self._database))
+
+    def await_more(self) -> None:
+        """Pause, as another device's sightings come a few at a time, and are best judged whole."""
+        if (now := time.monotonic()) > self._held_until + _HOLD_S:
+            self._held_until = now + _HOLD_S
+
+    def step(self, worker: Worker) -> None:
+        began = time.monotonic()
+        has_worked = False
+        self.announce_corrections()
+        if not self.is_on_request and began >= self._held_until:
+            self._index.rebuild_if_stale(or_old=True)
+            is_quiet = began - self._worked_at > _QUIET_S
+            has_worked = self._review(_GROWTH_TO_SETTLE if is_quiet else _GROWTH)
+        worker.recovered()
+        worker.rest(time.monotonic() - began if has_worked else _IDLE_S)
+
+    def keep_up(self) -> None:
+        """Review a few, for a gallery that has no worker, or is fed faster than that revises."""
+        if self._database.count("pending") >= _BACKLOG:
+            try:
+                self._review(_GROWTH)
+            except StorageError:
+                pass  # the caller's own write will meet it, and say so
+            except Exception:
+                log.exception("A review of ids failed. The track is identified all the same.")
+
+    def review_all(self, *, settles: bool) -> None:
+        self._index()  # which builds a small one anew
+        self._index.rebuild_if_stale(or_old=False)
+        self.announce_corrections()
+        while self._review(_GROWTH_TO_SETTLE if settles else _GROWTH):
+            pass
+
+    def _review(self, growth: float) -> bool:
+        """Review a few people, and return whether anyone was waiting."""
+        with self._database.lock:
+            self._association.queue_everyone_if_grown(growth)
+            if not self._database.count("pending"):
+                return False
+            self.announce(self._association.review(_PEOPLE_AT_ONCE))
+            self._worked_at = time.monotonic()
+            return True

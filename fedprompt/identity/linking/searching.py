@@ -1,0 +1,49 @@
+"""Finding whom a picture shows. It has no time, so only its appearance counts."""
+
+import numpy as np
+
+from fedprompt.identity.linking.index import EmbeddingIndex
+from fedprompt.identity.matching.appearance import Looks, cosine_at, similarity
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.results import Found, Match
+from fedprompt.identity.store.database import Database
+
+_SIGHTINGS_COMPARED = 256
+_UNSEEN = 20  # sightings' worth of strangers, whom even an empty gallery may be asked about
+_TRIED = np.linspace(0, 1, 201)  # similarities
+
+
+def search(database: Database, index: EmbeddingIndex, looks: Looks, vector: np.ndarray) -> Found:
+    """Rank the people nearest to a standardised vector."""
+    nearest = index.table.nearest(vector, _SIGHTINGS_COMPARED)
+    stored = database.kept(nearest)
+    closest: dict[int, Stored] = {}
+    for key in nearest:
+        if seen := stored.get(key):
+            closest.setdefault(seen.person.number, seen)
+
+    def log_odds(similarities: np.ndarray) -> np.ndarray:
+        """Beforehand, someone known is about as likely as a stranger."""
+        return looks.log_ratio(similarities, 0, 1.0) - np.log(len(index) + _UNSEEN)
+
+    cosines = np.array([nearest[seen.key] for seen in closest.values()])
+    odds = log_odds(similarity(cosines, looks.strangers_cosine))
+    chances = np.exp(odds - np.logaddexp.reduce(np.append(odds, 0)))
+    candidates = [
+        Match(seen.person, index.similarity(cosine), seen.device, seen.camera, seen.end, chance)
+        for seen, cosine, chance in zip(
+            closest.values(), cosines.tolist(), chances.tolist(), strict=True
+        )
+    ]
+    even = float(np.interp(0, log_odds(_TRIED), _TRIED))
+    threshold = index.similarity(cosine_at(even, looks.strangers_cosine))
+    reached = [match for match in candidates if match.similarity >= threshold]
+    return Found(_agreed(reached), candidates, threshold)
+
+
+def _agreed(matches: list[Match]) -> Match | None:
+    """The best. If devices gave one person two ids before they met, all move to the smaller."""
+    if not matches or matches[0].person.name:
+        return matches[0] if matches else None
+    best_of_each = {match.device: match for match in reversed(matches)}
+    return min(best_of_each.values(), key=lambda match: match.person.fleet_id)

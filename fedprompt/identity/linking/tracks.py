@@ -1,0 +1,84 @@
+"""Storing what cameras tell of their tracks."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fedprompt.core.errors import StorageError
+from fedprompt.core.reminders import Reminders
+from fedprompt.identity.linking.association import Association
+from fedprompt.identity.linking.index import CurrentIndex
+from fedprompt.identity.linking.reviser import Reviser
+from fedprompt.identity.matching.sightings import NOBODY, Stored
+from fedprompt.identity.store.cannot_link import note_together
+from fedprompt.identity.store.database import Database
+from fedprompt.protocol.tracks import Embedding, Sighting, TrackUpdate
+
+log = logging.getLogger(__name__)
+
+
+class Intake:
+    """Takes `TrackUpdate`s in. Hold the database's lock throughout."""
+
+    def __init__(
+        self, database: Database, index: CurrentIndex, association: Association, reviser: Reviser
+    ) -> None:
+        self.problem: str | None = None  # why the last new track could not be stored
+        self._database = database
+        self._index = index
+        self._association = association
+        self._reviser = reviser
+        self._reminders = Reminders(log)
+
+    def identify(self, track: TrackUpdate) -> Sighting:
+        """Give a new track its person. On a full disk, someone who is known is still matched."""
+        assert track.embedding, "A new track needs an embedding."
+        database, vector = self._database, track.embedding.vector
+        self._index(track.embedding.prompts)
+        self._reviser.keep_up()
+        index = self._index()
+        times = database.clock.now(), track.start, track.end
+        seen = Stored(track.key, NOBODY, None, track.camera, *times, track.recording)
+        match = None
+        try:
+            others = database.sightings(track.beside).values()
+            excluded = {*track.excluded, *(other.person.number for other in others)}
+            match = self._association.match(index, seen, vector, excluded)
+            with database.transaction():
+                seen = replace(seen, person=match[0] if match else database.get_or_create_person())
+                database.add(seen, track.crops)
+                database.put_vector(seen.key, index.version, vector)
+                note_together(database, seen, others)
+                database.queue(seen.person)
+        except StorageError as error:
+            self.problem = str(error)
+            if not match:
+                raise
+            self._reminders.warn("", f"{error} Known people are still matched.")
+            return Sighting(seen.key, *match, is_stored=False)
+        self.problem = None
+        index.add([(seen, vector)])
+        return Sighting(seen.key, seen.person, match[1] if match else None)
+
+    def update(self, tracks: Sequence[TrackUpdate]) -> None:
+        """Store how long they have lasted, and any newer crops. Erased ones stay erased."""
+        database = self._database
+        revisions = []
+        with database.transaction():
+            for track in tracks:
+                database.set_end(track.key, track.end, database.clock.now())
+                for seen in database.sightings([track.key]).values():
+                    revisions += self._association.part_clashes(seen)
+        self._reviser.announce(revisions)
+        for track in tracks:
+            if track.embedding:
+                self._improve(track.key, track.embedding, track.crops)
+
+    def _improve(self, key: int, embedding: Embedding, crops: Sequence[bytes]) -> None:
+        database, index = self._database, self._index(embedding.prompts)
+        for seen in database.kept([key]).values():
+            with database.transaction():
+                database.replace_crops(key, crops)
+                database.put_vector(key, index.version, embedding.vector)
+                database.queue(seen.person)
+            index.add([(seen, embedding.vector)])

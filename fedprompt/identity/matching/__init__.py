@@ -1,0 +1,1 @@
+"""Deciding who is who, from arrays alone: no SQL, thread or engine."""

@@ -1,0 +1,1 @@
+"""What users and other devices see of people, and say about them."""

@@ -1,0 +1,74 @@
+"""Close calls, kept for a user to settle: the changes that a review weighed and did not make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from fedprompt.core.vectors import logistic
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.people.profiles import shown
+from fedprompt.identity.results import Doubt, NotFoundError, ShownSighting, Side
+from fedprompt.identity.store.cannot_link import clashes, may_be_one
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.doubts import close_call, closest_first, drop_close_call
+
+_SHOWN = 6  # sightings of each side
+
+
+@dataclass(frozen=True)
+class Question(Doubt):
+    """A doubt, with what it takes to settle it."""
+
+    part: list[Stored]  # all who leave if the second side is someone else; empty for two people
+
+    @property
+    def shown(self) -> list[int]:
+        return [seen.key for side in (self.first, self.second) for seen in side.sightings]
+
+
+def most_doubtful(database: Database, limit: int) -> list[Doubt]:
+    questions = (_question(database, number) for number in closest_first(database))
+    found = {own.number: own for own in islice(filter(None, questions), limit)}
+    return [Doubt(own.number, own.doubt, own.first, own.second) for own in found.values()]
+
+
+def take(database: Database, number: int) -> Question:
+    """Take a doubt off the list, to settle it."""
+    if not (question := _question(database, number)):
+        raise NotFoundError(
+            f"Doubt {number} is not open: it was settled, or its people have changed. "
+            "List the doubts again."
+        )
+    drop_close_call(database, number)
+    return question
+
+
+def _question(database: Database, number: int) -> Question | None:
+    """None if corrections, reviews or retention have overtaken it."""
+    with database.lock:
+        if not (call := close_call(database, number)):
+            return None
+        first, second = database.numbered(call.person), database.numbered(call.other)
+        keys = set(call.part)
+        own = database.own_sightings(first)
+        part = [seen for seen in own if seen.key in keys]
+        if keys:
+            if len(part) < len(keys) or any(seen.is_confirmed for seen in part):
+                return None
+            sides = [seen for seen in own if seen.key not in keys], part
+        elif may_be_one(database, first, second) and not clashes(database, own, second.number):
+            sides = own, database.own_sightings(second)
+        else:
+            return None
+        ours, theirs = (_to_show(database, side) for side in sides)
+    if not (ours and theirs):
+        return None
+    doubt = float(logistic(call.gain))
+    return Question(number, doubt, Side(first, ours), Side(second, theirs), part)
+
+
+def _to_show(database: Database, sightings: Sequence[Stored]) -> list[ShownSighting]:
+    """What a user has vouched for comes first, and then the newest."""
+    kept = database.kept(seen.key for seen in sightings).values()
+    best = sorted(kept, key=lambda seen: (seen.is_confirmed, seen.start), reverse=True)[:_SHOWN]
+    return [one for one in shown(database, best) if one.crops]

@@ -1,0 +1,101 @@
+"""What a user is shown: one person with their way, and the map that walks draw of the cameras."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from fedprompt.analytics.visits import LONGEST_WALK_S
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.results import (
+    CameraMap,
+    Link,
+    MappedCamera,
+    Profile,
+    ShownSighting,
+    Stop,
+    UnknownCameraError,
+)
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.directory import has_camera, sightings_by_view, summary_of
+
+_LEAST_WALKS = 3
+_NEWEST = 20_000  # sightings that links are measured on
+_NAMED_IN_A_MESSAGE = 12
+
+
+def profile_of(database: Database, number: int, *, limit: int = -1, offset: int = 0) -> Profile:
+    with database.lock:
+        person = database.numbered(number)
+        sightings = database.sightings_of(person, limit=limit, offset=offset)
+        return Profile(
+            **vars(summary_of(database, person)),
+            sightings=shown(database, sightings),
+            way=_way_of(sightings[::-1]),
+        )
+
+
+def shown(database: Database, sightings: Sequence[Stored]) -> list[ShownSighting]:
+    return [
+        ShownSighting(
+            key=seen.key,
+            device=seen.device,
+            camera=seen.camera,
+            start=seen.start,
+            end=seen.end,
+            is_confirmed=bool(seen.is_confirmed),
+            crops=database.crop_count(seen.key),
+        )
+        for seen in sightings
+    ]
+
+
+def links_of(database: Database) -> list[Link]:
+    """List the ways that people take between cameras, the busiest first."""
+    tracks = database.newest_tracks(_NEWEST, with_history=True)
+    tracks.sort(key=lambda track: (track.person.number, track.start))
+    gaps = defaultdict(list)
+    for earlier, later in pairwise(tracks):
+        gap_s = later.start - earlier.end
+        has_moved = earlier.person == later.person and earlier.view != later.view
+        if has_moved and gap_s <= LONGEST_WALK_S:
+            gaps[str(earlier.view), str(later.view)].append(gap_s)
+    links = [
+        Link(source, target, len(own), *np.percentile(own, [50, 10, 90]).tolist())
+        for (source, target), own in sorted(gaps.items())
+        if len(own) >= _LEAST_WALKS
+    ]
+    return sorted(links, key=lambda link: -link.walks)
+
+
+def map_of(database: Database) -> CameraMap:
+    cameras = [MappedCamera(*own) for own in sorted(sightings_by_view(database).items())]
+    return CameraMap(cameras, links_of(database))
+
+
+def checked_camera(database: Database, typed: str | None) -> str | None:
+    """Check a camera's name as a user typed it. A gallery that knows none takes any."""
+    name = unicodedata.normalize("NFC", typed or "").strip()
+    if not name or (name.isprintable() and has_camera(database, name)):
+        return name or None
+    known = sightings_by_view(database)
+    if known and name not in known:
+        names = ", ".join(map(repr, sorted(known)[:_NAMED_IN_A_MESSAGE]))
+        raise UnknownCameraError(
+            f"The gallery knows no camera {name[:80]!r}. Leave it out, or give one such as {names}."
+        )
+    return name
+
+
+def _way_of(in_order: Sequence[Stored]) -> list[Stop]:
+    way: list[Stop] = []
+    for seen in in_order:
+        if seen.view is None:
+            continue
+        if way and way[-1].camera == seen.view and seen.start - way[-1].end <= LONGEST_WALK_S:
+            way[-1] = Stop(seen.view, way[-1].start, max(seen.end, way[-1].end))
+        else:
+            way.append(Stop(seen.view, seen.start, seen.end))
+    return way

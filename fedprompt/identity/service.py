@@ -1,0 +1,404 @@
+"""The identity service: the only way into a gallery, and the only writer of its file.
+
+It takes tracks with their vectors, and answers with assignments, revisions and erasures. It has no
+engine, and stores crops without decoding them. One process at a time has a gallery's service;
+`access.py` finds it.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+from fedprompt.analytics.building import build_report
+from fedprompt.analytics.period import Period
+from fedprompt.analytics.types import Report
+from fedprompt.core.errors import StorageError
+from fedprompt.core.reminders import Reminders
+from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.identity import upkeep
+from fedprompt.identity.linking.association import Association
+from fedprompt.identity.linking.index import CurrentIndex
+from fedprompt.identity.linking.prompts import MatchingPrompts
+from fedprompt.identity.linking.reviser import Listener, Reviser
+from fedprompt.identity.linking.searching import search
+from fedprompt.identity.linking.tracks import Intake
+from fedprompt.identity.people import corrections, doubts, labels, peers, profiles
+from fedprompt.identity.people.labels import LabelledPerson
+from fedprompt.identity.results import Changes, Found, NoSuchPersonError, Summary
+from fedprompt.identity.store import audit, directory, erasing, history
+from fedprompt.identity.store.backups import back_up, check_backup, restore
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.outbox import Outbox, Queued
+from fedprompt.identity.store.tallies import read_records
+from fedprompt.protocol.sharing import SharingMessage
+from fedprompt.protocol.tracks import (
+    Embedding,
+    Erasure,
+    MatchWith,
+    Person,
+    Reembedded,
+    Renamed,
+    Sighting,
+    SimilarityScale,
+    TrackUpdate,
+    Vectors,
+)
+
+__all__ = [
+    "IdentityService",
+    "LabelledPerson",
+    "Outbox",
+    "Queued",
+    "back_up",
+    "check_backup",
+    "restore",
+]
+
+log = logging.getLogger(__name__)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_CHECK_STORAGE_EVERY_S = 1.0
+
+
+def _operation(
+    function: Callable[Concatenate[Database, P], T],
+) -> Callable[Concatenate["IdentityService", P], T]:
+    """Make a method of a function that takes the database first."""
+
+    @wraps(function)
+    def method(service: "IdentityService", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return function(service._database, *args, **kwargs)
+
+    return method
+
+
+def _correction(
+    function: Callable[Concatenate[Database, P], T],
+) -> Callable[Concatenate["IdentityService", P], T]:
+    """The same for one that may move sightings, which listeners then hear of."""
+
+    @wraps(function)
+    def method(service: "IdentityService", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with service._database.lock:
+            result = function(service._database, *args, **kwargs)
+            service._reviser.announce_corrections()
+            return result
+
+    return method
+
+
+class IdentityService:
+    """Everything that can be done to a gallery. Every method is safe to call from any thread.
+
+    One that takes an `Embedding` raises `OtherPromptsError` unless that is from the prompts that
+    `matching` names, and `prepare` has been called for those.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._repair = upkeep.Repair(path)
+        self._database = database = self._repair.database
+        self._index = CurrentIndex(database)
+        self._prompts = MatchingPrompts(database, self._index)
+        self._association = Association(database, self._index)
+        self._reviser = Reviser(database, self._index, self._association)
+        self._intake = Intake(database, self._index, self._association, self._reviser)
+        self._reminders = Reminders(log)
+
+    # Tracks
+
+    def identify(self, track: TrackUpdate) -> Sighting:
+        """Give a new track a person, who may be new, and may be revised."""
+        with self._database.lock:
+            self._reviser.announce([sighting := self._intake.identify(track)])
+            return sighting
+
+    def update(self, tracks: Sequence[TrackUpdate]) -> None:
+        """Take what has become of tracks since they were identified."""
+        with self._database.lock:
+            self._intake.update(tracks)
+
+    store_passages = _operation(history.store_passages)
+
+    def review(self, *, settles: bool = False) -> None:
+        """Finish the pending reviews. If it `settles`, a young gallery looks at everyone again."""
+        self._reviser.review_all(settles=settles)
+
+    def review_only_on_request(self, is_on_request: bool) -> None:
+        """Keep the background from reviewing, so that a recording gives the same ids each time."""
+        self._reviser.is_on_request = is_on_request
+
+    def scale(self) -> SimilarityScale:
+        with self._database.lock:
+            return self._association.scale()
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        """Tell it each answer once that is stored: in order, on any thread, and under the lock."""
+        with self._database.lock:
+            self._reviser.listeners.append(listener)
+            self._reviser.announce_corrections()
+        try:
+            yield
+        finally:
+            with self._database.lock:
+                self._reviser.listeners.remove(listener)
+
+    # Looking at people
+
+    numbered = _operation(Database.numbered)
+    named = _operation(Database.named)
+    people = _operation(Database.people)
+    crops = _operation(Database.crops)
+    page_of_people = _operation(directory.page_of)
+    profile = _operation(profiles.profile_of)
+    links = _operation(profiles.links_of)
+    camera_map = _operation(profiles.map_of)
+    checked_camera = _operation(profiles.checked_camera)
+    most_doubtful = _operation(doubts.most_doubtful)
+    audit_log = _operation(audit.entries)
+
+    def person(self, number: int) -> Person | None:
+        """Give whom a number leads to, through any merges, or None once they are forgotten."""
+        with suppress(NoSuchPersonError):
+            return self._database.numbered(number)
+        return None
+
+    def person_of(self, key: int) -> Person | None:
+        """Give whose a sighting is now, or None once it has expired or been forgotten."""
+        seen = self._database.sightings([key]).get(key)
+        return seen.person if seen else None
+
+    def search(self, embedding: Embedding, camera: str | None, limit: int) -> Found:
+        with self._database.lock:
+            found = self._search(embedding, camera)
+        try:
+            audit.record(
+                self._database, "search", found.match.person.number if found.match else None
+            )
+        except StorageError as error:
+            self._reminders.warn("audit", f"{error} Searches are missing from the audit log.")
+        return replace(found, candidates=found.candidates[:limit])
+
+    def report(
+        self,
+        since: str | None = None,
+        until: str | None = None,
+        *,
+        staff: bool = True,
+        timezone: str | None = None,
+        visit_gap: str | None = None,
+    ) -> Report:
+        """Count a period. The arguments are as a user typed them; the last two have defaults."""
+        rules = history.rules_of(self._database, timezone, visit_gap)
+        period = Period.parse(since, until, rules.local)
+        return build_report(
+            read_records(self._database, period, rules, staff=staff), rules, staff=staff
+        )
+
+    # Correcting people
+
+    merge = _correction(corrections.merge)
+    split = _correction(corrections.split)
+    settle_doubt = _correction(corrections.answer)
+
+    def enrol(
+        self, name: str, embedding: Embedding, crops: Sequence[bytes], person: int | None
+    ) -> Person:
+        """Keep pictures under a name, beyond the retention period."""
+        database = self._database
+        with database.lock:
+            match = self._search(embedding, None).match
+            index = self._index(embedding.prompts)
+            with database.transaction():
+                seen = corrections.enrol(
+                    database, name, crops, person, match.person if match else None
+                )
+                database.put_vector(seen.key, index.version, embedding.vector)
+            index.add([(seen, embedding.vector)])
+            self._reviser.announce([Renamed(seen.person)])
+            return seen.person
+
+    def change(self, number: int, changes: Changes) -> Summary:
+        """Name a person, mark them as staff, or both."""
+        database = self._database
+        with database.lock:
+            with database.transaction():
+                if "name" in changes:
+                    corrections.rename(database, number, changes["name"])
+                if "is_staff" in changes:
+                    corrections.mark_staff(database, number, changes["is_staff"])
+            self._reviser.announce([Renamed(person := database.numbered(number))])
+            return directory.summary_of(database, person)
+
+    def forget(self, number: int) -> None:
+        """Erase a person's name, crops and vectors."""
+        with self._database.lock:
+            self._erased(erasing.forget(self._database, number))
+
+    # Prompts
+
+    def matching(self) -> MatchWith | None:
+        """Say which bundle and prompts it matches with. A new gallery has none."""
+        return self._prompts.stored()
+
+    def match_with(self, prompts: MatchWith, strangers: Vectors) -> None:
+        """Move to other prompts or another bundle. `strangers` is as for `prepare`."""
+        self._prompts.move_to(prompts, strangers)
+
+    def prepare(self, prompts: str, strangers: Vectors) -> None:
+        """Build the index, given vectors of a few drawn strangers from the matching prompts."""
+        with self._database.lock:
+            if prompts == self._index.version and self._index.built is None:
+                self._database.drop_damaged_vectors(strangers.shape[1])
+                self._index.prepare(strangers)
+                self._index()
+
+    def may_lack_vectors(self) -> bool:
+        return self._prompts.may_lack_vectors
+
+    without_vectors = _operation(Database.without_vectors)
+
+    def put_vectors(self, prompts: str, made: Sequence[Reembedded]) -> None:
+        self._prompts.put_vectors(prompts, made)
+
+    def finish_embedding(self, next_prompts: str) -> None:
+        """Do a step of tidying, once no sighting lacks a vector. It spares the next prompts'."""
+        self._prompts.finish(next_prompts)
+
+    # Learning, sharing and delivery
+
+    newest_own_tracks = _operation(labels.newest_own_tracks)
+    setting = _operation(Database.setting)
+    store_setting = _operation(Database.set)
+    erasures = _operation(erasing.forgotten)
+    own_erasures = _operation(erasing.forgotten_here)
+
+    def labelled_people(self, tracks: int) -> list[LabelledPerson]:
+        return labels.labelled_people(self._database, self._index, self._association, tracks)
+
+    def news_for_peers(self, told: peers.States) -> peers.News:
+        with self._database.lock:
+            return peers.news_for_peers(self._database, self._index(), told)
+
+    def hear_sightings(self, device: str, message: SharingMessage) -> bool:
+        """Store another device's. Return False if sightings are kept of too many already."""
+        with self._database.lock:
+            if not peers.has_room_for(self._database, device):
+                return False
+            peers.store_shared(self._database, self._index(), device, message)
+            if message.header.sightings:
+                self._reviser.await_more()
+            return True
+
+    def hear_erasures(self, fleet_ids: Iterable[str]) -> None:
+        with self._database.lock:
+            self._erased(erasing.follow_forgetting(self._database, fleet_ids))
+
+    def outbox(self, receivers: Collection[str]) -> Outbox:
+        return Outbox(self._database, receivers)
+
+    # Upkeep
+
+    note_cameras = _operation(directory.note_cameras)
+    store_rules = _operation(history.store_rules)
+
+    def now(self) -> float:
+        """Read the clock that retention counts by. That takes no lock."""
+        return self._database.clock.now()
+
+    def retention_s(self) -> float:
+        """It takes no lock."""
+        return self._database.retention_s
+
+    def problem(self) -> str | None:
+        """Say why sightings cannot be stored, or else what is wrong with the file or the clock."""
+        return self._intake.problem or self._repair.problem or self._database.clock.problem
+
+    def is_failing(self) -> bool:
+        """Say whether its file is damaged, or could not be written when that was last tried."""
+        return self._database.has_failed or self._database.is_damaged
+
+    def check(self) -> None:
+        """Look for damage, and rescue the file if there is room. Otherwise it is tried later."""
+        self._repair.check()
+        with suppress(StorageError):
+            self.repair()
+
+    def repair(self) -> None:
+        """Rescue the file, if it has proved to be damaged."""
+        with self._database.lock:
+            if self._database.is_damaged:
+                self._repair.rescue()
+                self._start_afresh()
+
+    def catch_up(self) -> None:
+        """Read the file anew, if another process has had it since."""
+        with self._database.lock:
+            if self._database.was_changed_elsewhere():
+                self._database.reopen()
+                self._start_afresh()
+
+    def expire(self) -> None:
+        """Delete what has outlived the retention period."""
+        try:
+            upkeep.enforce_retention(self._database, self._expired)
+        except StorageError as error:  # a device tries again
+            log.warning("%s", error)
+
+    @contextmanager
+    def maintained(self, supervisor: Supervisor, budget_bytes: int | None) -> Iterator[None]:
+        """Revise ids, delete what has expired, and mend damage, on threads of its own."""
+        log.info("Gallery: sightings are kept for %.4g hours", self.retention_s() / 3600)
+        with ExitStack() as stack:
+            jobs = [
+                ("gallery storage", self._check_storage, 2 * _CHECK_STORAGE_EVERY_S),
+                ("gallery retention", self._enforce_retention, None),
+                ("gallery revision", self._reviser.step, None),
+            ]
+            if budget_bytes:
+                budget = upkeep.DiskBudget(self._database, self._unindex, budget_bytes)
+                jobs.append(("disk budget", budget.step, upkeep.BUDGET_EVERY_S))
+            for name, step, max_backoff_s in jobs:
+                stack.enter_context(supervisor.running(name, step, max_backoff_s=max_backoff_s))
+            yield
+
+    def _search(self, embedding: Embedding, camera: str | None) -> Found:
+        index = self._index(embedding.prompts)
+        looks = self._association.model(index).looks
+        return search(self._database, index, looks, index.standardise(embedding.vector, camera))
+
+    def _erased(self, erasure: Erasure) -> None:
+        if erasure.keys or erasure.people:
+            with self._database.lock:
+                self._unindex(erasure.keys)
+                self._reviser.announce([erasure])
+
+    def _expired(self, keys: Iterable[int]) -> None:
+        self._erased(Erasure(frozenset(keys)))
+
+    def _unindex(self, keys: Iterable[int]) -> None:
+        with self._database.lock:
+            if (index := self._index.built) is not None:
+                index.remove(keys)
+
+    def _start_afresh(self) -> None:
+        self._index.discard()
+        self._prompts.may_lack_vectors = True
+
+    def _enforce_retention(self, worker: Worker) -> None:
+        upkeep.enforce_retention(self._database, self._expired, worker)
+
+    def _check_storage(self, worker: Worker) -> None:
+        """So that health recovers with the disk, even if nobody comes by."""
+        self.repair()
+        if self._intake.problem or self._database.has_failed:
+            with self._database.lock:
+                self._database.try_writing()
+                self._intake.problem = None
+        worker.recovered()
+        worker.rest(_CHECK_STORAGE_EVERY_S)

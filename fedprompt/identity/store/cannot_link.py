@@ -1,0 +1,122 @@
+"""Cannot-link constraints: who was seen together, and who is not who on a user's word.
+
+Times show most of who was together. A user's ruling has two sides that never become one
+person. Each holds a person's sightings, which binds them wherever they move, and the person too,
+which outlasts those sightings' retention.
+"""
+
+from collections.abc import Collection, Iterable
+
+from fedprompt.identity.matching.sightings import Stored, pairs_at_once
+from fedprompt.identity.store.connection import AMONG, listed
+from fedprompt.identity.store.database import Database
+from fedprompt.protocol.tracks import Person
+
+_Sides = set[tuple[int, int]]  # each a ruling, and 0 or 1
+
+_ROWS_OF_PERSON = (
+    "SELECT rowid FROM apart WHERE person = ?1 UNION ALL SELECT apart.rowid "
+    "FROM sightings CROSS JOIN apart ON sighting = key WHERE sightings.person = ?1"
+)
+
+
+def people_with(database: Database, seen: Stored) -> set[int]:
+    """The numbers of those whom its camera saw meanwhile."""
+    query = (
+        "SELECT person FROM sightings WHERE camera = ? AND end_at >= ? AND +start_at <= ? "
+        "AND +device IS NULL AND recording IS ?"
+    )
+    return set(database.column(query, seen.camera, seen.start, seen.end, seen.recording))
+
+
+def note_together(database: Database, seen: Stored, others: Iterable[Stored]) -> None:
+    """Store that a caller saw them together, unless their times show it."""
+    for other in others:
+        if not seen.was_with(other):
+            database.run("INSERT INTO together VALUES (?, ?)", seen.key, other.key)
+
+
+def clashes(database: Database, sightings: Collection[Stored], person: int) -> set[int]:
+    """The keys of a person's sightings that were together with any of these."""
+    if not sightings:
+        return set()
+    keys = {seen.key for seen in sightings}
+    meanwhile = database.where(
+        "person = ? AND +device IS NULL AND +start_at <= ? AND +end_at >= ?",
+        *(person, max(seen.end for seen in sightings), min(seen.start for seen in sightings)),
+    )
+    pairs = pairs_at_once([*sightings, *(seen for seen in meanwhile if seen.key not in keys)])
+    found = {b if a in keys else a for a, b in pairs if (a in keys) != (b in keys)}
+    for ours, theirs in (("sighting", "other"), ("other", "sighting")):
+        query = (
+            f"SELECT key FROM together CROSS JOIN sightings ON key = {theirs} "
+            f"WHERE {ours} {AMONG} AND person = ?"
+        )
+        found.update(database.column(query, listed(keys), person))
+    return found
+
+
+def pairs_among(database: Database, sightings: Collection[Stored]) -> list[tuple[int, int]]:
+    """The keys of each two of them that were together."""
+    keys = listed(seen.key for seen in sightings)
+    query = f"SELECT * FROM together WHERE sighting {AMONG} AND +other {AMONG}"
+    return database.run(query, keys, keys) + pairs_at_once(sightings)
+
+
+def keep_apart(database: Database, first: Person, second: Person) -> None:
+    ruling = _new_ruling(database)
+    for side, person in enumerate((first, second)):
+        database.run(
+            "INSERT INTO apart SELECT ?1, ?2, NULL, ?3 UNION ALL "
+            "SELECT ?1, ?2, key, NULL FROM sightings WHERE person = ?3 AND +device IS NULL",
+            *(ruling, side, person.number),
+        )
+
+
+def are_apart(database: Database, first: Person, second: Person) -> bool:
+    return bool(_opposed(_sides_of(database, first), _sides_of(database, second)))
+
+
+def may_be_one(database: Database, first: Person, second: Person) -> bool:
+    """Whether a user could still say so: neither two names nor a ruling stand against it."""
+    return not (first.name and second.name) and not are_apart(database, first, second)
+
+
+def is_apart_from_anyone(database: Database, person: Person) -> bool:
+    return bool(_sides_of(database, person))
+
+
+def are_apart_from(database: Database, sightings: Collection[Stored], person: Person) -> bool:
+    query = f"SELECT ruling, side FROM apart WHERE sighting {AMONG}"
+    sides = set(database.run(query, listed(seen.key for seen in sightings)))
+    return bool(sides and _opposed(sides, _sides_of(database, person)))
+
+
+def overrule(database: Database, merged: Person) -> None:
+    """A user has merged two sides after all. What the rulings say of anyone else still holds."""
+    sides = _sides_of(database, merged)
+    for ruling in _opposed(sides, sides):
+        values = merged.number, ruling, _new_ruling(database)
+        database.run(
+            "INSERT INTO apart SELECT ?3, side, sighting, person FROM apart "
+            f"WHERE ruling = ?2 AND side = 1 AND rowid NOT IN ({_ROWS_OF_PERSON})",
+            *values,
+        )
+        database.run(
+            "UPDATE apart SET ruling = ?3 "
+            f"WHERE ruling = ?2 AND side = 0 AND rowid IN ({_ROWS_OF_PERSON})",
+            *values,
+        )
+
+
+def _sides_of(database: Database, person: Person) -> _Sides:
+    query = f"SELECT ruling, side FROM apart WHERE rowid IN ({_ROWS_OF_PERSON})"
+    return set(database.run(query, person.number))
+
+
+def _opposed(first: _Sides, second: _Sides) -> set[int]:
+    return {ruling for ruling, side in first if (ruling, 1 - side) in second}
+
+
+def _new_ruling(database: Database) -> int:
+    return (database.one("SELECT max(ruling) FROM apart") or 0) + 1

@@ -1,0 +1,137 @@
+"""Listing a gallery's people and cameras. It reads the sightings' indexes, and few rows."""
+
+import json
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+
+from fedprompt.core.errors import StorageError
+from fedprompt.identity.results import Filter, NoSuchPersonError, Order, Page, Summary
+from fedprompt.identity.store.connection import AMONG, listed
+from fedprompt.identity.store.database import Database
+from fedprompt.protocol.tracks import Person
+
+_VIEW = "ifnull(device || '/', '') || camera"  # `Stored.view`, in SQL
+_LAST_SEEN = (
+    "(SELECT max(end_at) FROM sightings "
+    "WHERE person = number AND is_kept = {} AND +camera IS NOT NULL)"
+)
+_ORDERS: dict[Order, str] = {
+    # History is older than what is kept, so it is read only of those who have nothing else.
+    "recent": f"ifnull({_LAST_SEEN.format(1)}, {_LAST_SEEN.format(0)}) DESC, number DESC",
+    "name": "name IS NULL, name COLLATE NOCASE, number",
+    "sightings": "(SELECT count(*) FROM sightings WHERE person = number) DESC, number",
+    "number": "number",
+}
+
+
+def page_of(
+    database: Database, wanted: Filter, order: Order = "recent", *, limit: int, offset: int = 0
+) -> Page:
+    with database.lock:
+        condition, values = _condition(database, wanted)
+        total = database.one(f"SELECT count(*) FROM people WHERE {condition}", *values)
+        query = f"SELECT number FROM people WHERE {condition} ORDER BY {_ORDERS[order]} LIMIT ?, ?"
+        numbers = database.column(query, *values, offset, limit)
+    people = []
+    for number in numbers:
+        with database.lock, suppress(NoSuchPersonError):  # tracks get their turn in between
+            if (person := database.numbered(number)).number == number:
+                people.append(summary_of(database, person))
+    return Page(total, people)
+
+
+def summary_of(database: Database, person: Person) -> Summary:
+    views = database.run(
+        f"SELECT {_VIEW} AS view, count(*), min(start_at), max(end_at) FROM sightings "
+        "WHERE person = ? GROUP BY view ORDER BY 3",
+        person.number,
+    )
+    tracks = [row for row in views if row[0] is not None]
+    portrait = database.one(
+        "SELECT key FROM sightings WHERE person = ? AND is_kept = 1 "
+        "AND EXISTS (SELECT 1 FROM crops WHERE sighting = key) ORDER BY start_at DESC LIMIT 1",
+        person.number,
+    )
+    return Summary(
+        number=person.number,
+        fleet_id=person.fleet_id,
+        name=person.name,
+        is_staff=bool(database.one("SELECT is_staff FROM people WHERE number = ?", person.number)),
+        sighting_count=sum(row[1] for row in views),
+        first_seen=min((row[2] for row in tracks), default=None),
+        last_seen=max((row[3] for row in tracks), default=None),
+        cameras=[row[0] for row in tracks],
+        portrait=portrait,
+    )
+
+
+def has_camera(database: Database, name: str) -> bool:
+    query = "SELECT 1 FROM sightings WHERE camera = ? AND +device IS NULL LIMIT 1"
+    return bool(database.one(query, name))
+
+
+def note_cameras(database: Database, names: list[str]) -> None:
+    """Store a device's own cameras, so that they are known before anyone has passed them."""
+    with suppress(StorageError):
+        database.set("cameras", listed(sorted(names)))
+
+
+def sightings_by_view(database: Database) -> Counter[str]:
+    """Count each camera's. That reads only indexes, and other devices' few sightings."""
+    with database.lock:
+        configured = json.loads(str(database.setting("cameras") or "[]"))
+        everyones = database.run(
+            "SELECT camera, count(*) FROM sightings WHERE camera IS NOT NULL GROUP BY camera"
+        )
+        others = database.run(
+            "SELECT device, camera, count(*) FROM sightings WHERE device > '' GROUP BY 1, 2"
+        )
+    counts = Counter(dict(everyones))
+    for device, camera, count in others:
+        counts[camera] -= count
+        counts[f"{device}/{camera}"] += count
+    return Counter(dict.fromkeys(configured, 0) | +counts)
+
+
+def _condition(database: Database, wanted: Filter) -> tuple[str, list[object]]:
+    text = (wanted.text or "").strip()
+    of_person = _given(
+        {
+            f"number {AMONG}": listed(_answering_to(database, text)) if text else None,
+            "(name IS NOT NULL) = ?": wanted.named,
+            "is_staff = ?": wanted.staff,
+        }
+    )
+    of_track = _given(
+        {
+            f"{_VIEW} = ?": wanted.camera or None,
+            "+end_at >= ?": wanted.since,
+            "+start_at < ?": wanted.until,
+        }
+    )
+    conditions = ["TRUE", *of_person]
+    if of_track:
+        conditions.append(
+            "EXISTS (SELECT 1 FROM sightings WHERE person = number AND +camera IS NOT NULL "
+            f"AND {' AND '.join(of_track)})"
+        )
+    return " AND ".join(conditions), [*of_person.values(), *of_track.values()]
+
+
+def _given(conditions: dict[str, object]) -> dict[str, object]:
+    return {condition: value for condition, value in conditions.items() if value is not None}
+
+
+def _answering_to(database: Database, text: str) -> list[int]:
+    part = _folded(text)
+    numbers = [person.number for person in database.with_names() if part in _folded(person.name)]
+    with suppress(ValueError, NoSuchPersonError):
+        numbers.append(database.numbered(int(text.removeprefix("#"))).number)
+    return numbers
+
+
+def _folded(text: str | None) -> str:
+    """Without case, accents, or the kinds of spaces and joiners, which people type variously."""
+    letters = unicodedata.normalize("NFKD", text or "").casefold()
+    return "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf", "Zs"))

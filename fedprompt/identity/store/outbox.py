@@ -1,0 +1,124 @@
+"""Events that wait for their receivers.
+
+They name people, so they lie in the gallery's file, where one transaction forgets a person whole.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from fedprompt.identity.store.connection import AMONG, listed
+from fedprompt.identity.store.database import Database
+
+MAX_WAITING = 100_000
+MAX_UNSTORED = 10_000  # that wait in memory while the disk is full
+
+_DELETED_AT_ONCE = 1000  # which fits the gallery's reserve
+
+
+class Queued(NamedTuple):
+    """One event in the outbox."""
+
+    turn: int
+    stored_at: float
+    fleet_id: str | None
+    previous_fleet_id: str | None
+    body: str
+
+
+class Outbox:
+    """One queue, in which each receiver has its place. Safe from any thread.
+
+    A receiver that is new gets all that still waits, so mending a URL loses nothing.
+    """
+
+    def __init__(self, database: Database, receivers: Collection[str]) -> None:
+        self.dropped = 0  # for lack of room, before every receiver had them
+        self._database = database
+        stored = dict(database.run("SELECT receiver, turn FROM delivered"))
+        self._delivered = {receiver: stored.get(receiver, 0) for receiver in receivers}
+        self._saved = stored
+        self._last_turn = max([database.one("SELECT max(turn) FROM outbox") or 0, *stored.values()])
+        self._unstored = deque[Queued](maxlen=MAX_UNSTORED)
+
+    def add(self, body: str, fleet_id: str | None, previous_fleet_id: str | None) -> None:
+        """It is in memory only, until `store`."""
+        with self._database.lock:
+            self._last_turn += 1
+            self.dropped += len(self._unstored) == MAX_UNSTORED
+            now = self._database.clock.now()
+            self._unstored.append(Queued(self._last_turn, now, fleet_id, previous_fleet_id, body))
+
+    def store(self) -> None:
+        """After an error, the events are still delivered from memory, and can be stored later."""
+        database = self._database
+        with database.lock:
+            with database.transaction():
+                for queued in filter(self._may_be_kept, self._unstored):
+                    database.run("REPLACE INTO outbox VALUES (?, ?, ?, ?, ?)", *queued)
+                database.run("DELETE FROM outbox WHERE turn <= ?", self._last_turn - MAX_WAITING)
+                dropped = database.one("SELECT changes()")
+            self.dropped += dropped
+            self._unstored.clear()
+
+    def next_for(self, receiver: str) -> Queued | None:
+        query = "SELECT * FROM outbox WHERE turn > ? AND stored_at >= ? ORDER BY turn LIMIT 1"
+        with self._database.lock:
+            turn = self._delivered[receiver]
+            if rows := self._database.run(query, turn, _cutoff(self._database)):
+                return Queued(*rows[0])
+            later = (queued for queued in self._unstored if queued.turn > turn)
+            return next(filter(self._may_be_kept, later), None)
+
+    def count_for(self, receiver: str) -> int:
+        with self._database.lock:
+            turn = self._delivered[receiver]
+            stored = self._database.one("SELECT count(*) FROM outbox WHERE turn > ?", turn)
+            return stored + sum(queued.turn > turn for queued in self._unstored)
+
+    def mark_delivered(self, receiver: str, queued: Queued) -> None:
+        """A kill before the next `save_progress` has it sent again."""
+        with self._database.lock:
+            self._delivered[receiver] = queued.turn
+
+    def save_progress(self) -> None:
+        """Note each receiver's place, and delete what all of them have."""
+        database = self._database
+        with database.lock:
+            if self._delivered == self._saved:
+                return
+            through = min(self._delivered.values())
+            while self._unstored and self._unstored[0].turn <= through:
+                self._unstored.popleft()
+            _delete_where(database, "turn <= ?", through)
+            with database.transaction(is_urgent=True):
+                database.run("DELETE FROM delivered")
+                for receiver, turn in self._delivered.items():
+                    database.run("INSERT INTO delivered VALUES (?, ?)", receiver, turn)
+            self._saved = dict(self._delivered)
+
+    def _may_be_kept(self, queued: Queued) -> bool:
+        query = "SELECT 1 FROM forgotten WHERE fleet_id IN (?, ?)"
+        is_forgotten = self._database.one(query, queued.fleet_id, queued.previous_fleet_id)
+        return not is_forgotten and queued.stored_at >= _cutoff(self._database)
+
+
+def erase_events_of(database: Database, fleet_ids: Iterable[str]) -> None:
+    among = listed(fleet_ids)
+    for column in ("fleet_id", "previous_fleet_id"):
+        database.run(f"DELETE FROM outbox WHERE {column} {AMONG}", among)
+
+
+def expire_events(database: Database) -> None:
+    _delete_where(database, "stored_at < ?", _cutoff(database))
+
+
+def _cutoff(database: Database) -> float:
+    return database.clock.now() - database.retention_s
+
+
+def _delete_where(database: Database, condition: str, value: float) -> None:
+    query = f"SELECT turn FROM outbox WHERE {condition} LIMIT {_DELETED_AT_ONCE}"
+    while turns := database.column(query, value):
+        with database.transaction(is_urgent=True):
+            database.run(f"DELETE FROM outbox WHERE turn {AMONG}", listed(turns))

@@ -1,0 +1,149 @@
+"""Moving sightings between people, in such a way that old numbers still lead somewhere.
+
+A device changes only its own sightings. Those of other devices stay under the fleet ids that
+their devices gave them, so all who share agree on every sighting once they have heard each other.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.store.cannot_link import are_apart, are_apart_from, clashes
+from fedprompt.identity.store.connection import AMONG, listed
+from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.erasing import former_fleet_ids
+from fedprompt.protocol.tracks import Person, Revision
+
+_OF_PERSON = "person = ? AND +device IS NULL"
+
+
+def move(database: Database, sightings: Collection[Stored], person: Person) -> list[Revision]:
+    """Give one person's sightings to another. If none is left, the old number leads on."""
+    previous = next(iter(sightings)).person
+    keys = listed(seen.key for seen in sightings)
+    database.run(f"UPDATE sightings SET person = ? WHERE key {AMONG}", person.number, keys)
+    database.run(f"UPDATE aliases SET person = ? WHERE sighting {AMONG}", person.number, keys)
+    database.regrouped += previous.number, person.number
+    _retire_if_empty(database, previous, person, min(sightings, key=lambda seen: seen.start).key)
+    return [seen.revised(person, previous) for seen in sightings]
+
+
+def can_move(database: Database, sightings: Collection[Stored], person: Person) -> bool:
+    if are_apart_from(database, sightings, person):
+        return False
+    return not clashes(database, sightings, person.number)
+
+
+def can_merge(database: Database, first: Person, second: Person) -> bool:
+    """Say whether a review may merge them. The larger fleet id gives way, where it was seen."""
+    if _is_vouched_for(database, first) and _is_vouched_for(database, second):
+        return False  # or confirmed sightings would be one person on nobody's word
+    if are_apart(database, first, second):
+        return False
+    larger = max(first, second, key=lambda person: person.fleet_id)
+    if not database.one(f"SELECT 1 FROM sightings WHERE {_OF_PERSON} LIMIT 1", larger.number):
+        return False
+    return not clashes(database, database.own_sightings(first), second.number)
+
+
+def merge(
+    database: Database, first: Person, second: Person, *, preferred: Person | None = None
+) -> tuple[Person, list[Revision]]:
+    """Make two people one, and return who survives.
+
+    That is the named one, else the preferred one, else the one with more sightings, else the older.
+    """
+    own = {person: database.own_sightings(person) for person in (first, second)}
+    other, keeper = sorted(
+        own, key=lambda p: (bool(p.name), p == preferred, len(own[p]), -p.number)
+    )
+    _inherit_staff(database, other, keeper)
+    revisions = []
+    if other.fleet_id < keeper.fleet_id and _are_shared(database, keeper, other):
+        before = keeper
+        keeper, other = _trade_fleet_ids(database, keeper, other)
+        revisions = [seen.revised(keeper, before) for seen in own[before]]
+    moving = own[first if first.number == other.number else second]
+    if moving:
+        _renumber_shared(database, other)
+        revisions += move(database, moving, keeper)
+    else:
+        _retire_if_empty(database, other, keeper, None)
+    if other.fleet_id not in former_fleet_ids(database, [keeper.fleet_id]):
+        # Forgetting must reach what other devices still have under it.
+        database.run("INSERT INTO aliases VALUES (NULL, ?, ?, NULL)", other.fleet_id, keeper.number)
+    return keeper, revisions
+
+
+def leave_unannounced(database: Database, revisions: Iterable[Revision]) -> None:
+    """Keep revisions for the device to report, as it may not be running.
+
+    A sighting that is corrected again meanwhile keeps the person whom listeners last knew.
+    """
+    for own in revisions:
+        query = "INSERT OR IGNORE INTO unannounced VALUES (?, ?, ?)"
+        database.run(query, own.key, own.previous.number, own.previous.fleet_id)
+
+
+def take_unannounced(database: Database) -> list[Revision]:
+    """Remove the waiting revisions, and give each with its person now, in order of time."""
+    if not database.one("SELECT count(*) FROM unannounced"):
+        return []
+    with database.transaction():
+        rows = database.run("SELECT sighting, number, fleet_id FROM unannounced")
+        previous = {key: Person(number, fleet_id, None) for key, number, fleet_id in rows}
+        sightings = sorted(database.sightings(previous).values(), key=lambda seen: seen.start)
+        database.run("DELETE FROM unannounced")
+    return [
+        seen.revised(seen.person, previous[seen.key])
+        for seen in sightings
+        if replace(seen.person, name=None) != previous[seen.key]
+    ]
+
+
+def _renumber_shared(database: Database, person: Person) -> None:
+    """Other devices' sightings keep the fleet id under a new number, so that this can retire."""
+    if _are_shared(database, person, person):
+        database.run("UPDATE people SET fleet_id = '' WHERE number = ?", person.number)
+        query = "UPDATE sightings SET person = ? WHERE person = ? AND +device IS NOT NULL"
+        database.run(query, database.get_or_create_person(person.fleet_id).number, person.number)
+
+
+def _retire_if_empty(database: Database, old: Person, heir: Person, sighting: int | None) -> None:
+    if not database.one("SELECT 1 FROM sightings WHERE person = ? LIMIT 1", old.number):
+        _inherit_staff(database, old, heir)
+        database.run("UPDATE aliases SET person = ? WHERE person = ?", heir.number, old.number)
+        database.run("UPDATE apart SET person = ? WHERE person = ?", heir.number, old.number)
+        query = "INSERT INTO aliases VALUES (?, ?, ?, ?)"
+        database.run(query, old.number, old.fleet_id, heir.number, sighting)
+        database.run("DELETE FROM people WHERE number = ?", old.number)
+
+
+def _inherit_staff(database: Database, old: Person, heir: Person) -> None:
+    database.run(
+        "UPDATE people SET is_staff = 1 WHERE number = ? "
+        "AND (SELECT is_staff FROM people WHERE number = ?)",
+        *(heir.number, old.number),
+    )
+
+
+def _is_vouched_for(database: Database, person: Person) -> bool:
+    query = "SELECT 1 FROM sightings WHERE person = ? AND is_confirmed LIMIT 1"
+    return bool(person.name or database.one(query, person.number))
+
+
+def _are_shared(database: Database, first: Person, second: Person) -> bool:
+    query = "SELECT 1 FROM sightings WHERE person IN (?, ?) AND +device IS NOT NULL LIMIT 1"
+    return bool(database.one(query, first.number, second.number))
+
+
+def _trade_fleet_ids(database: Database, first: Person, second: Person) -> tuple[Person, Person]:
+    """Other devices' sightings go with their ids."""
+    for person, fleet_id in ((first, ""), (second, first.fleet_id), (first, second.fleet_id)):
+        database.run("UPDATE people SET fleet_id = ? WHERE number = ?", fleet_id, person.number)
+    database.run(
+        "UPDATE sightings SET person = ?1 + ?2 - person "
+        "WHERE person IN (?1, ?2) AND +device IS NOT NULL",
+        *(first.number, second.number),
+    )
+    return replace(first, fleet_id=second.fleet_id), replace(second, fleet_id=first.fleet_id)

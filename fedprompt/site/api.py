@@ -1,0 +1,217 @@
+"""The routes that need only the identity service: people, corrections and reports."""
+
+import threading
+from dataclasses import dataclass
+from typing import Annotated, Literal, cast
+
+from fastapi import FastAPI, Path, Query, Response
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from fedprompt.analytics.spreadsheet import report_as_csv
+from fedprompt.analytics.types import Report
+from fedprompt.core.errors import FedPromptError
+from fedprompt.identity import results
+from fedprompt.identity.actors import acting
+from fedprompt.identity.limits import LARGEST_NUMBER, checked_key
+from fedprompt.identity.results import (
+    AuditEntry,
+    CameraMap,
+    Doubt,
+    Filter,
+    Link,
+    NotFoundError,
+    Order,
+    Page,
+    Profile,
+    Summary,
+)
+from fedprompt.identity.service import IdentityService
+from fedprompt.protocol.tracks import Person
+
+_DOWNLOAD = {"Content-Disposition": 'attachment; filename="report.csv"'}
+
+_Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]
+_Offset = Annotated[int, Query(ge=0, le=LARGEST_NUMBER)]
+_MaybeNumber = Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER)]
+_Time = Annotated[float | None, Query(allow_inf_nan=False, description="Seconds since 1970")]
+
+
+class JpegResponse(Response):
+    """A picture as an answer."""
+
+    media_type = "image/jpeg"
+
+
+class _Actors:
+    """Middleware that has the audit log put what a request does down to its client's address."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = scope.get("client")
+        with acting("api", client[0][:64] if client else None):  # a proxy may have set it
+            await self._app(scope, receive, send)
+
+
+class _Body(BaseModel):
+    """A misspelt key is refused, and not passed over."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Changes(_Body):
+    """What is left out stays as it is. A null name takes it away."""
+
+    name: str | None = None
+    is_staff: StrictBool = False
+
+
+class Merge(_Body):
+    """The person whose number stays, unless only the other has a name."""
+
+    into: int = Field(strict=True)
+
+
+class Split(_Body):
+    """The keys of the sightings that are someone else."""
+
+    sightings: list[int]
+
+
+class Verdict(_Body):
+    """Whether a doubt's two sides are one person."""
+
+    verdict: Literal["same", "different"]
+
+
+@dataclass(frozen=True)
+class Settled:
+    """The one or two people who come of a verdict."""
+
+    people: list[Person]
+
+
+def add_site_routes(app: FastAPI, service: IdentityService) -> None:
+    app.add_middleware(_Actors)
+    _add_views(app, service)
+    _add_corrections(app, service)
+    _add_report(app, service)
+
+
+def _add_views(app: FastAPI, service: IdentityService) -> None:
+    @app.get("/v1/people")
+    def people() -> list[Person]:
+        return [person for person, *_ in service.people()]
+
+    @app.get("/v1/people/{number}")
+    def person(number: Annotated[int, Path(ge=1)]) -> Person:
+        """Whom a number leads to, through any merges."""
+        return service.numbered(number)
+
+    @app.get("/v1/links")
+    def links() -> list[Link]:
+        """The ways that people take between cameras, with their walking times."""
+        return service.links()
+
+    @app.get("/v1/directory")
+    def directory(
+        q: Annotated[str | None, Query(max_length=200)] = None,
+        named: bool | None = None,
+        staff: bool | None = None,
+        camera: str | None = None,
+        since: _Time = None,
+        until: _Time = None,
+        order: Order = "recent",
+        limit: Annotated[int, Query(ge=1, le=200)] = 50,
+        offset: _Offset = 0,
+    ) -> Page:
+        """People, a page at a time. `q` is part of a name, or a number."""
+        wanted = Filter(text=q, named=named, staff=staff, camera=camera, since=since, until=until)
+        return service.page_of_people(wanted, order, limit=limit, offset=offset)
+
+    @app.get("/v1/people/{number}/profile")
+    def show(
+        number: _Number, limit: Annotated[int, Query(ge=1, le=1000)] = 200, offset: _Offset = 0
+    ) -> Profile:
+        """A person with their newest sightings, and their way across the cameras."""
+        return service.profile(number, limit=limit, offset=offset)
+
+    @app.get("/v1/sightings/{key}/crops/{position}", response_class=JpegResponse)
+    def crop(key: _Number, position: _Number) -> JpegResponse:
+        """One of a sighting's crops, counted from 0."""
+        if position < len(jpegs := service.crops(key)):
+            return JpegResponse(jpegs[position])
+        raise NotFoundError(f"The gallery has no crop {position} of sighting {key}.")
+
+    @app.get("/v1/map")
+    def camera_map() -> CameraMap:
+        """Every camera, and the ways that people take between them."""
+        return service.camera_map()
+
+    @app.get("/v1/audit")
+    def audit_log(
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        before: _MaybeNumber = None,
+        person: _MaybeNumber = None,
+    ) -> list[AuditEntry]:
+        """Searches, corrections and erasures, the newest first. `before` is an entry's number."""
+        return service.audit_log(limit=limit, before=before, person=person)
+
+
+def _add_corrections(app: FastAPI, service: IdentityService) -> None:
+    @app.patch("/v1/people/{number}")
+    def change(number: _Number, changes: Changes) -> Summary:
+        """Name them, or mark them as staff."""
+        if not changes.model_fields_set:
+            raise FedPromptError("Nothing was given to change. Give name, is_staff, or both.")
+        return service.change(number, cast(results.Changes, changes.model_dump(exclude_unset=True)))
+
+    @app.delete("/v1/people/{number}", status_code=204)
+    def forget(number: Annotated[int, Path(ge=1)]) -> None:
+        """Erase a person's name, crops and vectors."""
+        service.forget(number)
+
+    @app.post("/v1/people/{number}/merge")
+    def merge(number: _Number, body: Merge) -> Person:
+        """Make two people one. The answer is who stays."""
+        return service.merge(number, body.into)
+
+    @app.post("/v1/people/{number}/split")
+    def split(number: _Number, body: Split) -> Person:
+        """Give some of their sightings to a new person, who is the answer."""
+        return service.split(number, list(map(checked_key, body.sightings)))
+
+    @app.get("/v1/doubts")
+    def list_doubts(limit: Annotated[int, Query(ge=1, le=100)] = 20) -> list[Doubt]:
+        """Close calls of who is who, the most doubtful first."""
+        return service.most_doubtful(limit)
+
+    @app.post("/v1/doubts/{number}")
+    def settle_doubt(number: _Number, body: Verdict) -> Settled:
+        """Say whether its two sides are one person. It is not asked again."""
+        return Settled(service.settle_doubt(number, body.verdict == "same"))
+
+
+def _add_report(app: FastAPI, service: IdentityService) -> None:
+    # Each holds its period's sightings in memory.
+    one_at_a_time = threading.Lock()
+
+    @app.get("/v1/report", response_model=Report, responses={200: {"content": {"text/csv": {}}}})
+    def report(
+        since: str | None = None,
+        until: str | None = None,
+        staff: bool = True,
+        timezone: str | None = None,
+        visit_gap: str | None = None,
+        format: Literal["json", "csv"] = "json",
+    ) -> Report | Response:
+        """People, visits, dwell, occupancy and routes. Times are such as 2026-03-01 or today."""
+        with one_at_a_time:
+            built = service.report(
+                since, until, staff=staff, timezone=timezone, visit_gap=visit_gap
+            )
+        if format == "csv":
+            return Response(report_as_csv(built), headers=_DOWNLOAD, media_type="text/csv")
+        return built
