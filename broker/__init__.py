@@ -1,1 +1,1 @@
-"""The aggregator: `app` builds it from a `config`, and `aggregator` is its loop."""
+"""The aggregator, and not an MQTT broker. `app` builds it, and `aggregator` is its round loop."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from fedprompt.broker.aggregator import Aggregator
 from fedprompt.broker.config import AggregatorConfig
-from fedprompt.broker.monitoring.server import listen
+from fedprompt.broker.monitoring.server import listen, serving_status
 from fedprompt.broker.storage.store import Store, check_state
 from fedprompt.broker.transport.embedded import embedded_broker
 from fedprompt.core.errors import FedPromptError, require_extra
@@ -50,11 +50,8 @@ class AggregatorApp:
         config = self.config
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(config.state_folder))
-            page = stack.enter_context(
-                listen(
-                    config.status_host, config.status_port, self.supervisor, config.status_token()
-                )
-            )
+            page = stack.enter_context(listen(config.status_host, config.status_port))
+            token = config.status_token()
             address = self._address or stack.enter_context(
                 embedded_broker(config.port or DEFAULT_PORT, self.supervisor)
             )
@@ -66,8 +63,9 @@ class AggregatorApp:
             self._aggregator = Aggregator(
                 self.store, policy, link, topics, self.supervisor, signer=self._signer
             )
-            self._aggregator.reporter.page = page.url
-            stack.enter_context(page.serving(self._aggregator.reporter.current))
+            reporter = self._aggregator.reporter
+            reporter.page = page.url
+            stack.enter_context(serving_status(page, token, reporter.current, self.supervisor))
             log.info("The status page is at %s", page.url)
             self.page_url = page.url
             self._cleanup = stack.pop_all()

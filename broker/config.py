@@ -20,7 +20,7 @@ from fedprompt.methods.averaging import Averaging
 from fedprompt.protocol.mqtt.defaults import LOOPBACK
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name
 from fedprompt.protocol.secure.messages import MAX_DEVICES, MIN_DEVICES
-from fedprompt.web.tokens import read_token
+from fedprompt.web.guard import read_token
 
 TOKEN_VARIABLE = "FEDPROMPT_STATUS_TOKEN"
 

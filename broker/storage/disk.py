@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedprompt.broker.incidents import SHOWN_S
 from fedprompt.core.errors import StorageError
 from fedprompt.core.reminders import Reminders
+from fedprompt.core.workers import SHOWN_S
 
 log = logging.getLogger(__name__)
 

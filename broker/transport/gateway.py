@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from concurrent.futures import Executor
 
-from fedprompt.broker.incidents import Incidents
 from fedprompt.broker.limits import ATTEMPTS, MESSAGES_PER_S, MUTED_S
 from fedprompt.broker.rounds.coordinator import Coordinator
 from fedprompt.broker.rounds.round import Round
@@ -16,7 +15,7 @@ from fedprompt.broker.transport.refusals import Refusals
 from fedprompt.broker.transport.registry import DeviceRegistry, Peer
 from fedprompt.broker.transport.secure_relay import CANNOT_MASK, SecureRelay
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
-from fedprompt.core.workers import Supervisor, describe
+from fedprompt.core.workers import Incidents, Supervisor, describe
 from fedprompt.protocol.mqtt.chunks import Chunk
 from fedprompt.protocol.mqtt.link import Channel, Message
 from fedprompt.protocol.mqtt.messages import MAX_TEXT, Status, decode_message

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 FIRST_BACKOFF_S = 1.0
 MAX_BACKOFF_S = 60.0
+SHOWN_S = 30.0  # of an incident: long enough for a device's next heartbeat to meet it again
 _STABLE_S = 60.0  # without a failure, after which the next one is news again
 
 
@@ -100,6 +101,25 @@ class Worker:
     @property
     def _is_stable(self) -> bool:
         return not self.problem and time.monotonic() - self._retry_at > _STABLE_S
+
+
+class Incidents:
+    """The errors of a job that handles separate messages or requests, and so never backs off.
+
+    Each stays on show for a while, since the next request's success proves nothing.
+    """
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._failed_at = float("-inf")
+
+    def note(self, error: BaseException, now: float) -> None:
+        self._failed_at = now
+        self._worker.failed(error)
+
+    def expire(self, now: float) -> None:
+        if now - self._failed_at >= SHOWN_S:
+            self._worker.recovered()
 
 
 class Supervisor:

@@ -1,4 +1,4 @@
-"""How much work the API takes on at once."""
+"""How much work a server takes on at once."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,14 +8,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fedprompt.web.limits import MAX_REQUESTS
-
+MAX_REQUESTS = 32  # being answered at once, apart from health
 MAX_BODY_BYTES = 8 * 2**20
 MAX_JSON_BYTES = 2**20
 MAX_HELD_BYTES = 64 * 2**20  # of all bodies together
 PICTURES_AT_ONCE = 2
 
-_HEALTH = "/v1/health"
+_HEALTH_PATHS = ("/v1/health", "/health")  # a device's, and the aggregator's
 
 
 class _RefusedError(Exception):
@@ -38,7 +37,7 @@ class _Queue:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         if self._length >= MAX_REQUESTS:
-            detail = f"The device is busy with {MAX_REQUESTS} {self._kind}. Try again in a second."
+            detail = f"The server is busy with {MAX_REQUESTS} {self._kind}. Try again in a second."
             raise _RefusedError(self._status, detail)
         self._length += 1
         try:
@@ -61,7 +60,7 @@ class Admission:
         self._held_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] == _HEALTH:
+        if scope["type"] != "http" or scope["path"] in _HEALTH_PATHS:
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
         is_json = "json" in request.headers.get("content-type", "").lower()

@@ -10,8 +10,9 @@ from PIL import Image
 
 from fedprompt.edge_runtime import Gallery
 from fedprompt.web import admission
-from fedprompt.web import limits as connections
-from fedprompt.web.limits import MAX_CONNECTIONS, MAX_REQUESTS
+from fedprompt.web import server as web_server
+from fedprompt.web.admission import MAX_REQUESTS
+from fedprompt.web.server import MAX_CONNECTIONS
 from tests.support.scenes import PEOPLE
 from tests.support.silent_clients import count_closed, silent_clients
 from tests.support.waiting import PATIENCE_S, wait_until
@@ -52,6 +53,7 @@ def test_every_route_needs_the_token(device_app, monkeypatch):
         for path, methods in client.get("/openapi.json").json()["paths"].items():
             for method in methods:
                 assert client.request(method, path, params={"token": TOKEN}).status_code == 401
+        assert client.get("/v1/directory", auth=("anyone", TOKEN)).status_code == 401
         proxied = {"Authorization": f"bearer {TOKEN}", "Host": "shop.example"}
         assert client.get("/v1/people", headers=proxied).status_code == 200
 
@@ -67,7 +69,7 @@ def test_silent_connections_lock_nobody_out(device_app, said):
 
 
 def test_a_stalled_client_is_dropped(device_app, monkeypatch):
-    monkeypatch.setattr(connections, "PATIENCE_S", 0.1)
+    monkeypatch.setattr(web_server, "CLIENT_TIMEOUT_S", 0.1)
     with device_app() as (app, _), silent_clients(app.api_url, 2, STALLED_UPLOAD) as silent:
         wait_until(lambda: count_closed(silent) == 2)
 

@@ -11,13 +11,11 @@ from types import SimpleNamespace
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.broker import incidents
 from fedprompt.broker.aggregator import Aggregator
 from fedprompt.broker.app import AggregatorApp
 from fedprompt.broker.config import AggregatorConfig
-from fedprompt.broker.monitoring import reporter, routes
+from fedprompt.broker.monitoring import reporter, server
 from fedprompt.broker.monitoring.reporter import Reporter
-from fedprompt.broker.monitoring.server import StatusServer
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.rounds import coordinator
 from fedprompt.broker.rounds.coordinator import Policy
@@ -33,6 +31,7 @@ from fedprompt.core import workers
 from fedprompt.formats.prompts import Rollback
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.protocol.mqtt.address import Address
+from fedprompt.web import server as web_server
 from tests.support.brokers import Capture
 from tests.support.faults import failing
 from tests.support.fleet import Puppet, get
@@ -151,7 +150,7 @@ def test_a_round_does_not_wait_for_a_device_whose_update_always_fails(rehearse, 
 @pytest.fixture
 def start(bundle, state, quick_retries, monkeypatch):
     """Gives a whole aggregator that runs, with its embedded broker, and a device in its round."""
-    monkeypatch.setattr(incidents, "SHOWN_S", 0.5)
+    monkeypatch.setattr(workers, "SHOWN_S", 0.5)
 
     def started(**settings):
         ports = {"port": free_port(), "status_port": free_port()}
@@ -218,7 +217,7 @@ def test_the_links_thread_shows_its_error_in_health_and_reconnects(start, caplog
 
 def test_the_status_pages_thread_comes_back(start, caplog):
     app, _ = start()
-    with failing(StatusServer, "handle_request") as calls:
+    with failing(web_server, "_drop_silent") as calls:
         wait_until(lambda: len(calls) >= 2)
         assert app.supervisor.problems() == [f"status page: {INJECTED}"]
     wait_until(lambda: is_healthy(app))
@@ -238,14 +237,14 @@ def test_the_embedded_broker_comes_back(start, caplog, monkeypatch):
 
 def test_an_http_500_is_logged_once_and_shown(start, caplog, monkeypatch):
     app, _ = start()
-    monkeypatch.setattr(incidents, "SHOWN_S", 600)
-    with failing(routes, "metrics_of"):
+    monkeypatch.setattr(workers, "SHOWN_S", 600)
+    with failing(server, "metrics_of"):
         answers = {get(app.page_url, "/metrics") for _ in range(3)}
     assert answers == {(500, "See the aggregator's log.\n")}
     (logged,) = tracebacks(caplog)
     assert logged.startswith(f"status requests: {INJECTED}")
     assert "status requests" in get(app.page_url, "/status.json")[1] and not is_healthy(app)
-    monkeypatch.setattr(incidents, "SHOWN_S", 0)
+    monkeypatch.setattr(workers, "SHOWN_S", 0)
     wait_until(lambda: is_healthy(app))
 
 

@@ -4,17 +4,17 @@ import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from http import HTTPStatus
 
 import pytest
+from starlette.responses import Response
 
 from fedprompt.broker.app import AggregatorApp
 from fedprompt.broker.config import AggregatorConfig
 from fedprompt.broker.monitoring import server
-from fedprompt.broker.monitoring.routes import Response
 from fedprompt.core.errors import FedPromptError
-from fedprompt.web import limits as connections
-from fedprompt.web.limits import MAX_CONNECTIONS, MAX_REQUESTS
+from fedprompt.web import server as web_server
+from fedprompt.web.admission import MAX_REQUESTS
+from fedprompt.web.server import MAX_CONNECTIONS
 from tests.support.fleet import get
 from tests.support.silent_clients import count_closed, silent_clients
 from tests.support.waiting import PATIENCE_S, wait_until
@@ -48,6 +48,14 @@ def test_the_token_is_a_password_or_a_bearer_token(page, tmp_path):
             assert get(url, "/metrics", Authorization=right, Host="hub.example")[0] == 200
 
 
+def test_without_a_token_another_page_may_link_to_it_but_not_read_it(page):
+    foreign = {"Sec-Fetch-Site": "cross-site"}
+    with page() as url:
+        assert get(url, "/", **foreign)[0] == 200
+        assert get(url, "/status.json", **foreign)[0] == 403
+        assert get(url, "/", Host="elsewhere.example")[0] == 403
+
+
 def test_beyond_loopback_it_takes_a_token_or_the_flag(monkeypatch):
     with pytest.raises(FedPromptError, match="--status-token-file"):
         AggregatorConfig(status_host="0.0.0.0")
@@ -64,7 +72,7 @@ def test_silent_connections_lock_nobody_out(page, monkeypatch):
         assert get(url, "/metrics")[0] == 200
         assert "workers" in get(url, "/health")[1]
         wait_until(lambda: count_closed(silent) > 20)
-        monkeypatch.setattr(connections, "PATIENCE_S", 0)
+        monkeypatch.setattr(web_server, "CLIENT_TIMEOUT_S", 0)
         wait_until(lambda: count_closed(silent) == len(silent))
 
 
@@ -76,9 +84,9 @@ def test_requests_beyond_the_limit_are_refused_but_for_health(page, monkeypatch)
         if path != "/health":
             running.append(path)
             released.wait(PATIENCE_S)
-        return Response(HTTPStatus.OK, b"")
+        return Response()
 
-    monkeypatch.setattr(server, "respond", held)
+    monkeypatch.setattr(server, "_respond", held)
     with page() as url, ThreadPoolExecutor(MAX_REQUESTS) as pool:
         calls = [pool.submit(get, url, "/metrics") for _ in range(MAX_REQUESTS)]
         try:
