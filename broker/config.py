@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from fedprompt.broker.limits import Limits
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS
-from fedprompt.core.config_files import Assignments, Config, UserPath, Word
+from fedprompt.core.config_files import Assignments, Config, UserPath, Word, flag, switch
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.loopback import is_loopback
 from fedprompt.core.records import R, parse_settings
 from fedprompt.methods.averaging import Averaging
-from fedprompt.protocol.mqtt.defaults import LOOPBACK
+from fedprompt.protocol.mqtt.defaults import DEFAULT_PORT, LOOPBACK
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name
 from fedprompt.protocol.secure.messages import MAX_DEVICES, MIN_DEVICES
 from fedprompt.web.guard import read_token
@@ -30,34 +30,61 @@ _TO_OUTVOTE_ONE = 3  # devices
 class AggregatorConfig(Config):
     """What `fedprompt serve` does. Each field is the flag of that name."""
 
-    bundle: UserPath = Path("bundle")
-    state: UserPath | None = None
-    set: Assignments = Field(default_factory=dict)
-    keep_rounds: int = Field(default=DEFAULT_KEPT_ROUNDS, ge=2)
-    json_logs: bool = False
+    mqtt: str | None = flag(
+        "[URL]", "The broker, as mqtt[s]://HOST:PORT. Without a URL, one is embedded, on loopback."
+    )
+    bundle: UserPath = flag("DIR", "The folder that export wrote.", Path("bundle"))
+    state: UserPath | None = flag(
+        "DIR", "The aggregator's state, with latest.safetensors. Default: state/aggregator."
+    )
 
-    mqtt: str | None = None  # None: an embedded broker
-    port: int | None = Field(default=None, ge=1, le=65535)
-    fleet: str = DEFAULT_FLEET
-    credentials: UserPath | None = None
-
-    rounds: int | None = Field(default=None, ge=1)
-    min_clients: int | None = Field(default=None, ge=1)
-    deadline: float = Field(default=600, gt=0)
-    devices_per_round: int | None = Field(default=None, ge=1)
-    secure: bool = False
+    rounds: int | None = flag(
+        "N", "Stop after this round. Default: never, or 1 for gpr-niam.", ge=1
+    )
+    min_clients: int | None = flag(
+        "K", "Devices that a round needs. Default: 1; 3 if robust or --secure.", ge=1
+    )
+    deadline: float = flag("SECONDS", "Seconds that a round waits for a silent device.", 600, gt=0)
+    devices_per_round: int | None = flag("N", "Devices drawn for each round. Default: all.", ge=1)
+    secure: bool = switch("Devices mask their updates, so only the sum is seen.")
+    keep_rounds: int = flag(
+        "N",
+        f"Rounds kept for a rollback. Default: {DEFAULT_KEPT_ROUNDS}.",
+        DEFAULT_KEPT_ROUNDS,
+        ge=2,
+    )
 
     # `Averaging` and `Limits` hold the ranges and defaults of these.
-    aggregation: Word = "mean"
-    trim: float | None = None
-    max_devices: int | None = None
-    max_samples: int | None = None
-    max_change: float | None = None
+    aggregation: Word = flag("RULE", "mean, or the robust trimmed, median or clip.", "mean")
+    trim: float | None = flag("SHARE", "What trimmed leaves out at each end. Default: 0.2.")
+    max_devices: int | None = flag(
+        "N", "Devices beyond this many are turned away. Default: 10,000."
+    )
+    max_samples: int | None = flag(
+        "N", "The most samples that an update may claim. Default: 1,000,000."
+    )
+    max_change: float | None = flag(
+        "RMS", "The most that an update may change a tensor. Default: 100."
+    )
 
-    status_host: Word = LOOPBACK
-    status_port: int | None = Field(default=None, ge=1, le=65535)
-    status_token_file: UserPath | None = None
-    allow_unauthenticated: bool = False
+    status_host: Word = flag("ADDRESS", "Where the status page listens.", LOOPBACK)
+    status_port: int | None = flag(
+        "N", "The status page's port. Default: 9583, or any if that is taken.", ge=1, le=65535
+    )
+    status_token_file: UserPath | None = flag(
+        "FILE", f"Holds the page's token. Default: {TOKEN_VARIABLE}."
+    )
+    allow_unauthenticated: bool = switch("Serve the page beyond loopback with no token.")
+
+    port: int | None = flag(
+        "N", f"The embedded broker's port. Default: {DEFAULT_PORT}.", ge=1, le=65535
+    )
+    fleet: str = flag("NAME", "Keeps fleets on one broker apart.", DEFAULT_FLEET)
+    credentials: UserPath | None = flag(
+        "DIR", "Holds any of ca.crt, client.crt with client.key, and password."
+    )
+    set: Assignments = flag("KEY=VALUE", "A new run's options, such as mask=none.", default={})
+    json_logs: bool = switch("Log one JSON object a line.")
 
     @property
     def state_folder(self) -> Path:

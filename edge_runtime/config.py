@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic.fields import FieldInfo
 
 from fedprompt.analytics.local_time import LocalTime
 from fedprompt.analytics.visits import parse_visit_gap
@@ -19,9 +21,11 @@ from fedprompt.core.config_files import (
     as_list,
     beside,
     checked_path,
+    flag,
     flag_of,
     inside,
     parse_assignments,
+    switch,
     tidy_key,
 )
 from fedprompt.core.durations import parse_duration
@@ -46,6 +50,7 @@ from fedprompt.site.delivery.destinations import (
 )
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
+_FOR_THE_GALLERY = ("retention", "disk_budget", "share", "timezone", "visit_gap")
 _FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")
 
 
@@ -57,6 +62,8 @@ def _as_destination(value: Any) -> str:
 _Destinations: TypeAlias = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: list(map(_as_destination, as_list(given))))
 ]
+_DeviceId: TypeAlias = Annotated[str, AfterValidator(partial(checked_name, role="device id"))]
+_FleetName: TypeAlias = Annotated[str, AfterValidator(partial(checked_name, role="fleet name"))]
 
 
 class DeviceConfig(Config):
@@ -65,45 +72,85 @@ class DeviceConfig(Config):
     The flags that describe cameras, such as --source, are folded into `cameras`.
     """
 
-    bundle: UserPath = Path("bundle")
-    id: str = Field(default_factory=socket.gethostname, validate_default=True)
-    state: UserPath | None = None
-    engine: Word = "auto"
-    threads: int | None = Field(default=None, ge=1, le=1024)
-    prompts: UserPath | None = None
-    json_logs: bool = False
+    removed: ClassVar = {"threshold": "tracks are linked by appearance and travel time"}
+
+    bundle: UserPath = flag("DIR", "The folder that export wrote.", Path("bundle"))
+    mqtt: str | None = flag(
+        "URL", f"The broker. Default: {LOCAL_BROKER}, or with --source, no fleet."
+    )
+    id: _DeviceId = flag(
+        "NAME",
+        "The device's name, unique in the fleet. Default: the host's name.",
+        default_factory=socket.gethostname,
+        validate_default=True,
+    )
+    state: UserPath | None = flag(
+        "DIR", "The device's prompts and gallery. Default: state/device-ID."
+    )
+    data: UserPath | None = flag("DIR", "Labelled images to tune on. Default: --source's tracks.")
 
     cameras: dict[str, CameraConfig] = Field(default_factory=dict)
     """One table for each camera, as `[cameras.NAME]`."""
-    detector: UserPath | None = None
-    detector_format: Word | None = None
-    detector_score: float | None = Field(default=None, gt=0, lt=1)
-    person_class: int | None = Field(default=None, ge=0)
-    events: _Destinations = Field(default=(), repr=False)  # a URL may hold a secret
-    events_credentials: UserPath | None = None
-    stay: bool = False
+    detector: UserPath | None = flag(
+        "FILE.onnx",
+        "The person detector. Default: detector.onnx, or else a small one that is fetched.",
+    )
+    detector_format: Word | None = flag(
+        "NAME", "The detector's family, such as yolox, if its file does not tell."
+    )
+    detector_score: float | None = flag(
+        "0..1", "The score that starts a track. Default: its family's.", gt=0, lt=1
+    )
+    person_class: int | None = flag("N", "The detector's class of people. Default: COCO's.", ge=0)
+    events: _Destinations = flag(
+        "FILE|URL",
+        "A file, mqtt[s]://HOST:PORT/TOPIC or a webhook. Repeats. Default: -, which prints.",
+        default=(),
+        repr=False,  # a URL may hold a secret
+    )
+    events_credentials: UserPath | None = flag(
+        "DIR", "As --credentials, for --events other than the fleet's broker."
+    )
+    stay: bool = switch("When the video ends, go on with the rounds and the API.")
 
-    retention: str | None = None
-    timezone: str | None = None
-    visit_gap: str | None = None
-    disk_budget: str | None = None
-    share: bool = False
-    api: str | None = None
-    api_token_file: UserPath | None = None
+    retention: str | None = flag("TIME", "How long the gallery keeps people. At first, 7d.")
+    timezone: str | None = flag(
+        "NAME", "The site's time zone, such as Europe/Berlin. At first, the machine's."
+    )
+    visit_gap: str | None = flag("TIME", "Unseen for longer, a visit is over. At first, 10min.")
+    disk_budget: str | None = flag("SIZE", "The most that the state folder holds. Default: 10GB.")
+    share: bool = switch("Exchange embeddings with other devices, to agree on ids.")
+    api: str | None = flag("[HOST:]PORT", "Serve the HTTP API at this port, or at HOST:PORT.")
+    api_token_file: UserPath | None = flag(
+        "FILE", "Holds the API's token. Default: FEDPROMPT_API_TOKEN."
+    )
 
-    mqtt: str | None = None
-    fleet: str = DEFAULT_FLEET
-    credentials: UserPath | None = None
-    data: UserPath | None = None
-    holdout: float = Field(default=0.5, ge=0, le=1)
-    split_seed: int = 0
-    steps: int | None = Field(default=None, ge=1)
-    set: Assignments = Field(default_factory=dict)
-    seed: int = 0
-    score: bool = False
-    no_tune: bool = False
-    no_check: bool = False
-    secure_only: bool = False
+    prompts: UserPath | None = flag(
+        "FILE", "Prompts to serve without a fleet. Default: those last served."
+    )
+    steps: int | None = flag("N", "Tuning steps a round. Default: the method's.", ge=1)
+    set: Assignments = flag("KEY=VALUE", "For tuning, such as loss=ce_triplet.", default={})
+    score: bool = switch("Score the held-out --data whenever prompts go live.")
+    no_tune: bool = switch("Only check and serve the fleet's prompts.")
+    no_check: bool = switch("Serve new prompts even if they score worse here.")
+    secure_only: bool = switch("Send no update unless the round is secure.")
+    holdout: float = flag(
+        "SHARE",
+        "The share of people, or of each class, kept for scoring if data has no split.",
+        default=0.5,
+        ge=0,
+        le=1,
+    )
+    split_seed: int = flag("N", "Decides what is held out.", 0)
+    seed: int = flag("N", "Decides batches and augmentation.", 0)
+
+    fleet: _FleetName = flag("NAME", "Keeps fleets on one broker apart.", DEFAULT_FLEET)
+    credentials: UserPath | None = flag(
+        "DIR", "Holds any of ca.crt, client.crt with client.key, and password."
+    )
+    engine: Word = flag("NAME", "auto, tensorrt, cuda, openvino or cpu.", "auto")
+    threads: int | None = flag("N", "CPU threads. Default: every core.", ge=1, le=1024)
+    json_logs: bool = switch("Log one JSON object a line.")
 
     @property
     def state_folder(self) -> Path:
@@ -148,6 +195,13 @@ class DeviceConfig(Config):
     @classmethod
     def setting_names(cls) -> list[str]:
         return [*cls.model_fields, *CameraFlags.model_fields]
+
+    @classmethod
+    def flags(cls) -> dict[str, FieldInfo]:
+        flags: dict[str, FieldInfo] = {}
+        for key, field in cls.model_fields.items():
+            flags |= CameraFlags.flags() if key == "cameras" else {key: field}
+        return flags
 
     @classmethod
     def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -196,16 +250,6 @@ class DeviceConfig(Config):
             return "It is one camera's. Move it into that camera's table, [cameras.NAME]."
         return super().advice_on(unknown_key)
 
-    @field_validator("id")
-    @classmethod
-    def _check_id(cls, name: str) -> str:
-        return checked_name(name, "device id")
-
-    @field_validator("fleet")
-    @classmethod
-    def _check_fleet(cls, name: str) -> str:
-        return checked_name(name, "fleet name")
-
     @model_validator(mode="after")
     def _check_together(self) -> DeviceConfig:
         if self.retention is not None:
@@ -218,15 +262,7 @@ class DeviceConfig(Config):
         self._check_video()
         self._check_events()
         has_images = self.data or self.cameras
-        uses_gallery = any(
-            (
-                self.retention,
-                self.disk_budget,
-                self.share,
-                self.timezone,
-                self.visit_gap,
-            )
-        )
+        uses_gallery = any(map(self._is_given, _FOR_THE_GALLERY))
         publishes = any(isinstance(own, TopicUrl) for own in self.destinations)
         uses_fleet = self.tuning or self.share or (self.credentials and not publishes)
         uses_fleet = uses_fleet or self.secure_only

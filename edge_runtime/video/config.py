@@ -13,8 +13,10 @@ from fedprompt.core.config_files import (
     Word,
     as_list,
     beside,
+    flag,
     flag_of,
     inside,
+    switch,
 )
 from fedprompt.core.errors import FedPromptError
 from fedprompt.edge_runtime.video.sources.origin import MAX_SOURCES, Origin, is_path, split_name
@@ -87,13 +89,22 @@ class CameraConfig(Layout):
 class CameraFlags(Config):
     """The flags that describe cameras. They make tables, or override those of a file."""
 
-    source: Annotated[list[str], BeforeValidator(as_list)] = Field(default=[], repr=False)
-    detections: _Paths = Field(default=[])
-    mot_out: _Paths = Field(default=[])
-    video_out: _Paths = Field(default=[])
-    start: Annotated[list[_Moment], BeforeValidator(as_list)] = Field(default=[])
-    camera_certificate: UserPath | None = None
-    no_verify: bool = False
+    source: Annotated[list[str], BeforeValidator(as_list)] = flag(
+        "[NAME=]SOURCE",
+        "A video file, a stream's URL or a camera's number. Repeats.",
+        default=[],
+        repr=False,
+    )
+    start: Annotated[list[_Moment], BeforeValidator(as_list)] = flag(
+        "TIME", "When a recording began, in ISO 8601. One for each source.", []
+    )
+    detections: _Paths = flag("FILE", "MOT boxes in place of a detector. One for each source.", [])
+    mot_out: _Paths = flag("FILE", "Write MOT boxes with people's ids. One for each source.", [])
+    video_out: _Paths = flag("FILE.mp4", "Write an annotated video. One for each source.", [])
+    camera_certificate: UserPath | None = flag(
+        "FILE.pem", "Certificates to trust for rtsps:// and https:// cameras."
+    )
+    no_verify: bool = switch("Accept any camera's certificate.")
 
     def cameras(self, tables: Mapping[str, dict[str, Any]]) -> dict[str, CameraConfig]:
         if self.source and tables:

@@ -1,55 +1,58 @@
 """A user's own detections or tracks, from a MOT file."""
 
 import logging
-import math
-import sqlite3
-import weakref
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.data.mot_rows import UNKNOWN, each_row, person_class
+from fedprompt.core.files import reading
+from fedprompt.data.mot_rows import UNKNOWN, Row, each_row, person_class
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.frames import Frame
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = "frame, track, x, y, width, height, score"
+MAX_FILE_BYTES = 200_000_000  # about five million rows
 
 
 class GivenBoxes:
     """Stands in for the detector, and for the tracker too if the file has ids.
 
-    Rows may come in any order, and in any number. They are sorted in a temporary SQLite file.
+    Rows may come in any order. They are sorted, and held in memory.
     """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._rows = sqlite3.connect("", check_same_thread=False)
-        weakref.finalize(self, self._rows.close)
         log.info("Reading the boxes in %s", path)
-        try:
-            self._load()
-            self._survey()
-        except sqlite3.OperationalError as error:
-            raise FedPromptError(
-                f"Cannot sort the rows of {path}: {error}. Set TMPDIR to a folder with room."
-            ) from error
+        rows = _sorted_people(path)
+        frames, tracks, scores = rows[:, 0].astype(int), rows[:, 1], rows[:, 6]
+        if frames[0] == 0:
+            log.info("%s has a frame 0, which is taken as the video's first", path)
+            frames += 1
+        has_scores = np.all((scores >= 0) & (scores <= 1))
+        if not has_scores:
+            log.info("The scores in %s are not from 0 to 1, so every box is trusted", path)
+        repeats = (np.diff(frames) == 0) & (np.diff(tracks) == 0)
+        has_tracks = tracks.min() >= 0 and not repeats.any()
+        starts = rows[:, 2:4] - 1
+        self._frames = frames
+        self._corners = np.hstack([starts, starts + rows[:, 4:6]])
+        self._tracks = (tracks % 2**63).astype(int) if has_tracks else None
+        # Tracked boxes are trusted too, as a tracker has judged them.
+        self._scores = scores.copy() if has_scores and not has_tracks else np.ones(len(rows))
+        self._last_frame = int(frames[-1])
+        # A detector that ran on every nth frame did not find the others empty.
+        self._stride = int(np.gcd.reduce(np.diff(frames))) or 1
+        log.info("%s: %d %s", path, len(rows), "tracked boxes" if has_tracks else "detections")
 
     def __call__(self, frame: Frame) -> Boxes | None:
-        """None for a frame that the file passes over."""
+        """Return a frame's boxes, or None if the file passes over it."""
         if (frame.number - self._last_frame) % self._stride:
             return None
-        query = f"SELECT * FROM people WHERE frame = ? ORDER BY {_COLUMNS}"
-        found = self._rows.execute(query, [frame.number - self._shift]).fetchall()
-        rows = np.array(found, float).reshape(-1, 7)
-        starts = rows[:, 2:4] - 1
-        corners = np.hstack([starts, starts + rows[:, 4:6]])
-        scores = rows[:, 6] if self._has_scores else np.ones(len(rows))
-        tracks = (rows[:, 1] % 2**63).astype(int) if self._has_tracks else None
-        return Boxes(corners, scores, tracks)
+        own = np.arange(*np.searchsorted(self._frames, [frame.number, frame.number + 1]))
+        tracks = None if self._tracks is None else self._tracks[own]
+        return Boxes(self._corners[own], self._scores[own], tracks)
 
     def check_length(self, camera: str, frames: int) -> None:
         if self._last_frame > frames:
@@ -61,44 +64,20 @@ class GivenBoxes:
                 frames,
             )
 
-    def _load(self) -> None:
-        self._rows.execute(f"CREATE TABLE rows ({_COLUMNS}, kind)")
-        values = ((row.frame, float(row.track), *row[2:8]) for row in each_row(self._path))
-        self._rows.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
-        self._rows.execute("CREATE INDEX by_frame ON rows (frame, track)")
-        kinds = (kind for (kind,) in self._rows.execute("SELECT kind FROM rows WHERE kind = 0"))
-        self._rows.execute(
-            f"CREATE VIEW people AS SELECT {_COLUMNS} FROM rows "
-            f"WHERE score != 0 AND kind IN ({person_class(kinds)}, {UNKNOWN})"
-        )
-        self._rows.commit()
 
-    def _survey(self) -> None:
-        path = self._path
-        count, first, last, largest, lowest_track, has_scores = self._first_row(
-            "SELECT count(*), min(frame), max(frame), max(max(width, height)), min(track), "
-            "min(score BETWEEN 0 AND 1) FROM people"
-        )
-        if not count:
-            raise FedPromptError(f"{path} holds no boxes of people. Check the file.")
-        if largest <= 1:
-            raise FedPromptError(f"No box in {path} is over 1 pixel in size. Write them in pixels.")
-        if first == 0:
-            log.info("%s has a frame 0, which is taken as the video's first", path)
-        if not has_scores:
-            log.info("The scores in %s are not from 0 to 1, so every box is trusted", path)
-        repeats = "SELECT 1 FROM people GROUP BY frame, track HAVING count(*) > 1"
-        self._has_tracks = lowest_track >= 0 and not self._first_row(repeats)
-        self._has_scores = has_scores and not self._has_tracks  # a tracker has judged them
-        self._shift = 1 if first == 0 else 0
-        self._last_frame = last + self._shift
-        # A detector that ran on every nth frame did not find the others empty.
-        stride = 0
-        for (frame,) in self._rows.execute("SELECT frame FROM people GROUP BY frame"):
-            if (stride := math.gcd(stride, frame - first)) == 1:
-                break
-        self._stride = stride or 1
-        log.info("%s: %d %s", path, count, "tracked boxes" if self._has_tracks else "detections")
-
-    def _first_row(self, query: str) -> Any:
-        return self._rows.execute(query).fetchone()
+def _sorted_people(path: Path) -> np.ndarray:
+    """Read the rows of people as (N, 7): frame, track, left, top, width, height and score."""
+    with reading(path):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise FedPromptError(
+                f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB. "
+                "Drop its boxes of low scores, or split it and its video into parts."
+            )
+    rows = np.fromiter(each_row(path), np.dtype((float, len(Row._fields))))
+    scores, kinds = rows[:, 6], rows[:, 7]
+    rows = rows[(scores != 0) & np.isin(kinds, [person_class(kinds), UNKNOWN]), :7]
+    if not len(rows):
+        raise FedPromptError(f"{path} holds no boxes of people. Check the file.")
+    if rows[:, 4:6].max() <= 1:
+        raise FedPromptError(f"No box in {path} is over 1 pixel in size. Write them in pixels.")
+    return rows[np.lexsort(rows.T[::-1])]

@@ -5,10 +5,10 @@ from fedprompt.cli.app import new_app, run_app
 from fedprompt.cli.classify import classify
 from fedprompt.cli.embed import embed
 from fedprompt.cli.report import report
-from fedprompt.cli.run import run
+from fedprompt.cli.run import RunCommand, run
 
 app = new_app("The device's side of fedprompt: identify people, embed, classify, and tune prompts.")
-app.command()(run)
+app.command(cls=RunCommand)(run)
 app.command()(report)
 app.command()(embed)
 app.command()(classify)

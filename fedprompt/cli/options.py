@@ -3,7 +3,7 @@
 import socket
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -34,13 +34,6 @@ ArchitectureName = Annotated[
 Engine = Annotated[str, typer.Option(metavar="NAME", help="auto, tensorrt, cuda, openvino or cpu.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads. Default: every core.")
-]
-Fleet = Annotated[str, typer.Option(metavar="NAME", help="Keeps fleets on one broker apart.")]
-Credentials = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR", help="Holds any of ca.crt, client.crt with client.key, and password."
-    ),
 ]
 Holdout = Annotated[
     float,
@@ -103,23 +96,12 @@ ConfigFile = Annotated[
 Check = Annotated[
     bool, typer.Option("--check", help="Check the settings and their files, and exit.")
 ]
-JsonLogs = Annotated[bool, typer.Option("--json-logs", help="Log one JSON object a line.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def device_and_state(device_id: str | None, state: Path | None) -> tuple[str, Path]:
     name = checked_name(socket.gethostname() if device_id is None else device_id, "device id")
     return name, (state or Path("state", folder_name(name))).expanduser()
-
-
-def given_flags(context: typer.Context) -> dict[str, Any]:
-    """The settings that were typed on the command line, under their keys in a config file."""
-    typed = {}
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        if source and source.name == "COMMANDLINE" and option.name not in ("config", "check"):
-            typed[option.opts[0].lstrip("-").replace("-", "_")] = context.params[option.name or ""]
-    return typed
 
 
 def read_classes(path: Path) -> list[str]:

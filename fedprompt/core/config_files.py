@@ -6,22 +6,24 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
+    Field,
     PrivateAttr,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import Record, explain, suggest
-from fedprompt.core.textfiles import read_text
+from fedprompt.core.textfiles import read_secret, read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -109,10 +111,23 @@ UserPath: TypeAlias = Annotated[
 ]
 
 
+def flag(metavar: str, meaning: str, default: Any = None, **more: Any) -> Any:
+    """Declare a setting that is also a flag. `more` is for pydantic's `Field`, such as bounds."""
+    if "default_factory" not in more:
+        more["default"] = default
+    return Field(title=metavar, description=meaning, **more)
+
+
+def switch(meaning: str) -> Any:
+    """Declare a setting that is also a flag without a value."""
+    return Field(default=False, description=meaning)
+
+
 class Config(Record):
     """A command's settings, or one table of them. Keys are the flags' names."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True)
+    removed: ClassVar[Mapping[str, str]] = {}  # former keys, each with the reason that it went
     _home: Path = PrivateAttr(default=Path())
 
     def model_post_init(self, home: Path | None, /) -> None:
@@ -124,8 +139,13 @@ class Config(Record):
         return self._home
 
     @classmethod
+    def flags(cls) -> dict[str, FieldInfo]:
+        """Return the fields that its command's flags are made from, in the order of its help."""
+        return dict(cls.model_fields)
+
+    @classmethod
     def load(cls: type[C], path: Path | None = None, flags: Mapping[str, Any] | None = None) -> C:
-        """From a file, whose paths are relative to itself, and from flags, which override it."""
+        """Read a file, whose paths are relative to itself, and the flags that override it."""
         if path is None:
             return cls.checked(flags or {})
         stored = read_toml(path)
@@ -153,8 +173,8 @@ class Config(Record):
 
     @classmethod
     def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-        """With its paths made relative to the folder."""
-        paths = {key for key, field in cls.model_fields.items() if _holds(field.annotation, Path)}
+        """Return the table with its paths made relative to the folder."""
+        paths = {key for key, field in cls.model_fields.items() if holds(field.annotation, Path)}
         return {
             key: beside(folder, value) if key in paths else value
             for key, value in cls.with_tidy_keys(table).items()
@@ -183,6 +203,8 @@ class Config(Record):
         if not isinstance(table, Mapping):
             raise ValueError("this must be a table of KEY = VALUE lines")
         for key in table:
+            if reason := cls.removed.get(tidy_key(key)):
+                raise FedPromptError(f"The key {key!r} is gone, as {reason}. Remove it.")
             if tidy_key(key) not in cls.setting_names():
                 raise FedPromptError(f"Unknown key {key[:40]!r}. {cls.advice_on(tidy_key(key))}")
         return cls.prepared(cls.with_tidy_keys(table))
@@ -192,17 +214,18 @@ class Config(Record):
     def _check_number(cls, value: Any, info: ValidationInfo) -> Any:
         """pydantic would read true as 1."""
         annotation = cls.model_fields[info.field_name or ""].annotation
-        if isinstance(value, bool) and _holds(annotation, int, float):
+        if isinstance(value, bool) and holds(annotation, int, float):
             raise ValueError(f"this must be a number, not {str(value).lower()}")
         return value
 
 
-def _holds(annotation: Any, *types: type) -> bool:
-    return annotation in types or any(_holds(part, *types) for part in get_args(annotation))
+def holds(annotation: Any, *types: type) -> bool:
+    """Whether a field's type is one of these, or is made of one."""
+    return annotation in types or any(holds(part, *types) for part in get_args(annotation))
 
 
 def _expanded(value: Any, folder: Path) -> Any:
-    """With each reference to the environment, or to a file, replaced by what that holds."""
+    """Replace each reference to the environment, or to a file, by what that holds."""
     if isinstance(value, dict):
         return {key: _expanded(item, folder) for key, item in value.items()}
     if isinstance(value, list):
@@ -220,10 +243,7 @@ def _resolved(reference: re.Match[str], folder: Path) -> str:
         path = Path(beside(folder, name.removeprefix(_FROM_FILE)))
         if "\0" in name:
             raise FedPromptError(r"A \ in a ${file:} was read as an escape. Use / instead.")
-        lines = [line for line in read_text(path).splitlines() if line.strip()]
-        if len(lines) != 1:
-            raise FedPromptError(f"{path} has {len(lines)} lines. Put the secret alone on one.")
-        return lines[0]
+        return read_secret(path, "secret")
     if not os.environ.get(name):
         raise FedPromptError(
             f"The environment variable {name[:40]!r} is not set. Set it, or write $${{ for ${{."

@@ -1,77 +1,59 @@
 """Text files as editors and spreadsheets save them."""
 
+import codecs
 import logging
 import re
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Iterator
 from pathlib import Path
 
-import chardetng_py
-import webencodings
-
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.files import read_bytes, reading
+from fedprompt.core.files import read_bytes
 
 log = logging.getLogger(__name__)
 
 _WESTERN_ANSI = "windows-1252"
-_WESTERN_DOMAIN = b"fr"  # chardetng's hint; without it, short Western files pass for other ANSIs
-_BLOCK_BYTES = 2**20
+_UNMARKED = ["utf-8", _WESTERN_ANSI]  # the encodings of a file without a byte order mark
+_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _REMEDY = "Save it as UTF-8."
 
 
 def read_text(path: Path) -> str:
-    """Decode as a browser does, but refuse other ANSIs, which a short file cannot tell apart."""
-    text = "".join(_decoded(path, iter([read_bytes(path)])))
-    return "\n".join(text.rstrip("\x1a").splitlines())
+    """Read a text file, with \\n for any line end."""
+    return "\n".join(_lines(path))
+
+
+def read_secret(path: Path, name: str) -> str:
+    """Read the one line of a file that is not blank. `name` says what it holds."""
+    lines = [line for line in _lines(path) if line.strip()]
+    if len(lines) != 1:
+        raise FedPromptError(f"{path} has {len(lines)} lines. Put the {name} alone on one.")
+    return lines[0]
 
 
 def numbered_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, without spaces at their ends."""
-    return list(_numbered(read_text(path).splitlines()))
+    """Read the lines that are not blank, without spaces at their ends."""
+    return list(streamed_lines(path))
 
 
 def streamed_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """As `numbered_lines`, for a file of any size. Its first megabyte decides its encoding."""
-    with reading(path), path.open("rb") as stream:
-        blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
-        yield from _numbered(_lines_in(path, _decoded(path, blocks)))
-
-
-def _decoded(path: Path, blocks: Iterator[bytes]) -> Iterator[str]:
-    first = next(blocks, b"")
-    # A block may end within a letter, but not within a line's end.
-    sample = first.rpartition(b"\n")[0] if len(first) == _BLOCK_BYTES else first
-    guess = chardetng_py.detect(sample, allow_utf8=True, tld=_WESTERN_DOMAIN)
-    unmarked = _WESTERN_ANSI if guess == _WESTERN_ANSI else "utf-8"  # a byte order mark wins
-    unreadable = FedPromptError(f"{path} is not text in UTF-8, UTF-16 or Western ANSI. {_REMEDY}")
-    try:
-        texts, encoding = webencodings.iter_decode(chain([first], blocks), unmarked, "strict")
-        for text in texts:
-            if "\0" in text:
-                raise unreadable
-            yield text
-    except UnicodeDecodeError as error:
-        raise unreadable from error
-    if encoding.name == _WESTERN_ANSI:
-        log.warning("%s was read as Western ANSI, which garbles other alphabets. %s", path, _REMEDY)
-
-
-def _lines_in(path: Path, texts: Iterable[str]) -> Iterator[str]:
-    rest = ""
-    for text in texts:
-        *lines, rest = (rest + text).splitlines(keepends=True) or [""]
-        if len(rest) > _BLOCK_BYTES:
-            raise FedPromptError(
-                f"{path} has a line of over a megabyte. Check that it is the file."
-            )
-        yield from lines
-    yield rest.rstrip("\x1a")
-
-
-def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(lines, 1):
-        is_hint = number == 1 and re.fullmatch(r"sep=.[\r\n]*", line)  # Excel's, at the separator
+    """Yield the `numbered_lines` one by one."""
+    for number, line in enumerate(_lines(path), 1):
+        is_hint = number == 1 and re.fullmatch(r"sep=.", line)  # Excel's, at the separator
         if not is_hint and line.strip().strip(' \t,;"'):
             yield number, line.strip()
+
+
+def _lines(path: Path) -> list[str]:
+    from bs4 import UnicodeDammit  # here, as it would slow every command's --help
+
+    if (content := read_bytes(path)) in _EMPTY:
+        return []
+    decoded = UnicodeDammit(content, user_encodings=_UNMARKED)
+    text, encoding = decoded.unicode_markup, decoded.original_encoding
+    marked = decoded.detector.sniffed_encoding
+    is_sound = encoding == marked if marked else encoding in _UNMARKED
+    if not text or not is_sound or decoded.contains_replacement_characters or "\0" in text:
+        raise FedPromptError(f"{path} is not text in UTF-8, UTF-16 or Western ANSI. {_REMEDY}")
+    if encoding == _WESTERN_ANSI:
+        log.warning("%s was read as Western ANSI, which garbles other alphabets. %s", path, _REMEDY)
+    return text.rstrip("\x1a").splitlines()

@@ -12,7 +12,6 @@ from fedprompt.edge_runtime import Device, Embedder
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
 from tests.manual.pages import ROOT
-from tests.manual.test_links_and_flags import COMMANDS
 from tests.support.scenes import Walk, film
 
 SITE = """# Le café
@@ -97,13 +96,11 @@ def test_the_systemd_example():
     assert config.state_folder == Path("/var/lib/fedprompt-device")
 
 
-def test_every_flag_is_a_key_with_the_flags_default():
-    options = COMMANDS["edge_runtime", "run"].params
-    defaults = {own.opts[0][2:].replace("-", "_"): own.default for own in options}
-    assert defaults.keys() - {"config", "check"} == set(DeviceConfig.setting_names()) - {"cameras"}
-    for key, value in DeviceConfig():
-        if defaults.get(key) is not None:
-            assert str(defaults[key]) == str(value), key
+def test_a_threshold_is_refused_with_the_remedy(command, site):
+    for words in ("--threshold 0.6", "--threshold=auto"):
+        assert "Remove it" in command(f"edge_runtime run {words}", status=1)
+    with pytest.raises(FedPromptError, match=r"'threshold' is gone.* Remove it"):
+        load(site, "threshold = 0.6")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -69,8 +69,7 @@ def test_every_flag_is_a_key_with_the_flags_default():
     assert defaults.keys() - {"config", "check"} == set(AggregatorConfig.setting_names())
     given = {key: value for key, value in defaults.items() if value not in (None, False)}
     config, plain = AggregatorConfig.load(None, given), AggregatorConfig()
-    assert config.state_folder == plain.state_folder
-    assert config.model_dump(exclude={"state"}) == plain.model_dump(exclude={"state"})
+    assert config.model_dump() == plain.model_dump()
 
 
 def test_keys_reach_the_policy(parsed):

@@ -109,7 +109,8 @@ def test_config_files(tmp_path, kind, data):
     content = with_bytes_changed(data, text.encode()) if data.draw(st.integers(0, 5)) == 5 else None
     (tmp_path / "own.toml").write_bytes(content or text.encode())
     with only_clear_errors("own.toml"):
-        assert kind.load(tmp_path / "own.toml").state_folder.name is not None
+        config = kind.load(tmp_path / "own.toml")
+        assert config.bundle.is_absolute() and config.state_folder.is_absolute()  # beside the file
 
 
 AWKWARD = [

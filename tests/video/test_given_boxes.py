@@ -1,21 +1,13 @@
-"""A file of detections is never held in memory."""
-
-import tracemalloc
+"""A file of detections may come in any order, up to a size."""
 
 import numpy as np
 import pytest
 
-from fedprompt.core import textfiles
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.video.given import GivenBoxes
+from fedprompt.edge_runtime.video.given import MAX_FILE_BYTES, GivenBoxes
 from tests.support.stages import frame_of
 
 PIXELS = np.zeros((16, 16, 3), np.uint8)
-
-
-@pytest.fixture(autouse=True)
-def _small_blocks(monkeypatch):
-    monkeypatch.setattr(textfiles, "_BLOCK_BYTES", 1001)  # which cuts letters and line ends
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -29,15 +21,11 @@ def test_rows_sorted_by_track_come_by_frame(tmp_path, encoding):
         assert boxes.corners[1].tolist() == [number - 1, 6, number + 7, 15]
 
 
-def test_memory_does_not_grow_with_the_file(tmp_path):
-    path = tmp_path / "det.txt"
-    path.write_text("".join(f"{1 + row // 20},-1,{row},5,32,64,0.9\n" for row in range(10_000)))
-    tracemalloc.start()
-    given = GivenBoxes(path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < path.stat().st_size / 2
-    assert len(given(frame_of(PIXELS, 500)).scores) == 20
+def test_a_file_over_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "det.txt").open("wb") as sparse:
+        sparse.truncate(MAX_FILE_BYTES + 1)
+    with pytest.raises(FedPromptError, match=r"det\.txt is over the limit of 200 MB"):
+        GivenBoxes(tmp_path / "det.txt")
 
 
 def test_a_late_mistake_is_found_before_the_run_and_has_its_line(tmp_path):

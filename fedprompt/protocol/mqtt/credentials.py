@@ -8,7 +8,7 @@ from pathlib import Path
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
 from fedprompt.core.records import Versioned, decode_record
-from fedprompt.core.textfiles import read_text
+from fedprompt.core.textfiles import read_secret
 
 AUTHORITY, CERTIFICATE, KEY, PASSWORD = "ca.crt", "client.crt", "client.key", "password"
 HOLDER = "holder.json"
@@ -101,9 +101,4 @@ def _tls_context(present: dict[str, Path]) -> ssl.SSLContext:
 
 def _password(path: Path | None) -> str | None:
     """Some brokers take a user name alone, beside a certificate."""
-    if path is None:
-        return os.environ.get(PASSWORD_VARIABLE) or None
-    lines = [line for line in read_text(path).splitlines() if line.strip()]
-    if len(lines) != 1:
-        raise FedPromptError(f"{path} has {len(lines)} lines. Put the password alone on one.")
-    return lines[0]
+    return read_secret(path, "password") if path else os.environ.get(PASSWORD_VARIABLE) or None
