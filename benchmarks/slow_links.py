@@ -14,13 +14,12 @@ from benchmarks.fleet.crowd import crowd, until
 from benchmarks.fleet.scale import aggregator_bundle
 from fedprompt.core.tables import aligned
 from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle
-from tests.support.aws_limits import BYTES_PER_S as AWS_BYTES_PER_S
-from tests.support.aws_limits import AwsLimits
 from tests.support.brokers import Mosquitto
 from tests.support.narrow_link import NarrowLink
 from tests.support.programs import Programs
 
 _DEVICES = 30
+_AGGREGATOR_BYTES_PER_S = 512 * 1024
 _DEVICE_BYTES_PER_S = 64 * 1024
 _BREAK_S = 5.0
 _BETWEEN_BREAKS_S = (20.0, 40.0)
@@ -36,7 +35,6 @@ class Crossing:
     carried_bytes: int  # both ways, with MQTT's own
     seconds: float
     breaks: int = 0
-    breaches: int = 0  # of AWS IoT's quotas
 
     def row(self, name: str) -> list[str]:
         ideal_s = self.ideal_bytes / self.bytes_per_s + self.breaks * _BREAK_S
@@ -45,29 +43,27 @@ class Crossing:
             f"{self.carried_bytes / 1e6:.2f} MB, {self.carried_bytes / self.ideal_bytes - 1:+.1%}",
             f"{self.seconds:.1f} s, {self.seconds / ideal_s - 1:+.1%}",
             str(self.breaks),
-            str(self.breaches),
         ]
 
 
-def behind_aws_limits(folder: Path) -> Crossing:
-    """The aggregator's connection. At best it carries each update, and two sets of prompts."""
+def on_the_aggregators_link(folder: Path) -> Crossing:
+    """At best it carries each update, and two sets of prompts."""
     bundle = aggregator_bundle(folder / "bundle")
     with (
         Mosquitto(folder) as broker,
-        AwsLimits(broker.address) as link,
+        NarrowLink(broker.address, _AGGREGATOR_BYTES_PER_S) as link,
         Programs(folder) as programs,
         crowd(_DEVICES, bundle, broker.address) as (go, counts),
     ):
         go.set()
-        _serve(programs, f"{link.url}?limits=aws-iot", _DEVICES)
+        _serve(programs, link.url, _DEVICES)
         began = until(link.carried.total)
         ended = until(lambda: counts[1].value == _DEVICES, _PATIENCE_S)
         return Crossing(
             ideal_bytes=(_DEVICES + 2) * _size_of_prompts(bundle),
-            bytes_per_s=AWS_BYTES_PER_S,
+            bytes_per_s=_AGGREGATOR_BYTES_PER_S,
             carried_bytes=link.carried.total(),
             seconds=ended - began,
-            breaches=link.breaches.total(),
         )
 
 
@@ -132,12 +128,12 @@ def main() -> None:
     parser.add_argument("--delay", type=float, default=0.3, help="seconds, each way")
     parser.add_argument("--seed", type=int, default=0, help="of the breaks")
     given = parser.parse_args()
-    rows = [["case", "bytes, over the ideal", "time, over the ideal", "breaks", "quota breaches"]]
+    rows = [["case", "bytes, over the ideal", "time, over the ideal", "breaks"]]
     for case in given.cases:
         print(f"Running {case}, for about two minutes", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             if case == "aggregator":
-                crossing = behind_aws_limits(Path(folder))
+                crossing = on_the_aggregators_link(Path(folder))
             else:
                 fault = None if case == "device" else case
                 crossing = on_a_devices_link(Path(folder), fault, given.delay, given.seed)

@@ -15,14 +15,16 @@ from fedprompt.data.synthetic import draw_site
 from fedprompt.export import export_bundle
 from fedprompt.methods import get_method
 from fedprompt.trainer.backbones import load_backbone
+from tests.support import skips
 from tests.support.brokers import Mosquitto
 from tests.support.programs import Programs
 from tests.support.shapes import CLASSES, draw_classes
 from tests.support.tiny import TINY_CLIP, save_open_clip, tiny_backbone, tiny_bundle
 
 
-def pytest_configure():
-    """A shell's background job ignores Ctrl-C, and so would every program that a test starts."""
+def pytest_configure(config):
+    config.pluginmanager.register(skips)
+    # A shell's background job ignores Ctrl-C, and so would every program that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

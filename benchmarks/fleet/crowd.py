@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fedprompt.edge_runtime.federation.client import FederatedClient, Report
+from fedprompt.edge_runtime.federation.client import Report
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.link import Link
-from fedprompt.protocol.mqtt.topics import Topics
+from tests.support.clients import plain_client
 
 SPAWN = multiprocessing.get_context("spawn")
 _DEVICES_A_PROCESS = 250  # paho's select() takes file numbers below 1,024, and a client has three
@@ -83,7 +83,7 @@ def _run(
     sessions = []
     for index in indices:
         member = _StandIn(index, own_go, counts)
-        sessions.append(FederatedClient(bundle, partial(Link, address), Topics(), member.name))
+        sessions.append(plain_client(bundle, partial(Link, address), member.name))
         threading.Thread(target=sessions[-1].run, args=(member,), daemon=True).start()
     go.wait()
     own_go.set()

@@ -13,13 +13,13 @@ from unittest.mock import patch
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
-from fedprompt.edge_runtime.federation.client import FederatedClient, Member
+from fedprompt.edge_runtime.federation.client import Member
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.link import Connected, Event, Message
 from fedprompt.protocol.mqtt.messages import MAX_MESSAGE_BYTES, digest_of
-from fedprompt.protocol.mqtt.topics import Topics
+from tests.support.clients import plain_client
 
 _TICK_S = 3.0  # between a quiet device's steps
 _KEEPALIVE_S = 600  # as a ping may wait behind all that this one thread has to read
@@ -72,7 +72,7 @@ class _Device:
     ) -> None:
         self._member = member
         self._selector = selector
-        self._client = FederatedClient(bundle, _PolledLink, Topics(), name)
+        self._client = plain_client(bundle, _PolledLink, name)
         self._link = self._client.link
         self._link.client.connect(address.host, address.port, _KEEPALIVE_S)
         self._socket = self._link.client.socket()

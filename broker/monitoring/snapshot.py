@@ -27,7 +27,7 @@ class DeviceView(Record):
     epsilon: float | None
     bytes_received: int
     note: str | None  # its last refusal, and any problem that it reports
-    health: Health | None = None  # None while it is offline, and from earlier releases
+    health: Health | None = None  # None while it is offline, or if it sends none
 
     @property
     def cameras(self) -> list[CameraHealth]:

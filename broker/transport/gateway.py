@@ -24,6 +24,11 @@ from fedprompt.protocol.secure.messages import MAGIC
 
 log = logging.getLogger(__name__)
 
+_OTHER_BUNDLE = (
+    "This device's bundle differs from the aggregator's. "
+    "Copy the aggregator's bundle to it and restart."
+)
+
 
 class DeviceGateway:
     """Turns devices' messages into events for the coordinator, and answers them."""
@@ -206,7 +211,7 @@ class DeviceGateway:
             self._coordinator.apply(Round.leave, device)
             self._mark_offline(device, "left")
         elif status.fingerprint != self._intake.inbox.start.header.fingerprint:
-            self._tell(device, "It has another bundle, so it cannot take part.")
+            self._tell(device, _OTHER_BUNDLE)
         else:
             self._on_heartbeat(device, peer, status)
 

@@ -1,8 +1,9 @@
 """The devices that the aggregator has heard from. Pure: the clock belongs to the caller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedprompt.broker.limits import MESSAGE_BURST, MESSAGES_PER_S, MUTED_S
+from fedprompt.core.rate_limit import TokenBucket
 from fedprompt.protocol.mqtt.messages import HEARTBEAT_S, MAX_HEARTBEAT_S, SILENCE_S, Status
 
 _REMEMBERED_S = 7 * 24 * 3600
@@ -21,12 +22,13 @@ class Peer:
     bytes_received: int = 0
     refusal: str | None = None
     muted_until: float = float("-inf")
-    _full_at: float = float("-inf")  # when its allowance of messages will be whole again
+    _allowance: TokenBucket = field(
+        default_factory=lambda: TokenBucket(MESSAGES_PER_S, MESSAGE_BURST)
+    )
 
     def count_message(self, now: float) -> None:
-        """Mute the device if this is one too many for its token bucket."""
-        self._full_at = max(self._full_at, now) + 1 / MESSAGES_PER_S
-        if (self._full_at - now) * MESSAGES_PER_S > MESSAGE_BURST:
+        """Mute the device if this is one too many."""
+        if not self._allowance.take(now):
             self.muted_until = now + MUTED_S
 
     def is_muted(self, now: float) -> bool:

@@ -12,7 +12,7 @@ from fedprompt.protocol.secure.messages import Answer, framed, unframed
 
 CANNOT_MASK = (
     "This fleet runs secure rounds, and this device cannot mask its update. "
-    "It serves the fleet's prompts, and will tune again once its fedprompt is upgraded."
+    "It still serves the fleet's prompts. To tune, it needs a client that has secure rounds."
 )
 
 _FIRST_PATIENCE_S = 8.0

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _TICK_S = 1.0  # all that is urgent wakes the link
 _NEVER = float("-inf")
-_DOWNLOAD_PATIENCE_S = 3.0
+_DOWNLOAD_TIMEOUT_S = 3.0
 _NOT_SECURE = "It takes part in secure rounds only. Start `fedprompt serve` with --secure."
 
 
@@ -77,12 +77,10 @@ class FederatedClient:
         topics: Topics,
         device: str,
         clock: Callable[[], float] = time.monotonic,
-        masking: Masking | None = None,  # without it, the device sits out secure rounds
         *,
-        hello_spread_s: float = 0.0,  # for a broker that would not pass on all answers at once
+        masking: Masking,
     ) -> None:
         self._masking = masking
-        self._hello_spread_s = hello_spread_s
         self._bundle = bundle
         self._topics = topics
         self._device = device
@@ -163,21 +161,17 @@ class FederatedClient:
     @property
     def _follows_the_rounds(self) -> bool:
         """Whether the aggregator's rounds are of a kind that this device takes part in."""
-        if self._directive and self._directive.secure:
-            return self._masking is not None
-        return not (self._masking and self._masking.refuses_plain)
+        return bool(self._directive and self._directive.secure) or not self._masking.refuses_plain
 
     def _masked(self, start: Prompts, update: Transfer | None) -> Transfer | None:
         """Take the secure round's next step. The update itself never gets past this."""
-        if self._masking is None:
-            return None
         if answer := self._masking.answer(start, update):
             self.link.publish(self._topics.update(self._device), framed(answer))
         return self._masking.masked(start) if update else None
 
     def _report_of(self, member: Member) -> Report:
         report = member.report()
-        if self._masking is None or not report.tunes:
+        if not report.tunes:
             return report
         problem = self._masking.problem
         if not self._follows_the_rounds:
@@ -190,14 +184,13 @@ class FederatedClient:
     def _receive(self, member: Member, event: Event) -> Directive | None:
         if isinstance(event, Connected) or event.topic == self._topics.hello:
             # Whatever was on its way may be lost, so all of it is due again.
-            spread_s = 0.0 if isinstance(event, Connected) else self._hello_spread_s
-            self._heartbeat.start_over(self._clock(), spread_s)
+            self._heartbeat.start_over(self._clock())
             self._download_at = _NEVER
             return None
         try:
             if event.topic == self._topics.directive(self._device):
                 return self._on_directive(event.payload)
-            if self._masking and event.payload.startswith(MAGIC):
+            if event.payload.startswith(MAGIC):
                 self._masking.hear(event.payload)
             elif event.topic in (self._topics.prompts, self._topics.prompts_for(self._device)):
                 self._on_chunk(member, Chunk.read(event.payload, self._max_size))
@@ -252,7 +245,7 @@ class FederatedClient:
         if member.held and member.held.digest == directive.prompts:
             return None
         # A directive travels behind the chunks, so a slow link is not mistaken for a lossy one.
-        if not may_ask or self._clock() - self._download_at < _DOWNLOAD_PATIENCE_S:
+        if not may_ask or self._clock() - self._download_at < _DOWNLOAD_TIMEOUT_S:
             return None
         missing = self._download.missing(directive.prompts, min(directive.size, self._max_size))
         chunks = missing[:MAX_REQUESTED_CHUNKS]
@@ -302,7 +295,7 @@ class FederatedClient:
             instance=self._instance,
             fingerprint=self._bundle.manifest.fingerprint,
             tunes=report.tunes,
-            masks=self._masking is not None,
+            masks=True,
             holds=held.digest if held else None,
             serves=report.serves,
             check=report.check,

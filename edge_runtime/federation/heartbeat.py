@@ -20,15 +20,11 @@ class Heartbeat:
         self._pause_s = HEARTBEAT_S
         self._answer_due_at = float("inf")
 
-    def start_over(self, now: float, spread_s: float = 0.0) -> None:
-        """After connecting, or a hello. The next status is due at random within `spread_s`."""
-        delay_s = random.uniform(0, spread_s)
+    def start_over(self, now: float) -> None:
+        """Make the next status due at once, as after connecting or a hello."""
         self._heard = None
-        self._answer_due_at = now + delay_s + _FIRST_ANSWER_S
+        self._answer_due_at = now + _FIRST_ANSWER_S
         self.hurry()
-        if delay_s:
-            self._sent_at = now
-            self._pause_s = delay_s
 
     def hurry(self) -> None:
         self._sent_at = _NEVER

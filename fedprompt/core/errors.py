@@ -69,6 +69,14 @@ def brief_list(names: Sequence[object], limit: int = 8) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
 
 
+def root_cause(error: BaseException) -> BaseException:
+    """Return the system's error that a library has wrapped, or else the error itself."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, OSError):
+        cause = cause.__cause__ or cause.__context__
+    return cause or error
+
+
 def first_line(error: BaseException) -> str:
     """The part of a library's error that fits inside one of our sentences."""
     lines = str(error).strip().splitlines()

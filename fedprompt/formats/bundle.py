@@ -72,9 +72,7 @@ class Manifest(Versioned):
     files: dict[str, FileEntry]
 
     def as_file(self) -> str:
-        # Without a starter, the file is one that earlier releases read too.
-        absent = {"identity": {"starter"}} if self.identity.starter is None else None
-        return self.model_dump_json(indent=2, exclude=absent) + "\n"
+        return self.model_dump_json(indent=2) + "\n"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
-"""Connections to several nodes, to a name, and to a broker with the quotas of AWS IoT."""
+"""Connections to several nodes, to a name, and under a given client id."""
 
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -12,9 +12,6 @@ from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.defaults import LOOPBACK
 from fedprompt.protocol.mqtt.link import Link
 from fedprompt.site.delivery.destinations import parse_destination
-from tests.support.aws_limits import AwsLimits
-from tests.support.brokers import Capture
-from tests.support.fleet import aggregator
 from tests.support.narrow_link import UP, NarrowLink
 from tests.support.waiting import PATIENCE_S, wait_until
 
@@ -65,41 +62,10 @@ def test_what_a_broken_connection_had_queued_is_not_sent_later(mosquitto, captur
     assert not capture.on("stale")
 
 
-def test_a_burst_and_a_long_topic_breach_no_limit(mosquitto, capture):
-    with AwsLimits(mosquitto.address) as proxy:
-        with Capture(Address.parse(f"{proxy.url}?limits=aws-iot")) as paced:
-            paced.link.publish("x" * 257, b"hello")
-            for _ in range(110):
-                paced.link.publish("paced", b"hello")
-            wait_until(lambda: len(capture.on("paced")) == 110)
-        assert not proxy.breaches
-        publish = b"\x30\x03\x00\x01x"  # unpaced, the same burst would lose ten
-        assert proxy.filter_for_connection()(UP, publish * 110) == publish * 100
-
-
-def test_a_round_keeps_within_the_limits_under_pinned_client_ids(
-    bundle, device, embedder, mosquitto, state
-):
-    with AwsLimits(mosquitto.address, client_ids=["hub", "door"]) as proxy:
-        url = f"{proxy.url}?limits=aws-iot&client_id="
-        hub = Address.parse(f"{url}hub")
-        with aggregator(bundle, state, hub, rounds=1), device(mqtt=f"{url}door") as running:
-            assert running.wait(PATIENCE_S)
-    assert embedder.round == 1
-    assert not proxy.breaches
-
-
-def test_events_on_the_fleets_broker_have_a_client_id_of_their_own(mosquitto, capture):
-    with AwsLimits(mosquitto.address, client_ids=["door*"]) as proxy:
-        url = parse_destination(f"{proxy.url}/events")
-        fleet_broker = f"{proxy.url}?limits=aws-iot&client_id=door"
-        holder = Holder(fleet="default", device="door")
-        publisher = EventOutputs([url], holder, fleet_broker=fleet_broker)._receivers[url](False)
+def test_events_on_the_fleets_broker_have_a_client_id_of_their_own(mosquitto):
+    url = parse_destination(f"{mosquitto.url}/events")
+    holder = Holder(fleet="default", device="door")
+    outputs = EventOutputs([url], holder, fleet_broker=f"{mosquitto.url}?client_id=door")
+    with closing(outputs._receivers[url](False)) as publisher:
         publisher.keep_connected()
-        publisher.close()
-    assert list(proxy.connected_at) == ["door-events1"]
-
-
-def test_names_that_make_too_long_a_topic_are_refused_before_connecting(device):
-    with pytest.raises(FedPromptError, match="aws-iot allows 256"):
-        device(mqtt=f"mqtt://{LOOPBACK}?limits=aws-iot", fleet="é" * 20, id="é" * 20)
+        assert publisher._client._client_id == b"door-events1"

@@ -97,7 +97,7 @@ def test_stray_messages_are_reported_and_do_no_harm(serve, join, capture, state)
 
 def test_another_backbone_and_a_full_fleet_are_turned_away(serve, bundle, other_bundle, capture):
     with serve(limits={"max_devices": 1}):
-        for own, name, reason in ((other_bundle, "a", "another bundle"), (bundle, "b", "is full")):
+        for own, name, reason in ((other_bundle, "a", "bundle differs"), (bundle, "b", "is full")):
             (puppet := Puppet(capture, own, name)).join()
             puppet.await_refusal(reason)
             assert puppet.directive()["action"] == "wait"

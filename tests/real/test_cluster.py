@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from benchmarks.fleet.scale import aggregator_bundle
-from fedprompt.edge_runtime.federation.client import FederatedClient, Report
+from fedprompt.edge_runtime.federation.client import Report
 from fedprompt.formats.prompts import LATEST, Prompts, Update
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.link import Link
+from tests.support.clients import plain_client
 from tests.support.clusters import Nats, RabbitMq
-from tests.support.fleet import TOPICS
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.real
@@ -52,7 +52,7 @@ class Noisy:
 def devices(bundle, url):
     members = [Noisy(index) for index in range(DEVICES)]
     connect = partial(Link, Address.parse(url))
-    clients = [FederatedClient(bundle, connect, TOPICS, member.name) for member in members]
+    clients = [plain_client(bundle, connect, member.name) for member in members]
     threads = [
         threading.Thread(target=client.run, args=(member,))
         for client, member in zip(clients, members, strict=True)

@@ -1,7 +1,5 @@
-"""The real programs in secure rounds, and beside those of the first release."""
+"""The real programs in secure rounds."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,31 +17,7 @@ from tests.support.brokers import Mosquitto
 pytestmark = pytest.mark.real
 
 ROOT = Path(__file__).parents[2]
-RELEASED = "f9932e522b26b303b9c1d81330cfb64ec1274a12"
-BUNDLE = (
-    ROOT / "tests" / "released" / "v1" / "fedbprompt" / "bundle"
-)  # which both releases can read
-_AS_RELEASED = """
-import sys
-folder, program = sys.argv[1:3]
-sys.path.insert(0, folder)
-sys.argv = sys.argv[2:]
-from fedprompt.cli import edge, main
-assert main.__file__.startswith(folder)
-(main if program == "fedprompt" else edge).main()
-"""
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The words to put before a command, so that the first release runs it."""
-    folder = tmp_path_factory.mktemp("released")
-    try:
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASED])
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("needs git, and the history back to the first release")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return [Path(sys.executable).name, "-c", _AS_RELEASED, folder]
+BUNDLE = ROOT / "tests" / "released" / "v1" / "fedbprompt" / "bundle"
 
 
 def device(name, url, sites, *more):
@@ -59,30 +33,10 @@ def archive_in(folder):
     return Archive(folder / "hub", Prompts.load(folder / "hub" / LATEST, None))
 
 
-@pytest.mark.parametrize("aggregator", ["released", "new"])
-def test_released_and_new_complete_plain_rounds(
-    aggregator, released, mosquitto, programs, sites, tmp_path
-):
-    line = serve(mosquitto.url, "--rounds", 2, "--min-clients", 2)
-    running = [
-        programs.start(*(released if aggregator == "released" else []), *line),
-        programs.start(*released, *device("a", mosquitto.url, sites)),
-        programs.start(*device("b", mosquitto.url, sites)),
-    ]
-    for program in running:
-        program.finish(timeout_s=300)
-    archive = archive_in(tmp_path)
-    assert [summary.updates for summary in archive.history.values()] == [2, 2]
-    for name in "ab":
-        assert (tmp_path / name / SERVING).read_bytes() == archive.latest.content
-
-
-def test_a_provisioned_fleet_runs_a_secure_round_beside_a_released_device(
-    released, programs, sites, tmp_path
-):
+def test_a_provisioned_fleet_runs_a_secure_round(programs, sites, tmp_path):
     broker, out = Mosquitto(tmp_path), tmp_path / "credentials"
     place = {"hosts": [LOOPBACK], "listen": LOOPBACK, "port": broker.address.port}
-    url = provision(out, add=["a", "b", "c", "c-old"], **place).url
+    url = provision(out, add=["a", "b", "c"], **place).url
     broker.use(out / "broker" / "mosquitto.conf")
 
     def member(name, *more):
@@ -90,8 +44,7 @@ def test_a_provisioned_fleet_runs_a_secure_round_beside_a_released_device(
 
     with broker:
         own = ["--secure", "--rounds", 1, "--credentials", out / "aggregator"]
-        running = [programs.start(*serve(url, *own)), programs.start(*released, *member("c-old"))]
-        running[1].wait_for("this device cannot mask its update")
+        running = [programs.start(*serve(url, *own))]
         running += [programs.start(*member(name)) for name in "ab"]
         running.append(programs.start(*member("c", "--secure-only")))
         for program in running:
@@ -99,7 +52,7 @@ def test_a_provisioned_fleet_runs_a_secure_round_beside_a_released_device(
 
     archive = archive_in(tmp_path)
     assert archive.history[1].updates == 3
-    assert (tmp_path / "c-old" / SERVING).read_bytes() == archive.latest.content
+    assert (tmp_path / "c" / SERVING).read_bytes() == archive.latest.content
     assert b'"certificate":"MII' in (tmp_path / "a" / "secure.json").read_bytes()
     updates = [LocalState.load(tmp_path / name, Bundle.open(BUNDLE)).update for name in "abc"]
     plain = np.average(

@@ -9,7 +9,7 @@ from tests.support.rehearsal import Rehearsal
 
 
 class SecureRehearsal(Rehearsal):
-    """`own` gives some devices' arguments for `Masking`, or None for one that cannot mask."""
+    """`own` gives some devices' arguments for `Masking`."""
 
     def __init__(self, bundle, folder, policy, devices, own):
         self.folder = folder
@@ -18,8 +18,6 @@ class SecureRehearsal(Rehearsal):
 
     def masking_of(self, member):
         own = self._own.get(member.index, {})
-        if own is None:
-            return None
         return Masking(self._bundle, self.folder / member.name, member.name, **own)
 
     def counted(self, number):

@@ -50,10 +50,6 @@ class NarrowLink:
         """Nothing moves, but connections survive."""
         self._down_until = time.monotonic() + seconds
 
-    def filter_for_connection(self):
-        """A function from a direction and its bytes to those that pass. It may hang up."""
-        return lambda _, data: data
-
     def _call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
@@ -84,11 +80,10 @@ class NarrowLink:
     async def _join(self, from_client, to_client):
         from_broker, to_broker = await asyncio.open_connection(self._broker.host, self._broker.port)
         self._abandoned.append(to_broker)
-        passes = self.filter_for_connection()
         up, down = asyncio.Queue(), asyncio.Queue()
         reading = [
-            asyncio.create_task(self._read(from_client, up, UP, passes)),
-            asyncio.create_task(self._read(from_broker, down, DOWN, passes)),
+            asyncio.create_task(self._read(from_client, up, UP)),
+            asyncio.create_task(self._read(from_broker, down, DOWN)),
         ]
         writing = [
             asyncio.create_task(_write(up, to_broker)),
@@ -102,7 +97,7 @@ class NarrowLink:
                 task.cancel()
             await asyncio.gather(*reading, *writing, return_exceptions=True)
 
-    async def _read(self, reader, under_way, direction, passes):
+    async def _read(self, reader, under_way, direction):
         free_at = 0.0
         with suppress(OSError):
             while data := await reader.read(_PIECE_BYTES):
@@ -110,7 +105,7 @@ class NarrowLink:
                 free_at += len(data) / self._bytes_per_s
                 await asyncio.sleep(free_at - time.monotonic())
                 self.carried[direction] += len(data)
-                under_way.put_nowait((time.monotonic() + self._delay_s, passes(direction, data)))
+                under_way.put_nowait((time.monotonic() + self._delay_s, data))
         under_way.put_nowait(None)
 
 

@@ -12,6 +12,7 @@ from fedprompt.broker.aggregator import Aggregator
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.client import FederatedClient, Report
+from fedprompt.edge_runtime.federation.masking import Masking
 from fedprompt.formats.prompts import Update
 from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.link import Connected, Message
@@ -120,12 +121,12 @@ class Rehearsal:
             TOPICS,
             member.name,
             lambda: self.now,
-            self.masking_of(member),
+            masking=self.masking_of(member),
         )
         self.wires[name], self._steps[name] = session.link, lambda e: session.step(member, e)
 
     def masking_of(self, member):
-        return None
+        return Masking(self._bundle, self.store.folder / member.name, member.name)
 
     def carry(self, message):
         self.sent.append(message)

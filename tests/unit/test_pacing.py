@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter, deque
-from itertools import pairwise
 
 import pytest
 
@@ -10,7 +9,6 @@ from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.transport.downloads import SendWindow
 from fedprompt.broker.transport.pacing import WINDOW, Uploads
-from fedprompt.edge_runtime.federation.heartbeat import Heartbeat
 from fedprompt.protocol.mqtt import chunks
 from fedprompt.protocol.mqtt.messages import Offer
 from tests.support.fleet import TOPICS
@@ -167,12 +165,3 @@ def test_the_aggregator_queues_a_seconds_worth_of_prompts():
             backlog += 1
         assert 4 <= backlog <= 10
         backlog -= 1
-
-
-def test_answers_to_a_hello_can_be_spread_out():
-    heartbeats = [Heartbeat() for _ in range(200)]
-    for heartbeat in heartbeats:
-        heartbeat.start_over(now=0, spread_s=10)
-    due = [sum(own.is_due(now) for own in heartbeats) for now in range(11)]
-    assert due[-1] == 200
-    assert max(later - earlier for earlier, later in pairwise([0, *due])) < 100

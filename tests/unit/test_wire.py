@@ -8,7 +8,6 @@ from fedprompt import FedPromptError
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.chunks import CHUNK_BYTES, Assembler, Chunk, Transfer
 from fedprompt.protocol.mqtt.messages import Status, decode_message
-from fedprompt.protocol.mqtt.quotas import AWS_IOT
 from fedprompt.protocol.mqtt.topics import Topics, checked_name
 
 CONTENT = random.Random(0).randbytes(3 * CHUNK_BYTES + 5)
@@ -131,15 +130,3 @@ def test_bad_urls_are_refused_without_showing_a_password(url):
     with pytest.raises(FedPromptError, match="broker URL") as raised:
         Address.parse(url)
     assert "secret" not in str(raised.value)
-
-
-@pytest.mark.parametrize(
-    ("url", "quotas"),
-    [
-        ("mqtts://a1-ats.iot.eu-west-1.amazonaws.com", AWS_IOT),
-        ("mqtts://hub/?client_id=door&limits=aws-iot", AWS_IOT),
-        ("mqtts://ec2-1.eu-west-1.compute.amazonaws.com", None),
-    ],
-)
-def test_aws_iots_limits_apply_by_its_name_or_on_request(url, quotas):
-    assert Address.parse(url).quotas == quotas

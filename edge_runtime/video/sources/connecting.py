@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from http.client import HTTPResponse
 
 import av
 
@@ -20,7 +19,7 @@ from fedprompt.edge_runtime.video.sources.rtsp import playable_url, rtsp_options
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
 from fedprompt.edge_runtime.video.sources.tls import Trust
 from fedprompt.edge_runtime.video.sources.urls import with_login
-from fedprompt.edge_runtime.video.sources.web import WebClient
+from fedprompt.edge_runtime.video.sources.web import Body, WebClient
 
 _QUICK_START = {"analyzeduration": "1000000"}  # microseconds
 _WEB_OPTIONS = {"protocol_whitelist": "none"}  # FFmpeg opens nothing by itself
@@ -121,11 +120,11 @@ def _connect_web(
     return Connection(decoder, is_file or _declares_its_length(decoder), web)
 
 
-def _as_file(web: WebClient, response: HTTPResponse) -> tuple[io.IOBase, str | None]:
-    """With FFmpeg's name for its format, where FFmpeg would not find that by itself."""
-    if response.headers.get_content_maintype() == "multipart":
+def _as_file(web: WebClient, response: Body) -> tuple[io.IOBase, str | None]:
+    """Wrap a response as a file. Name its format too, where FFmpeg would not find that."""
+    if response.media_type.startswith("multipart/"):
         return Download(web, response, may_seek=False), "mpjpeg"
-    if response.headers.get_content_type() == "image/jpeg" and response.length:
+    if response.media_type == "image/jpeg" and response.length:
         return Snapshots(web, response), "mjpeg"
     if is_playlist(response):
         return read_playlist(response), "hls"
@@ -139,7 +138,7 @@ def _download_video_only(decoder: Decoder) -> None:
 
 
 def _declares_its_length(decoder: Decoder) -> bool:
-    """As finished HLS does. A live, fragmented MP4 declares that of its first fragment."""
+    """Whether it has an end, as finished HLS does. A live MP4 declares its first fragment's."""
     if "mp4" in decoder.container.format.name:
         return decoder.stream.frames > 0
     return bool(decoder.container.duration)

@@ -1,13 +1,11 @@
 """Responses as files for FFmpeg to read. An error ends one, and is kept by its client."""
 
 import io
-from http import HTTPStatus
-from http.client import HTTPException, HTTPResponse
+
+import httpx
 
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError, explained
-from fedprompt.edge_runtime.video.sources.web import WebClient
-
-MAX_WHOLE_BYTES = 32 << 20  # of a snapshot, a playlist or an encrypted segment
+from fedprompt.edge_runtime.video.sources.web import Body, WebClient
 
 _SNAPSHOT_REST_S = 0.1
 _SKIP_BYTES = 1 << 18  # reading on is quicker than a new request, up to about here
@@ -18,7 +16,7 @@ class Download(io.RawIOBase):
     """A response as a file. With a known length, it goes on after a break, and can seek."""
 
     def __init__(
-        self, client: WebClient, response: HTTPResponse, offset: int = 0, *, may_seek: bool = True
+        self, client: WebClient, response: Body, offset: int = 0, *, may_seek: bool = True
     ) -> None:
         self._client = client
         self._url = response.url
@@ -66,7 +64,7 @@ class Download(io.RawIOBase):
                     self._take(self._client.get(self._url, self._position), self._position)
                 if data := self._read_on(size):
                     return data
-            except (OSError, HTTPException):
+            except httpx.TransportError:
                 self._client.watchdog.rest(attempt)
         raise NoVideoError("the download breaks off")
 
@@ -78,25 +76,24 @@ class Download(io.RawIOBase):
 
     def _receive(self, size: int) -> bytes:
         self._client.watchdog.check()
-        data = self._response.read1(size)
+        data = self._response.read(size)
         self._received += len(data)
         return data
 
-    def _take(self, response: HTTPResponse, offset: int) -> None:
+    def _take(self, response: Body, offset: int) -> None:
         """A server that knows no ranges sends everything from the start."""
-        is_partial = response.status == HTTPStatus.PARTIAL_CONTENT
         self._response = response
-        self._received = offset if is_partial else 0
-        self._may_have_ranges = is_partial or not offset
+        self._received = offset if response.is_partial else 0
+        self._may_have_ranges = response.is_partial or not offset
 
 
 class Snapshots(io.RawIOBase):
     """A URL that gives one picture for each request, as an endless file of pictures."""
 
-    def __init__(self, client: WebClient, response: HTTPResponse) -> None:
+    def __init__(self, client: WebClient, response: Body) -> None:
         self._client = client
         self._url = response.url
-        self._picture = io.BytesIO(response.read(MAX_WHOLE_BYTES))
+        self._picture = io.BytesIO(response.read_whole())
 
     def readable(self) -> bool:
         return True
@@ -107,8 +104,7 @@ class Snapshots(io.RawIOBase):
         try:
             self._client.watchdog.rest(_SNAPSHOT_REST_S)
             self._client.watchdog.check()
-            with self._client.get(self._url) as response:
-                self._picture = io.BytesIO(response.read(MAX_WHOLE_BYTES))
+            self._picture = io.BytesIO(self._client.get(self._url).read_whole())
         except Exception as error:
             self._client.failure = explained(error)
         return self._picture.read(size)

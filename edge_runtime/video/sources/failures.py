@@ -3,9 +3,11 @@
 import errno
 import ssl
 from http import HTTPStatus
-from urllib.error import URLError
 
 import av
+import httpx
+
+from fedprompt.core.errors import root_cause
 
 _CHECK_ADDRESS = "Check its address, and that it is switched on."
 _CHECK_LOGIN = "Check its user and password. In a URL, write a password's % as %25."
@@ -21,16 +23,16 @@ class NoVideoError(Exception):
 
 
 def refusal(status: int) -> NoVideoError:
-    """For a status of HTTP or RTSP. The server's own words may repeat the URL."""
+    """Explain a status of HTTP or RTSP. The server's words may repeat the URL."""
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return NoVideoError(f"the login is refused with status {status}", _CHECK_LOGIN)
     return NoVideoError(f"the server answers with status {status}", "Check the path in its URL.")
 
 
-def explained(error: Exception) -> NoVideoError:
-    """Libraries put the URL in their errors' text, so only the cause is taken."""
-    if isinstance(error, URLError) and isinstance(error.reason, Exception):
-        error = error.reason
+def explained(error: BaseException) -> NoVideoError:
+    """Turn an error into a cause and a remedy. Its own text may hold the URL, so is not used."""
+    if isinstance(error, httpx.TransportError):
+        error = root_cause(error)
     match error:
         case NoVideoError():
             return error

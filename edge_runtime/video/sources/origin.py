@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.video.sources.urls import UrlError, split_login
+from fedprompt.edge_runtime.video.sources.urls import UrlError, may_share_login, split_login
 from fedprompt.protocol.mqtt.topics import checked_name
 
 MAX_SOURCES = 32
@@ -76,13 +76,17 @@ class Origin:
         login = f"{self.user}:{self.password or ''}"
         return login if self.scheme == "rtmp" else quote(login, safe=":!$&'()*,;=")
 
+    def logs_in_at(self, url: str) -> bool:
+        """Whether it has a login that may be sent to this URL."""
+        return self.user is not None and may_share_login(self.place, url)
+
     def _normalise_url(self) -> None:
         try:
-            typed = split_login(self.place)
+            url, user, password = split_login(self.place)
         except UrlError as error:
             raise self._error(str(error)) from None
-        self._set("place", typed.url)
-        for setting, value in (("user", typed.user), ("password", typed.password)):
+        self._set("place", url)
+        for setting, value in (("user", user), ("password", password)):
             if value is None:
                 continue
             if getattr(self, setting) not in (None, value):

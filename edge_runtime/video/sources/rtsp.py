@@ -18,7 +18,7 @@ from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.timing import PATIENCE_S
 from fedprompt.edge_runtime.video.sources.tls import Trust
 from fedprompt.edge_runtime.video.sources.tunnel import tunnel_to
-from fedprompt.edge_runtime.video.sources.urls import address_of, may_share_login, with_login
+from fedprompt.edge_runtime.video.sources.urls import address_of, with_login
 
 _MAX_REDIRECTS = 5
 _MAX_LINE_BYTES = 4096
@@ -42,7 +42,7 @@ def rtsp_options(origin: Origin) -> dict[str, str]:
 @contextmanager
 def playable_url(origin: Origin, trust: Trust) -> Iterator[str]:
     url = _final_url(origin, trust)
-    has_login = _has_login_for(origin, url)
+    has_login = origin.logs_in_at(url)
     with _without_tls(url, trust) as plain:
         yield with_login(plain, origin.url_login) if has_login else plain
 
@@ -82,10 +82,6 @@ def _connect(url: str, trust: Trust) -> socket.socket:
     return trust.connect(lambda context: context.wrap_socket(plain(), server_hostname=host))
 
 
-def _has_login_for(origin: Origin, url: str) -> bool:
-    return origin.user is not None and may_share_login(origin.place, url)
-
-
 class _Enquiry:
     """The first requests of an RTSP session, which are those that servers redirect."""
 
@@ -101,7 +97,7 @@ class _Enquiry:
         with self._replies:
             for method in ("OPTIONS", "DESCRIBE"):
                 status, headers = self._ask(method)
-                if status == HTTPStatus.UNAUTHORIZED and _has_login_for(self._origin, self._url):
+                if status == HTTPStatus.UNAUTHORIZED and self._origin.logs_in_at(self._url):
                     challenges = headers.get_all("WWW-Authenticate", [])
                     login = authorization(self._origin, challenges, method, self._url)
                     status, headers = self._ask(method, login)

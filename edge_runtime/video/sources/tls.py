@@ -74,6 +74,10 @@ class _PinningContext(ssl.SSLContext):
             raise _NotPinnedError
         return connection
 
+    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+        """Refuse TLS inside a proxy's TLS, whose certificate would never be compared."""
+        raise _NotPinnedError
+
 
 def _accept_any(context: ssl.SSLContext) -> None:
     context.check_hostname = False

@@ -1,12 +1,15 @@
-"""HTTP requests, made here so that each one's certificate and login are under our control."""
+"""HTTP for FFmpeg, by httpx, so that each request's certificate and login are checked.
 
+Requests go to httpx's transport, because its client would log every URL.
+"""
+
+import io
 import ssl
 from functools import partial
 from http import HTTPStatus
-from http.client import HTTPResponse
-from http.cookiejar import CookieJar
-from urllib import request
-from urllib.parse import urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
 
 from fedprompt.edge_runtime.video.sources import timing
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError, refusal
@@ -14,9 +17,52 @@ from fedprompt.edge_runtime.video.sources.logins import authorization
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
 from fedprompt.edge_runtime.video.sources.tls import Trust
-from fedprompt.edge_runtime.video.sources.urls import escaped, may_share_login
+
+MAX_WHOLE_BYTES = 32 << 20  # of a snapshot, a playlist or an encrypted segment
 
 _MAX_REDIRECTS = 5
+_HEADERS = {"User-Agent": "fedprompt", "Accept-Encoding": "identity", "Connection": "close"}
+
+
+class Body(io.RawIOBase):
+    """A response, whose bytes are read as they arrive."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self.url = str(response.url)
+        self.is_partial = response.status_code == HTTPStatus.PARTIAL_CONTENT
+        self.media_type = response.headers.get("Content-Type", "").split(";")[0].strip().lower()
+        length = response.headers.get("Content-Length")
+        is_chunked = "Transfer-Encoding" in response.headers
+        self.length = None if length is None or is_chunked else int(length)
+        self._response = response
+        self._pieces = response.iter_raw()
+        self._unread = b""
+
+    def peek(self) -> bytes:
+        """Return the next bytes without taking them. They are empty at the end."""
+        try:
+            self._unread = self._unread or next(self._pieces, b"")
+        except httpx.RemoteProtocolError:
+            if self.length is None:  # otherwise the reader sees for itself that it is short
+                raise
+        return self._unread
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.peek() if size < 0 else self.peek()[:size]
+        self._unread = self._unread[len(data) :]
+        return data
+
+    def read_whole(self, limit: int = MAX_WHOLE_BYTES) -> bytes:
+        """Read to the end or to the limit, and hang up."""
+        content = bytearray()
+        with self:
+            while len(content) < limit and (data := self.read(limit - len(content))):
+                content += data
+        return bytes(content)
+
+    def close(self) -> None:
+        self._response.close()
+        super().close()
 
 
 class WebClient:
@@ -27,42 +73,51 @@ class WebClient:
         self.failure: NoVideoError | None = None
         self._origin = origin
         self._trust = trust
-        self._cookies = CookieJar()
+        self._cookies = httpx.Cookies()
 
-    def get(self, url: str, offset: int = 0) -> HTTPResponse:
+    def get(self, url: str, offset: int = 0) -> Body:
         """Follow redirects, and log in only where the user's own URL leads."""
-        headers = {"User-Agent": "fedprompt"}
-        if offset:
-            headers["Range"] = f"bytes={offset}-"
+        headers = _HEADERS | ({"Range": f"bytes={offset}-"} if offset else {})
+        place = httpx.URL(url)
         for _ in range(_MAX_REDIRECTS):
-            response = self._get_logging_in(url, headers)
-            if response.status < HTTPStatus.MULTIPLE_CHOICES:
-                return response
+            response = self._get_logging_in(place, headers)
+            if response.is_success:
+                return Body(response)
             response.close()
-            if response.status >= HTTPStatus.BAD_REQUEST or "Location" not in response.headers:
-                raise refusal(response.status)
-            url = urljoin(url, response.headers["Location"])
+            if not (response.is_redirect and "Location" in response.headers):
+                raise refusal(response.status_code)
+            place = place.join(response.headers["Location"])
         raise NoVideoError("it redirects without end", "Check its URL.")
 
-    def _get_logging_in(self, url: str, headers: dict[str, str]) -> HTTPResponse:
-        if urlsplit(url).scheme not in ("http", "https"):
+    def _get_logging_in(self, url: httpx.URL, headers: dict[str, str]) -> httpx.Response:
+        if url.scheme not in ("http", "https"):
             raise NoVideoError("it points to something other than HTTP", "Check its URL.")
-        asked = request.Request(escaped(url), headers=headers)
-        response = self._trust.connect(partial(self._send, asked))
-        has_login = self._origin.user is not None and may_share_login(self._origin.place, url)
-        if response.status != HTTPStatus.UNAUTHORIZED or not has_login:
-            return response
-        response.close()
-        challenges = response.headers.get_all("WWW-Authenticate", [])
-        if login := authorization(self._origin, challenges, "GET", asked.selector):
-            asked = request.Request(asked.full_url, headers=headers | {"Authorization": login})
-            return self._trust.connect(partial(self._send, asked))
+        response = self._trust.connect(partial(self._send, url, headers))
+        if response.status_code == HTTPStatus.UNAUTHORIZED and self._origin.logs_in_at(str(url)):
+            response.close()
+            challenges = response.headers.get_list("WWW-Authenticate")
+            if login := authorization(self._origin, challenges, "GET", url.raw_path.decode()):
+                headers = headers | {"Authorization": login}
+                return self._trust.connect(partial(self._send, url, headers))
         return response
 
-    def _send(self, asked: request.Request, context: ssl.SSLContext) -> HTTPResponse:
-        opener = request.OpenerDirector()  # the usual one follows redirects, and opens local files
-        opener.add_handler(request.ProxyHandler())
-        opener.add_handler(request.HTTPHandler())
-        opener.add_handler(request.HTTPSHandler(context=context))
-        opener.add_handler(request.HTTPCookieProcessor(self._cookies))
-        return opener.open(asked, timeout=timing.PATIENCE_S)
+    def _send(self, url: httpx.URL, headers: dict[str, str], tls: ssl.SSLContext) -> httpx.Response:
+        request = httpx.Request(
+            "GET",
+            url,
+            headers=httpx.Headers(headers, encoding="latin-1"),
+            cookies=self._cookies,
+            extensions={"timeout": httpx.Timeout(timing.PATIENCE_S).as_dict()},
+        )
+        response = httpx.HTTPTransport(tls, proxy=_proxy_for(url)).handle_request(request)
+        response.request = request
+        self._cookies.extract_cookies(response)
+        return response
+
+
+def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+    """Return the proxy that the environment names for this URL, if any."""
+    proxy = getproxies().get(url.scheme)
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")

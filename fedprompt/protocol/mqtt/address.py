@@ -6,10 +6,11 @@ import re
 import secrets
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.loopback import is_loopback
+from fedprompt.core.urls import format_host, parse_host, parse_login
 from fedprompt.protocol.mqtt.credentials import (
     PASSWORD,
     PASSWORD_VARIABLE,
@@ -18,13 +19,12 @@ from fedprompt.protocol.mqtt.credentials import (
     read_credentials,
 )
 from fedprompt.protocol.mqtt.defaults import DEFAULT_PORT, DEFAULT_TLS_PORT, LOOPBACK
-from fedprompt.protocol.mqtt.quotas import QUOTAS, Quotas, quotas_of_host
 
 log = logging.getLogger(__name__)
 
 MAX_NODES = 16
 _USES_TLS = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True}
-_MAX_CLIENT_ID = 100  # characters, which leaves room for a role in the 128 of AWS IoT
+_MAX_CLIENT_ID = 100  # characters, which leaves room for a role within a common limit of 128
 _CLIENT_ID = re.compile(rf"[\w:.-]{{1,{_MAX_CLIENT_ID}}}", re.ASCII)
 # A URL is never echoed, as any part of it could be a secret.
 _MALFORMED = f"The broker URL is not valid. Write it like mqtt://192.168.1.10:{DEFAULT_PORT}"
@@ -41,11 +41,10 @@ class Address:
     credentials: Credentials = field(default=Credentials(), compare=False)
     other_nodes: tuple[tuple[str, int], ...] = ()  # hosts and ports
     client_id: str | None = None
-    quotas: Quotas | None = None
 
     @classmethod
     def parse(cls, url: str) -> "Address":
-        """Read mqtt[s]://USER@HOST:PORT,HOST:PORT?OPTIONS, where all but one host is optional."""
+        """Read mqtt[s]://USER@HOST:PORT,HOST:PORT?client_id=ID. Only one host is required."""
         url = url.strip()
         scheme, _, rest = url.partition("://") if "://" in url else ("mqtt", "", url)
         rest = re.sub(rf",\s*{re.escape(scheme)}://", ",", rest, flags=re.IGNORECASE)
@@ -54,8 +53,8 @@ class Address:
                 "The nodes in a broker URL share one scheme and user. "
                 "Write it like mqtts://door@hub1,hub2,hub3"
             )
-        user, _, rest = rest.rpartition("@")
-        if ":" in unquote(user):
+        login, _, rest = rest.rpartition("@")
+        if ":" in unquote(login):
             raise FedPromptError(
                 "The broker URL holds a password, which others could read in the list of "
                 f"processes. Put it in {PASSWORD_VARIABLE}, or in the file {PASSWORD!r} of "
@@ -68,16 +67,8 @@ class Address:
             )
         places, _, query = rest.partition("?")
         (host, port), *others = _nodes(places, DEFAULT_TLS_PORT if tls else DEFAULT_PORT)
-        options = _options(query)
-        return cls(
-            host,
-            port,
-            tls,
-            unquote(user) or None,
-            other_nodes=tuple(others),
-            client_id=options.get("client_id"),
-            quotas=QUOTAS[options["limits"]] if "limits" in options else quotas_of_host(host),
-        )
+        user, _ = parse_login(login)
+        return cls(host, port, tls, user, other_nodes=tuple(others), client_id=_client_id(query))
 
     @property
     def nodes(self) -> list["Address"]:
@@ -88,7 +79,7 @@ class Address:
     def opened_by(
         self, holder: Holder, folder: str | os.PathLike[str] | None, *, is_shared: bool = False
     ) -> "Address":
-        """With the credentials in `folder` and in the environment."""
+        """Return it with the credentials in `folder` and in the environment."""
         path = None if folder is None else Path(folder).expanduser()
         found = read_credentials(
             path, holder, tls=self.tls, logs_in=self.user is not None, is_shared=is_shared
@@ -99,39 +90,25 @@ class Address:
         return replace(self, credentials=found)
 
     def for_role(self, role: str) -> "Address":
-        """For a further connection, since two that share a client id evict each other."""
+        """Return it for a further connection, as two that share a client id evict each other."""
         return replace(self, client_id=self.client_id and f"{self.client_id}-{role}")
 
     def new_client_id(self) -> str:
         """The URL's, or else a random one of the 23 characters that every broker takes."""
         return self.client_id or f"fedprompt{secrets.token_hex(7)}"
 
-    def check_topics(self, *topics: str) -> None:
-        if self.quotas:
-            for topic in topics:
-                self.quotas.check_topic(topic)
-
     def __str__(self) -> str:
         user = f"{quote(self.user, safe='')}@" if self.user else ""
-        places = ",".join(
-            f"[{node.host}]:{node.port}" if ":" in node.host else f"{node.host}:{node.port}"
-            for node in self.nodes
-        )
+        places = ",".join(format_host(node.host, node.port) for node in self.nodes)
         return f"{'mqtts' if self.tls else 'mqtt'}://{user}{places}"
 
 
 def _nodes(places: str, usual_port: int) -> list[tuple[str, int]]:
     nodes = []
     for place in places.split(","):
-        try:
-            parts = urlsplit(f"//{place.strip()}")
-            host, port = parts.hostname or "", parts.port
-            host.encode("idna")
-        except ValueError as error:
-            raise FedPromptError(_MALFORMED) from error
-        if not host or " " in host or port == 0 or parts.path.strip("/"):
+        if (node := parse_host(place.strip().rstrip("/"))) is None:
             raise FedPromptError(_MALFORMED)
-        nodes.append((host, port or usual_port))
+        nodes.append((node[0], node[1] or usual_port))
     if len(nodes) > MAX_NODES:
         raise FedPromptError(
             f"The broker URL names {len(nodes)} nodes. Give up to {MAX_NODES}, or one name for all."
@@ -139,20 +116,21 @@ def _nodes(places: str, usual_port: int) -> list[tuple[str, int]]:
     return list(dict.fromkeys(nodes))
 
 
-def _options(query: str) -> dict[str, str]:
-    options = {}
-    for pair in filter(None, query.split("&")):
-        key, _, value = pair.partition("=")
-        if key not in ("client_id", "limits") or key in options:
-            raise FedPromptError(
-                "The broker URL has an unknown or repeated option. It takes client_id and limits."
-            )
-        options[key] = unquote(value)
-    if "client_id" in options and not _CLIENT_ID.fullmatch(options["client_id"]):
+def _client_id(query: str) -> str | None:
+    """Read the URL's one option."""
+    options = [pair.partition("=") for pair in query.split("&") if pair]
+    keys = [key for key, _, _ in options]
+    if "limits" in keys:
+        raise FedPromptError("The broker URL's option limits is gone. Remove it.")
+    if not keys:
+        return None
+    if keys != ["client_id"]:
+        raise FedPromptError(
+            "The broker URL has an unknown or repeated option. It takes client_id."
+        )
+    if not _CLIENT_ID.fullmatch(client_id := unquote(options[0][2])):
         raise FedPromptError(
             "The broker URL's client_id cannot be used. "
             f"Give 1 to {_MAX_CLIENT_ID} letters, digits and _ : . -"
         )
-    if "limits" in options and options["limits"] not in QUOTAS:
-        raise FedPromptError(f"The broker URL's limits are not known. Give {' or '.join(QUOTAS)}.")
-    return options
+    return client_id

@@ -1,4 +1,4 @@
-"""Prompts and updates in pieces that fit any common broker (AWS IoT Core takes 128 KB)."""
+"""Prompts and updates in pieces that fit a broker whose messages may have 128 KB."""
 
 import struct
 from dataclasses import dataclass

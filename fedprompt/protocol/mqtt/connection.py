@@ -5,13 +5,12 @@ import math
 import socket
 import ssl
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from fedprompt.core.errors import first_line
@@ -19,16 +18,30 @@ from fedprompt.protocol.mqtt.address import Address
 
 log = logging.getLogger(__name__)
 
-_KEEPALIVE_S = 30
-_SUBSCRIBE_PATIENCE_S = 15.0
+KEEPALIVE_S = 30
+AT_LEAST_ONCE = 1
+
+_SUBSCRIBE_TIMEOUT_S = 15.0
 _RESUBSCRIBE_S = 3.0
-_RECEIPT_PATIENCE_S = 60.0
+_RECEIPT_TIMEOUT_S = 60.0
 _POLL_S = 1.0
-_MAX_IN_FLIGHT = 20
 _READ_AT_ONCE = 8  # messages, before their receipts are written
-_AT_LEAST_ONCE = 1
 _CHECK_URL = "the URL, and that the broker runs"
 _CHECK_LOGIN = "the URL's scheme, port and user, and --credentials"
+
+
+def new_client(
+    node: Address, client_id: str, version: MQTTProtocolVersion = MQTTProtocolVersion.MQTTv311
+) -> Client:
+    """Make a paho client with the node's TLS and login, which never reconnects by itself."""
+    client = Client(
+        CallbackAPIVersion.VERSION2, client_id, protocol=version, reconnect_on_failure=False
+    )
+    if node.tls:
+        client.tls_set_context(node.credentials.tls)
+    if node.user:
+        client.username_pw_set(node.user, node.credentials.password)
+    return client
 
 
 class Disconnected(Exception):  # noqa: N818 (it is how every connection ends)
@@ -66,9 +79,7 @@ class Connection:
         self._published = 0
         self._acknowledged = 0
         self._progress_at = time.monotonic()
-        self._held_back: deque[tuple[str, bytes]] = deque()  # by the broker's quota
-        self._may_publish_at = 0.0
-        self._client = Client(CallbackAPIVersion.VERSION2, client_id, reconnect_on_failure=False)
+        self._client = new_client(node, client_id)
 
     @property
     def backlog(self) -> int:
@@ -78,12 +89,8 @@ class Connection:
         """The host's name is looked up anew, and each of its addresses is tried."""
         client, node = self._client, self._node
         self._unsubscribed = subscriptions
-        if node.tls:
-            client.tls_set_context(node.credentials.tls)
-        if node.user:
-            client.username_pw_set(node.user, node.credentials.password)
         if will:
-            client.will_set(*will, _AT_LEAST_ONCE)
+            client.will_set(*will, AT_LEAST_ONCE)
         client.on_socket_open = self._on_socket_open
         client.on_socket_register_write = lambda *_: None  # else paho writes on any thread
         client.on_connect = self._on_connect
@@ -91,7 +98,7 @@ class Connection:
         client.on_message = self._on_message
         client.on_publish = self._on_publish
         try:
-            client.connect(node.host, node.port, _KEEPALIVE_S)
+            client.connect(node.host, node.port, KEEPALIVE_S)
         except ssl.SSLCertVerificationError as error:
             raise Disconnected(
                 f"is not trusted ({error.verify_message.rstrip('.')})",
@@ -113,27 +120,24 @@ class Connection:
         if now >= self._resubscribe_at:
             self._subscribe()
         if not self.is_answered:
-            if now - self._progress_at > _SUBSCRIBE_PATIENCE_S:
+            if now - self._progress_at > _SUBSCRIBE_TIMEOUT_S:
                 raise Disconnected("does not answer")
         elif not self.backlog:
             self._progress_at = now
-        elif now - self._progress_at > _RECEIPT_PATIENCE_S:  # paho would wait for ever
+        elif now - self._progress_at > _RECEIPT_TIMEOUT_S:  # paho would wait for ever
             raise Disconnected("acknowledges no message", "its limits and its load")
 
     def publish(self, topic: str, payload: bytes) -> None:
         self._published += 1
-        if self._node.quotas:
-            self._held_back.append((topic, payload))
-        else:
-            self._client.publish(topic, payload, _AT_LEAST_ONCE)
+        self._client.publish(topic, payload, AT_LEAST_ONCE)
 
     def disconnect(self) -> None:
         """Ask to end in good order, without the will."""
         self._client.disconnect()
 
-    def flush(self, patience_s: float) -> None:
+    def flush(self, timeout_s: float) -> None:
         """After `disconnect`, which ends the connection once it is written."""
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + timeout_s
         while self._client.socket() and time.monotonic() < deadline:
             self._client.loop(_POLL_S)
 
@@ -149,31 +153,18 @@ class Connection:
 
     def _subscribe(self) -> None:
         self._resubscribe_at = math.inf
-        self._client.subscribe([(topic, _AT_LEAST_ONCE) for topic in self._unsubscribed])
+        self._client.subscribe([(topic, AT_LEAST_ONCE) for topic in self._unsubscribed])
 
     def _read_and_write(self) -> MQTTErrorCode:
         """paho polls anew for each message, which costs much when many are waiting."""
         received = self._received
-        result = self._client.loop(self._release_held_back())
+        result = self._client.loop(_POLL_S)
         for _ in range(_READ_AT_ONCE):
             if result != MQTTErrorCode.MQTT_ERR_SUCCESS or self._received == received:
                 break
             received = self._received
             result = self._client.loop_read()
         return result
-
-    def _release_held_back(self) -> float:
-        """Publish one message if the quota allows it. Return how long the socket may be awaited."""
-        if (quotas := self._node.quotas) is None:
-            return _POLL_S
-        now = time.monotonic()
-        # More would pile up while the link stalls, and then arrive at once.
-        has_room = self.backlog - len(self._held_back) < _MAX_IN_FLIGHT
-        if self._held_back and has_room and now >= self._may_publish_at:
-            self._client.publish(*self._held_back.popleft(), _AT_LEAST_ONCE)
-            self._may_publish_at = now + quotas.publish_interval_s
-        wait_s = self._may_publish_at - now
-        return wait_s if wait_s > 0 else quotas.publish_interval_s
 
     def _on_socket_open(self, _: Any, __: Any, opened: Any) -> None:
         with suppress(OSError):  # else each request would wait for the last one's TCP receipt

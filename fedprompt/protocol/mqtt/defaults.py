@@ -1,4 +1,4 @@
-"""Where a broker usually is. These stand alone, so that --help need not load pydantic."""
+"""Where a broker usually is. These stand alone, so that --help stays quick."""
 
 DEFAULT_PORT, DEFAULT_TLS_PORT = 1883, 8883
 LOOPBACK = "127.0.0.1"

@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 MAX_RETRY_DELAY_S = 4
 MAX_PAYLOAD_BYTES = 128 * 1024
 _MIN_RETRY_DELAY_S = 0.5
-_MIN_HOSTED_RETRY_DELAY_S = 1.0  # AWS IoT takes one connection a second from a client id
 _MAX_QUEUED_BYTES = 64 * 2**20  # coming in
 _MAX_BACKLOG = 30_000  # messages going out
 _MESSAGE_OVERHEAD_BYTES = 1024
@@ -131,10 +130,7 @@ class Link:
 
     def publish(self, topic: str, payload: bytes) -> None:
         """Dropped while offline, or if the connection breaks first. Senders repeat instead."""
-        quotas = self._address.quotas
-        if quotas and not quotas.allows_topic(topic):  # the broker would close the connection
-            self._reminders.warn("topic", f"The topic {topic!r} is too long for {quotas.name}.")
-        elif (connection := self._connection) and connection.backlog < _MAX_BACKLOG:
+        if (connection := self._connection) and connection.backlog < _MAX_BACKLOG:
             connection.publish(topic, payload)
 
     def _stay_connected(self) -> None:
@@ -154,8 +150,6 @@ class Link:
                 self._connection = None
                 outage_began_at = now
             delay_s = _retry_interval_s(now - outage_began_at) - (now - tried_at)
-            if self._address.quotas:
-                delay_s = max(delay_s, _MIN_HOSTED_RETRY_DELAY_S)
             if self._worker.stopping.wait(max(delay_s, self._worker.backoff_left_s)):
                 return
 

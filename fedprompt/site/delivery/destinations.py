@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.urls import format_host, parse_host, parse_login
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.topics import checked_event_topic
 
@@ -44,8 +45,7 @@ class WebhookUrl:
     password: str | None = field(repr=False)
 
     def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'https' if self.tls else 'http'}://{host}:{self.port}"
+        return f"{'https' if self.tls else 'http'}://{format_host(self.host, self.port)}"
 
 
 Destination: TypeAlias = Path | Literal["-"] | TopicUrl | WebhookUrl
@@ -56,7 +56,7 @@ def names_a_file(text: str) -> bool:
 
 
 def parse_destination(text: str) -> Destination:
-    """No error quotes a URL, as any part of it could be a secret."""
+    """Read one value of --events. No error quotes a URL, as any part of it could be a secret."""
     if names_a_file(text):
         return Path(os.path.expanduser(text))  # noqa: PTH111 (it never raises)
     if (text := text.strip()) == STDOUT:
@@ -65,7 +65,7 @@ def parse_destination(text: str) -> Destination:
     if rest and scheme.lower() in _MQTT_SCHEMES:
         return _topic_url(scheme, rest)
     if rest and scheme.lower() in _WEB_PORTS:
-        return _webhook_url(text)
+        return _webhook_url(scheme.lower(), rest)
     raise FedPromptError(f"It looks like a URL, but not of a kind that takes events. {_FORMS}")
 
 
@@ -77,26 +77,25 @@ def _topic_url(scheme: str, rest: str) -> TopicUrl:
     return TopicUrl(address, checked_event_topic(unquote(topic)))
 
 
-def _webhook_url(text: str) -> WebhookUrl:
-    malformed = FedPromptError(
-        "The webhook's URL is not valid. Write it like https://example.com/hook, "
-        "with %23 for any # and %2F for a / in its password."
-    )
-    try:
-        parts = urlsplit(text)
-        host = (parts.hostname or "").encode("idna").decode()
-        port = parts.port
-        target = quote(parts.path or "/", safe="%/:@!$&'()*+,;=")
-        query = quote(parts.query, safe="%/:@!$&'()*+,;=?[]")
-    except ValueError as error:
-        raise malformed from error
-    if not re.fullmatch(r"[\w.:%-]+", host) or port == 0 or "#" in text or not text.isprintable():
-        raise malformed
+def _webhook_url(scheme: str, rest: str) -> WebhookUrl:
+    location, _, query = rest.partition("?")
+    authority, _, path = location.partition("/")
+    login, _, place = authority.rpartition("@")
+    server = parse_host(place)
+    if server is None or "#" in rest or not rest.isprintable():
+        raise FedPromptError(
+            "The webhook's URL is not valid. Write it like https://example.com/hook, "
+            "with %23 for any # and %2F for a / in its password."
+        )
+    host, port = server
+    user, password = parse_login(login)
+    target = quote(f"/{path}", safe="%/:@!$&'()*+,;=")
+    query = quote(query, safe="%/:@!$&'()*+,;=?[]")
     return WebhookUrl(
-        tls=parts.scheme == "https",
-        host=host,
-        port=port or _WEB_PORTS[parts.scheme],
+        tls=scheme == "https",
+        host=host.encode("idna").decode(),
+        port=port or _WEB_PORTS[scheme],
         target=f"{target}?{query}" if query else target,
-        user=None if parts.username is None else unquote(parts.username),
-        password=None if parts.password is None else unquote(parts.password),
+        user=user,
+        password=password,
     )

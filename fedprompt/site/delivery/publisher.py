@@ -5,17 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.connection import AT_LEAST_ONCE, KEEPALIVE_S, new_client
 from fedprompt.site.delivery.receiver import TIMEOUT_S, unreachable
 
 SUBSCRIBERS_RETURN_S = 150.0  # common clients back off for up to 2 minutes
 
-_AT_LEAST_ONCE = 1
-_KEEPALIVE_S = 30
 _POLL_S = 0.2
 # Only MQTT 5 tells of a message that the ACL refused. Earlier ones acknowledge it, and drop it.
 _VERSIONS = (MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311)
@@ -53,10 +52,8 @@ class Publisher:
 
     def send(self, body: str) -> None:
         assert self._client
-        if quotas := self._address.quotas:
-            time.sleep(quotas.publish_interval_s)
         self._answer = None
-        self._client.publish(self._topic, body, _AT_LEAST_ONCE)
+        self._client.publish(self._topic, body, AT_LEAST_ONCE)
         answer = self._awaited_answer(self._client)
         if answer is None:
             self.close()
@@ -85,10 +82,12 @@ class Publisher:
 
     def _connect_to(self, node: Address) -> None:
         for version in _VERSIONS:
-            self._client = self._new_client(version)
+            self._client = new_client(node, node.new_client_id(), version)
+            self._client.connect_timeout = TIMEOUT_S
+            self._client.on_connect = self._client.on_publish = self._on_answer
             self._answer = None
             try:
-                self._client.connect(node.host, node.port, _KEEPALIVE_S)
+                self._client.connect(node.host, node.port, KEEPALIVE_S)
             except OSError as error:
                 raise unreachable(error) from error
             answer = self._awaited_answer(self._client)
@@ -97,22 +96,6 @@ class Publisher:
             if answer is not None and answer != "Unsupported protocol version":
                 raise FedPromptError(f"It refused the connection ({answer}). {_CHECK_LOGIN}")
         raise FedPromptError(f"It closed the connection, or gave no answer. {_CHECK_LOGIN}")
-
-    def _new_client(self, version: MQTTProtocolVersion) -> Client:
-        client = Client(
-            CallbackAPIVersion.VERSION2,
-            self._address.new_client_id(),
-            protocol=version,
-            reconnect_on_failure=False,
-        )
-        client.connect_timeout = TIMEOUT_S
-        if self._address.tls:
-            client.tls_set_context(self._address.credentials.tls)
-        if self._address.user:
-            client.username_pw_set(self._address.user, self._address.credentials.password)
-        client.on_connect = self._on_answer
-        client.on_publish = self._on_answer
-        return client
 
     def _on_answer(self, _: Any, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
         self._answer = reason

@@ -26,7 +26,8 @@ class Receiver(Protocol):
     def close(self) -> None: ...
 
 
-def unreachable(error: Exception) -> FedPromptError:
+def unreachable(error: BaseException) -> FedPromptError:
+    """Explain why a connection could not be made."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return FedPromptError(
             f"It is not trusted ({error.verify_message.rstrip('.')}). "

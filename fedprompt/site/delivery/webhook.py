@@ -4,10 +4,11 @@ import base64
 import json
 from contextlib import closing, suppress
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+import httpx
 
 from fedprompt import __version__
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, root_cause
 from fedprompt.protocol.mqtt.credentials import Credentials
 from fedprompt.site.delivery.destinations import WebhookUrl
 from fedprompt.site.delivery.receiver import TIMEOUT_S, RejectedError, unreachable
@@ -22,15 +23,19 @@ _MAX_READ_BYTES = 64 * 1024
 
 
 class Webhook:
-    """POSTs each event as JSON. It follows no redirect, which could lead people's data anywhere."""
+    """POSTs each event as JSON, on httpx's bare transport.
+
+    That takes no proxy, logs no URL, and follows no redirect, which could lead anywhere.
+    """
 
     def __init__(self, url: WebhookUrl, credentials: Credentials) -> None:
         self.name = str(url)
-        self._url = url
-        self._tls = credentials.tls
-        if self._tls:
-            self._tls.load_default_certs()  # the folder's ca.crt may be meant for a broker
+        self._target = url.target.encode()
+        if credentials.tls:
+            credentials.tls.load_default_certs()  # the folder's ca.crt may be meant for a broker
+        self._transport = httpx.HTTPTransport(verify=credentials.tls or True, trust_env=False)
         self._headers = {
+            "Connection": "close",
             "Content-Type": "application/json",
             "User-Agent": f"fedprompt/{__version__}",
         }
@@ -56,20 +61,19 @@ class Webhook:
         """Nothing is held open."""
 
     def _post(self, body: str) -> int:
-        headers = self._headers | {"Idempotency-Key": json.loads(body)["id"]}
+        request = httpx.Request(
+            "POST",
+            self.name,
+            content=body,
+            headers=self._headers | {"Idempotency-Key": json.loads(body)["id"]},
+            extensions={"target": self._target, "timeout": httpx.Timeout(TIMEOUT_S).as_dict()},
+        )
         try:
-            with closing(self._connection()) as connection:
-                connection.request("POST", self._url.target, body.encode(), headers)
-                with connection.getresponse() as answer, suppress(OSError, HTTPException):
-                    answer.read(_MAX_READ_BYTES)  # or its server would see a broken connection
-        except OSError as error:
-            raise unreachable(error) from error
-        except HTTPException as error:
-            raise FedPromptError("Its answer is not HTTP. Check the scheme and port.") from error
-        return answer.status
-
-    def _connection(self) -> HTTPConnection:
-        url = self._url
-        if url.tls:
-            return HTTPSConnection(url.host, url.port, timeout=TIMEOUT_S, context=self._tls)
-        return HTTPConnection(url.host, url.port, timeout=TIMEOUT_S)
+            answer = self._transport.handle_request(request)
+        except httpx.ProtocolError as error:
+            raise FedPromptError("It gave no answer in HTTP. Check the scheme and port.") from error
+        except httpx.TransportError as error:
+            raise unreachable(root_cause(error)) from error
+        with closing(answer), suppress(httpx.TransportError):
+            next(answer.iter_raw(_MAX_READ_BYTES), None)  # or its server would see a broken pipe
+        return answer.status_code

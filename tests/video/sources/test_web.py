@@ -18,6 +18,7 @@ from fedprompt.edge_runtime.video.sources import buffering, timing
 from fedprompt.edge_runtime.video.sources.connecting import has_srt
 from fedprompt.edge_runtime.video.sources.opening import check_source
 from fedprompt.edge_runtime.video.sources.origin import Origin
+from fedprompt.edge_runtime.video.sources.tls import Trust
 from tests.support.clips import (
     add_video,
     clip,
@@ -268,6 +269,36 @@ def test_a_login_is_not_sent_for_segments_on_another_server(tmp_path):
             assert "login is refused" in problem_of(server.url, **LOGIN)
         assert {request.headers["Authorization"] for request in other.requests} == {None}
         assert positions(f"{other.url}/hls/a.m3u8", **LOGIN) == WHOLE
+
+
+def test_a_cookie_that_comes_with_a_redirect_is_sent_back(mp4):
+    def guarded(request):
+        request.send_file(mp4 if request.headers["Cookie"] == "session=1" else b"")
+
+    def entrance(request):
+        request.answer(302, Location="/a", Set_Cookie="session=1", Content_Length=0)
+
+    with WebServer({"/": entrance, "/a": guarded}) as server:
+        assert positions(server.url) == WHOLE
+
+
+def test_a_proxy_is_used_unless_the_camera_is_exempt(mp4, monkeypatch):
+    with WebServer({"/": mp4}) as camera, WebServer({f"{camera.url}/": mp4}) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        assert positions(camera.url) == WHOLE and not camera.requests
+        proxy.requests.clear()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert positions(camera.url) == WHOLE and not proxy.requests
+
+
+def test_tls_inside_a_proxys_tls_is_verified_though_a_certificate_is_pinned(tmp_path):
+    pinned = Certificates(tmp_path / "own").own
+    trust = Trust(Origin(name="door", place="https://127.0.0.1", certificate=pinned))
+    inner = trust.connect(
+        lambda context: context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), False, "127.0.0.1")
+    )
+    assert inner.context.verify_mode == ssl.CERT_REQUIRED
 
 
 def test_an_untrusted_server_is_sent_nothing(tmp_path, mp4):
