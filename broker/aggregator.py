@@ -87,12 +87,12 @@ class Aggregator:
             raise self._coordinator.fatal_error
 
     def stop(self) -> None:
-        """Safe from any thread."""
+        """Make `run` return. Safe from any thread."""
         self._loop.stopping.set()
         self._link.wake()
 
     def step(self, event: Event | None) -> None:
-        """One turn of the loop."""
+        """Take one turn of the loop: handle the event, and run the jobs that are due."""
         self._keep_time()
         if isinstance(event, Connected):
             self._connected_at = self._now

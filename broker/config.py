@@ -120,7 +120,7 @@ class AggregatorConfig(Config):
 
     @classmethod
     def overridden(cls, stored: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-        """A flag also overrides the keys that only make sense with the value that it replaces."""
+        """Apply the flags, and drop the keys that only suit a value which they replace."""
         replaced = []
         if "mqtt" in flags:
             replaced.append("credentials" if flags["mqtt"] is None else "port")

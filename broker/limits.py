@@ -29,7 +29,7 @@ class Limits(Record):
 
 
 def admitted(content: bytes, device: str, start: Prompts, bundle: Bundle, limits: Limits) -> Update:
-    """The update, or an error that gives the reason for refusing it."""
+    """Decode and check an update, or raise the reason for refusing it."""
     update = decoded(content, device, start, bundle)
     header = update.header
     if header.samples > limits.max_samples:
@@ -43,7 +43,7 @@ def admitted(content: bytes, device: str, start: Prompts, bundle: Bundle, limits
 
 
 def decoded(content: bytes, device: str, start: Prompts, bundle: Bundle) -> Update:
-    """The update, if it is this device's and this round's."""
+    """Decode an update, and check that it is this device's and this round's."""
     update = Update.decode(content, _SOURCE, bundle)
     header = update.header
     if header.sender != device:

@@ -217,7 +217,7 @@ class DeviceConfig(Config):
 
     @classmethod
     def overridden(cls, stored: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-        """A flag also overrides the keys that say the same thing in another way."""
+        """Apply the flags, and drop the keys that say the same thing in another way."""
         replaced: list[str] = []
         if "source" in flags:
             replaced += ["cameras", *ONE_FOR_EACH_CAMERA]

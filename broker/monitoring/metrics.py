@@ -1,13 +1,25 @@
-"""A snapshot as Prometheus metrics."""
+"""A snapshot as Prometheus metrics: the fleet's, each device's and each camera's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fedprompt.broker.monitoring.device_metrics import device_metrics
-from fedprompt.broker.monitoring.snapshot import Snapshot
+from fedprompt.broker.monitoring.snapshot import DeviceView, Snapshot
+
+MAX_LABELLED_DEVICES = 1000  # every label is a series that Prometheus must keep
+
+_BARE = -1
+_DEVICE_GAUGES = {
+    "online": "1 if the device is online",
+    "serving_round": "The round of its live prompts; -1 for the bare backbone",
+    "gallery_round": "The round that its gallery matches with; -1 for the bare backbone",
+    "failed_workers": "Its workers that are failing now",
+    "disk_free_bytes": "Free space on the disk of its state folder",
+    "delivery_delay_seconds": "How long its oldest undelivered event has waited",
+}
 
 
 def metrics_of(snapshot: Snapshot) -> bytes:
@@ -54,4 +66,56 @@ class _Metrics(Collector):
                 yield GaugeMetricFamily(f"fedprompt_{name}", meaning, float(value))
         for name, (meaning, count) in counters.items():
             yield CounterMetricFamily(f"fedprompt_{name}", meaning, count)
-        yield from device_metrics(snapshot.devices)
+        yield from _device_metrics(snapshot.devices)
+
+
+def _device_metrics(devices: Sequence[DeviceView]) -> Iterator[Metric]:
+    """In a fleet beyond the limit, those in trouble come first."""
+    shown = sorted(devices, key=lambda device: (not device.has_trouble, device.online))
+    del shown[MAX_LABELLED_DEVICES:]
+    gauges = {
+        name: GaugeMetricFamily(f"fedprompt_device_{name}", meaning, labels=["device"])
+        for name, meaning in _DEVICE_GAUGES.items()
+    }
+    for device in shown:
+        for name, value in _values_of(device).items():
+            if value is not None:
+                gauges[name].add_metric([device.id], value)
+    yield from gauges.values()
+    yield from _camera_metrics(shown)
+
+
+def _values_of(device: DeviceView) -> dict[str, float | None]:
+    values: dict[str, float | None] = {"online": device.online}
+    if device.online:
+        values["serving_round"] = _as_number(device.serves)
+    if health := device.health:
+        values["gallery_round"] = _as_number(health.gallery)
+        values["failed_workers"] = len(health.failed_workers)
+        values["disk_free_bytes"] = health.free_bytes
+        values["delivery_delay_seconds"] = health.delivery_delay_s
+    return values
+
+
+def _camera_metrics(devices: Sequence[DeviceView]) -> list[Metric]:
+    labels = ["device", "camera"]
+    connected = GaugeMetricFamily(
+        "fedprompt_camera_connected", "1 if the camera gives video", labels=labels
+    )
+    fps = GaugeMetricFamily(
+        "fedprompt_camera_frames_per_second", "Frames processed a second", labels=labels
+    )
+    dropped = CounterMetricFamily(
+        "fedprompt_camera_dropped_frames", "Frames that were never processed", labels=labels
+    )
+    for device in devices:
+        # By name, as a series that came twice could spoil the whole scrape.
+        for camera in {own.name: own for own in device.cameras if not own.ended}.values():
+            connected.add_metric([device.id, camera.name], camera.connected)
+            fps.add_metric([device.id, camera.name], camera.fps)
+            dropped.add_metric([device.id, camera.name], camera.dropped)
+    return [connected, fps, dropped]
+
+
+def _as_number(round_: int | Literal["bare"] | None) -> int | None:
+    return _BARE if round_ == "bare" else round_

@@ -60,7 +60,7 @@ class Reporter:
         self._save()
 
     def current(self) -> Snapshot:
-        """Safe from any thread. Workers' problems are added here, as taking a snapshot may fail."""
+        """Return the snapshot from any thread, with workers' problems, as taking one may fail."""
         snapshot = self._snapshot
         problems = [*snapshot.problems, *self._supervisor.problems()]
         if snapshot.running and time.monotonic() - self._refreshed_at >= _STALE_S:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from fedprompt.broker.storage.archive import Summary
-from fedprompt.broker.transport.refusals import Refusal
+from fedprompt.broker.transport.registry import Refusal
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import is_held, read_bytes
 from fedprompt.core.records import Record, Versioned, decode_record
@@ -74,7 +74,7 @@ class Snapshot(Versioned):
 
 
 def read_snapshot(folder: Path) -> Snapshot:
-    """The last that an aggregator left in its state folder."""
+    """Read the last snapshot that an aggregator left in its state folder."""
     path = folder / SNAPSHOT
     if not path.exists():
         raise FedPromptError(

@@ -63,7 +63,7 @@ def new_authority(name: str) -> KeyPair:
 
 
 def for_client(authority: KeyPair, name: str, *, is_device: bool = False) -> KeyPair:
-    """For clients alone, so that a stolen one cannot pose as the broker."""
+    """Issue a certificate for a client alone, so that a stolen one cannot pose as the broker."""
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
     return _issue(name, authority, [usage, DEVICE_MARK] if is_device else [usage])
 

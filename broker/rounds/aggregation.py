@@ -7,13 +7,17 @@
 
 from __future__ import annotations
 
+import logging
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING
 
 from fedprompt.core.progress import Cancelled, never, with_progress
 from fedprompt.core.records import Record
 from fedprompt.core.seeding import seeded_rng
+from fedprompt.core.workers import Batches
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts, Update, backbone_shapes, check_tensors
 from fedprompt.formats.tensorfile import Tensors
@@ -23,6 +27,8 @@ from fedprompt.methods.base import AggregationContext, Method
 
 if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
+
+log = logging.getLogger(__name__)
 
 _PROGRESS = "Updates averaged"
 
@@ -100,7 +106,7 @@ def prompts_after(
     towers: Towers | None = None,
     cancelled: Cancelled = never,
 ) -> Prompts:
-    """The server step."""
+    """Run the method's server step on the average, and return the next prompts."""
     context = AggregationContext(
         spec=bundle.spec,
         previous=latest.tensors,
@@ -128,3 +134,43 @@ def _load_towers(bundle: Bundle) -> Towers:
     from fedprompt.model.towers import Towers
 
     return Towers.load(bundle)
+
+
+class Folding:
+    """Keeps a round's running mean in the background. It only saves time: the disk has it all."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        start: Prompts,
+        update_from: Callable[[str], Update],
+        pool: Executor,
+        cancelled: Cancelled,
+    ) -> None:
+        self._update_from = update_from
+        self._cancelled = cancelled
+        self._batches = Batches(pool, self._fold)
+        self._lock = threading.Lock()
+        self._mean: RunningMean | None = RunningMean(bundle, start)
+
+    def add(self, device: str) -> None:
+        """Queue an update that counts, to be folded in."""
+        self._batches.add(device)
+
+    def finish(self) -> RunningMean | None:
+        """Stop, and give up the mean so far. After an error, or a second time, there is none."""
+        with self._lock:
+            mean = self._mean
+            self._mean = None
+        return mean
+
+    def _fold(self, devices: list[str]) -> None:
+        for device in devices:
+            with self._lock:
+                if self._mean is None or self._cancelled():
+                    return
+                try:
+                    self._mean.add(device, self._update_from(device))
+                except Exception:  # closing starts afresh, and reports it if it lasts
+                    log.debug("Could not fold in the update of %s", device, exc_info=True)
+                    self._mean = None

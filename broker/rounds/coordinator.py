@@ -9,14 +9,12 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fedprompt.broker.limits import ATTEMPTS, Limits
-from fedprompt.broker.rounds.aggregation import next_prompts
-from fedprompt.broker.rounds.folding import Folding
+from fedprompt.broker.rounds.aggregation import Folding, next_prompts
 from fedprompt.broker.rounds.round import Round, Rules
 from fedprompt.broker.storage.archive import Summary
-from fedprompt.broker.storage.disk import DiskHealth
 from fedprompt.broker.storage.inbox import Inbox, LostUpdateError, Receipt
 from fedprompt.broker.storage.rollback import apply_pending_rollback
-from fedprompt.broker.storage.store import Store
+from fedprompt.broker.storage.store import DiskHealth, Store
 from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.records import Record
 from fedprompt.core.workers import Supervisor
@@ -94,7 +92,7 @@ class Coordinator:
         return self.round.waiting_for(now)
 
     def arrive(self, device: str) -> None:
-        """Each change copies the set of those present, so a large fleet's are made in groups."""
+        """Admit a device. Each change copies a set, so a large fleet's are made in groups."""
         if device not in self.round.present:
             self._arrivals.add(device)
             if len(self._arrivals) > len(self.round.present) * _ARRIVING_SHARE:
@@ -135,7 +133,7 @@ class Coordinator:
         self.save_invitations(now)
 
     def roll_back_if_asked(self, now: float) -> None:
-        """Only while `accepts_updates`, or a round's result would overwrite it."""
+        """Apply any rollback. Only while `accepts_updates`, or a result would overwrite it."""
         with self.disk.guarded(now):
             if apply_pending_rollback(self._store.folder, self._store.archive):
                 log.info("Rolled back, as round %d", self._store.latest.header.round)

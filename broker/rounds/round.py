@@ -58,11 +58,11 @@ class Round:
         return replace(self, present=self.present | newcomers) if newcomers else self
 
     def lose(self, device: str) -> "Round":
-        """A device that went silent may be restarting, so it has until the deadline."""
+        """Note that a device went silent. It may be restarting, so it has until the deadline."""
         return replace(self, present=self.present - {device})
 
     def leave(self, device: str) -> "Round":
-        """A device that said goodbye is not waited for. An update that it sent still counts."""
+        """Stop waiting for a device that said goodbye. An update that it sent still counts."""
         if device not in self.present and device not in self.invited:
             return self
         return replace(self, present=self.present - {device}, invited=self.invited - {device})
@@ -78,7 +78,7 @@ class Round:
         return replace(self, refused=self.refused | {device})
 
     def withdraw(self, device: str) -> "Round":
-        """Its update turned out to be unusable, and no longer counts."""
+        """Stop counting a device's update, which turned out to be unusable."""
         return replace(self, answered=self.answered - {device})
 
     def pardon(self, device: str) -> "Round":
@@ -120,7 +120,7 @@ class Round:
         return Round(rules=self.rules, number=self.number + 1, present=self.present)
 
     def waiting_for(self, now: float) -> str:
-        """What holds the round up, in words."""
+        """Say what holds the round up."""
         needed = self.rules.min_clients
         if self.paused:
             return "Paused by a rollback. To go on, run `fedprompt rollback --to ROUND`"

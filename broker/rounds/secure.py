@@ -10,9 +10,8 @@ from concurrent.futures import Executor
 from dataclasses import replace
 
 from fedprompt.broker.limits import check_change
-from fedprompt.broker.rounds.aggregation import prompts_after
+from fedprompt.broker.rounds.aggregation import Folding, prompts_after
 from fedprompt.broker.rounds.coordinator import Coordinator, Policy
-from fedprompt.broker.rounds.folding import Folding
 from fedprompt.broker.rounds.round import Round
 from fedprompt.broker.storage.archive import Summary
 from fedprompt.broker.storage.inbox import Inbox, Receipt

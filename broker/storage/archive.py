@@ -66,7 +66,7 @@ class Archive:
             write_atomically(path, self.latest.content)
 
     def add(self, prompts: Prompts, summary: Summary) -> None:
-        """After an error nothing has changed, and it may be tried again."""
+        """Commit a round. After an error nothing has changed, and it may be tried again."""
         self._prune()  # first, as that may make the room
         history = dict([*self.history.items(), (summary.round, summary)][-_SUMMARISED_ROUNDS:])
         write_atomically(self.path_of(prompts.header.round), prompts.content)
@@ -76,13 +76,13 @@ class Archive:
         self.history = history
 
     def roll_back(self, rollback: Rollback) -> None:
-        """As a new round, so that numbers only rise and a rollback can itself be undone."""
+        """Restore prompts as a new round, so that numbers only rise and it can be undone."""
         prompts = self.latest.followed_by(self.restored(rollback).tensors, rollback)
         number = prompts.header.round
         self.add(prompts, Summary(round=number, closed_at=time.time(), rollback=rollback))
 
     def restored(self, rollback: Rollback) -> Prompts:
-        """The prompts whose tensors a rollback brings back."""
+        """Load the prompts whose tensors a rollback brings back."""
         if rollback.to == "bare":
             return self.latest
         if rollback.to not in (kept := self.kept()):
@@ -99,7 +99,7 @@ class Archive:
         return prompts
 
     def note_scores(self, number: int, scores: list[float]) -> None:
-        """Devices move on to later rounds, so the most checks seen at once are kept."""
+        """Record a round's mean score. Devices move on, so the most checks seen at once stay."""
         if (summary := self.history.get(number)) and len(scores) >= summary.checks:
             changes = {"score": sum(scores) / len(scores), "checks": len(scores)}
             self.history[number] = summary.model_copy(update=changes)
@@ -133,7 +133,7 @@ class Archive:
 
 
 def stretches(numbers: list[int]) -> list[tuple[int, int]]:
-    """The first and last of each unbroken run of sorted numbers."""
+    """Return the first and last of each unbroken run of sorted numbers."""
     held = set(numbers)
     firsts = [number for number in numbers if number - 1 not in held]
     lasts = [number for number in numbers if number + 1 not in held]

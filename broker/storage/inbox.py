@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
+import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedprompt.broker.limits import Limits, admitted
-from fedprompt.broker.storage.spool import Spool
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import flush_to_disk, read_bytes, writing
 from fedprompt.formats.bundle import Bundle
@@ -21,6 +22,8 @@ UPDATES = "updates"  # in the state folder, with a folder for each set of prompt
 _SPOOLED = ".spool"
 _KEPT = ".safetensors"
 _MAX_JUST_CHECKED_BYTES = 16 * 2**20
+
+_MAX_HELD_BYTES = 16 * 2**20
 
 
 class LostUpdateError(FedPromptError):
@@ -75,7 +78,7 @@ class Inbox:
         return Receipt(size, update.header.samples, update.header.loss)
 
     def keep(self, devices: Sequence[str]) -> None:
-        """For checked updates. Once this returns, they all survive a power cut."""
+        """Make checked updates durable. Once this returns, they all survive a power cut."""
         paths = [self._path(device, _SPOOLED) for device in devices]
         with _deleted_on_error(paths), writing(self._folder):
             # Before any is renamed, so that a journal commits once for them all.
@@ -95,7 +98,7 @@ class Inbox:
             raise LostUpdateError(f"The stored update of {device!r} cannot be read.") from error
 
     def receipts(self) -> dict[str, Receipt]:
-        """Of the kept updates that can still be read."""
+        """Return a receipt for each kept update that can still be read."""
         found = {}
         for path in self._folder.glob(f"*{_KEPT}"):
             try:
@@ -126,3 +129,49 @@ def _deleted_on_error(paths: Sequence[Path]) -> Iterator[None]:
             with suppress(OSError):
                 path.unlink()
         raise
+
+
+class Spool:
+    """Joins the pieces of files. Threads may use it for different files."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: dict[Path, dict[int, memoryview]] = {}  # by file, and then by offset
+        self._held_bytes = 0
+
+    def add(self, path: Path, offset: int, data: memoryview) -> None:
+        """Store a piece, in place of any earlier one at its offset."""
+        with self._lock:
+            pieces = self._held.setdefault(path, {})
+            self._held_bytes -= len(pieces.pop(offset, b""))
+            if self._held_bytes + len(data) <= _MAX_HELD_BYTES:
+                pieces[offset] = data
+                self._held_bytes += len(data)
+                return
+        _write(path, {offset: data})
+
+    def finish(self, path: Path, size: int) -> bytes:
+        """Complete a file once every piece has come, and return its content."""
+        with self._lock:
+            held = self._held.pop(path, {})
+            self._held_bytes -= sum(map(len, held.values()))
+        # An abandoned transfer may have been longer.
+        pieces = {offset: held[offset] for offset in sorted(held) if offset < size}
+        is_all_held = sum(map(len, pieces.values())) == size
+        if is_all_held:
+            content = b"".join(pieces.values())
+            pieces = {0: memoryview(content)}
+        _write(path, pieces)
+        os.truncate(path, size)
+        return content if is_all_held else path.read_bytes()
+
+
+def _write(path: Path, pieces: dict[int, memoryview]) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        for offset, data in pieces.items():
+            written = 0
+            while written < len(data):
+                written += os.pwrite(descriptor, data[written:], offset + written)
+    finally:
+        os.close(descriptor)

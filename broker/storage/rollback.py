@@ -14,7 +14,7 @@ from fedprompt.formats.prompts import LATEST, Prompts, Rollback
 log = logging.getLogger(__name__)
 
 _REQUEST = "rollback.json"
-_PATIENCE_S = 60.0
+_TIMEOUT_S = 60.0
 
 
 class _Request(Versioned):
@@ -26,19 +26,19 @@ class _Request(Versioned):
 
 
 def roll_back(folder: Path, rollback: Rollback) -> Prompts:
-    """Through the aggregator if one runs there. Return the new global prompts."""
+    """Roll back, through the aggregator if one runs there. Return the new global prompts."""
     before = Prompts.load(folder / LATEST, None)
     Archive(folder, before).restored(rollback)  # a wrong round is reported here, at once
     request = _Request(run=before.header.run, rollbacks=before.header.rollbacks, rollback=rollback)
     write_atomically(folder / _REQUEST, request.encode())
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     while (folder / _REQUEST).exists():
         if not is_held(folder):
             with exclusive_folder(folder):
                 apply_pending_rollback(folder, Archive(folder, Prompts.load(folder / LATEST, None)))
         elif time.monotonic() > deadline:
             raise FedPromptError(
-                f"The aggregator has not rolled back within {_PATIENCE_S:.0f} s. It will once it "
+                f"The aggregator has not rolled back within {_TIMEOUT_S:.0f} s. It will once it "
                 f"can; see its log. To call that off, delete {folder / _REQUEST}."
             )
         time.sleep(0.05)

@@ -1,22 +1,30 @@
-"""The aggregator's state folder: starting a run in it, or resuming one."""
+"""The aggregator's state folder: starting or resuming a run, and waiting out a failing disk."""
 
+import logging
 import secrets
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from fedprompt.broker.limits import Limits
 from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS, ROUNDS, Archive
 from fedprompt.broker.storage.inbox import UPDATES, Inbox
-from fedprompt.core.errors import DamagedError, FedPromptError
+from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.files import check_writable, clear_partial_files, read_bytes, write_atomically
 from fedprompt.core.records import Versioned, decode_record
+from fedprompt.core.reminders import Reminders
+from fedprompt.core.workers import SHOWN_S
 from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle
 from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.methods import changed_options, options_of
 
+log = logging.getLogger(__name__)
+
 _INVITATIONS = "round.json"
+
+_RETRY_S = 5.0
 
 
 class _Invitations(Versioned):
@@ -56,13 +64,13 @@ class Store:
         return Inbox(self.folder, self.bundle, self.latest, limits)
 
     def clear_old_updates(self) -> None:
-        """Safe on another thread."""
+        """Delete the updates of closed rounds. Safe on another thread."""
         for folder in list(self.folder.glob(f"{UPDATES}/{'[0-9a-f]' * 32}")):
             if folder.name != self.latest.digest:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def invited(self) -> frozenset[str]:
-        """Who was invited, if the last process stopped inside a round."""
+        """Read who was invited, if the last process stopped inside a round."""
         return _read_invited(self.folder, self.latest)
 
     def save_invited(self, devices: Iterable[str]) -> None:
@@ -80,7 +88,7 @@ def check_state(folder: Path, bundle: Bundle, options: Mapping[str, Any]) -> Pro
 
 
 def first_prompts(bundle: Bundle, run: str, options: Mapping[str, Any]) -> Prompts:
-    """The bundle's first prompts, as the start of a run with these options changed."""
+    """Return the bundle's first prompts, as the start of a run with these options changed."""
     first = Prompts.load(bundle.checked_path(FIRST_PROMPTS), bundle)
     parsed = changed_options(bundle, first, options).model_dump(mode="json")
     header = first.header.model_copy(update={"run": run, "options": parsed})
@@ -127,3 +135,32 @@ def _read_invited(folder: Path, latest: Prompts) -> frozenset[str]:
     remedy = "Delete it; the devices will be invited again."
     record = decode_record(_Invitations, read_bytes(path), path, remedy)
     return frozenset(record.devices if record.tuned_from == latest.digest else ())
+
+
+class DiskHealth:
+    """Remembers the last failed write, and says when to try again."""
+
+    def __init__(self) -> None:
+        self._error = ""
+        self._failed_at = float("-inf")
+        self._reminders = Reminders(log)
+
+    @contextmanager
+    def guarded(self, now: float) -> Iterator[None]:
+        """Catch a failed write in the block, and remember it."""
+        try:
+            yield
+        except StorageError as error:
+            self.failed(error, now)
+
+    def failed(self, error: StorageError, now: float) -> None:
+        if not self.problem(now):
+            self._error = str(error)
+        self._failed_at = now
+        self._reminders.warn("", f"{self._error} Trying again every few seconds.")
+
+    def may_write(self, now: float) -> bool:
+        return now - self._failed_at >= _RETRY_S
+
+    def problem(self, now: float) -> str | None:
+        return self._error if now - self._failed_at < SHOWN_S else None

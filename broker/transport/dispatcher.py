@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from fedprompt.broker.rounds.coordinator import Coordinator
-from fedprompt.broker.transport.downloads import Downloads, SendWindow
+from fedprompt.broker.transport.pacing import Downloads, SendWindow
 from fedprompt.broker.transport.registry import DeviceRegistry
 from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.link import Channel
@@ -46,7 +46,7 @@ class Dispatcher:
         self._publish(self._topics.directive(device), self._directive(device, request, refusal))
 
     def direct_in_turn(self, devices: Iterable[str]) -> None:
-        """As the broker has room, and in place of those that are still waiting."""
+        """Direct these devices as the broker has room, in place of any that still wait."""
         self._untold = OrderedDict.fromkeys(devices)
         self.send_directives()
 
@@ -82,11 +82,11 @@ class Dispatcher:
         return directive.encode()
 
     def send(self, device: str, question: bytes) -> None:
-        """A secure round's, on a topic that every provisioned broker already allows."""
+        """Send a secure round's question, on a topic that every provisioned broker allows."""
         self._publish(self._topics.prompts_for(device), question)
 
     def broadcast_prompts(self) -> None:
-        """New prompts, which end all downloads of the old."""
+        """Publish new prompts to all, which ends every download of the old."""
         self.downloads = Downloads()
         transfer = self._prompts()
         for index in transfer.indices:

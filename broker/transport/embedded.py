@@ -13,7 +13,7 @@ from fedprompt.protocol.mqtt.defaults import LOOPBACK
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_S = 3.0
+_TIMEOUT_S = 3.0
 
 
 def free_port() -> int:
@@ -51,7 +51,7 @@ def embedded_broker(port: int, supervisor: Supervisor | None = None) -> Iterator
             yield address
         finally:
             with suppress(Exception):  # our state is on disk, and the broker's does not matter
-                asyncio.run_coroutine_threadsafe(broker.shutdown(), loop).result(_PATIENCE_S)
+                asyncio.run_coroutine_threadsafe(broker.shutdown(), loop).result(_TIMEOUT_S)
 
 
 def _start_error(port: int, error: BaseException) -> FedPromptError:
@@ -78,7 +78,7 @@ def _event_loop(supervisor: Supervisor) -> Iterator[asyncio.AbstractEventLoop]:
             yield loop
         finally:
             with suppress(Exception):
-                asyncio.run_coroutine_threadsafe(_cancel_other_tasks(), loop).result(_PATIENCE_S)
+                asyncio.run_coroutine_threadsafe(_cancel_other_tasks(), loop).result(_TIMEOUT_S)
 
 
 async def _cancel_other_tasks() -> None:

@@ -11,8 +11,7 @@ from fedprompt.broker.rounds.secure import SecureCoordinator
 from fedprompt.broker.storage.inbox import Receipt
 from fedprompt.broker.transport.dispatcher import Dispatcher
 from fedprompt.broker.transport.intake import Intake
-from fedprompt.broker.transport.refusals import Refusals
-from fedprompt.broker.transport.registry import DeviceRegistry, Peer
+from fedprompt.broker.transport.registry import DeviceRegistry, Peer, Refusals
 from fedprompt.broker.transport.secure_relay import CANNOT_MASK, SecureRelay
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.workers import Incidents, Supervisor, describe
@@ -61,13 +60,13 @@ class DeviceGateway:
         self._begin_round()
 
     def greet(self) -> None:
-        """After connecting. Whatever was on its way may be lost."""
+        """Ask every device for its status after connecting, as messages may have been lost."""
         self.registry.reconnected()
         self._intake.uploads.release_all()
         self.dispatcher.greet()
 
     def receive(self, message: Message, now: float) -> None:
-        """A message that cannot be handled is dropped. Its device will repeat it."""
+        """Handle a message. One that fails is dropped, and its device will repeat it."""
         self.bytes_received += len(message.payload)
         device = None
         try:
@@ -79,7 +78,7 @@ class DeviceGateway:
             self._on_error(self._message_errors, device, error, now)
 
     def acknowledge_updates(self, now: float) -> None:
-        """Those that have reached the disk. The bad ones are refused."""
+        """Acknowledge the updates that have reached the disk, and refuse the bad ones."""
         if not self._coordinator.accepts_updates:
             return
         for device, check in self._intake.finished_checks():
@@ -132,7 +131,7 @@ class DeviceGateway:
             self._mark_offline(device, "went silent")
         self.registry.forget_absent(now)
         self._intake.uploads.review(now)
-        self.dispatcher.downloads.forget_sent(before=now - self._intake.uploads.patience_s)
+        self.dispatcher.downloads.forget_sent(before=now - self._intake.uploads.timeout_s)
         state = self._coordinator.round
         if state.is_stuck(now) and now - self._pardoned_at >= state.rules.deadline_s:
             self._pardoned_at = now
@@ -141,7 +140,7 @@ class DeviceGateway:
                 self.dispatcher.direct(device)
 
     def without_the_result(self) -> list[str]:
-        """The devices that should get the last round's prompts before the aggregator exits."""
+        """List the devices that still need the last round's prompts."""
         online = self.registry.online()
         digest = self._intake.inbox.start.digest
         # A device that tunes confirms by leaving.

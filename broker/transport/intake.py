@@ -4,11 +4,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 
-from fedprompt.broker.batches import Batches
 from fedprompt.broker.limits import TRANSFERS_PER_ROUND
 from fedprompt.broker.storage.inbox import Inbox, Receipt
 from fedprompt.broker.transport.pacing import Uploads
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.workers import Batches
 from fedprompt.protocol.mqtt.chunks import Chunk
 from fedprompt.protocol.mqtt.messages import Offer
 
@@ -45,14 +45,14 @@ class Intake:
         self.uploads.offered(device, offer, now)
 
     def refund_transfer(self, device: str) -> None:
-        """For one that failed through no fault of the device."""
+        """Stop counting a transfer that failed through no fault of the device."""
         self._transfers_begun[device] -= 1
 
     def reset_transfer_count(self, device: str) -> None:
         self._transfers_begun.pop(device, None)
 
     def take(self, device: str, chunk: Chunk, now: float) -> None:
-        """For a chunk that `uploads` needs."""
+        """Store a chunk that `uploads` needs, and check the update once it is whole."""
         self.inbox.spool(device, chunk)
         if not self.uploads.received(device, chunk.index, now):
             return

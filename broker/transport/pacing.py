@@ -1,11 +1,11 @@
-"""Which chunks of updates to ask for, and when. It has no I/O.
+"""Flow control: which chunks of updates to ask for, and which of the prompts to send. No I/O.
 
-No more is asked for than has lately been delivered, so a slow link's queue stays short.
+No more is asked for or sent than has lately been delivered, so a slow link's queue stays short.
 A chunk is asked for again only if it was lost, never because it is late.
 """
 
 import math
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -20,6 +20,10 @@ _WINDOW_S = 10.0  # well within the silence after which a device counts as gone
 _SMALLEST_DEPTH = 2  # one chunk crosses while the next request does
 _DEPTH_S = 3.0  # half of it must cover a round trip
 _LATENCY_SMOOTHING = 1 / 8
+
+_SMALLEST_SEND_WINDOW = 4
+_SEND_WINDOW = 40  # chunks that the broker has yet to acknowledge
+_SEND_WINDOW_S = 1.0  # directives wait behind them
 
 
 class DeliveryMeter:
@@ -78,7 +82,7 @@ class Uploads:
         self._latency_s = 0.0  # from a request to its chunk, smoothed
 
     @property
-    def patience_s(self) -> float:
+    def timeout_s(self) -> float:
         """How long a message can be under way without being lost."""
         return STALL_S + self._latency_s
 
@@ -86,7 +90,7 @@ class Uploads:
         return device not in self._uploads or self._uploads[device].offer != offer
 
     def offered(self, device: str, offer: Offer, now: float) -> None:
-        """An offer travels behind its chunks, so those were lost, unless it crossed the request."""
+        """Note an offer. It follows its chunks, so those are lost, or it crossed the request."""
         if self.is_new(device, offer):
             self.drop(device)
             self._uploads[device] = _Upload(offer, set(range(chunk_count(offer.size))))
@@ -139,7 +143,7 @@ class Uploads:
 
     def review(self, now: float) -> None:
         """Free the places of stalled requests, and ask again for what was lost."""
-        too_long_ago = now - self.patience_s
+        too_long_ago = now - self.timeout_s
         for device, upload in self._uploads.items():
             if upload.doubted_at is not None and upload.doubted_at < too_long_ago:
                 self.release(device)
@@ -180,3 +184,94 @@ class Uploads:
         self._places_taken -= len(upload.asked)
         upload.asked.clear()
         upload.depth = _SMALLEST_DEPTH
+
+
+@dataclass
+class _Sent:
+    """The chunks that one device was lately sent."""
+
+    instance: str
+    indices: set[int] = field(default_factory=set)
+    at: float = float("-inf")
+
+
+class Downloads:
+    """Chunks that devices asked for. A new request replaces the last."""
+
+    def __init__(self) -> None:
+        self._wanted: dict[str, list[int]] = {}
+        self._demand: Counter[int] = Counter()  # devices that want each chunk
+        self._sent: dict[str, _Sent] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._wanted)
+
+    def __contains__(self, device: str) -> bool:
+        return device in self._wanted
+
+    def requested(self, device: str, instance: str, indices: list[int]) -> None:
+        """Queue a request, without the chunks lately sent, which it may have crossed."""
+        if unsent := sorted(set(indices) - self._sent_to(device, instance).indices):
+            self._withdraw(device)  # to the back, or asking often would starve the others
+            self._wanted[device] = unsent
+            self._demand.update(unsent)
+
+    def next(self, fleet_size: int, now: float) -> tuple[list[str], int]:
+        """Pick a chunk and its receivers: one, or all that want it if they are half the fleet."""
+        first, (index, *_) = next(iter(self._wanted.items()))
+        receivers = [first]
+        if 2 * self._demand[index] >= fleet_size:
+            receivers = [device for device, indices in self._wanted.items() if index in indices]
+        for device in receivers:
+            self._wanted[device].remove(index)
+            if not self._wanted[device]:
+                del self._wanted[device]
+            self.note_sent(device, self._sent[device].instance, index, now)
+        self._demand[index] -= len(receivers)
+        return receivers, index
+
+    def note_sent(self, device: str, instance: str, index: int, now: float) -> None:
+        sent = self._sent_to(device, instance)
+        sent.indices.add(index)
+        sent.at = now
+
+    def forget_sent(self, before: float) -> None:
+        """Forget what was sent before then. A device that still asks for it has lost it."""
+        self._sent = {
+            device: sent
+            for device, sent in self._sent.items()
+            if sent.at >= before or device in self._wanted
+        }
+
+    def drop(self, device: str) -> None:
+        """Forget a device whose connection has ended, with all that was on its way."""
+        self._withdraw(device)
+        self._sent.pop(device, None)
+
+    def _sent_to(self, device: str, instance: str) -> _Sent:
+        if device not in self._sent or self._sent[device].instance != instance:
+            self._sent[device] = _Sent(instance)
+        return self._sent[device]
+
+    def _withdraw(self, device: str) -> None:
+        self._demand.subtract(self._wanted.pop(device, ()))
+
+
+class SendWindow:
+    """Keeps as many chunks unacknowledged as the broker has lately taken in a second."""
+
+    def __init__(self) -> None:
+        self._published = 0  # messages of any kind, which are acknowledged in order
+        self._chunks: deque[int] = deque()  # the places among them of unacknowledged chunks
+        self._deliveries = DeliveryMeter(_SEND_WINDOW_S, _SEND_WINDOW - _SMALLEST_SEND_WINDOW)
+
+    def published(self, *, is_chunk: bool) -> None:
+        self._published += 1
+        if is_chunk:
+            self._chunks.append(self._published)
+
+    def has_room(self, backlog: int, now: float) -> bool:
+        while self._chunks and self._chunks[0] <= self._published - backlog:
+            self._chunks.popleft()
+            self._deliveries.note(now)
+        return len(self._chunks) < _SMALLEST_SEND_WINDOW + self._deliveries.count(now)

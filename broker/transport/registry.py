@@ -1,14 +1,22 @@
-"""The devices that the aggregator has heard from. Pure: the clock belongs to the caller."""
+"""The devices that the aggregator has heard from, and what it has refused them."""
 
+import logging
+import time
 from dataclasses import dataclass, field
 
 from fedprompt.broker.limits import MESSAGE_BURST, MESSAGES_PER_S, MUTED_S
 from fedprompt.core.rate_limit import TokenBucket
+from fedprompt.core.records import Record
+from fedprompt.core.reminders import Reminders
 from fedprompt.protocol.mqtt.messages import HEARTBEAT_S, MAX_HEARTBEAT_S, SILENCE_S, Status
+
+log = logging.getLogger(__name__)
 
 _REMEMBERED_S = 7 * 24 * 3600
 _HEARTBEATS_PER_S = 200  # of a whole idle fleet, beyond which it is told to slow down
 _BEATS_PER_DEADLINE = 4  # at least, as it is a heartbeat that mends a lost invitation
+
+_KEPT = 100
 
 
 @dataclass(slots=True)
@@ -48,7 +56,7 @@ class DeviceRegistry:
         self.peers: dict[str, Peer] = {}
 
     def peer(self, device: str, now: float) -> Peer | None:
-        """None if it is new and there is no room."""
+        """Find or add a device. Return None if it is new and there is no room."""
         if device not in self.peers and len(self.peers) < self.limit:
             self.peers[device] = Peer(now)
             is_crowded = len(self.peers) > _HEARTBEATS_PER_S * self.heartbeat_s
@@ -65,7 +73,7 @@ class DeviceRegistry:
         }
 
     def reconnected(self) -> None:
-        """Wills may have been missed, so whoever speaks first under an id now has it."""
+        """Give each id to whoever next speaks under it, as wills may have been missed."""
         for peer in self.peers.values():
             peer.confirmed = False
 
@@ -86,3 +94,34 @@ class DeviceRegistry:
         ]
         for device in absent:
             del self.peers[device]
+
+
+class Refusal(Record):
+    """One reason for which a device, or a message without one, was refused."""
+
+    at: float  # Unix time of the last
+    device: str | None
+    reason: str
+    times: int = 1
+
+
+class Refusals:
+    """The log of refusals that the status shows."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._latest: dict[tuple[str | None, str], Refusal] = {}
+        self._reminders = Reminders(log)
+
+    def note(self, device: str | None, reason: str) -> None:
+        self.count += 1
+        before = self._latest.pop((device, reason), None)
+        self._latest[device, reason] = Refusal(
+            at=time.time(), device=device, reason=reason, times=before.times + 1 if before else 1
+        )
+        if len(self._latest) > _KEPT:
+            del self._latest[next(iter(self._latest))]
+        self._reminders.warn(device or "", reason if device is None else f"{device}: {reason}")
+
+    def newest_first(self) -> list[Refusal]:
+        return list(reversed(self._latest.values()))

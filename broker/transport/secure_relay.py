@@ -15,8 +15,8 @@ CANNOT_MASK = (
     "It still serves the fleet's prompts. To tune, it needs a client that has secure rounds."
 )
 
-_FIRST_PATIENCE_S = 8.0
-_MAX_PATIENCE_S = 64.0
+_FIRST_TIMEOUT_S = 8.0
+_MAX_TIMEOUT_S = 64.0
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class _Asked:
     """When a device was last asked, and how long it then has."""
 
     at: float
-    patience_s: float
+    timeout_s: float
 
 
 class SecureRelay:
@@ -72,10 +72,10 @@ class SecureRelay:
             if attempt.step == "masked" and peer.status.offer:
                 continue
             last = self._asked.get(device)
-            if last and now - last.at < last.patience_s:
+            if last and now - last.at < last.timeout_s:
                 continue
             if not self._dispatcher.has_room:
                 return
-            patience_s = min(2 * last.patience_s, _MAX_PATIENCE_S) if last else _FIRST_PATIENCE_S
-            self._asked[device] = _Asked(now, patience_s)
+            timeout_s = min(2 * last.timeout_s, _MAX_TIMEOUT_S) if last else _FIRST_TIMEOUT_S
+            self._asked[device] = _Asked(now, timeout_s)
             self._dispatcher.send(device, framed(attempt.question_for(device)))

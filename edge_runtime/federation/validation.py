@@ -32,7 +32,7 @@ _EXAMPLES = 256
 
 
 def validator_for(bundle: Bundle, data: Dataset | ClassData) -> Validator | None:
-    """None if too little is held out."""
+    """Make a validator from a sample of the held-out data. None if too little is held out."""
     if isinstance(data, ClassData):
         held_out = among(bundle.spec.classes, data.test, data.root)
         examples = sorted(held_out, key=lambda e: stable_hash(e.label, e.path.name))[:_EXAMPLES]

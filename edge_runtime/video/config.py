@@ -164,7 +164,7 @@ class CameraFlags(Config):
 
 
 def camera_tables(cameras: Any) -> dict[str, dict[str, Any]]:
-    """The value of the key `cameras`, whose shape is checked."""
+    """Check the shape of the key `cameras`, and return its tables."""
     if isinstance(cameras, Mapping):
         tables = {
             name: own.model_dump(exclude_unset=True) if isinstance(own, CameraConfig) else own

@@ -1,13 +1,20 @@
 """`fedprompt serve`"""
 
+import ctypes
+import os
+import platform
 from typing import Any
 
 import typer
 
-from fedprompt.broker.process import prepare_process
 from fedprompt.cli import options
 from fedprompt.cli.app import start_logging
 from fedprompt.cli.flags import ConfigCommand
+
+# glibc's options, from malloc.h
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 class ServeCommand(ConfigCommand):
@@ -19,7 +26,7 @@ class ServeCommand(ConfigCommand):
         return AggregatorConfig
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        prepare_process()  # before the model loads numpy
+        _prepare_process()  # before the model loads numpy
         following = [*args[1:], "-"]
         kept = [
             word
@@ -53,3 +60,15 @@ def serve(
         return
     with app:
         app.run()
+
+
+def _prepare_process() -> None:
+    """Tune threads and memory for a process that does nothing but aggregate."""
+    # Between one small product and the next, its other threads would spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)  # or each thread keeps the most memory that it ever took
+        # Each update reuses the memory of the last, as fresh pages are slow.
+        mallopt(_M_MMAP_THRESHOLD, 3 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)

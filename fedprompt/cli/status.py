@@ -12,7 +12,7 @@ from fedprompt.cli.app import print_json
 if TYPE_CHECKING:
     from fedprompt.broker.monitoring.snapshot import DeviceView, Snapshot
     from fedprompt.broker.storage.archive import Summary
-    from fedprompt.broker.transport.refusals import Refusal
+    from fedprompt.broker.transport.registry import Refusal
     from fedprompt.protocol.mqtt.health import CameraHealth, Health
 
 _SHOWN_DEVICES = 30

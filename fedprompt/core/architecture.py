@@ -17,6 +17,8 @@ Interpolation: TypeAlias = Literal["bicubic", "bilinear"]
 
 
 class Transformer(Record):
+    """The sizes that an image tower and a text tower both have."""
+
     width: PositiveInt
     depth: PositiveInt
     heads: PositiveInt

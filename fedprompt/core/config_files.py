@@ -56,7 +56,7 @@ def inside(place: object) -> Iterator[None]:
 
 
 def tidy_key(key: str) -> str:
-    """A key may be spelt as its flag is, or with underscores, in any letter case."""
+    """Normalise a key, which may be spelt as its flag is, or with underscores, in any case."""
     return key.strip().lower().lstrip("-").replace("-", "_")
 
 
@@ -65,12 +65,12 @@ def flag_of(key: str) -> str:
 
 
 def as_list(value: Any) -> list[Any]:
-    """For a flag that repeats, whose key may hold one value."""
+    """Make a list for a flag that repeats, whose key may hold one value."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def parse_assignments(assignments: Any) -> dict[str, Any]:
-    """The values of --set KEY=VALUE, or of a [set] table."""
+    """Read the values of --set KEY=VALUE, or of a [set] table."""
     if not isinstance(assignments, Mapping):
         pairs = [str(text).partition("=") for text in as_list(assignments or [])]
         for key, equals, _ in pairs:
@@ -84,7 +84,7 @@ def parse_assignments(assignments: Any) -> dict[str, Any]:
 
 
 def beside(folder: Path, path: Any) -> Any:
-    """A path as written in a file of that folder. What is no path is left for validation."""
+    """Resolve a path written in a file of that folder. What is no path is left for validation."""
     if isinstance(path, list):
         return [beside(folder, each) for each in path]
     if not isinstance(path, str) or not path.strip():
@@ -162,7 +162,7 @@ class Config(Record):
 
     @classmethod
     def with_tidy_keys(cls, table: Mapping[str, Any]) -> dict[str, Any]:
-        """An unknown key stays as it was typed, for the message that names it."""
+        """Normalise a table's keys. An unknown one stays as typed, for the message about it."""
         tidied: dict[str, Any] = {}
         for typed, value in table.items():
             key = tidy_key(typed) if tidy_key(typed) in cls.setting_names() else typed
@@ -182,7 +182,7 @@ class Config(Record):
 
     @classmethod
     def overridden(cls, stored: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-        """A flag takes the place of its key, but --set only of the settings that it names."""
+        """Let each flag replace its key, but --set only the settings that it names."""
         merged = stored | dict(flags)
         if "set" in stored and "set" in flags:
             merged["set"] = parse_assignments(stored["set"]) | parse_assignments(flags["set"])
@@ -190,7 +190,7 @@ class Config(Record):
 
     @classmethod
     def prepared(cls, table: dict[str, Any]) -> dict[str, Any]:
-        """The last step before the fields are validated."""
+        """Change the table one last time before its fields are validated."""
         return table
 
     @classmethod

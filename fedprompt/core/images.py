@@ -105,7 +105,7 @@ def decode_image(
     max_pixels: int | None = None,
     enough: int | None = None,
 ) -> Image.Image:
-    """A large image is reduced by a whole factor that leaves `enough` on its longer side."""
+    """Decode to upright RGB, reduced by a whole factor that leaves `enough` on the longer side."""
     try:
         if isinstance(source, Image.Image):
             return _to_rgb(source, max_pixels or MAX_PIXELS, enough)

@@ -47,7 +47,7 @@ def notable_cpu_flags() -> list[str]:
 
 
 def wants_cuda_graphs() -> bool:
-    """The way out, should a driver crash on them: no check could survive that."""
+    """Whether CUDA graphs are allowed. No check could survive a driver that crashes on them."""
     return os.environ.get(CUDA_GRAPHS_SWITCH, "").strip() != "0"
 
 

@@ -28,6 +28,8 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The gallery in the order of its similarity to one query."""
+
     order: np.ndarray  # gallery rows, best first, without those that the protocol removes
     hits: np.ndarray  # whether each is the query's person
 

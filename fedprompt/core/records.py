@@ -18,12 +18,14 @@ Presets: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 
 class Record(BaseModel):
+    """A frozen, validated model that refuses unknown keys and numbers that are not finite."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     presets: ClassVar[Presets] = {}  # named sets of values, beside the defaults
 
     @classmethod
     def setting_names(cls) -> list[str]:
-        """Those that a user may set."""
+        """List the keys that a user may set."""
         return [*cls.model_fields, *([PRESET] if cls.presets else [])]
 
 

@@ -8,6 +8,8 @@ _MAX_SUBJECTS = 1024
 
 
 class Reminders:
+    """Logs each subject's line when it changes, and otherwise every 30 s at most."""
+
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
         self._said: dict[str, tuple[str, float]] = {}

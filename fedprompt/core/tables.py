@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    """UTF-8 with the mark that Excel needs. Text that would run as a formula stays text."""
+    """Encode rows as UTF-8 with Excel's mark. Text that would run as a formula stays text."""
     stream = io.StringIO()
     csv.writer(stream).writerows([_as_text(cell) for cell in row] for row in rows)
     return stream.getvalue().encode("utf-8-sig", "backslashreplace")

@@ -10,7 +10,7 @@ _SAME_BOOT_S = 600
 
 
 def uptime_s() -> float:
-    """Since the machine booted, with the time that it slept."""
+    """Return the seconds since the machine booted, with the time that it slept."""
     asleep_s = 0.0
     if sys.platform == "linux":
         awake_s = time.clock_gettime(time.CLOCK_MONOTONIC)
@@ -20,7 +20,7 @@ def uptime_s() -> float:
 
 @cache
 def boot_id() -> str:
-    """Where the system has none, the time of booting stands in."""
+    """Identify this boot. Where the system has no id for it, the time of booting stands in."""
     try:
         return _BOOT_ID.read_text().strip()
     except OSError:

@@ -5,9 +5,10 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from fedprompt.core.errors import FedPromptError, first_line
 
@@ -17,6 +18,8 @@ FIRST_BACKOFF_S = 1.0
 MAX_BACKOFF_S = 60.0
 SHOWN_S = 30.0  # of an incident: long enough for a device's next heartbeat to meet it again
 _STABLE_S = 60.0  # without a failure, after which the next one is news again
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Worker:
             log.error("%s: %s %s", self.name, describe(error), outcome, exc_info=error)
 
     def recovered(self) -> None:
-        """A step that lasts, such as reading a stream, calls this as soon as it works."""
+        """Clear the problem. A lasting step, such as reading a stream, calls this once it works."""
         self.problem = None
 
     def rest(self, seconds: float) -> None:
@@ -129,7 +132,7 @@ class Supervisor:
         self._workers: list[Worker] = []
 
     def worker(self, name: str, *, max_backoff_s: float | None = None) -> Worker:
-        """For a job on its caller's thread, or a pool's. It replaces any worker of that name."""
+        """Register a job that has no thread of its own, in place of any worker of that name."""
         worker = Worker(name, max_backoff_s)
         self._workers = [*(other for other in self._workers if other.name != name), worker]
         return worker
@@ -172,7 +175,7 @@ class Supervisor:
 
 
 def describe(error: BaseException) -> str:
-    """One sentence or two, for a log line or a health report."""
+    """Put an error in a sentence or two, for a log line or a health report."""
     if isinstance(error, FedPromptError):
         return str(error)
     return f"Unexpected {type(error).__name__}: {first_line(error)}."
@@ -192,3 +195,36 @@ def _origin_of(error: BaseException) -> str:
     """The same for each repeat of one fault, whatever values its message holds."""
     places = [f"{f.filename}:{f.lineno}" for f in traceback.extract_tb(error.__traceback__)[-1:]]
     return " ".join([type(error).__name__, *places])
+
+
+class Batches(Generic[T]):
+    """Hands items to `work` on a pool, one call at a time, with all that came during the last.
+
+    No item waits for a group to fill. `work` must handle its own errors.
+    """
+
+    def __init__(self, pool: Executor, work: Callable[[list[T]], None]) -> None:
+        self._pool = pool
+        self._work = work
+        self._lock = threading.Lock()
+        self._waiting: list[T] = []
+        self._is_working = False
+
+    def add(self, item: T) -> None:
+        """Queue an item. Safe from any thread."""
+        with self._lock:
+            self._waiting.append(item)
+            if not self._is_working:
+                self._pool.submit(self._work_off)
+                self._is_working = True
+
+    def _work_off(self) -> None:
+        while batch := self._take():
+            self._work(batch)
+
+    def _take(self) -> list[T]:
+        with self._lock:
+            batch = self._waiting
+            self._waiting = []
+            self._is_working = bool(batch)
+        return batch

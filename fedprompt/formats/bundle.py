@@ -55,6 +55,8 @@ class Identity(ModelSpec):
 
 
 class FileEntry(Record):
+    """The size and checksum of a file as it was exported."""
+
     size: NonNegativeInt
     sha256: str
 
@@ -64,6 +66,8 @@ class FileEntry(Record):
 
 
 class Manifest(Versioned):
+    """What manifest.json says of a bundle."""
+
     backbone: str  # a name for people; the identity decides what fits
     identity: Identity
     fingerprint: str
@@ -146,7 +150,7 @@ def parse_precision(text: str) -> Precision:
 
 
 def check_destination(folder: Path) -> None:
-    """A bundle may replace another, but never a user's own files."""
+    """Refuse to export over a user's own files. A bundle may replace another."""
     if folder.exists() and not folder.is_dir():
         raise FedPromptError(f"{folder} is a file, and a bundle is a folder. Choose another --out.")
     taken = [name for name in (MANIFEST, *CONTENTS, *TEXT_CONTENTS) if (folder / name).exists()]

@@ -27,11 +27,15 @@ _MAX_HEADER_BYTES = 64 * 1024
 
 
 class Rollback(Record):
+    """An operator's order to return the fleet to earlier prompts."""
+
     to: NonNegativeInt | Literal["bare"]  # a round, or the backbone without prompts
     paused: bool = False  # no round opens until the next rollback
 
 
 class PromptsHeader(Versioned):
+    """Which bundle, run and round a set of global prompts belongs to."""
+
     kind: Literal["prompts"] = "prompts"
     fingerprint: str
     made_for: str  # the bundle's description, to explain a mismatch
@@ -43,6 +47,8 @@ class PromptsHeader(Versioned):
 
 
 class UpdateHeader(Versioned):
+    """Who tuned an update, from which prompts, and on how much."""
+
     kind: Literal["update"] = "update"
     fingerprint: str
     run: str
@@ -55,6 +61,8 @@ class UpdateHeader(Versioned):
 
 @dataclass(frozen=True)
 class Prompts:
+    """The fleet's global prompts after one round, with the bytes that encode them."""
+
     header: PromptsHeader
     tensors: Tensors
     content: bytes
@@ -103,6 +111,8 @@ class Prompts:
 
 @dataclass(frozen=True)
 class Update:
+    """What one device has tuned for one round."""
+
     header: UpdateHeader
     tensors: Tensors  # as sent, which may be compressed
 
@@ -163,7 +173,7 @@ def backbone_shapes(tensors: Tensors) -> Shapes:
 def check_update(
     tensors: Tensors, source: object, bundle: Bundle, backbone: Shapes | None = None
 ) -> None:
-    """An update may hold fewer prototypes than the most that fit. All else has a fixed shape."""
+    """Check an update's shapes and values. Only its prototypes may be fewer than the most."""
     expected, classes = bundle.spec.update_shapes | (backbone or {}), tensors.get(PROTOTYPE_CLASSES)
     if PROTOTYPES in expected and classes is not None:
         rows = min(classes.size, expected[PROTOTYPES][0])

@@ -24,6 +24,8 @@ class _Header(Versioned):
 
 @dataclass(frozen=True, kw_only=True)
 class Reference:
+    """One input of a graph, with the output that an engine must give."""
+
     inputs: Tensors
     features: np.ndarray  # from torch, in float32
     tolerance: float  # of the relative error

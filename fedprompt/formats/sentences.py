@@ -14,6 +14,8 @@ from fedprompt.formats.bundle import TOKENIZER, Bundle
 
 
 class Tokenizer:
+    """CLIP's tokenizer, which leaves places for prompts."""
+
     def __init__(self, definition: str, context: int) -> None:
         require_extra("clip", "A method that uses CLIP")
         import tokenizers

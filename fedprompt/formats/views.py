@@ -30,7 +30,7 @@ class ViewIndex(Versioned):
 
 
 def usable_views(bundle: Bundle) -> ViewIndex:
-    """Those that are present and that belong to the bundle's graph, which may be none."""
+    """List the views that are present and belong to the bundle's graph, which may be none."""
     graph_sha256, path = bundle.manifest.files[GRAPH].sha256, bundle.folder / VIEW_INDEX
     none = ViewIndex(graph_sha256=graph_sha256, files={})
     # Engines refuse to follow a link to a graph's weights.

@@ -57,7 +57,7 @@ def main():
     time.time, uptime.uptime_s, uptime.boot_id = clocks.wall, clocks.uptime, clocks.boot
     # Waits are in real seconds, of which a simulated day has few.
     upkeep._RETENTION_EVERY_S = file_outputs._LONGEST_REST_S = 0.5
-    timing.PATIENCE_S = upkeep._RESCUE_SHOWN_S = 3.0
+    timing.TIMEOUT_S = upkeep._RESCUE_SHOWN_S = 3.0
     edge.main()
 
 

@@ -7,8 +7,7 @@ import pytest
 
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
-from fedprompt.broker.transport.downloads import SendWindow
-from fedprompt.broker.transport.pacing import WINDOW, Uploads
+from fedprompt.broker.transport.pacing import WINDOW, SendWindow, Uploads
 from fedprompt.protocol.mqtt import chunks
 from fedprompt.protocol.mqtt.messages import Offer
 from tests.support.fleet import TOPICS

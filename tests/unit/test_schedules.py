@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.transport import pacing
-from fedprompt.broker.transport.downloads import Downloads
+from fedprompt.broker.transport.pacing import Downloads
 from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.formats.tensorfile import encode_tensors
 from fedprompt.protocol.mqtt import chunks

@@ -10,7 +10,7 @@ from tests.support.waiting import PATIENCE_S
 
 PROGRAM = """
 import signal, time
-from fedprompt.cli.signals import stop_on_signals
+from fedprompt.cli.app import stop_on_signals
 
 class Finalised:
     def __del__(self):

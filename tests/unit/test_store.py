@@ -3,7 +3,7 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.broker.limits import Limits
 from fedprompt.broker.rounds.aggregation import next_prompts
-from fedprompt.broker.storage import spool
+from fedprompt.broker.storage import inbox as inbox_module
 from fedprompt.broker.storage.archive import Summary
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.files import atomic_file, exclusive_folder
@@ -98,8 +98,8 @@ def test_a_state_folder_has_one_owner(tmp_path):
 
 @pytest.mark.parametrize("room", [0, 9, 17, 100])
 def test_a_spool_joins_pieces_wherever_it_held_them(tmp_path, monkeypatch, room):
-    monkeypatch.setattr(spool, "_MAX_HELD_BYTES", room)
-    own, path = spool.Spool(), tmp_path / "file"
+    monkeypatch.setattr(inbox_module, "_MAX_HELD_BYTES", room)
+    own, path = inbox_module.Spool(), tmp_path / "file"
     abandoned = [(offset, b"xxxx") for offset in (12, 4, 8, 0)]
     for offset, data in [*abandoned, (8, b"ij"), (0, b"abcd"), (4, b"efgh")]:
         own.add(path, offset, memoryview(data))

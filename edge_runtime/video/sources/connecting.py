@@ -11,14 +11,18 @@ import av
 
 from fedprompt.edge_runtime.video.sources import timing
 from fedprompt.edge_runtime.video.sources.decoding import Decoder, open_container
-from fedprompt.edge_runtime.video.sources.downloads import Download, Snapshots
+from fedprompt.edge_runtime.video.sources.downloads import (
+    Download,
+    Snapshots,
+    is_playlist,
+    open_part,
+    read_playlist,
+)
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
-from fedprompt.edge_runtime.video.sources.hls import is_playlist, open_part, read_playlist
-from fedprompt.edge_runtime.video.sources.origin import Origin
+from fedprompt.edge_runtime.video.sources.origin import Origin, with_login
 from fedprompt.edge_runtime.video.sources.rtsp import playable_url, rtsp_options
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
 from fedprompt.edge_runtime.video.sources.tls import Trust
-from fedprompt.edge_runtime.video.sources.urls import with_login
 from fedprompt.edge_runtime.video.sources.web import Body, WebClient
 
 _QUICK_START = {"analyzeduration": "1000000"}  # microseconds
@@ -38,7 +42,7 @@ _OPTIONS_OF_KINDS: dict[str | None, dict[str, str]] = {
 
 
 @dataclass(frozen=True)
-class Connection:
+class OpenVideo:
     """An open video track, and what has been learnt about it."""
 
     decoder: Decoder
@@ -54,7 +58,7 @@ class Connection:
 @contextmanager
 def connect(
     origin: Origin, trust: Trust, hardware: str | None, watchdog: Watchdog
-) -> Iterator[Connection]:
+) -> Iterator[OpenVideo]:
     with ExitStack() as stack:
         if origin.scheme in ("http", "https"):
             yield _connect_web(origin, WebClient(origin, trust, watchdog), hardware, stack)
@@ -71,14 +75,14 @@ def connect(
             hardware,
             format="v4l2" if origin.is_camera else None,
             container_options=options,
-            timeout=timing.PATIENCE_S,
+            timeout=timing.TIMEOUT_S,
         )
-        yield Connection(Decoder(stack.enter_context(container), hardware))
+        yield OpenVideo(Decoder(stack.enter_context(container), hardware))
 
 
 @cache
 def has_srt() -> bool:
-    """FFmpeg looks a protocol up before it finds it forbidden, so nothing is opened."""
+    """Whether FFmpeg has SRT. It looks that up before it finds it forbidden, so nothing opens."""
     try:
         av.open("srt:", container_options={"protocol_whitelist": "none"}).close()
     except av.FFmpegError as error:
@@ -88,7 +92,7 @@ def has_srt() -> bool:
 
 def _connect_web(
     origin: Origin, web: WebClient, hardware: str | None, stack: ExitStack
-) -> Connection:
+) -> OpenVideo:
     file, kind = _as_file(web, stack.enter_context(web.get(origin.place)))
     stack.enter_context(file)
     is_file = kind is None and file.seekable()
@@ -99,7 +103,7 @@ def _connect_web(
     else:
         options |= _QUICK_START
     if kind == "hls":
-        web.watchdog.allow(timing.LONG_PATIENCE_S)
+        web.watchdog.allow(timing.LONG_TIMEOUT_S)
     try:
         container = open_container(
             file,
@@ -107,7 +111,7 @@ def _connect_web(
             format=kind,
             container_options=options,
             io_open=partial(open_part, web),
-            timeout=timing.LONG_PATIENCE_S if kind == "hls" else None,
+            timeout=timing.LONG_TIMEOUT_S if kind == "hls" else None,
         )
     except av.FFmpegError as error:
         raise web.failure or error from None
@@ -117,7 +121,7 @@ def _connect_web(
     decoder = Decoder(container, hardware)
     if kind == "hls":
         _download_video_only(decoder)
-    return Connection(decoder, is_file or _declares_its_length(decoder), web)
+    return OpenVideo(decoder, is_file or _declares_its_length(decoder), web)
 
 
 def _as_file(web: WebClient, response: Body) -> tuple[io.IOBase, str | None]:

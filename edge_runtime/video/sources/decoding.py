@@ -1,15 +1,20 @@
-"""The pictures of an open container."""
+"""The pictures of an open container, decoded in hardware where that works."""
 
+import logging
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import av
-from av.codec.hwaccel import HWAccel
+import numpy as np
+from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.container import InputContainer
 
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
-from fedprompt.edge_runtime.video.sources.hardware import HardwareError
+from fedprompt.edge_runtime.video.sources.origin import HARDWARE_DECODERS, Origin
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
+
+log = logging.getLogger(__name__)
 
 USUAL_RATE = 25.0
 
@@ -18,6 +23,8 @@ _MAX_RATE = 1000
 # Before release 19, PyAV stops at a title that is not UTF-8 unless it is told otherwise.
 _IS_STRICT = int(av.__version__.partition(".")[0]) < 19
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if _IS_STRICT else {}
+
+_SAMPLE_SIDE = 256  # decoders refuse very small pictures
 
 
 def open_container(file: Any, hardware: str | None, **settings: Any) -> InputContainer:
@@ -94,7 +101,7 @@ class Decoder:
                     watchdog.feed()
 
     def recorded_pictures(self, watchdog: Watchdog | None = None) -> Iterator[av.VideoFrame]:
-        """When reading fails, it ends with those that are still in the decoder."""
+        """Yield every picture. When reading fails, end with those still in the decoder."""
         try:
             yield from self.pictures(watchdog)
         except av.FFmpegError as error:
@@ -124,3 +131,53 @@ class Decoder:
         if stamp is not None and packet.time_base:
             end_s = (stamp + (packet.duration or 0)) * float(packet.time_base)
             self.reached_s = max(self.reached_s, end_s)
+
+
+class HardwareError(Exception):
+    """The hardware decoder has failed. Give it up, and open the video again."""
+
+
+class Hardware:
+    """The kind of hardware that decodes one source, or None for software."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._name = origin.name
+        kinds = [kind for kind in HARDWARE_DECODERS if origin.decoder in ("auto", kind)]
+        self.kind = next(filter(_can_decode, kinds), None)
+        if self.kind is None and origin.decoder in HARDWARE_DECODERS:
+            log.warning(
+                "%s: this machine or this build of PyAV cannot decode with %s. Using software.",
+                origin.name,
+                origin.decoder,
+            )
+
+    def give_up(self, error: HardwareError) -> None:
+        log.warning(
+            "%s: decoding with %s fails (%s). Using software.", self._name, self.kind, error
+        )
+        self.kind = None
+
+
+@cache
+def _can_decode(kind: str) -> bool:
+    """PyAV lists what it was built with, and a device may open though it has no decoder."""
+    return kind in hwdevices_available() and any(_decodes(kind, c) for c in ("h264", "hevc"))
+
+
+def _decodes(kind: str, codec: str) -> bool:
+    try:
+        acceleration = HWAccel(kind, allow_software_fallback=False)
+        decoder: Any = av.CodecContext.create(codec, "r", hwaccel=acceleration)
+        return decoder.is_hwaccel and any(map(decoder.decode, [*_sample(codec), None]))
+    except (av.FFmpegError, RuntimeError, ValueError):
+        return False
+
+
+def _sample(codec: str) -> list[av.Packet]:
+    """One black picture."""
+    encoder: Any = av.CodecContext.create(codec, "w")
+    encoder.width = encoder.height = _SAMPLE_SIDE
+    encoder.pix_fmt = "yuv420p"
+    encoder.options = {"x265-params": "log-level=none"} if codec == "hevc" else {}
+    black = av.VideoFrame.from_ndarray(np.zeros((_SAMPLE_SIDE, _SAMPLE_SIDE, 3), np.uint8))
+    return encoder.encode(black) + encoder.encode(None)

@@ -12,9 +12,14 @@ import av
 from fedprompt.core.errors import FedPromptError
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.orientation import Orientation, orientation_of
-from fedprompt.edge_runtime.video.sources.decoding import USUAL_RATE, Decoder, open_container
+from fedprompt.edge_runtime.video.sources.decoding import (
+    USUAL_RATE,
+    Decoder,
+    Hardware,
+    HardwareError,
+    open_container,
+)
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
-from fedprompt.edge_runtime.video.sources.hardware import Hardware, HardwareError
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.recording import Recording
 

@@ -3,23 +3,34 @@
 import logging
 import math
 import threading
+import time
+from collections import deque
+from collections.abc import Iterator
 from typing import NoReturn
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.sources.buffering import FrameQueue
-from fedprompt.edge_runtime.video.sources.connecting import Connection, connect
-from fedprompt.edge_runtime.video.sources.decoding import USUAL_RATE
+from fedprompt.edge_runtime.video.sources.connecting import OpenVideo, connect
+from fedprompt.edge_runtime.video.sources.decoding import (
+    USUAL_RATE,
+    Decoder,
+    Hardware,
+    HardwareError,
+)
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError, explained
-from fedprompt.edge_runtime.video.sources.hardware import Hardware, HardwareError
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.recording import Recording
-from fedprompt.edge_runtime.video.sources.streaming import Stream
-from fedprompt.edge_runtime.video.sources.timing import Watchdog
+from fedprompt.edge_runtime.video.sources.timing import Pacer, Timeline, Watchdog
 from fedprompt.edge_runtime.video.sources.tls import Trust
 
 log = logging.getLogger(__name__)
+
+MAX_DELAY_S = 0.5
+MAX_LIVE_FRAMES = 32
+MAX_RECORDED_FRAMES = 4
+
+_MAX_LEAP_S = 5.0  # timestamps that outrun our own clock by more have been reset
 
 
 class LiveSource:
@@ -51,7 +62,7 @@ class LiveSource:
         return self._queue.take()
 
     def read(self, worker: Worker) -> None:
-        """The worker's step: one connection, from its start to its end."""
+        """Read one connection from its start to its end, as the worker's step."""
         try:
             self._read(worker)
             return
@@ -79,7 +90,7 @@ class LiveSource:
                 raise NoVideoError("the stream ended")
             self._read_recording(connection, watchdog, worker)
 
-    def _read_stream(self, connection: Connection, watchdog: Watchdog, worker: Worker) -> NoReturn:
+    def _read_stream(self, connection: OpenVideo, watchdog: Watchdog, worker: Worker) -> NoReturn:
         if not self.is_live:
             raise NoVideoError("it has turned into a stream")
         for frame in self._stream.frames(connection.decoder, watchdog):
@@ -88,7 +99,7 @@ class LiveSource:
             self._queue.put_live(frame)
         raise connection.failure or NoVideoError("the stream ended")
 
-    def _read_recording(self, connection: Connection, watchdog: Watchdog, worker: Worker) -> None:
+    def _read_recording(self, connection: OpenVideo, watchdog: Watchdog, worker: Worker) -> None:
         watchdog.allow(math.inf)
         for frame in self._recording.frames(connection.decoder, watchdog):
             self.is_live = False
@@ -116,3 +127,82 @@ class LiveSource:
     def _end(self, worker: Worker) -> None:
         worker.stopping.set()
         self._queue.close()
+
+
+class FrameQueue:
+    """A bounded queue. Live frames push out the oldest, and recorded ones wait for room."""
+
+    def __init__(self, wake: threading.Event) -> None:
+        self.is_closed = False
+        self._wake = wake
+        self._frames: deque[Frame] = deque(maxlen=MAX_LIVE_FRAMES)
+        self._changed = threading.Condition()
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def put_live(self, frame: Frame) -> None:
+        with self._changed:
+            self._frames.append(frame)
+            while frame.seconds - self._frames[0].seconds > MAX_DELAY_S:
+                self._frames.popleft()
+        self._wake.set()
+
+    def put_recorded(self, frame: Frame) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.is_closed or len(self) < MAX_RECORDED_FRAMES)
+            self._frames.append(frame)
+        self._wake.set()
+
+    def take(self) -> Frame | None:
+        with self._changed:
+            self._changed.notify()
+            return self._frames.popleft() if self._frames else None
+
+    def close(self) -> None:
+        """No more frames are wanted, or none will come."""
+        with self._changed:
+            self.is_closed = True
+            self._changed.notify()
+        self._wake.set()
+
+
+class Stream:
+    """Steps within a connection are the timestamps', and gaps between connections are our own."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.count = 0  # the number of the last frame given
+        self._origin = origin
+        self._began = time.monotonic()
+        self._connections = 0
+        self._seconds = -math.inf
+
+    def frames(self, decoder: Decoder, watchdog: Watchdog) -> Iterator[Frame]:
+        """Yield one connection's frames. HLS comes a segment at a time, and is spread out."""
+        is_paced = decoder.container.format.name == "hls"
+        pacer = Pacer()
+        period_s = 1 / decoder.rate
+        last_arrival = time.monotonic()
+        for position, picture in enumerate(decoder.pictures(watchdog)):
+            now = time.monotonic()
+            waited_s = now - last_arrival
+            last_arrival = now
+            if position == 0:
+                timeline = Timeline(max(now - self._began, self._seconds + period_s))
+                self._count_connection(decoder.describe(picture))
+            self._seconds = timeline.place(
+                decoder.stamp_s(picture) if decoder.has_timestamps else None,
+                likely_step_s=period_s if is_paced else waited_s,
+                max_step_s=waited_s + _MAX_LEAP_S,
+            )
+            if is_paced:
+                watchdog.rest(pacer.delay_s(self._seconds, now))
+            self.count += 1
+            yield Frame(picture, self.count, self._seconds, time.time(), self._connections)
+
+    def _count_connection(self, description: str) -> None:
+        name = self._origin.name
+        self._connections += 1
+        log.info("%s: connected, %s", name, description)
+        if self._origin.start and self._connections == 1:
+            log.warning("%s is a live stream, so the start given for it has no effect.", name)

@@ -10,7 +10,7 @@ from fedprompt.edge_runtime.video.sources.origin import Origin
 
 
 def authorization(origin: Origin, challenges: Sequence[str], method: str, uri: str) -> str | None:
-    """The Authorization header for these WWW-Authenticate ones. Digest is preferred to Basic."""
+    """Answer WWW-Authenticate headers with an Authorization one, by Digest if offered."""
     schemes = set()
     for challenge in challenges:
         scheme, _, text = challenge.strip().partition(" ")

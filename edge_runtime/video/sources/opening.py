@@ -20,7 +20,7 @@ _CLOSING_S = 1.0  # after which a worker that waits for the network is left behi
 
 @contextmanager
 def open_source(origin: Origin, wake: threading.Event, supervisor: Supervisor) -> Iterator[Source]:
-    """A file that cannot be read fails at once. Anything else is tried for as long as it is open.
+    """Open a source. A file that cannot be read fails at once, and anything else is retried.
 
     `wake` is set when a URL or a camera has a new frame, has lost its connection, or has ended.
     """

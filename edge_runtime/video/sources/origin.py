@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.video.sources.urls import UrlError, may_share_login, split_login
+from fedprompt.core.urls import parse_host, parse_login
 from fedprompt.protocol.mqtt.topics import checked_name
 
 MAX_SOURCES = 32
@@ -19,6 +19,8 @@ DECODERS = ("auto", "software", *HARDWARE_DECODERS)
 _CAMERA_PREFIXES = ("/dev/video", "/dev/v4l/")
 _SIGNS_OF_A_URL = re.compile(r"[@?&]|\w\w:[/\\]|^[\w.-]+:\d+/")
 _MAX_LOGIN_CHARACTERS = 127  # FFmpeg cuts a longer one short
+
+DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443, "rtmp": 1935, "srt": None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +156,7 @@ class Origin:
 
 
 def split_name(text: str, position: int) -> tuple[str, str]:
-    """The name and place in a typed [NAME=]SOURCE. `position` counts from 1."""
+    """Split a typed [NAME=]SOURCE into its name and place. `position` counts from 1."""
     text = text.strip()
     named = re.fullmatch(r"([^=/:]+)=\s*(.*)", text, re.DOTALL)
     if named is None or _exists(text):
@@ -176,3 +178,71 @@ def _exists(place: str) -> bool:
     path = Path(place)
     is_numbered = bool(path.parent.name and re.search(r"%\d*d", path.name))
     return os.path.exists(path.parent if is_numbered else path)  # noqa: PTH110 (Path's may raise)
+
+
+class UrlError(ValueError):
+    """What is wrong with a URL, and the remedy. It repeats no part of it."""
+
+
+def split_login(typed: str) -> tuple[str, str | None, str | None]:
+    """Return the URL without its login, and the decoded user and password."""
+    scheme, _, rest = typed.partition("://")
+    scheme = scheme.lower()
+    if scheme not in DEFAULT_PORTS:
+        raise UrlError(f"is a URL of an unknown kind. Use {', '.join(DEFAULT_PORTS)} or a path.")
+    if not rest.isprintable():
+        raise UrlError("has a line break or a hidden character in its URL. Type it again.")
+    login, address = _at_the_login(rest)
+    if not parse_host(_authority(address)):
+        raise UrlError(
+            f"has no usable host and port. Write it as {scheme}://USER:PASSWORD@HOST:PORT/PATH, "
+            "leaving out what is not needed."
+        )
+    return f"{scheme}://{address}", *parse_login(login)
+
+
+def with_login(url: str, login: str) -> str:
+    return url.replace("://", f"://{login}@", 1)
+
+
+def address_of(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    host = (parts.hostname or "").encode("idna").decode()
+    return host, parts.port or DEFAULT_PORTS.get(parts.scheme) or 0
+
+
+def may_share_login(given: str, other: str) -> bool:
+    """Whether `other` is the very same server, or its TLS port in place of its plain one."""
+    scheme = urlsplit(given).scheme
+    host, port = address_of(given)
+    allowed: list[tuple[str, str, int | None]] = [(scheme, host, port)]
+    if port == DEFAULT_PORTS[scheme]:
+        allowed.append((f"{scheme}s", host, DEFAULT_PORTS.get(f"{scheme}s")))
+    return (urlsplit(other).scheme, *address_of(other)) in allowed
+
+
+def _at_the_login(rest: str) -> tuple[str, str]:
+    """Cut what follows the scheme into the login, which may be empty, and the address."""
+    if rest.startswith("@"):
+        return "", rest[1:]
+    authority = _authority(rest)
+    before, _, after = rest.rpartition("@")
+    if len(before) < len(authority):
+        return before, after
+    # There is an @ after the first /, ? or #. It is part of the path, or it ends a password.
+    # It ends none if no colon comes before it, or if what follows it is plainly a query.
+    may_be_hosts = map(_authority, rest[len(authority) :].split("@")[1:])
+    if ":" not in before or all(re.search("[&=]", text) for text in may_be_hosts):
+        login, _, host = authority.rpartition("@")
+        return login, host + rest[len(authority) :]
+    if rest.count("@") == 1 and not parse_host(authority):
+        return before, after
+    raise UrlError(
+        "has a URL that can be read in two ways, as an @ follows a /, ? or #. Percent-encode those "
+        "in a password (%2F, %3F and %23). If the @ is the path's, put another straight after "
+        "the ://, and give any login separately."
+    )
+
+
+def _authority(rest: str) -> str:
+    return re.split(r"[/?#]", rest, maxsplit=1)[0]

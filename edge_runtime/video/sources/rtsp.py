@@ -4,25 +4,30 @@ FFmpeg would take the login along to wherever a camera redirects it (as PyAV 17'
 not check that server's certificate. So redirects are followed here first.
 """
 
+import selectors
 import socket
+import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email.message import Message
+from functools import partial
 from http import HTTPStatus
 from http.client import parse_headers
 from urllib.parse import urlsplit
 
+from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
 from fedprompt.edge_runtime.video.sources.logins import authorization
-from fedprompt.edge_runtime.video.sources.origin import Origin
-from fedprompt.edge_runtime.video.sources.timing import PATIENCE_S
+from fedprompt.edge_runtime.video.sources.origin import Origin, address_of, with_login
+from fedprompt.edge_runtime.video.sources.timing import TIMEOUT_S
 from fedprompt.edge_runtime.video.sources.tls import Trust
-from fedprompt.edge_runtime.video.sources.tunnel import tunnel_to
-from fedprompt.edge_runtime.video.sources.urls import address_of, with_login
 
 _MAX_REDIRECTS = 5
 _MAX_LINE_BYTES = 4096
 _MAX_BODY_BYTES = 1 << 16
+
+_CHUNK_BYTES = 1 << 16  # more than a TLS record, so that none is left half read
+_POLL_S = 0.2
 
 
 def rtsp_options(origin: Origin) -> dict[str, str]:
@@ -54,7 +59,7 @@ def _without_tls(url: str, trust: Trust) -> Iterator[str]:
         yield url
         return
     path = url.partition(parts.netloc)[2]
-    with _connect(url, trust) as server, tunnel_to(server) as port:
+    with _connect(url, trust) as server, _tunnel_to(server) as port:
         yield f"rtsp://127.0.0.1:{port}{path}"
 
 
@@ -75,7 +80,7 @@ def _connect(url: str, trust: Trust) -> socket.socket:
     host, port = address_of(url)
 
     def plain() -> socket.socket:
-        return socket.create_connection((host, port), PATIENCE_S)
+        return socket.create_connection((host, port), TIMEOUT_S)
 
     if urlsplit(url).scheme == "rtsp":
         return plain()
@@ -93,7 +98,7 @@ class _Enquiry:
         self._sequence = 0
 
     def redirect(self) -> str | None:
-        """Any other answer is left for FFmpeg to get again, and to judge."""
+        """Return where the server redirects to. FFmpeg gets any other answer again."""
         with self._replies:
             for method in ("OPTIONS", "DESCRIBE"):
                 status, headers = self._ask(method)
@@ -120,3 +125,42 @@ class _Enquiry:
         headers = parse_headers(self._replies)
         self._replies.read(min(int(headers.get("Content-Length", 0)), _MAX_BODY_BYTES))
         return int(words[1]), headers
+
+
+@contextmanager
+def _tunnel_to(server: socket.socket) -> Iterator[int]:
+    """Give a loopback port, whose one connection is relayed over the verified TLS to `server`."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(_POLL_S)
+        port = listener.getsockname()[1]
+        # A supervisor of its own: the tunnel's end shows as the end of the camera's stream.
+        step = partial(_serve, listener, server)
+        with Supervisor().running("TLS tunnel", step, patience_s=2 * _POLL_S):
+            yield port
+
+
+def _serve(listener: socket.socket, server: socket.socket, worker: Worker) -> None:
+    try:
+        client, _ = listener.accept()
+    except TimeoutError:
+        return
+    listener.close()
+    with client, selectors.DefaultSelector() as selector, suppress(OSError, EOFError):
+        selector.register(client, selectors.EVENT_READ, (client, server))
+        selector.register(server, selectors.EVENT_READ, (server, client))
+        while not worker.stopping.is_set():
+            for ready, _ in selector.select(_POLL_S):
+                _pass_on(*ready.data)
+    worker.stopping.set()
+
+
+def _pass_on(sender: socket.socket, receiver: socket.socket) -> None:
+    sender.setblocking(False)
+    try:
+        data = sender.recv(_CHUNK_BYTES)
+    except (ssl.SSLWantReadError, BlockingIOError):  # part of a record, or one of TLS's own
+        return
+    if not data:
+        raise EOFError
+    receiver.settimeout(TIMEOUT_S)
+    receiver.sendall(data)

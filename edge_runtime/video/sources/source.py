@@ -28,4 +28,4 @@ class Source(Protocol):
         """False while a live source has no video, once its last frames are taken."""
 
     def next_frame(self) -> Frame | None:
-        """None at the end, and while a URL or a camera has nothing new."""
+        """Take a frame. None at the end, and while a URL or a camera has nothing new."""

@@ -6,8 +6,8 @@ import time
 
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
 
-PATIENCE_S = 10.0  # without a picture, after which a stream counts as disconnected
-LONG_PATIENCE_S = 30.0  # the same for the first key frame, and for HLS between its segments
+TIMEOUT_S = 10.0  # without a picture, after which a stream counts as disconnected
+LONG_TIMEOUT_S = 30.0  # the same for the first key frame, and for HLS between its segments
 
 _LEAST_STEP_S = 0.001
 _JITTER_S = 1.0  # a timestamp that goes back by less is out of order, and not a new start
@@ -24,7 +24,7 @@ class Timeline:
         self._offset_s = math.inf  # from a timestamp to seconds
 
     def place(self, stamp_s: float | None, likely_step_s: float, max_step_s: float) -> float:
-        """The next frame's seconds. The likely step stands in for a timestamp that is of no use."""
+        """Return the next frame's seconds. The likely step stands in for a useless timestamp."""
         last_s = self._seconds
         guess_s = self._first_s if last_s is None else last_s + max(likely_step_s, _LEAST_STEP_S)
         if stamp_s is None or stamp_s == self._stamp_s:
@@ -58,17 +58,17 @@ class Watchdog:
     """Ends a connection that gives no pictures. Sound alone would keep FFmpeg reading for ever."""
 
     def __init__(self, stopping: threading.Event) -> None:
-        self._patience_s = PATIENCE_S
-        self._limit_s = LONG_PATIENCE_S
+        self._timeout_s = TIMEOUT_S
+        self._limit_s = LONG_TIMEOUT_S
         self._stopping = stopping
         self._fed_at = time.monotonic()
 
-    def allow(self, patience_s: float) -> None:
-        self._patience_s = self._limit_s = patience_s
+    def allow(self, timeout_s: float) -> None:
+        self._timeout_s = self._limit_s = timeout_s
 
     def feed(self) -> None:
         self._fed_at = time.monotonic()
-        self._limit_s = self._patience_s
+        self._limit_s = self._timeout_s
 
     def check(self) -> None:
         if self._stopping.is_set():

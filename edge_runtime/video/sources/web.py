@@ -107,7 +107,7 @@ class WebClient:
             url,
             headers=httpx.Headers(headers, encoding="latin-1"),
             cookies=self._cookies,
-            extensions={"timeout": httpx.Timeout(timing.PATIENCE_S).as_dict()},
+            extensions={"timeout": httpx.Timeout(timing.TIMEOUT_S).as_dict()},
         )
         response = httpx.HTTPTransport(tls, proxy=_proxy_for(url)).handle_request(request)
         response.request = request

@@ -20,6 +20,8 @@ def chunk_count(size: int) -> int:
 
 @dataclass(frozen=True)
 class Transfer:
+    """Prompts or an update, to be sent in chunks."""
+
     name: str  # 32 hex digits that change with the content
     content: bytes
 
@@ -41,6 +43,8 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Chunk:
+    """One received piece of a transfer."""
+
     transfer: str
     size: int  # of the whole transfer
     index: int

@@ -86,7 +86,7 @@ class Connection:
         return self._published - self._acknowledged
 
     def open(self, subscriptions: Sequence[str], will: tuple[str, bytes] | None) -> None:
-        """The host's name is looked up anew, and each of its addresses is tried."""
+        """Connect. The host's name is looked up anew, and each of its addresses is tried."""
         client, node = self._client, self._node
         self._unsubscribed = subscriptions
         if will:
@@ -136,7 +136,7 @@ class Connection:
         self._client.disconnect()
 
     def flush(self, timeout_s: float) -> None:
-        """After `disconnect`, which ends the connection once it is written."""
+        """Write out what is left after `disconnect`, which then ends the connection."""
         deadline = time.monotonic() + timeout_s
         while self._client.socket() and time.monotonic() < deadline:
             self._client.loop(_POLL_S)

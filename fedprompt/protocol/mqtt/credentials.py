@@ -29,6 +29,8 @@ class Holder(Versioned):
 
 @dataclass(frozen=True, kw_only=True)
 class Credentials:
+    """A client's TLS settings and password."""
+
     tls: ssl.SSLContext | None = None
     password: str | None = field(default=None, repr=False)
 
@@ -36,7 +38,7 @@ class Credentials:
 def read_credentials(
     folder: Path | None, holder: Holder, *, tls: bool, logs_in: bool, is_shared: bool = False
 ) -> Credentials:
-    """Every mistake that can be seen without the broker is an error now.
+    """Read a folder of credentials, and raise any mistake that shows without the broker.
 
     A folder that `is_shared` may also hold files for other connections.
     """

@@ -33,6 +33,8 @@ class Connected:
 
 @dataclass(frozen=True)
 class Message:
+    """One MQTT message."""
+
     topic: str
     payload: bytes
 

@@ -57,6 +57,8 @@ class Check(Extensible):
 
 
 class Status(Versioned, Extensible):
+    """A device's heartbeat: what it holds, serves, offers and asks for."""
+
     presence: Presence
     instance: _Token  # drawn at each start, which tells two devices with one id apart
     fingerprint: _Token
@@ -73,11 +75,11 @@ class Status(Versioned, Extensible):
     heard: _Token | None = None  # the digest of its last directive, which it need not be sent again
 
     def without_gauges(self) -> "Status":
-        """Two that differ in this are worth a message each."""
+        """Drop the figures that always move. Any other change is worth a message."""
         return self.model_copy(update={"health": self.health and self.health.without_gauges()})
 
     def within_limit(self) -> "Status":
-        """With as much of its health as fits, since a message that is too large is ignored."""
+        """Cut its health down to what fits, since a message that is too large is ignored."""
         status = self
         while status.health and len(status.encode()) > MAX_MESSAGE_BYTES:
             status = status.model_copy(update={"health": status.health.shortened()})
@@ -94,6 +96,8 @@ class Status(Versioned, Extensible):
 
 
 class Directive(Versioned, Extensible):
+    """The aggregator's answer to a status: the current prompts, and what to do."""
+
     action: Action
     instance: _Token | None  # of the device that may use this id
     fingerprint: _Token

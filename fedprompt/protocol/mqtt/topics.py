@@ -17,7 +17,7 @@ _JOINERS = "\u200c\u200d"  # of zero width; part of spelling in Persian and in I
 
 @lru_cache(_RECENT_NAMES)
 def checked_name(name: str, role: str) -> str:
-    """A device id or fleet name, spelt one way however it was typed."""
+    """Check a device id or fleet name, and spell it one way however it was typed."""
     name = unicodedata.normalize("NFC", name).strip()
     visible = "".join(c for c in name if c not in _JOINERS and unicodedata.category(c) != "Zs")
     if not (visible and visible.isprintable() and len(name.encode()) <= MAX_NAME_BYTES):
@@ -29,6 +29,8 @@ def checked_name(name: str, role: str) -> str:
 
 
 class Topics:
+    """The topics of one fleet."""
+
     def __init__(self, fleet: str = DEFAULT_FLEET) -> None:
         self.fleet = checked_name(fleet, "fleet name")
         root = f"fedprompt/{_level(self.fleet)}"

@@ -120,7 +120,7 @@ class Participant(Versioned):
         _require(len(distinct) == 3 * len(roster), "The roster holds one key twice.")
         if signer:
             signer.check(roster, self.tuned_from, self.attempt)
-        own = self._with(roster=roster)
+        own: Participant = self._with(roster=roster)
         shares = zip(
             primitives.split(self.own_seed, own._threshold, len(roster)),
             primitives.split(self.pair_seed, own._threshold, len(roster)),
@@ -146,7 +146,7 @@ class Participant(Versioned):
         _require(boxes.keys() <= self.sent.keys(), "It was given shares from outside the roster.")
         _require(boxes.get(self._place) == self.sent[self._place], "Its own shares were left out.")
         self._require_enough(len(boxes))
-        own = self._with(received=boxes)
+        own: Participant = self._with(received=boxes)
         sizes = {len(contents.encode()) for contents in own._contents.values()}
         _require(len(sizes) == 1, "Another device's shares have the wrong size.")
         return own
@@ -177,7 +177,7 @@ class Participant(Versioned):
 
     def revealing(self, question: Question) -> Participant:
         """For "reveal": only once a threshold of devices has signed that same list."""
-        own = self.confirming(question)
+        own: Participant = self.confirming(question)
         self._require_enough(len(question.signatures))
         for place, signature in question.signatures.items():
             is_valid = place in own.survivors and primitives.is_signed(

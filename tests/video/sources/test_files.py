@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 import pytest
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.video.sources import decoding, hardware
+from fedprompt.edge_runtime.video.sources import decoding
 from fedprompt.edge_runtime.video.sources.opening import check_source
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from tests.support.clips import clip, frames_of, jpeg, position_of
@@ -178,10 +178,10 @@ def test_when_hardware_fails_midway_no_frame_is_lost_or_repeated(tmp_path, caplo
 
     def failing(decoder, packet):
         if decoder._hardware and decoder.reached_s > 1.5:
-            raise hardware.HardwareError("a stand-in")
+            raise decoding.HardwareError("a stand-in")
         return decode(decoder, packet)
 
-    monkeypatch.setattr(hardware, "_can_decode", lambda kind: True)
+    monkeypatch.setattr(decoding, "_can_decode", lambda kind: True)
     monkeypatch.setattr(decoding, "HWAccel", lambda *_, **__: None)
     monkeypatch.setattr(decoding.Decoder, "_decode", failing)
     frames = frames_of(clip(tmp_path / "a.mp4"), decoder="cuda")
@@ -192,4 +192,4 @@ def test_when_hardware_fails_midway_no_frame_is_lost_or_repeated(tmp_path, caplo
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
 def test_the_sample_that_tries_a_device_can_be_decoded(codec):
     decoder = hardware.av.CodecContext.create(codec, "r")
-    assert sum(len(decoder.decode(packet)) for packet in [*hardware._sample(codec), None]) == 1
+    assert sum(len(decoder.decode(packet)) for packet in [*decoding._sample(codec), None]) == 1

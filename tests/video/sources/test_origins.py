@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.video.sources.origin import Origin, is_path, split_name
-from fedprompt.edge_runtime.video.sources.urls import may_share_login
+from fedprompt.edge_runtime.video.sources.origin import Origin, is_path, may_share_login, split_name
 
 PASSWORDS = st.text("12a@:/?#&=[]! é", max_size=8)
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.sources.buffering import MAX_LIVE_FRAMES, FrameQueue
+from fedprompt.edge_runtime.video.sources.live import MAX_LIVE_FRAMES, FrameQueue
 from fedprompt.edge_runtime.video.sources.timing import Pacer, Timeline
 
 

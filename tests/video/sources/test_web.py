@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.video.sources import buffering, timing
+from fedprompt.edge_runtime.video.sources import live, timing
 from fedprompt.edge_runtime.video.sources.connecting import has_srt
 from fedprompt.edge_runtime.video.sources.opening import check_source
 from fedprompt.edge_runtime.video.sources.origin import Origin
@@ -129,7 +129,7 @@ def test_encrypted_hls(tmp_path):
 
 
 def test_live_hls_is_spread_over_its_own_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(buffering, "MAX_DELAY_S", 60)  # a busy machine must not drop any
+    monkeypatch.setattr(live, "MAX_DELAY_S", 60)  # a busy machine must not drop any
     routes = hls_routes(tmp_path)
     lines = routes["/hls/a.m3u8"].splitlines(keepends=True)
     ends = [n + 1 for n, line in enumerate(lines) if line.endswith(b".ts\n")]
@@ -206,7 +206,7 @@ def test_video_that_stops_counts_as_disconnected(sound_goes_on, monkeypatch):
                 if request.server.closing.wait(0.01):
                     return
 
-    monkeypatch.setattr(timing, "PATIENCE_S", 1.0)
+    monkeypatch.setattr(timing, "TIMEOUT_S", 1.0)
     with WebServer({"/": camera}) as server, watching(server.url) as watched:
         frames = watched.take_until(lambda frames: frames and not watched.source.is_connected)
         assert re.search("no picture for 1 s|nothing arrives", watched.problem())
