@@ -13,7 +13,7 @@ from fedprompt.edge_runtime.video.frames import Frame
 
 log = logging.getLogger(__name__)
 
-MAX_FILE_BYTES = 200_000_000  # about five million rows
+MAX_FILE_BYTES = 200_000_000  # about 4 million rows
 
 
 class GivenBoxes:

@@ -115,7 +115,7 @@ def _preset(name, values):
 def _default(field, value):
     if field.is_required():
         return "required"
-    if field.default_factory or value in (None, "", (), []) or hasattr(value, "model_dump"):
+    if field.default_factory or value in (None, "", (), [], {}) or hasattr(value, "model_dump"):
         return ""
     return f"`{as_toml(value)}`"
 

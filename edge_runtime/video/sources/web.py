@@ -4,9 +4,11 @@ Requests go to httpx's transport, because its client would log every URL.
 """
 
 import io
+import re
 import ssl
 from functools import partial
 from http import HTTPStatus
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
@@ -21,6 +23,13 @@ from fedprompt.edge_runtime.video.sources.tls import Trust
 MAX_WHOLE_BYTES = 32 << 20  # of a snapshot, a playlist or an encrypted segment
 
 _MAX_REDIRECTS = 5
+_MAX_HEAD_BYTES = 1 << 16
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_VALID_HEADER = re.compile(
+    rb"content-length:\s*\d+\s*|transfer-encoding:\s*chunked\s*"
+    rb"|(?!content-length:|transfer-encoding:)([\w!#$%&'*+.^`|~-]+:|[ \t])[^\0]*",
+    re.IGNORECASE,
+)
 _HEADERS = {"User-Agent": "fedprompt", "Accept-Encoding": "identity", "Connection": "close"}
 
 
@@ -107,12 +116,32 @@ class WebClient:
             url,
             headers=httpx.Headers(headers, encoding="latin-1"),
             cookies=self._cookies,
-            extensions={"timeout": httpx.Timeout(timing.TIMEOUT_S).as_dict()},
+            extensions={"timeout": httpx.Timeout(timing.TIMEOUT_S).as_dict(), "trace": _be_lenient},
         )
         response = httpx.HTTPTransport(tls, proxy=_proxy_for(url)).handle_request(request)
         response.request = request
         self._cookies.extract_cookies(response)
         return response
+
+
+def _be_lenient(event: str, details: dict[str, Any]) -> None:
+    """Drop the malformed header lines of a new connection. Cameras send them, and httpx balks."""
+    if not event.endswith(("connect_tcp.complete", "start_tls.complete")):
+        return
+    stream = details["return_value"]
+    read = stream.read
+
+    def read_head(max_bytes: int, timeout: float | None = None) -> bytes:
+        stream.read = read
+        data = b""
+        while not (end := _END_OF_HEAD.search(data)):
+            if len(data) > _MAX_HEAD_BYTES or not (more := read(max_bytes, timeout)):
+                return data
+            data += more
+        status, *lines = data[: end.start()].split(b"\n")
+        return b"\n".join([status, *filter(_VALID_HEADER.fullmatch, lines)]) + data[end.start() :]
+
+    stream.read = read_head
 
 
 def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:

@@ -5,6 +5,7 @@ import threading
 import time
 from datetime import datetime, timezone
 
+import av
 import pytest
 
 from fedprompt.core.errors import FedPromptError
@@ -191,5 +192,5 @@ def test_when_hardware_fails_midway_no_frame_is_lost_or_repeated(tmp_path, caplo
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
 def test_the_sample_that_tries_a_device_can_be_decoded(codec):
-    decoder = hardware.av.CodecContext.create(codec, "r")
+    decoder = av.CodecContext.create(codec, "r")
     assert sum(len(decoder.decode(packet)) for packet in [*decoding._sample(codec), None]) == 1

@@ -271,6 +271,15 @@ def test_a_login_is_not_sent_for_segments_on_another_server(tmp_path):
         assert positions(f"{other.url}/hls/a.m3u8", **LOGIN) == WHOLE
 
 
+@pytest.mark.parametrize("has_tls", [False, True])
+def test_malformed_headers_are_passed_over(has_tls, tmp_path):
+    malformed = b"Server : cam\r\nno-cache\r\nContent-Length: -1\r\nTransfer-Encoding: identity\r\n"
+    answer = b"HTTP/1.0 200 OK\r\n%b\r\n%b" % (malformed, clip(tmp_path / "a.mkv").read_bytes())
+    own = Certificates(tmp_path / "own") if has_tls else None
+    with WebServer({"/": lambda request: request.wfile.write(answer)}, own) as server:
+        assert positions(server.url, certificate=own and own.own) == WHOLE
+
+
 def test_a_cookie_that_comes_with_a_redirect_is_sent_back(mp4):
     def guarded(request):
         request.send_file(mp4 if request.headers["Cookie"] == "session=1" else b"")
