@@ -12,7 +12,7 @@ _EXTRA_MODULES = {
     "clip": ("tokenizers",),
     "gallery": ("faiss",),
     "video": ("faiss", "av", "trackforge"),
-    "api": ("faiss", "fastapi", "uvicorn"),
+    "api": ("faiss", "fastapi"),
     "detector": (*_TRAIN, "transformers"),
     "ray": ("ray",),
     "score": ("motrics",),

@@ -126,8 +126,9 @@ class _Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         _drop_silent(self.server_state.connections)
         self._chore()
+        should_exit = await super().on_tick(counter)
         self._worker.recovered()
-        return await super().on_tick(counter) or self._worker.stopping.is_set()
+        return should_exit or self._worker.stopping.is_set()
 
 
 class _Connection(H11Protocol):
