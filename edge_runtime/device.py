@@ -39,7 +39,6 @@ from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.health import Health
 from fedprompt.protocol.mqtt.link import Link
-from fedprompt.protocol.mqtt.messages import HEARTBEAT_S
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.protocol.secure.signing import Signer
 
@@ -148,7 +147,6 @@ class Device:
                 self._topics,
                 self._id,
                 masking=masking,
-                hello_spread_s=HEARTBEAT_S if self._address.quotas else 0.0,
             )
             wake = client.link.wake
             rollout = Rollout(self._model, folder, self._data.validators, wake, supervisor)
@@ -266,9 +264,7 @@ class Device:
 def broker_address(
     url: str, fleet: str, device: str, credentials: str | os.PathLike[str] | None
 ) -> Address:
-    address = Address.parse(url)
-    address.check_topics(*Topics(fleet).read_by(device))  # which are its longest
-    return address.opened_by(Holder(fleet=fleet, device=device), credentials)
+    return Address.parse(url).opened_by(Holder(fleet=fleet, device=device), credentials)
 
 
 def tuning_settings(

@@ -78,12 +78,11 @@ class EventOutputs:
         fleets = self._fleet_broker
         if fleets and _places(address) <= _places(fleets):
             folder = self._fleet_credentials
-            address = replace(address, client_id=fleets.client_id, quotas=fleets.quotas)
+            address = replace(address, client_id=fleets.client_id)
         else:
             folder = self._credentials or (None if fleets else self._fleet_credentials)
         address = address.opened_by(self._holder, folder, is_shared=self._share_a_folder)
         topic = event_topic(url.topic, self._device)
-        address.check_topics(topic)
         address = address.for_role(f"events{number}")
         return lambda had_outage: Publisher(address, topic, had_outage=had_outage)
 

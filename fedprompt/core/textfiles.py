@@ -1,10 +1,13 @@
 """Text files as editors and spreadsheets save them."""
 
-import codecs
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+import chardetng_py
+import webencodings
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
@@ -12,8 +15,7 @@ from fedprompt.core.files import read_bytes
 log = logging.getLogger(__name__)
 
 _WESTERN_ANSI = "windows-1252"
-_UNMARKED = ["utf-8", _WESTERN_ANSI]  # the encodings of a file without a byte order mark
-_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_WESTERN_DOMAIN = b"fr"  # a hint, without which short Western files pass for other ANSIs
 _REMEDY = "Save it as UTF-8."
 
 
@@ -44,16 +46,17 @@ def streamed_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _lines(path: Path) -> list[str]:
-    from bs4 import UnicodeDammit  # here, as it would slow every command's --help
-
-    if (content := read_bytes(path)) in _EMPTY:
-        return []
-    decoded = UnicodeDammit(content, user_encodings=_UNMARKED)
-    text, encoding = decoded.unicode_markup, decoded.original_encoding
-    marked = decoded.detector.sniffed_encoding
-    is_sound = encoding == marked if marked else encoding in _UNMARKED
-    if not text or not is_sound or decoded.contains_replacement_characters or "\0" in text:
-        raise FedPromptError(f"{path} is not text in UTF-8, UTF-16 or Western ANSI. {_REMEDY}")
-    if encoding == _WESTERN_ANSI:
-        log.warning("%s was read as Western ANSI, which garbles other alphabets. %s", path, _REMEDY)
-    return text.rstrip("\x1a").splitlines()
+    """Decode as a browser does, but refuse other ANSIs, which a short file cannot tell apart."""
+    content = read_bytes(path)
+    guess = chardetng_py.detect(content, allow_utf8=True, tld=_WESTERN_DOMAIN)
+    with suppress(UnicodeDecodeError):
+        text, encoding = webencodings.decode(
+            content, guess if guess == _WESTERN_ANSI else "utf-8", "strict"
+        )
+        if encoding.name == _WESTERN_ANSI:
+            log.warning(
+                "%s was read as Western ANSI, which garbles other alphabets. %s", path, _REMEDY
+            )
+        if "\0" not in text:
+            return text.rstrip("\x1a").splitlines()
+    raise FedPromptError(f"{path} is not text in UTF-8, UTF-16 or Western ANSI. {_REMEDY}")

@@ -3,9 +3,6 @@
 import socket
 from contextlib import ExitStack, closing
 
-import pytest
-
-from fedprompt import FedPromptError
 from fedprompt.edge_runtime.event_outputs import EventOutputs
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 
-from fedprompt.broker.monitoring.routes import respond
+from fedprompt.broker.monitoring.server import _respond
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.app import DeviceApp
@@ -31,8 +31,8 @@ def device_routes():
 
 def aggregator_routes():
     for path in ("/", "/status.json", "/metrics", "/health"):
-        answer = respond(path, lambda: read_snapshot(_FIRST / "aggregator"), Supervisor())
-        if answer.status != HTTPStatus.NOT_FOUND:
+        answer = _respond(path, lambda: read_snapshot(_FIRST / "aggregator"), Supervisor())
+        if answer.status_code != HTTPStatus.NOT_FOUND:
             yield f"aggregator GET {path}"
 
 

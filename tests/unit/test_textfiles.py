@@ -67,8 +67,10 @@ def test_western_ansi_opens_and_the_guess_is_told(read, caplog, text):
     assert "list.txt was read as Western ANSI" in caplog.text
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("cat\ndog", "utf-16-le"), ("、", "cp932")])
-def test_what_cannot_be_western_is_refused(read, text, encoding):
+@pytest.mark.parametrize(
+    ("text", "encoding"), [*OTHERS, ("cat\ndog", "utf-16-le"), ("cat\ndog", "utf-32")]
+)
+def test_another_encoding_is_refused(read, text, encoding):
     with pytest.raises(FedPromptError, match=r"list\.txt is not text in .* Save it as UTF-8"):
         read(text.encode(encoding))
 
@@ -79,10 +81,8 @@ def test_a_file_cut_within_a_letter_is_refused(read, encoding):
         read("cat\ncafé".encode(encoding)[:-1])
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"), [*OTHERS, ("żółw\nkoń", "cp1250"), ("bus\nкола", "cp1251")]
-)
-def test_another_encoding_is_not_garbled_in_silence(read, caplog, text, encoding):
+@pytest.mark.parametrize(("text", "encoding"), [("żółw\nkoń", "cp1250"), ("bus\nкола", "cp1251")])
+def test_what_passes_for_western_is_not_garbled_in_silence(read, caplog, text, encoding):
     try:
         read(text.encode(encoding))
         told = caplog.text
