@@ -3,7 +3,7 @@
     python -m benchmarks.ray_overhead [--rounds N] [--steps N]
 
 Both sides tune two seeds of two devices on two cores: as two `fedprompt simulate` processes, and
-as one command on two Ray nodes. The model is a random ViT-S/16 at 128x64, and the crops are drawn.
+as two tasks on two Ray nodes. The model is a random ViT-S/16 at 128x64, and the crops are drawn.
 A round's time leaves out the first round, which loads the model, and the last, which is scored.
 """
 

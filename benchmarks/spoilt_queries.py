@@ -8,7 +8,6 @@ The damage is synthetic, and the same for every run. The crops that are searched
 import logging
 import sys
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,13 +21,11 @@ from fedprompt.data.crops import Trial as Search
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
 from fedprompt.experiments.config import read_experiment
-from fedprompt.experiments.executor import InProcess
 from fedprompt.experiments.fleet import Scores
 from fedprompt.experiments.reid_fleets import ReidFleet
 from fedprompt.experiments.report import table
 from fedprompt.experiments.runner import run_experiment
-from fedprompt.experiments.trial import Trial
-from fedprompt.formats.bundle import Bundle
+from fedprompt.experiments.trial import ExportedRuns, run_here
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors
 
@@ -88,17 +85,17 @@ class SpoiltFleet(ReidFleet):
         return spoilt_scores(model, (self.unseen | self.seen)[test_set])
 
 
-class Spoiling(InProcess):
-    """Runs the trials with a `SpoiltFleet` in place of their own."""
-
-    def start(self, bundle: Bundle, trials: Sequence[Trial]) -> None:
-        spoilt = [replace(trial, fleet=SpoiltFleet(**vars(trial.fleet))) for trial in trials]
-        super().start(bundle, spoilt)
+def with_spoilt_fleets(runs: ExportedRuns) -> ExportedRuns:
+    for bundle, trials in runs:
+        yield bundle, [replace(trial, fleet=SpoiltFleet(**vars(trial.fleet))) for trial in trials]
 
 
 def main(experiment_file: Path, out: Path) -> None:
     experiment = read_experiment(experiment_file, {})
-    print(table(run_experiment(experiment, out, executor=Spoiling(threads=None))))
+    results = run_experiment(
+        experiment, out, run_trials=lambda runs: run_here(with_spoilt_fleets(runs))
+    )
+    print(table(results))
 
 
 if __name__ == "__main__":

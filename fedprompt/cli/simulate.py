@@ -1,18 +1,13 @@
 """`fedprompt simulate`"""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from fedprompt.cli import options
 from fedprompt.core.errors import FedPromptError, require_extra
-
-if TYPE_CHECKING:
-    from fedprompt.experiments.executor import Executor
 
 _MIN_GPU_SHARE = 0.01
 
@@ -49,7 +44,7 @@ def simulate(
         typer.Option(
             metavar="[ADDRESS]",
             help="Use a running Ray cluster: that of this machine, or the one at HOST:PORT. "
-            "--threads is then each worker's, and 1 by default.",
+            "--threads is then each trial's, and 1 by default.",
         ),
     ] = None,
     workers: Annotated[
@@ -58,7 +53,7 @@ def simulate(
             min=1,
             max=2000,
             metavar="N",
-            help="With --ray, how many workers. Default: as many as fit.",
+            help="With --ray, how many trials run at once. Default: as many as fit.",
         ),
     ] = None,
     gpu_share: Annotated[
@@ -67,7 +62,7 @@ def simulate(
             min=0,
             max=1,
             metavar="SHARE",
-            help="With --ray, each worker's share of a GPU. Default: 0.5 if the cluster has any.",
+            help="With --ray, each trial's share of a GPU. Default: 0.5 if the cluster has any.",
         ),
     ] = None,
     json: options.Json = False,
@@ -88,13 +83,17 @@ def simulate(
 
     overrides = {key: value for key, value in (("data", data), ("backbone", backbone)) if value}
     parsed, out = read_experiment(experiment, overrides), out or Path("results", experiment.stem)
+    from fedprompt.experiments.report import table
+    from fedprompt.experiments.runner import run_experiment
 
-    place = nullcontext() if ray is None else _on_ray(ray.strip(), threads, gpu_share, workers)
-    with place as executor:
-        from fedprompt.experiments.report import table
-        from fedprompt.experiments.runner import run_experiment
+    if ray is None:
+        results = run_experiment(parsed, out, threads)
+    else:
+        from fedprompt.experiments.cluster import Cluster, connected
 
-        results = run_experiment(parsed, out, threads, executor)
+        with connected(ray.strip()):
+            cluster = Cluster(threads, gpu_share, workers)
+            results = run_experiment(parsed, out, run_trials=cluster.run_trials)
     if json:
         print(results.model_dump_json())
         return
@@ -103,19 +102,3 @@ def simulate(
     scored = "validation" if parsed.validation else "test"
     print(f"{parsed.title}\n{table(results)}".strip())
     print(f"In percent, on {scored} data; {spread}. CSV, JSON and curves are in {out}")
-
-
-@contextmanager
-def _on_ray(
-    address: str, threads: int | None, gpu_share: float | None, workers: int | None
-) -> Iterator["Executor"]:
-    from fedprompt.experiments.cluster.on_ray import RayCluster, connected
-    from fedprompt.experiments.cluster.pool import Pool
-
-    with connected(address):
-        cluster = RayCluster(threads, gpu_share, workers)
-        with closing(Pool(cluster)) as pool:
-            pool.grow()  # workers start while this process imports torch and reads the data
-            from fedprompt.experiments.cluster.driver import OnCluster
-
-            yield OnCluster(cluster, pool)

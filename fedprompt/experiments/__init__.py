@@ -1,1 +1,1 @@
-"""`fedprompt simulate`: methods compared on one machine, with the fleet's own code and no MQTT."""
+"""`fedprompt simulate`: methods compared with the fleet's own code, and no MQTT."""

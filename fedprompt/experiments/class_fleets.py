@@ -1,9 +1,12 @@
-"""Devices that classify."""
+"""Devices that classify. A partition, a (devices, classes) table of weights, deals their images."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, harmonic_mean
+
+import numpy as np
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.seeding import seeded_rng
@@ -16,7 +19,6 @@ from fedprompt.edge_runtime.inference.scoring import score_classes
 from fedprompt.edge_runtime.local_state import prior_of
 from fedprompt.experiments.config import Experiment
 from fedprompt.experiments.fleet import VALIDATION, Scores, left_out_domains
-from fedprompt.experiments.partitions import deal, dirichlet, pathological
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors
 
@@ -38,6 +40,8 @@ class _Member:
 
 
 class ClassSource:
+    """An experiment's images of classes, from which a fleet is dealt for each fold and seed."""
+
     def __init__(self, experiment: Experiment) -> None:
         self.split = split = experiment.split
         if len(experiment.data) > 1 or split.kind == "camera":
@@ -156,3 +160,48 @@ class ClassFleet:
 def _accuracy(model: Classifier, examples: Sequence[Example]) -> float:
     classes = set(model.classes)
     return score_classes(model, [e for e in examples if e.label in classes])["accuracy"]
+
+
+def pathological(
+    devices: int, spare_devices: int, classes: int, per_device: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Give each device a few classes, the least used first, so that `devices` cover them all."""
+    if not classes / devices <= per_device <= classes:
+        raise FedPromptError(
+            f"{devices} devices with {per_device} classes each cannot share out {classes} classes. "
+            f"Set classes_per_device from {-(-classes // devices)} to {classes}, or change devices."
+        )
+    weights = np.zeros((devices + spare_devices, classes))
+    for row in weights:
+        row[np.argsort(weights.sum(0) + rng.random(classes))[:per_device]] = 1
+    return weights
+
+
+def dirichlet(
+    devices: int, classes: int, alpha: float | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw each device's share of each class. A smaller alpha skews more, and None not at all."""
+    if alpha is None:
+        return np.ones((devices, classes))
+    return rng.dirichlet(np.full(devices, alpha), classes).T
+
+
+def deal(
+    examples: Sequence[Example],
+    classes: Sequence[str],
+    weights: np.ndarray,
+    rng: np.random.Generator,
+) -> list[list[Example]]:
+    """Deal examples by a partition. One partition gives the same mix in training and in test."""
+    by_class = defaultdict(list)
+    for example in examples:
+        by_class[example.label].append(example)
+    hands: list[list[Example]] = [[] for _ in weights]
+    for name, shares in zip(classes, weights.T, strict=True):
+        if not shares.any():
+            continue
+        own = by_class[name]
+        cuts = np.round(np.cumsum(shares) / shares.sum() * len(own)).astype(int)[:-1]
+        for hand, rows in zip(hands, np.split(rng.permutation(len(own)), cuts), strict=True):
+            hand += [own[row] for row in rows]
+    return hands

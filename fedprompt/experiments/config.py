@@ -10,7 +10,6 @@ from fedprompt.core.architecture import Size, parse_size
 from fedprompt.core.config_files import inside, read_toml, tidy_key
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import PRESET, R, Record, parse_settings, suggest
-from fedprompt.experiments.harm import Harm
 from fedprompt.methods import METHODS, get_method
 from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import Method, TuningSettings
@@ -25,6 +24,7 @@ _REID_BASELINES = get_args(Objective)
 _DEFAULT_ROUNDS = 10
 
 Trained: TypeAlias = Literal["prompts", "weights", "both", "neck"]
+Harm: TypeAlias = Literal["random", "reversed"]
 
 
 class SplitConfig(Record):

@@ -74,6 +74,8 @@ def for_validation(site: Dataset) -> Dataset:
 
 
 class ReidSource:
+    """An experiment's sites, from which a fleet is dealt for each fold and seed."""
+
     classes: list[str]
 
     def __init__(self, experiment: Experiment) -> None:

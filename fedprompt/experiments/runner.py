@@ -3,7 +3,9 @@
 import itertools
 import logging
 import tempfile
-from functools import cache
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 
 from fedprompt import __version__
@@ -11,7 +13,6 @@ from fedprompt.core.files import exclusive_folder
 from fedprompt.core.seeding import stable_hash
 from fedprompt.experiments.class_fleets import ClassSource
 from fedprompt.experiments.config import Experiment, Run
-from fedprompt.experiments.executor import Executor, InProcess
 from fedprompt.experiments.reid_fleets import ReidFleet, ReidSource
 from fedprompt.experiments.report import (
     Results,
@@ -20,20 +21,23 @@ from fedprompt.experiments.report import (
     summarise,
     write_report,
 )
-from fedprompt.experiments.steps import Recipe
-from fedprompt.experiments.trial import Trial
+from fedprompt.experiments.trial import ExportedRuns, Trial, run_here
 from fedprompt.experiments.unused_settings import report_unused_settings
 from fedprompt.export import export_bundle
+from fedprompt.formats.bundle import Bundle
 from fedprompt.trainer.backbones import Backbone, load_backbone
 
 log = logging.getLogger(__name__)
 
 
 def run_experiment(
-    experiment: Experiment, out: Path, threads: int | None = None, executor: Executor | None = None
+    experiment: Experiment,
+    out: Path,
+    threads: int | None = None,
+    run_trials: Callable[[ExportedRuns], None] | None = None,
 ) -> Results:
-    """Without an executor, the trials run in this process, on `threads`."""
-    executor = executor or InProcess(threads)
+    """Run what `out` lacks, and write the report there. By default, trials run in this process."""
+    run_trials = run_trials or partial(run_here, threads=threads)
     report_unused_settings(experiment)
     source = ClassSource(experiment) if experiment.classifies else ReidSource(experiment)
     seeds = {seed for run in experiment.runs for seed in experiment.seeds_of(run)}
@@ -49,46 +53,39 @@ def run_experiment(
         log.info("Loading %s", name)
         return load_backbone(name, size=experiment.size)
 
-    def trials_of(run: Run, key: int, fold: str | None, seed: int) -> list[Trial]:
-        """One for the fleet, or one for each device that keeps to itself."""
+    def key_of(run: Run, backbone: Backbone) -> int:
+        """Hash all that decides a run's results."""
+        method = run.implementation
+        digest = backbone.digest(backbone.text_tower(method.name) if method.uses_text else None)
+        settings = (r.model_dump_json() for r in (run.parsed_options, experiment.tuning_of(run)))
+        chosen = run.model_dump_json(
+            include={"method", "aggregation", "trim", "harmful", "harm", "labels"}
+        )
+        recipe = stable_hash(chosen, run.trained, experiment.rounds_of(run), *settings)
+        return stable_hash(__version__, digest, data, shared, recipe)
+
+    def trials_of(run: Run, key: int, fold: str | None, seed: int) -> Iterator[Trial]:
+        """Give one trial for the fleet, or one for each device that keeps to itself."""
         fleet = fleets[fold, seed]
         parts = fleet.apart() if run.alone and isinstance(fleet, ReidFleet) else {"": fleet}
-        label = f"{run.label}, seed {seed}" + (f", without {fold}" if fold else "")
-        return [
-            Trial(
-                label=label + (f", device {name}" if name else ""),
-                path=out
-                / "trials"
-                / f"{stable_hash(key, fold or '', seed, name):016x}.safetensors",
-                fleet=part,
-                recipe=Recipe.of(experiment, run, seed),
-                rounds=experiment.rounds_of(run),
-                participation=experiment.participation,
-                score_every=experiment.score_every,
-                harmful=run.harmful,
-                harm=run.harm,
+        for name, part in parts.items():
+            label = f"{run.label}, seed {seed}" + (f", without {fold}" if fold else "")
+            label += f", device {name}" if name else ""
+            path = out / "trials" / f"{stable_hash(key, fold or '', seed, name):016x}.safetensors"
+            yield Trial(
+                label=label, path=path, experiment=experiment, run=run, seed=seed, fleet=part
             )
-            for name, part in parts.items()
-        ]
 
     planned: list[tuple[Run, str | None, int, list[Trial]]] = []
-    started: set[Path] = set()  # two runs may differ in name alone
-    with exclusive_folder(out), executor.running([item.path for item in source.items]):
+
+    def exported_runs() -> Generator[tuple[Bundle, list[Trial]], None, None]:
+        started: set[Path] = set()  # two runs may differ in name alone
         for run in experiment.runs:
-            method = run.implementation
-            backbone = load(experiment.backbone or method.default_backbone)
-            digest = backbone.digest(backbone.text_tower(method.name) if method.uses_text else None)
-            settings = (
-                r.model_dump_json() for r in (run.parsed_options, experiment.tuning_of(run))
-            )
-            chosen = run.model_dump_json(
-                include={"method", "aggregation", "trim", "harmful", "harm", "labels"}
-            )
-            recipe = stable_hash(chosen, run.trained, experiment.rounds_of(run), *settings)
-            key = stable_hash(__version__, digest, data, shared, recipe)
+            backbone = load(experiment.backbone or run.implementation.default_backbone)
+            key = key_of(run, backbone)
             trials = []
             for fold, seed in itertools.product(source.folds, experiment.seeds_of(run)):
-                group = trials_of(run, key, fold, seed)
+                group = list(trials_of(run, key, fold, seed))
                 planned.append((run, fold, seed, group))
                 trials += [t for t in group if t.path not in started and not t.finished_curve()]
             started |= {trial.path for trial in trials}
@@ -99,14 +96,16 @@ def run_experiment(
                 bundle = export_bundle(
                     backbone,
                     Path(scratch),
-                    method=method.name,
+                    method=run.implementation.name,
                     classes=source.classes,
                     size=experiment.size,
                     stride=experiment.stride,
                     options=dict(run.parsed_options),
                 )
-                executor.start(bundle, trials)
-        executor.wait()
+                yield bundle, trials
+
+    with exclusive_folder(out), closing(exported_runs()) as runs:
+        run_trials(runs)
         found = [_result_of(*case) for case in planned]
         results = Results(
             experiment=experiment.model_dump(mode="json"), summary=summarise(found), trials=found

@@ -1,113 +1,219 @@
-"""One run with one seed: rounds by the aggregator's rules, tuned by the device's tuner."""
+"""One run with one seed: rounds by the aggregator's rules, tuned by the device's tuner.
+
+A trial computes a checkpoint for each round, and leaves storing it to its caller. So it can run on
+a machine that does not see the folder of results.
+"""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import TypeAlias, cast
 
+import numpy as np
+
+from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.rounds.round import Round, Rules
+from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.files import read_bytes, write_atomically
 from fedprompt.core.records import Record, Versioned
 from fedprompt.core.seeding import seeded_rng
+from fedprompt.data.crops import Crops
+from fedprompt.data.labelled import Labelled
+from fedprompt.edge_runtime import Embedder
+from fedprompt.edge_runtime.inference.runner import Runner
+from fedprompt.edge_runtime.inference.tasks import open_runner
+from fedprompt.edge_runtime.learning.tuner import Tuner
+from fedprompt.experiments.config import Experiment, Harm, Run
 from fedprompt.experiments.fleet import Fleet, Scores
-from fedprompt.experiments.harm import Harm, harmful
-from fedprompt.experiments.steps import Recipe, Steps
+from fedprompt.experiments.full_parameter import served, to_train
+from fedprompt.experiments.unlabelled import Tracked
+from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
+from fedprompt.methods import method_of, options_of
+from fedprompt.methods.base import TuningSettings
+from fedprompt.model.towers import Towers
 
 log = logging.getLogger(__name__)
 
+# For each run, its bundle and its unfinished trials. A bundle is deleted when the next is taken.
+ExportedRuns: TypeAlias = Iterable[tuple[Bundle, list["Trial"]]]
+
 _GLOBAL = "global/"
+_SERVING_BATCH = 32
+_CLAIMED_SAMPLES = 1_000_000
+_REVERSAL = -10
 
 
 class Point(Record):
+    """A fleet's scores after one round."""
+
     round: int
     bytes_sent: int  # by all devices, up to this round
     scores: dict[str, float]
 
 
 class Checkpoint(Versioned):
+    """How far a trial has got. Its file also holds the tensors that the next round needs."""
+
     round: int = 0
     bytes_sent: int = 0
     curve: list[Point] = []  # noqa: RUF012 (pydantic copies it)
 
 
+@dataclass
+class Models:
+    """A run's engine and towers, which its trials share. Each is loaded when first used."""
+
+    bundle: Bundle
+    tuning: TuningSettings
+    threads: int | None
+
+    @cached_property
+    def runner(self) -> Runner:
+        return open_runner(self.bundle, threads=self.threads, batch_size=_SERVING_BATCH)
+
+    @cached_property
+    def towers(self) -> Towers:
+        return Towers.load(self.bundle, self.threads, resources=self.tuning)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """The order of the rounds and their checkpoint. `Steps` does the computing."""
+    """One run of an experiment, with one seed, on one fleet."""
 
     label: str
     path: Path  # its checkpoint, named after everything that decides the result
+    experiment: Experiment
+    run: Run
+    seed: int
     fleet: Fleet
-    recipe: Recipe
-    rounds: int
-    participation: float
-    score_every: int
-    harmful: int
-    harm: Harm
 
     @property
-    def devices_per_round(self) -> int:
-        return max(1, round(self.participation * len(self.fleet.training)))
+    def rounds(self) -> int:
+        return self.experiment.rounds_of(self.run)
+
+    @property
+    def tuning(self) -> TuningSettings:
+        return self.experiment.tuning_of(self.run)
+
+    def stored(self) -> bytes | None:
+        """Read the last checkpoint, if there is one."""
+        return read_bytes(self.path) if self.path.exists() else None
+
+    def store(self, checkpoint: bytes) -> None:
+        """Write a checkpoint, and log its round with any scores."""
+        write_atomically(self.path, checkpoint)
+        done = self._decode(checkpoint)[0]
+        if done.round:
+            scores = next((point.scores for point in done.curve if point.round == done.round), {})
+            shown = "".join(f", {key} {value:.1f}" for key, value in scores.items())
+            log.info("%s: round %d of %d%s", self.label, done.round, self.rounds, shown)
 
     def finished_curve(self) -> list[Point]:
-        """Empty until the last round is done."""
-        curve = self._load()[0].curve
+        """Read the scores by round. They are empty until the last round is done."""
+        curve = self._decode(self.stored())[0].curve
         return curve if curve and curve[-1].round == self.rounds else []
 
-    def run(self, steps: Steps) -> None:
-        """Carry on from the last round that was completed."""
+    def checkpoints(self, models: Models, start: bytes | None) -> Iterator[bytes]:
+        """Run the rounds that follow the checkpoint `start`, and yield one for each."""
         if not self.rounds:
-            scores = self._score(steps, None, {})
-            self._save(Checkpoint(curve=[Point(round=0, bytes_sent=0, scores=scores)]), {})
+            untuned = Point(round=0, bytes_sent=0, scores=self._score(models, None, {}))
+            yield encode_tensors(Checkpoint(curve=[untuned]), {})
             return
-        done, stored = self._load()
+        done, stored = self._decode(start)
         devices = self.fleet.training
-        seed = self.recipe.seed
-        header = steps.header.model_copy(update={"round": done.round})
-        prompts = Prompts.create(header, under(_GLOBAL, stored) or steps.first_tensors())
+        header = first_prompts(models.bundle, "0", {}).header
+        prompts = Prompts.create(
+            header.model_copy(update={"round": done.round}),
+            under(_GLOBAL, stored) or self._first_tensors(models),
+        )
         local = {name: under(f"{index}/", stored) for index, name in enumerate(devices)}
-        rules = Rules(rounds=self.rounds, sample=self.devices_per_round, seed=seed)
+        tuner_of = cache(partial(self._new_tuner, models))  # each holds its images' features
+        sample = max(1, round(self.experiment.participation * len(devices)))
+        rules = Rules(rounds=self.rounds, sample=sample, seed=self.seed)
         state = Round(rules=rules, number=done.round + 1, present=frozenset(devices))
-        spoilers = seeded_rng(seed, "harmful").permutation(sorted(devices))[: self.harmful]
+        spoilers = seeded_rng(self.seed, "harmful").permutation(sorted(devices))[: self.run.harmful]
         while not state.run_is_over:
             state = state.invite(now=0)
-            invited = {name: local[name] for name in sorted(state.awaited)}
             updates: dict[str, Update] = {}
-            for name, tuned in steps.tune(prompts, invited):
-                updates[name] = tuned.update
-                local[name] = tuned.local_state
+            for name in sorted(state.awaited):
+                tuned = tuner_of(name).tune(prompts, local[name])
+                updates[name], local[name] = tuned.update, tuned.local_state
                 if name in spoilers:
-                    rng = seeded_rng(seed, "harm", name, state.number)
-                    updates[name] = harmful(updates[name], prompts, self.harm, rng)
+                    rng = seeded_rng(self.seed, "harm", name, state.number)
+                    updates[name] = harmful(tuned.update, prompts, self.run.harm, rng)
                 state = state.answer(name)
-            prompts = steps.aggregate(prompts, updates)
-            sent = done.bytes_sent + sum(len(update.encode()) for update in updates.values())
-            curve, scores = done.curve, {}
-            if state.number % self.score_every == 0 or state.number == self.rounds:
-                scores = self._score(steps, prompts, local)
-                curve = [*curve, Point(round=state.number, bytes_sent=sent, scores=scores)]
-            shown = "".join(f", {key} {value:.1f}" for key, value in scores.items())
-            log.info("%s: round %d of %d%s", self.label, state.number, self.rounds, shown)
-            done, state = (
-                Checkpoint(round=state.number, bytes_sent=sent, curve=curve),
-                state.following(),
+            prompts = next_prompts(
+                models.bundle,
+                prompts,
+                updates,
+                updates.__getitem__,
+                rule=self.run,
+                towers=models.towers,
             )
-            kept: Tensors = {}
-            if not state.run_is_over:
-                kept = prefixed(_GLOBAL, prompts.tensors)
-                for index, name in enumerate(devices):
-                    kept |= prefixed(f"{index}/", local[name])
-            self._save(done, kept)
+            sent = done.bytes_sent + sum(len(update.encode()) for update in updates.values())
+            curve = done.curve
+            if state.number % self.experiment.score_every == 0 or state.number == self.rounds:
+                scores = self._score(models, prompts, local)
+                curve = [*curve, Point(round=state.number, bytes_sent=sent, scores=scores)]
+            done = Checkpoint(round=state.number, bytes_sent=sent, curve=curve)
+            state = state.following()
+            kept = prefixed(_GLOBAL, prompts.tensors)
+            for index, name in enumerate(devices):
+                kept |= prefixed(f"{index}/", local[name])
+            yield encode_tensors(done, {} if state.run_is_over else kept)
 
-    def _score(self, steps: Steps, prompts: Prompts | None, local: dict[str, Tensors]) -> Scores:
-        states = {name: local.get(name, {}) for name in self.fleet.test_sets}
-        return self.fleet.join(steps.score(prompts, states))
+    def _first_tensors(self, models: Models) -> Tensors:
+        bundle = models.bundle
+        options = options_of(bundle, first_prompts(bundle, "0", {}))
+        first = method_of(bundle).first_tensors(models.towers, options, self.seed)
+        return to_train(first, self.run.trained, bundle)
 
-    def _load(self) -> tuple[Checkpoint, Tensors]:
-        if not self.path.exists():
+    def _new_tuner(self, models: Models, name: str) -> Tuner:
+        items: Sequence[Labelled] | Tracked = self.fleet.training[name]
+        if self.run.labels == "tracks":
+            items = Tracked(cast(Crops, items), cast(Embedder, models.runner), self.seed)
+        return Tuner(models.runner, models.towers, items, models.tuning, name=name, seed=self.seed)
+
+    def _score(self, models: Models, prompts: Prompts | None, local: dict[str, Tensors]) -> Scores:
+        with served(models.runner, prompts, models.threads) as (runner, live):
+            each = {
+                name: self.fleet.score(name, runner, live, local.get(name, {}))
+                for name in self.fleet.test_sets
+            }
+        return self.fleet.join(each)
+
+    def _decode(self, checkpoint: bytes | None) -> tuple[Checkpoint, Tensors]:
+        if checkpoint is None:
             return Checkpoint(), {}
         remedy = "Delete it, and that trial will start again."
-        return decode_tensors(Checkpoint, read_bytes(self.path), self.path, remedy)
+        return decode_tensors(Checkpoint, checkpoint, self.path, remedy)
 
-    def _save(self, done: Checkpoint, tensors: Tensors) -> None:
-        write_atomically(self.path, encode_tensors(done, tensors))
+
+def run_here(runs: ExportedRuns, threads: int | None = None) -> None:
+    """Run each trial to its end in this process, one after another."""
+    for bundle, trials in runs:
+        models = Models(bundle, trials[0].tuning, threads)
+        for trial in trials:
+            for checkpoint in trial.checkpoints(models, trial.stored()):
+                trial.store(checkpoint)
+        del models  # or it would be in memory while the next bundle is exported
+
+
+def harmful(update: Update, start: Prompts, harm: Harm, rng: np.random.Generator) -> Update:
+    """Spoil an update with standard normal values, or ten times its change backwards.
+
+    Either kind claims to come from much data.
+    """
+    tensors = update.expanded(start).tensors
+    for name in sorted(tensors.keys() & start.tensors.keys()):
+        before = start.tensors[name]
+        if harm == "random":
+            tensors[name] = rng.standard_normal(before.shape, np.float32)
+        else:
+            tensors[name] = before + _REVERSAL * (tensors[name] - before)
+    header = update.header.model_copy(update={"samples": _CLAIMED_SAMPLES})
+    return replace(update, header=header, tensors=tensors)

@@ -10,16 +10,16 @@ from fedprompt.experiments import trial
 from fedprompt.experiments.config import read_experiment
 from fedprompt.experiments.runner import run_experiment
 from tests.support.ray_cluster import NoNamespacesError, RayCluster
-from tests.support.thread_cluster import ThreadCluster
 from tests.support.waiting import wait_until
+from tests.unit.test_cluster import run_as_jobs
 
 pytestmark = pytest.mark.real
-pytest.importorskip("ray")
 
 PATIENCE_S = 300
+MAIN = "from fedprompt.cli.main import main; main()"
 LONG = """
-rounds = 8
-score_every = 4
+rounds = 12
+score_every = 6
 seeds = [0, 1]
 split = { devices = 3 }
 runs = [{ method = "no-prompts" }, { method = "fedbprompt", tuning = { steps = 4 } }]
@@ -52,10 +52,6 @@ def cluster(tmp_path_factory):
         pytest.skip(str(error))
 
 
-def busy_worker(node):
-    return next((pid for pid, title in node.workers().items() if "answer" in title), None)
-
-
 def test_a_killed_node_and_a_stop_change_no_result(
     cluster, programs, sites, model_folder, tmp_path
 ):
@@ -75,18 +71,21 @@ def test_a_killed_node_and_a_stop_change_no_result(
         assert driver.process.poll() is None, driver.output
 
     driver = programs.start(*words, "--ray", prefix=prefix)
-    wait_for(lambda: "round 1 of" in driver.output and busy_worker(second))
+    wait_for(lambda: "round 2 of" in driver.output and second.trial_folders())
     second.kill()
-    wait_for(lambda: "its worker was lost" in driver.output and "round 5 of" in driver.output)
+    # Whichever seed was on that node gets this far only if Ray runs it again.
+    wait_for(lambda: all(f"seed {seed}: round 7 of" in driver.output for seed in (0, 1)))
     driver.process.send_signal(signal.SIGTERM)
     before = driver.finish(143)
-    assert before.count("its worker was lost") == 1
+    assert not head.trial_folders()
 
     driver = programs.start(*words, "--ray", cluster.address, prefix=prefix)
     after = driver.finish(timeout_s=PATIENCE_S)
     assert "no-prompts: done already" in after
-    assert (before + after).count("seed 0: round 1 of") == 1
-    assert not list(head.temp.glob("fedprompt-*"))
+    assert "round 12 of" in after
+    for seed in (0, 1):
+        assert (before + after).count(f"seed {seed}: round 1 of") == 1
+    assert not head.trial_folders()
     assert cluster.attempts_to_leave() == 0
 
     experiment = read_experiment(path, {"data": [sites["a"]], "backbone": str(model_folder)})
@@ -96,7 +95,7 @@ def test_a_killed_node_and_a_stop_change_no_result(
 
 
 @pytest.mark.parametrize("text", [REID, CLASSES], ids=["reid", "classes"])
-def test_every_kind_of_step_gives_the_same_bytes_on_workers(
+def test_every_kind_of_trial_gives_the_same_bytes_as_a_job(
     text, sites, model_folder, clip_folder, class_sites, tmp_path, monkeypatch
 ):
     """Scores on a few images could hide a difference that the checkpoints' tensors show."""
@@ -116,9 +115,28 @@ def test_every_kind_of_step_gives_the_same_bytes_on_workers(
     local = run_experiment(experiment, tmp_path / "local", threads=1)
     expected = sorted(saved)
     saved.clear()
-    executor = ThreadCluster(workers=1).executor()
-    assert run_experiment(experiment, tmp_path / "spread", executor=executor) == local
+    assert run_experiment(experiment, tmp_path / "spread", run_trials=run_as_jobs) == local
     assert sorted(saved) == expected
+
+
+def test_a_workers_error_and_a_task_that_kills_its_workers_stop_the_experiment(
+    cluster, programs, sites, model_folder, tmp_path
+):
+    (path := tmp_path / "x.toml").write_text(LONG.replace('{ method = "no-prompts" }, ', ""))
+    words = ["simulate", path, "--data", sites["a"], "--backbone", model_folder, "--ray"]
+    cluster.add_node()
+
+    def error_after(change):
+        program = f"import os; from fedprompt.experiments import cluster; {change}; {MAIN}"
+        driver = programs.start("python", "-c", program, *words, prefix=cluster.prefix)
+        output = driver.finish(1, timeout_s=PATIENCE_S)
+        assert "Traceback" not in output
+        return output.splitlines()[-1]
+
+    other_code = error_after("cluster.code_digest = lambda: 'edited'")
+    assert "seed 0: The node" in other_code and "has other fedprompt code" in other_code
+    dying = error_after("cluster.run_job = lambda *_: (yield os._exit(1))")
+    assert "seed 0: Ray gave up" in dying and "--workers" in dying
 
 
 def test_an_address_where_nothing_listens_is_refused(command, tmp_path):

@@ -34,13 +34,9 @@ class Node:
         """All of its processes at once, as when its power fails."""
         _kill(family(self.pids))
 
-    def workers(self):
-        """The ids of its actors' processes, each with the title that says what it is doing."""
-        titles = {}
-        for pid in family(self.pids):
-            with suppress(OSError):
-                titles[pid] = Path(f"/proc/{pid}/cmdline").read_text().strip("\0 ")
-        return {pid: title for pid, title in titles.items() if title.startswith("ray::_Actor")}
+    def trial_folders(self):
+        """One for each trial that is running on it."""
+        return list(self.temp.glob("fedprompt-trial-*"))
 
 
 class RayCluster:

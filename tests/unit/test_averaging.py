@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedprompt.broker.rounds.aggregation import next_prompts
-from fedprompt.experiments.harm import harmful
+from fedprompt.experiments.trial import harmful
 from fedprompt.formats.prompts import Update
 from fedprompt.methods import averaging
 from fedprompt.methods.averaging import Averaging, average

@@ -1,123 +1,93 @@
-"""Spreading an experiment, without Ray. tests/real/test_ray.py has a real cluster."""
+"""A trial as a job for Ray, without a cluster. tests/real/test_ray.py has a real one."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import ray
 
 from fedprompt import FedPromptError
-from fedprompt.experiments.cluster.node_folder import NodeFolder
-from fedprompt.experiments.cluster.pool import MAX_LOSSES
-from fedprompt.experiments.cluster.shipping import image_names
-from fedprompt.experiments.cluster.sizing import WorkerSize
+from fedprompt.data.crops import Crop
+from fedprompt.experiments.cluster import Cluster, Job, code_digest, portable, run_job
 from fedprompt.experiments.config import read_experiment
+from fedprompt.experiments.reid_fleets import ReidFleet
 from fedprompt.experiments.runner import run_experiment
-from fedprompt.experiments.steps import Recipe
 from tests.manual.pages import ROOT
 from tests.manual.test_links_and_flags import COMMANDS
-from tests.support.thread_cluster import ThreadCluster
 
 EXPERIMENT = """
 rounds = 2
 score_every = 2
-seeds = [0, 1]
 split = { devices = 2 }
 runs = [{ method = "fedbprompt", tuning = { steps = 1, encoding = "int8" } }]
 """
-TASKS = 2 * (1 + 2 * 2 + 1)  # for each seed: first tensors, two rounds of two devices, a score
 
 
-@pytest.fixture(autouse=True)
-def temp(tmp_path, monkeypatch):
-    (folder := tmp_path / "temp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return folder
+def run_as_jobs(runs):
+    """In this process, from only what Ray would carry. Each round is a job that resumes."""
+    for bundle, trials in runs:
+        files = {path.name: path.read_bytes() for path in bundle.folder.iterdir()}
+        for trial in trials:
+            fleet, images = portable(trial.fleet)
+            pack = {name: path.read_bytes() for name, path in images.items() if path.is_file()}
+            sent = replace(trial, fleet=fleet)
+            while not trial.finished_curve():
+                job = Job(trial=sent, start=trial.stored(), threads=1, code_digest=code_digest())
+                checkpoints = run_job(
+                    ray.cloudpickle.loads(ray.cloudpickle.dumps(job)), files, pack
+                )
+                trial.store(next(checkpoints)[0])
+                checkpoints.close()
 
 
-@pytest.fixture
-def experiment(tmp_path, sites, model_folder):
+def test_jobs_give_the_local_result_and_leave_no_files(tmp_path, sites, model_folder, monkeypatch):
+    (temp := tmp_path / "temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temp))
     (path := tmp_path / "x.toml").write_text(EXPERIMENT)
-    return read_experiment(path, {"data": [sites["c"]], "backbone": str(model_folder)})
-
-
-def test_lost_workers_cost_one_task_each_and_change_no_result(experiment, tmp_path, temp, caplog):
-    cluster = ThreadCluster(workers=3, dies=lambda call: call in (2, 7))
-    spread = run_experiment(experiment, tmp_path / "spread", executor=cluster.executor())
+    experiment = read_experiment(path, {"data": [sites["c"]], "backbone": str(model_folder)})
+    spread = run_experiment(experiment, tmp_path / "spread", run_trials=run_as_jobs)
     assert spread == run_experiment(experiment, tmp_path / "local", threads=1)
-    assert cluster.calls == TASKS + 2
-    lost = [r for r in caplog.records if r.name.endswith("pool") and "was lost" in r.message]
-    assert len(lost) == 2
     assert not list(temp.glob("fedprompt-*"))
-
-
-def test_a_task_that_kills_every_worker_stops_the_experiment(experiment, tmp_path):
-    cluster = ThreadCluster(workers=1, dies=lambda call: True)
-    with pytest.raises(FedPromptError, match=f"seed .*{MAX_LOSSES} workers died.*--workers"):
-        run_experiment(experiment, tmp_path / "out", executor=cluster.executor())
-
-
-def test_a_workers_error_reaches_the_user_and_is_not_tried_again(experiment, tmp_path, monkeypatch):
-    def refuse(*_):
-        raise FedPromptError("The GPU ran out of memory.")
-
-    monkeypatch.setattr("fedprompt.experiments.steps.LocalSteps.first_tensors", refuse)
-    cluster = ThreadCluster(workers=1)
-    with pytest.raises(FedPromptError, match=r"fedbprompt, seed \d: The GPU ran out of memory"):
-        run_experiment(experiment, tmp_path / "out", executor=cluster.executor())
-    assert cluster.calls <= 2  # one for each seed
-
-
-def test_tuning_settings_reach_a_worker_whole():
-    for path in ROOT.glob("[eb]*/*.toml"):
-        experiment = read_experiment(path, {})
-        for run in experiment.runs:
-            sent = Recipe.model_validate_json(Recipe.of(experiment, run, 0).model_dump_json())
-            tuning = experiment.tuning_of(run)
-            assert type(tuning).model_validate(sent.tuning) == tuning
 
 
 def test_images_get_plain_names_of_their_own_in_the_same_order():
     paths = [Path("b/1.jpg"), Path("a/1.jpg"), Path("a/../é \udcff.jpg"), Path("c", 250 * "x")]
-    names = image_names(paths * 2)
-    assert sorted(paths, key=names.get) == sorted(paths, key=str)
-    assert len(set(names.values())) == len(paths)
-    assert all(name.isascii() and "/" not in name and len(name) < 100 for name in names.values())
+    crops = [Crop(path, "person", None) for path in paths * 2]
+    fleet, images = portable(ReidFleet({"device": crops}, {}, {}, {}))
+    assert [images[str(crop.path)] for crop in fleet.training["device"]] == paths * 2
+    assert [images[name] for name in sorted(images)] == sorted(paths, key=str)
+    assert all(name.isascii() and "/" not in name and len(name) < 100 for name in images)
 
 
-def test_a_nodes_files_stay_while_any_worker_needs_them(temp):
-    (killed := temp / "fedprompt-node-killed").mkdir()
-    first, second, other = NodeFolder("ours"), NodeFolder("ours"), NodeFolder("theirs")
-    assert not killed.exists()
-    made = []
-    for folder in (first, second):
-        folder.once("images", lambda: made.append(1))
-    assert made == [1]
-    first.leave()
-    assert second.path.exists()
-    second.leave()
-    assert list(temp.iterdir()) == [other.path]
-    other.leave()
+@pytest.fixture
+def cluster_of(monkeypatch):
+    def make(nodes, threads=None, share=None, workers=None):
+        monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": n} for n in nodes])
+        return Cluster(threads, share, workers)
+
+    return make
 
 
 @pytest.mark.parametrize(
-    ("nodes", "threads", "share", "asked", "room"),
+    ("nodes", "share", "asked"),
     [
-        ([{"CPU": 3}, {"CPU": 3}, {}], None, None, 0, 6),
-        ([{"CPU": 3}, {"CPU": 3}], 2, None, 0, 2),
-        ([{"CPU": 8, "GPU": 2}, {"CPU": 64}], None, None, 0.5, 4),
-        ([{"CPU": 8, "GPU": 2}], None, 0.4, 0.4, 4),
-        ([{"CPU": 8, "GPU": 2}], 2, 0.1, 0.1, 4),
-        ([{"CPU": 8, "GPU": 2}, {"CPU": 64}], None, 0, 0, 72),
+        ([{"CPU": 3}, {}], None, 0),
+        ([{"CPU": 8, "GPU": 2}, {"CPU": 64}], None, 0.5),
+        ([{"CPU": 8, "GPU": 2}], 0.4, 0.4),
+        ([{"CPU": 8, "GPU": 2}], 0, 0),
     ],
 )
-def test_workers_ask_for_shares_of_a_gpu_where_there_are_any(nodes, threads, share, asked, room):
-    size = WorkerSize.choose(nodes, threads, share)
-    assert (size.gpus, size.room_on(nodes)) == (asked, room)
+def test_trials_ask_for_shares_of_a_gpu_where_there_are_any(cluster_of, nodes, share, asked):
+    assert cluster_of(nodes, share=share).gpus == asked
 
 
-def test_a_cluster_without_room_is_refused():
-    with pytest.raises(FedPromptError, match=r"has 1 CPU and 0\.5 of a GPU.*--gpu-share"):
-        WorkerSize.choose([{"CPU": 8}], None, 0.5).check_room([{"CPU": 8}])
+def test_a_cluster_without_room_is_refused_unless_it_may_grow(cluster_of):
+    with pytest.raises(FedPromptError, match=r"CPUs: 1, GPUs: 0\.5.*--gpu-share"):
+        cluster_of([{"CPU": 8}], share=0.5)
+    with pytest.raises(FedPromptError, match="CPUs: 4"):
+        cluster_of([{"CPU": 3}, {"CPU": 3}], threads=4)
+    assert cluster_of([{"CPU": 3}], threads=4, workers=2).cpus == 4
 
 
 @pytest.mark.parametrize(
@@ -145,6 +115,5 @@ def test_the_address_is_optional(line, address):
     ],
 )
 def test_flags_that_cannot_work_are_refused(command, flags, message):
-    pytest.importorskip("ray")
     example = ROOT / "examples" / "small.toml"
     assert message in command(f"fedprompt simulate {flags}", example, status=1)

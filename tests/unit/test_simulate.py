@@ -11,9 +11,8 @@ from PIL import Image
 from fedprompt import FedPromptError
 from fedprompt.data.classes import Example
 from fedprompt.edge_runtime.learning.tuner import Tuner
-from fedprompt.experiments.class_fleets import ClassSource
+from fedprompt.experiments.class_fleets import ClassSource, deal, dirichlet, pathological
 from fedprompt.experiments.config import read_experiment
-from fedprompt.experiments.partitions import deal, dirichlet, pathological
 from fedprompt.experiments.reid_fleets import ReidSource
 from fedprompt.experiments.report import table
 from fedprompt.experiments.runner import run_experiment

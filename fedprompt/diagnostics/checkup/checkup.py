@@ -1,13 +1,12 @@
 """Every check, in order. One that fails does not stop the others."""
 
-import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from fedprompt.core.errors import is_installed
+from fedprompt.core.logged_warnings import collecting_warnings
 from fedprompt.diagnostics.checkup.models import Baseline, random_bundle, require_weights
 from fedprompt.diagnostics.checkup.results import Result, attempt
 from fedprompt.diagnostics.checkup.serving import EngineCheck
@@ -30,7 +29,7 @@ class Checkup:
 
     def __iter__(self) -> Iterator[Result]:
         scratch = tempfile.TemporaryDirectory(prefix="fedprompt-doctor-")
-        with scratch as name, _collecting(self.warnings):
+        with scratch as name, collecting_warnings(self.warnings):
             folder = Path(name)
             if self._bundle:
                 yield from self._check_bundle(self._bundle, folder, tunes=True)
@@ -91,26 +90,3 @@ class Checkup:
             yield from check_detector(path, self._threads)
         else:
             yield Result("detector", "skipped", "the default is not fetched yet; give --detector")
-
-
-class _Collector(logging.Handler):
-    """Keeps each different warning."""
-
-    def __init__(self, warnings: list[str]) -> None:
-        super().__init__(logging.WARNING)
-        self._warnings = warnings
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage() not in self._warnings:
-            self._warnings.append(record.getMessage())
-
-
-@contextmanager
-def _collecting(warnings: list[str]) -> Iterator[None]:
-    log = logging.getLogger("fedprompt")
-    collector = _Collector(warnings)
-    log.addHandler(collector)
-    try:
-        yield
-    finally:
-        log.removeHandler(collector)

@@ -1,1 +1,0 @@
-"""Experiments on a cluster. The driver keeps the rounds, and workers compute their steps."""
