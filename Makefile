@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-real test-aarch64 soak bench-fleet bench-flower lint docs reference install
 
 demo: install
-	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)",--video)
+	$(BIN)/fedprompt demo $(if $(DATA),--data "$(DATA)")
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile

@@ -1,1 +1,1 @@
-"""The demo: the real programs, as child processes, on a synthetic shop."""
+"""The demo: the real programs, as child processes, on two filmed days."""

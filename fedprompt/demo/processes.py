@@ -14,11 +14,11 @@ from fedprompt.core.errors import FedPromptError
 log = logging.getLogger(__name__)
 
 _MODULES = {"fedprompt": "fedprompt.cli.main", "edge_runtime": "fedprompt.cli.edge"}
-_PATIENCE_S = 15
+_STOP_TIMEOUT_S = 15
 
 
 class Processes:
-    """However its `with` block ends, no child is left."""
+    """A group of child processes. However its `with` block ends, none is left."""
 
     def __init__(self, logs: Path) -> None:
         self._logs = logs
@@ -34,7 +34,7 @@ class Processes:
             child.terminate()
         for child in self._children.values():
             try:
-                child.wait(_PATIENCE_S)
+                child.wait(_STOP_TIMEOUT_S)
             except subprocess.TimeoutExpired:
                 child.kill()
                 child.wait()

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.files import sha256_of
@@ -130,13 +129,3 @@ def test_the_example_serves_while_it_tunes(bundle, sites, mosquitto, programs):
     example = REPOSITORY / "examples" / "serve_while_tuning.py"
     assert "round 1" in programs.run("python", example, bundle.folder, mosquitto.url, sites["c"])
     serve.finish()
-
-
-@pytest.mark.real
-def test_the_demo(model_folder, programs, tmp_path):
-    options = ["--backbone", model_folder, "--rounds", 2, "--steps", 2]
-    output = programs.run("fedprompt", "demo", *options, timeout_s=240)
-    assert "mAP on held-out SYNTHETIC pedestrians" in output
-    assert "Round 2 closed with north, south, west" in output
-    assert "The ONNX file is unchanged" in output
-    assert Image.open(tmp_path / "demo-output" / "matches.png").width > 500

@@ -19,8 +19,7 @@ _set_handler = signal.signal  # which the `command` fixture replaces
 
 # Each command, and what it prints once it is at work.
 COMMANDS = {
-    "fedprompt demo": "Round 1",
-    "fedprompt demo --video": "Exporting",
+    "fedprompt demo": "Exporting",
     "fedprompt export --backbone reid.pth --out other": "Exporting",
     "fedprompt export-detector": "Exporting",
     "fedprompt pretrain --data crops --steps 99999 --out base.safetensors": "Step",

@@ -1,12 +1,15 @@
 """A short form of benchmarks/three_sites.sh: CUHK01, CUHK03 and VIPeR as three processes."""
 
+import math
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
 
 from fedprompt.core.files import sha256_of
+from fedprompt.core.seeding import stable_hash
+from fedprompt.data.crops import Trial, by_person
 from fedprompt.data.layouts import read_dataset
-from fedprompt.demo.sites import sample_held_out
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.formats.bundle import FIRST_PROMPTS, GRAPH, Bundle
@@ -17,6 +20,22 @@ from tests.support.wire import updates_in
 pytestmark = pytest.mark.real
 
 ROUNDS, STEPS, SCORED_CROPS = 2, 8, 320
+CROPS_PER_PERSON = 6
+
+
+def sample_held_out(dataset, budget):
+    """The same trials, among as many held-out people as fit a budget of crops."""
+    sides = [by_person(side) for trial in dataset.trials for side in (trial.query, trial.gallery)]
+    kept = set()
+    for person in sorted(sides[0], key=stable_hash):
+        for side in sides if len(kept) < budget else ():
+            own = sorted(side.get(person, []), key=lambda crop: crop.viewpoint)
+            kept.update(own[:: math.ceil(len(own) / CROPS_PER_PERSON) or 1])
+    trials = [
+        Trial([c for c in trial.query if c in kept], [c for c in trial.gallery if c in kept])
+        for trial in dataset.trials
+    ]
+    return replace(dataset, train=[], trials=trials)
 
 
 @pytest.fixture
