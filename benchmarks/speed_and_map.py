@@ -17,6 +17,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.baselines.rivals import YARDSTICK, export_rivals
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.architecture import parse_size
@@ -25,7 +26,6 @@ from fedprompt.core.machine import cpu_name, usable_cores
 from fedprompt.data.crops import Dataset
 from fedprompt.data.layouts import read_dataset
 from fedprompt.diagnostics.bench.figures import rate, ratio, take_turns
-from fedprompt.diagnostics.bench.rivals import YARDSTICK, export_rivals
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import score
 from fedprompt.edge_runtime.learning.tuner import Tuner

@@ -12,7 +12,7 @@ from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.core.errors import FedPromptError, require_extra
 
-_PARTS = "serving, rivals, tuning, memory, swaps, priority, folders, start or accuracy"
+_PARTS = "serving, tuning, memory, swaps, priority, folders, start or accuracy"
 
 
 def bench(
@@ -42,7 +42,7 @@ def bench(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Measure speed and memory against baselines in the same run. All of it takes a while.
+    """Measure the speed and memory of serving and tuning. All of it takes a while.
 
     Example: fedprompt bench --model small --only serving --batch 8
     """

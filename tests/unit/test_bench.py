@@ -7,21 +7,20 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.baselines import parts, peaks, rivals
+from benchmarks.baselines.osnet import osnet
+from benchmarks.baselines.peaks import multiplications
 from fedprompt.data.layouts import read_dataset
-from fedprompt.diagnostics.bench import peaks, rivals
-from fedprompt.diagnostics.bench.osnet import osnet
+from fedprompt.diagnostics.bench.figures import Plan
 from fedprompt.diagnostics.bench.parts import PARTS
-from fedprompt.diagnostics.bench.serving import multiplications
+from fedprompt.diagnostics.bench.subject import Subject
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import score
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone
 
 
 @pytest.mark.real
-def test_every_part_reports(command, bundle, sites, tmp_path, monkeypatch):
-    small = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    monkeypatch.setattr(rivals, "RIVALS", {rivals.YARDSTICK: lambda: small})
-    monkeypatch.setattr(peaks, "_SIDE", 64)
+def test_every_part_reports(command, bundle, sites, tmp_path):
     (tmp_path / "tuned").write_bytes(loud_prompts(bundle).content)
     line = "fedprompt bench --bundle bundle --prompts tuned --repeats 1 --batch 9 --json --data"
     sections = json.loads(command(line, sites["c"]))["sections"]
@@ -31,6 +30,28 @@ def test_every_part_reports(command, bundle, sites, tmp_path, monkeypatch):
         for section in sections
         for row in section["rows"]
         for unit, figure in row["figures"].items()
+    }
+    fast, exact = (
+        found["serving", f"batch 9, {kind}, cpu", "images/s"] for kind in ("int8", "fp32")
+    )
+    assert found["serving", "batch 9, int8, cpu", "x fp32"] == pytest.approx(fast / exact)
+    assert found["swaps", "prompts as received", "mixed calls"] == 0
+    assert found["accuracy", "fp32, cpu", "mAP"] == pytest.approx(
+        score(Embedder("bundle", "tuned"), read_dataset(sites["c"]))["mAP"]
+    )
+
+
+@pytest.mark.real
+def test_every_baseline_reports(bundle, tmp_path, monkeypatch):
+    small = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    monkeypatch.setattr(rivals, "RIVALS", {rivals.YARDSTICK: lambda: small})
+    monkeypatch.setattr(peaks, "_SIDE", 64)
+    subject = Subject.like(bundle, None, tmp_path / "exports", threads=1)
+    found = {
+        (part, row.name, unit): figure.value
+        for part, measure in parts.PARTS.items()
+        for row in measure(subject, Plan(batches=[9], repeats=1))
+        for unit, figure in row.figures.items()
     }
     ours, literal = (
         found["serving", f"batch 9, {name}", "images/s"]
@@ -42,10 +63,9 @@ def test_every_part_reports(command, bundle, sites, tmp_path, monkeypatch):
         for name in ("ours", "OSNet x1.0")
     )
     assert rival == 1 != ours
-    assert found["swaps", "prompts as received", "mixed calls"] == 0
-    assert found["accuracy", "fp32, cpu", "mAP"] == pytest.approx(
-        score(Embedder("bundle", "tuned"), read_dataset(sites["c"]))["mAP"]
-    )
+    assert found["tuning", "batch 8, A", "x A"] == 1 != found["tuning", "batch 8, fp32", "x A"]
+    ours, literal = (found["memory", f"batch 32, {mode}", "MB"] for mode in ("fp32", "A"))
+    assert found["memory", "batch 32, fp32", "x A"] == pytest.approx(ours / literal)
 
 
 def test_the_table_has_a_row_for_each_side(command):

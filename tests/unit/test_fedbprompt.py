@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.baselines.literal import LiteralTransformer, square_mask
 from fedprompt.core.architecture import BLOCKED
 from fedprompt.methods.base import Batch
-from fedprompt.methods.fedbprompt.literal import LiteralTransformer, square_mask
 from fedprompt.methods.fedbprompt.losses import contrastive_loss, triplet_loss
 from fedprompt.methods.fedbprompt.masks import attention_mask, band_membership
 from fedprompt.methods.fedbprompt.settings import PromptOptions

@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios to baselines that are measured in the same run."""
+"""`fedprompt bench`: the speed and memory of serving and tuning on this machine."""

@@ -1,71 +1,87 @@
-"""Serving speed against the two baselines, and what a faster precision costs in mAP."""
+"""Serving: its speed, swaps of prompts under load, and what a faster precision costs in mAP."""
 
-import math
+import time
 from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
 
 import numpy as np
-import torch
-from timm.models.vision_transformer import VisionTransformer as TimmTransformer
 
-from fedprompt.core.architecture import Architecture
-from fedprompt.core.errors import FedPromptError
-from fedprompt.core.vectors import unit
 from fedprompt.data.layouts import read_dataset
-from fedprompt.diagnostics.bench.figures import Figure, Plan, Row, rate, ratio, take_turns
-from fedprompt.diagnostics.bench.networks import Embed, PlainNetwork
-from fedprompt.diagnostics.bench.peaks import PEAK_MULTIPLICATIONS, peak_products
-from fedprompt.diagnostics.bench.steps import literal_towers
+from fedprompt.diagnostics.bench.figures import (
+    Figure,
+    Plan,
+    Row,
+    p95,
+    rate,
+    ratio,
+    repeating,
+    seconds,
+    take_turns,
+)
 from fedprompt.diagnostics.bench.subject import Subject
 from fedprompt.edge_runtime.inference.scoring import score
-from fedprompt.engines import GPU_ENGINES
 from fedprompt.engines.base import USUAL_BATCH
-from fedprompt.methods.fedbprompt.neck import neck_of
 
-_LITERAL = "A: literal form, torch"
-_PLAIN = "B: no prompts, timm on cpu"
 _MORE_TURNS = 3  # for short calls, which vary more
+_SWAPS_A_REPEAT = 20
+_SWAPS_A_CALL = 8
+_CALLS_A_REPEAT = 6
 
 
 def measure_serving(subject: Subject, plan: Plan) -> Iterator[Row]:
-    ours = dict(subject.embedders())
-    contenders: dict[str, Embed] = {_LITERAL: _literal(subject), _PLAIN: _plain(subject), **ours}
-    probe = subject.pixels(1)
-    if not np.allclose(ours["fp32, cpu"](probe), contenders[_LITERAL](probe), atol=1e-3):
-        raise FedPromptError("The engine and the literal form disagree. Export the bundle again.")
-    on_cpu = [name for name in ours if not name.endswith(GPU_ENGINES)]
-    engines = {name.partition(", ")[2] for name in on_cpu}
-    peaks = peak_products(sorted(engines), subject.folder, subject.threads)
-    prompts = len(subject.prompts().tensors["bias"])
+    """Time each engine and precision, also against that engine in float32."""
+    embedders = dict(subject.embedders())
     for batch in plan.batches:
         pixels = subject.pixels(batch)
-        work = {name: partial(embed, pixels) for name, embed in contenders.items()}
+        work = {name: partial(embed, pixels) for name, embed in embedders.items()}
         turns = plan.repeats * (_MORE_TURNS if batch <= USUAL_BATCH else 1)
-        times = take_turns(f"Serving batch {batch}", work | peaks, turns)
-        peak_rates = {
-            precision: PEAK_MULTIPLICATIONS
-            / min(min(times[name]) for name in peaks if name.startswith(precision))
-            for precision in ("fp32", "int8")
-        }
-        count = multiplications(subject.architecture, prompts, batch)
-        for name in contenders:
-            figures = {
-                "images/s": rate(batch, times[name]),
-                "x A": ratio(times[_LITERAL], times[name]),
-                "x B": ratio(times[_PLAIN], times[name]),
-            }
-            if name in on_cpu:
-                precision, _, engine = name.partition(", ")
-                figures["x fp32"] = ratio(times[f"fp32, {engine}"], times[name])
-                share = 100 * count / peak_rates[precision]
-                figures["% of peak"] = Figure.of(*(share / timing for timing in times[name]))
+        times = take_turns(f"Serving batch {batch}", work, turns)
+        for name, own in times.items():
+            exact = times[f"fp32, {name.partition(', ')[2]}"]
+            figures = {"images/s": rate(batch, own), "x fp32": ratio(exact, own)}
             yield Row(f"batch {batch}, {name}", figures)
-        yield Row(f"batch {batch}, float32 peak", {"GFLOP/s": Figure.of(2e-9 * peak_rates["fp32"])})
-        yield Row(f"batch {batch}, int8 peak", {"GOP/s": Figure.of(2e-9 * peak_rates["int8"])})
+
+
+def measure_swaps(subject: Subject, plan: Plan) -> Iterator[Row]:
+    """Time swaps while another thread serves, and count calls that mixed two sets of prompts."""
+    embedder = subject.embedder("fp32", "auto", USUAL_BATCH)
+    pixels = subject.pixels(USUAL_BATCH + 1)  # two batches, so that a swap between them would show
+    first = subject.prompts()
+    versions = [first, first.followed_by({name: -t for name, t in first.tensors.items()})]
+    files, whole = [subject.folder / f"{index}.safetensors" for index in range(2)], []
+    for prompts, file in zip(versions, files, strict=True):
+        file.write_bytes(prompts.content)
+        embedder.load_prompts(prompts)
+        pause = seconds(lambda: whole.append(embedder(pixels))) / _SWAPS_A_CALL
+
+    def call_is_whole() -> bool:
+        found = embedder(pixels)
+        return any(np.allclose(found, expected, atol=1e-4) for expected in whole)
+
+    for source, choices in (("as received", versions), ("from a file", files)):
+        timings = []
+        with repeating(call_is_whole) as calls:
+            for turn in range(_SWAPS_A_REPEAT * plan.repeats):
+                time.sleep(pause)
+                timings.append(1e3 * seconds(partial(embedder.load_prompts, choices[turn % 2])))
+        figures = {
+            "ms": Figure.of(*timings),
+            "ms, p95": Figure.of(p95(timings)),
+            "calls": Figure.of(len(calls)),
+            "mixed calls": Figure.of(calls.count(False)),
+        }
+        yield Row(f"prompts {source}", figures)
+    delays = []
+    for turn in range(_CALLS_A_REPEAT * plan.repeats):
+        embedder.load_prompts(versions[turn % 2])
+        first_call, second_call = (seconds(partial(embedder, pixels[:1])) for _ in range(2))
+        delays.append(1e3 * (first_call - second_call))
+    yield Row("added to the next call, which projects them", {"ms": Figure.of(*delays)})
 
 
 def measure_accuracy(subject: Subject, plan: Plan) -> Iterator[Row]:
+    """Score the plan's data in float32, and in each faster precision."""
     datasets, exact = [read_dataset(folder) for folder in plan.data], None
     for name, embedder in subject.embedders():
         if exact is None or embedder.bundle.manifest.precision != "fp32":
@@ -75,44 +91,5 @@ def measure_accuracy(subject: Subject, plan: Plan) -> Iterator[Row]:
             yield Row(name, {"mAP": _mean_of(scores), "mAP against fp32": _mean_of(changes)})
 
 
-def multiplications(architecture: Architecture, prompts: int, batch: int) -> int:
-    """In the matrix products of one call to the engine, whose prompts were projected before."""
-    width, tokens, depth = architecture.width, architecture.tokens, architecture.depth
-    last = 1 if architecture.pooling == "class_token" else tokens
-    per_reader = 2 * width * (width + architecture.mlp_width + tokens + prompts)
-    patches = math.prod(architecture.grid) * 3 * architecture.patch**2 * width
-    keys_and_values = depth * 2 * width**2 * batch * tokens
-    return batch * (patches + ((depth - 1) * tokens + last) * per_reader) + keys_and_values
-
-
 def _mean_of(values: list[float]) -> Figure:
     return Figure(fmean(values), min(values), max(values))
-
-
-def _literal(subject: Subject) -> Embed:
-    first = subject.prompts()
-    model = literal_towers(subject.bundle(), first, subject.threads).image
-    prompts, neck = torch.tensor(first.tensors["prompts"]), neck_of(first.tensors)
-
-    @torch.inference_mode()
-    def embed(pixels: np.ndarray) -> np.ndarray:
-        features = model(torch.from_numpy(pixels), prompts).numpy()
-        return unit(neck(features) if neck else features)
-
-    return embed
-
-
-def _plain(subject: Subject) -> Embed:
-    """timm's model of the same shape."""
-    shape, path = subject.architecture, subject.folder / "timm.onnx"
-    model = TimmTransformer(
-        img_size=tuple(shape.patch * cells for cells in shape.grid),
-        patch_size=shape.patch,
-        num_classes=0,
-        embed_dim=shape.width,
-        depth=shape.depth,
-        num_heads=shape.heads,
-        mlp_ratio=shape.mlp_width / shape.width,
-        reg_tokens=max(shape.prefix_tokens - 1, 0),
-    )
-    return PlainNetwork(model, model.patch_embed.img_size, path).on("cpu", subject.threads)

@@ -46,6 +46,8 @@ def backbone_of(bundle: Bundle) -> Backbone:
 
 @dataclass(kw_only=True)
 class Subject:
+    """A backbone to measure, with a folder for its exports."""
+
     backbone: Backbone
     folder: Path
     threads: int

@@ -1,5 +1,6 @@
 """One large matrix product in each precision: the most that the processor can do."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
+from fedprompt.core.architecture import Architecture
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.engines import ENGINES
 from fedprompt.engines.base import Batches, Graph
@@ -57,3 +59,13 @@ def _int8_product(matrix: np.ndarray, path: Path) -> Graph:
         inputs={IMAGES: matrix[None]},
         outputs={FEATURES: matrix[None]},
     )
+
+
+def multiplications(architecture: Architecture, prompts: int, batch: int) -> int:
+    """In the matrix products of one call to the engine, whose prompts were projected before."""
+    width, tokens, depth = architecture.width, architecture.tokens, architecture.depth
+    last = 1 if architecture.pooling == "class_token" else tokens
+    per_reader = 2 * width * (width + architecture.mlp_width + tokens + prompts)
+    patches = math.prod(architecture.grid) * 3 * architecture.patch**2 * width
+    keys_and_values = depth * 2 * width**2 * batch * tokens
+    return batch * (patches + ((depth - 1) * tokens + last) * per_reader) + keys_and_values

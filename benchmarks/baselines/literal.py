@@ -1,12 +1,17 @@
 """The paper's form, with prompts as full tokens: the tests' oracle and the benchmark's baseline."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedprompt.core.architecture import BLOCKED, Architecture
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import Prompts
 from fedprompt.methods.fedbprompt.masks import attention_mask, band_membership
 from fedprompt.methods.fedbprompt.settings import PromptOptions
+from fedprompt.model.towers import Towers
 from fedprompt.model.vit import VisionTransformer
 
 
@@ -50,3 +55,10 @@ class LiteralTransformer(VisionTransformer):
             sequence = block(sequence, mask=self.square_mask)
             tokens = torch.cat([sequence[:, :prefix], sequence[:, prefix + count :]], dim=1)
         return self.pool(tokens)
+
+
+def literal_towers(bundle: Bundle, prompts: Prompts, threads: int) -> Towers:
+    towers = Towers.load(bundle, threads, "cpu")
+    options = PromptOptions.model_validate(prompts.header.options)
+    literal = LiteralTransformer.like(towers.image, options, prompts.tensors["bias"])
+    return replace(towers, image=literal)

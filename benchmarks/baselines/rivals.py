@@ -7,9 +7,9 @@ from pathlib import Path
 import timm
 from torch import nn
 
+from benchmarks.baselines.networks import PlainNetwork
+from benchmarks.baselines.osnet import osnet
 from fedprompt.diagnostics.bench.figures import Plan, Row, rate, ratio, take_turns
-from fedprompt.diagnostics.bench.networks import PlainNetwork
-from fedprompt.diagnostics.bench.osnet import osnet
 from fedprompt.diagnostics.bench.subject import Subject
 from fedprompt.engines.base import USUAL_BATCH
 
