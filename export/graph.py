@@ -17,8 +17,7 @@ from fedprompt.formats.bundle import Precision
 from fedprompt.formats.reference import FEATURES, PROMPTS
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.classifying.networks import Unprompted
-from fedprompt.model.blocks import narrow
-from fedprompt.model.vit import VisionTransformer
+from fedprompt.model.vit import VisionTransformer, narrow
 
 # The first opset with LayerNormalization as one node, and the last that TensorRT 8.6 parses.
 OPSET = 17

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.model.blocks import Block
-from fedprompt.model.vit import VisionTransformer
+from fedprompt.model.vit import Block, VisionTransformer
 
 
 class Rotated(nn.Module):

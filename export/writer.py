@@ -2,10 +2,10 @@
 
 import logging
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from safetensors import SafetensorError
 
@@ -14,9 +14,7 @@ from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.core.files import flush_to_disk
 from fedprompt.core.records import parse_settings
 from fedprompt.export.graph import write_graph
-from fedprompt.export.parity import check_parity
-from fedprompt.export.plans import plan_graphs
-from fedprompt.export.starter import Starter, choose_starter
+from fedprompt.export.parity import check_parity, plan_graphs
 from fedprompt.export.views import write_views
 from fedprompt.formats.bundle import (
     FIRST_PROMPTS,
@@ -33,7 +31,7 @@ from fedprompt.formats.bundle import (
     Precision,
     check_destination,
 )
-from fedprompt.formats.prompts import Prompts, PromptsHeader
+from fedprompt.formats.prompts import Prompts, PromptsHeader, check_tensors
 from fedprompt.formats.reference import encode_references
 from fedprompt.formats.sentences import Tokenizer
 from fedprompt.formats.views import VIEW_FILES
@@ -48,6 +46,11 @@ log = logging.getLogger(__name__)
 
 _MAX_WEIGHT_BYTES = 2_000_000_000  # ONNX's limit for one file
 _MAX_TOKENS = 4096
+
+PACKAGED_STARTER = Path(__file__).with_name("starter.safetensors")
+
+Starter: TypeAlias = Path | Literal["auto"] | None
+Options: TypeAlias = Mapping[str, Any]
 
 
 def export_bundle(
@@ -187,3 +190,40 @@ def _staging(out: Path, contents: Sequence[str]) -> Iterator[Path]:
         if is_new:
             with suppress(OSError):
                 out.rmdir()  # succeeds only when nothing was written
+
+
+def choose_starter(
+    starter: Starter, typed: Options, identity_with: Callable[[Options], Identity], backbone: str
+) -> Prompts | None:
+    """Choose a bundle's starter prompts. A file must fit.
+
+    "auto" takes the packaged prompts where they fit, and otherwise none.
+    `typed` holds the options that the user set. Starter prompts bring their own.
+    """
+    if starter is None:
+        return None
+    prompts = Prompts.load(PACKAGED_STARTER if starter == "auto" else starter, None)
+    identity = identity_with(prompts.header.options)
+    fits = identity.fingerprint() == prompts.header.fingerprint
+    if starter == "auto":
+        if fits and typed:
+            log.warning("--set leaves the starter prompts out, so ids are poor until it has tuned")
+        elif not fits:
+            log.info(
+                "The packaged starter prompts are for %s. If this backbone was not trained for "
+                "ReID, make its own with `fedprompt starter`",
+                prompts.header.made_for,
+            )
+        return prompts if fits and not typed else None
+    if typed:
+        raise FedPromptError(
+            f"{starter} decides the options. Give --set to `fedprompt starter` instead."
+        )
+    if not fits:
+        raise FedPromptError(
+            f"{starter} was made for {prompts.header.made_for}, and this is "
+            f"{identity.describe(backbone)}. Export with the --backbone, --size and --stride "
+            "that `fedprompt starter` was given."
+        )
+    check_tensors(prompts.tensors, identity.shapes, starter)
+    return prompts

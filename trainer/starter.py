@@ -17,12 +17,12 @@ from fedprompt.formats.prompts import Prompts, PromptsHeader
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt import FedBPrompt
+from fedprompt.methods.fedbprompt.learner import Trainee
 from fedprompt.methods.fedbprompt.losses import contrastive_loss
 from fedprompt.methods.fedbprompt.neck import neck_of, neck_tensors
 from fedprompt.methods.fedbprompt.settings import PromptOptions
-from fedprompt.methods.fedbprompt.trainee import Trainee
-from fedprompt.model.blocks import narrow
 from fedprompt.model.towers import Towers, choose_processor, gpu_memory_explained
+from fedprompt.model.vit import narrow
 from fedprompt.trainer.backbones import Backbone
 from fedprompt.trainer.long_run import LongRun, progress_path
 

@@ -58,9 +58,14 @@ def explain(
     inputs = method.engine_inputs(opened.spec, layout, loaded.tensors if loaded else None, {})
 
     from fedprompt.model.towers import Towers
-    from fedprompt.trainer.explaining.attention import attention_maps
-    from fedprompt.trainer.explaining.picture import Panel, draw
-    from fedprompt.trainer.explaining.saliency import enlarge, insertion_auc, rise
+    from fedprompt.trainer.explaining import (
+        Panel,
+        attention_maps,
+        draw,
+        enlarge,
+        insertion_auc,
+        rise,
+    )
 
     embed = Embedder(opened, loaded, engine=engine, threads=threads)
     towers = Towers.load(opened, threads)

@@ -24,10 +24,8 @@ def augment(pixels: np.ndarray, erase_probability: float, rng: np.random.Generat
     if rng.random() < erase_probability:
         area = rng.uniform(*_ERASED_AREA) * height * width
         aspect = np.exp(rng.uniform(-_ERASED_LOG_ASPECT, _ERASED_LOG_ASPECT))
-        rows, columns = (
-            min(int((area * aspect) ** 0.5), height),
-            min(int((area / aspect) ** 0.5), width),
-        )
+        rows = min(int((area * aspect) ** 0.5), height)
+        columns = min(int((area / aspect) ** 0.5), width)
         top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
         pixels[top : top + rows, left : left + columns] = _GREY
     return pixels

@@ -1,4 +1,4 @@
-"""Drawn pedestrians, for the demo and for tests. Scores on them say nothing of real people."""
+"""Simply drawn pedestrians, for checks and tests. Scores on them say nothing of real people."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,11 +108,9 @@ def _draw_person(draw: ImageDraw.ImageDraw, person: _Person, rng: np.random.Gene
         return [(centre + scale * x, head + scale * y) for x, y in points]
 
     for side in (-1, 1):
-        hip, knee, foot = (
-            (side * half / 2, 60),
-            (side * (5 + stride / 2), 86),
-            (side * (5 + stride), 112),
-        )
+        hip = (side * half / 2, 60)
+        knee = (side * (5 + stride / 2), 86)
+        foot = (side * (5 + stride), 112)
         shin = person.skin if person.shorts else person.trousers
         draw.line(at(knee, foot), shin, round(7 * scale))
         draw.line(at(hip, knee), person.trousers, round(10 * scale))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
@@ -9,11 +10,12 @@ from PIL import Image
 
 from fedprompt.core.seeding import seeded_rng, stable_hash
 from fedprompt.data.augment import restyle
-from fedprompt.data.mutual_matches import mutual_matches
 
 MAX_TRACKS = 1000  # the newest, that a device tunes on
 
 _ENOUGH_MATCHED = 32  # people
+
+_MARGIN = 0.05  # in cosine, by which a match must lead the next candidate
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -88,7 +90,7 @@ def _drawn(person: SettledPerson, rng: np.random.Generator) -> SettledPerson:
 
 
 def _one_per_camera(person: SettledPerson) -> SettledPerson:
-    """The first of each. Where looks are weak, a gallery joins strangers within one camera."""
+    """The first of each. Where appearance is weak, a gallery joins strangers within one camera."""
     return list({track.camera: track for track in reversed(person)}.values())
 
 
@@ -118,3 +120,17 @@ def _crops(person: SettledPerson) -> list[TrackCrop]:
         for track in sorted(person, key=lambda track: track.key)
         for load in track.crops
     ]
+
+
+def mutual_matches(vectors: np.ndarray, cameras: np.ndarray) -> list[tuple[int, int]]:
+    """Rows that are each other's clear first choice between two cameras, the most alike first."""
+    sides = [np.flatnonzero(cameras == camera) for camera in np.unique(cameras)]
+    found = []
+    for rows, columns in combinations(sides, 2):
+        if min(len(rows), len(columns)) < 2:
+            continue  # a choice among one says nothing
+        cosines = vectors[rows] @ vectors[columns].T
+        runners_up = np.maximum(np.sort(cosines, 1)[:, -2:-1], np.sort(cosines, 0)[-2:-1])
+        for row, column in np.argwhere(cosines > runners_up + _MARGIN):
+            found.append((-cosines[row, column], int(rows[row]), int(columns[column])))
+    return [(first, second) for _, first, second in sorted(found)]

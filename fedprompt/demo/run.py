@@ -96,7 +96,9 @@ def run_demo(
         bundle = Bundle.open(out / "bundle")
 
         log.info("Step 2 of 5: give ids on both days, untuned. Boxes come from files")
-        watched = [copy_of_day_2(scratch, number) for number in range(rounds + 1)]
+        watched = [scratch / f"day2-round{number}" for number in range(rounds + 1)]
+        for folder in watched:  # a run writes its gallery and its results beside the videos
+            shutil.copytree(scratch / "day2", folder)
         watch(bundle, [(scratch / "day1", None), (watched[0], None)], logs)
         ids = [score_ids(watched[0], 0)]
 
@@ -164,18 +166,6 @@ def pasted_days(data: Path, people: tuple[int, int], seed: int) -> list[Scene]:
 
     second = day_of(held_out, people[1], "held-out")
     return [day_of(dataset.train, people[0], "training"), second]
-
-
-def copy_of_day_2(scratch: Path, number: int) -> Path:
-    """Give a run a folder of its own for its gallery and results, with links to the videos."""
-    return shutil.copytree(scratch / "day2", scratch / f"day2-round{number}", copy_function=_link)
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        Path(target).hardlink_to(source)
-    except OSError:  # not every file system can
-        shutil.copy(source, target)
 
 
 def watch(bundle: Bundle, runs: Sequence[tuple[Path, Path | None]], logs: Path) -> None:

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,6 +72,13 @@ def require_modules(engine: str, extra: str, *modules: str) -> None:
         if not is_installed(module):
             cause = "not installed" if module == engine else f"{module} is not installed"
             raise NotHereError(engine, cause, f"Install the {extra!r} extra")
+
+
+def version_of(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def cache_folder() -> Path:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import import_module as load
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from fedprompt.core.errors import FedPromptError, first_line, is_installed
 from fedprompt.core.machine import cpu_name, notable_cpu_flags, usable_cores
+from fedprompt.engines.base import version_of
 from fedprompt.engines.openvino import import_openvino
 from fedprompt.engines.tensorrt.engine import find_tensorrt
 from fedprompt.engines.tensorrt.library import OLDEST_RELEASE, RTX_MODULE, is_too_old
@@ -62,7 +62,7 @@ def gather_facts() -> Facts:
     )
     facts.has_gpu = bool(facts.jetpack or shutil.which("nvidia-smi"))
     facts.driver_cuda = _driver_cuda()
-    facts.versions = {name: version for name in _PACKAGES if (version := _version_of(name))}
+    facts.versions = {name: version for name in _PACKAGES if (version := version_of(name))}
     facts.built_for_cuda = _built_for_cuda()
     if facts.jetpack:
         facts.forbidden_devices = [
@@ -171,22 +171,15 @@ def _major(version: str) -> int:
     return int(version.partition(".")[0])
 
 
-def _version_of(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
-
-
 def _built_for_cuda() -> dict[str, int]:
     """TensorRT's packages say so in their names, and cuda-bindings in its version."""
     found = {
         f"{library}-cu{major}": major
         for library in ("tensorrt", "tensorrt-rtx")
         for major in _CUDA_MAJORS
-        if _version_of(f"{library}-cu{major}")
+        if version_of(f"{library}-cu{major}")
     }
-    if version := _version_of("cuda-bindings"):
+    if version := version_of("cuda-bindings"):
         found["cuda-bindings"] = _major(version)
     return found
 

@@ -5,12 +5,11 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import write_atomically
 from fedprompt.core.machine import cpu_name, notable_cpu_flags
-from fedprompt.engines.base import Engine, Graph, cache_folder
+from fedprompt.engines.base import Engine, Graph, cache_folder, version_of
 from fedprompt.formats.tensorfile import Tensors
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ class Verdict:
 
     def __init__(self, graph: Graph, threads: int) -> None:
         self.is_worth_timing = graph.path.stat().st_size >= _SMALLEST_GRAPH_BYTES
-        releases = [_release_of(name) for name in ("openvino", "onnxruntime", "onnxruntime-gpu")]
+        releases = [version_of(name) for name in ("openvino", "onnxruntime", "onnxruntime-gpu")]
         facts = [graph.sha256, threads, cpu_name(), notable_cpu_flags(), releases]
         self._path = cache_folder() / "fastest" / hashlib.sha256(repr(facts).encode()).hexdigest()
 
@@ -56,9 +55,3 @@ def _seconds(engine: Engine, inputs: Tensors) -> float:
     start = time.perf_counter()
     engine.run(inputs)
     return time.perf_counter() - start
-
-
-def _release_of(package: str) -> str | None:
-    with suppress(PackageNotFoundError):
-        return version(package)
-    return None

@@ -1,15 +1,16 @@
 """Which of a bundle's files an engine runs, and the calls that it must be ready for."""
 
 import hashlib
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH, Batches, Engine, Graph
-from fedprompt.engines.projecting import ProjectingEngine
 from fedprompt.formats.bundle import GRAPH, Bundle, checked_file
 from fedprompt.formats.reference import FEATURES, IMAGES, PROMPTS, Reference
+from fedprompt.formats.tensorfile import Tensors
 from fedprompt.formats.views import (
     IMAGES_VIEW,
     PROJECTED,
@@ -66,3 +67,35 @@ class ImageGraphs:
         sha256 = hashlib.sha256(f"{self.whole.sha256} {entry.sha256}".encode()).hexdigest()
         path = checked_file(self.whole.path.with_name(name), entry)
         return replace(self.whole, path=path, sha256=sha256)
+
+
+class ProjectingEngine(Engine):
+    """Runs a graph as its two views. The first call with new prompts projects them."""
+
+    def __init__(self, for_prompts: Engine, for_images: Engine) -> None:
+        self.for_images = for_images
+        self.description = for_images.description
+        self._for_prompts = for_prompts
+        # By the prompts' id, for as long as they exist: a candidate is tried beside the live ones.
+        self._projected: dict[int, np.ndarray] = {}
+
+    def run_all(self, inputs: Tensors) -> Tensors:
+        others = {name: array for name, array in inputs.items() if name != PROMPTS}
+        return self.for_images.run_all(others | {PROJECTED: self._project(inputs[PROMPTS])})
+
+    def _project(self, prompts: np.ndarray) -> np.ndarray:
+        """Without a lock, which tuning could hold at its low priority. Twice does no harm."""
+        key = id(prompts)
+        if key not in self._projected:
+            self._projected[key] = self._for_prompts.run({PROMPTS: prompts[None]})
+            weakref.finalize(prompts, _forget, weakref.ref(self), key)
+        return self._projected[key]
+
+    def forget(self, key: int) -> None:
+        """Drop the projection of the prompts that had this id."""
+        self._projected.pop(key, None)
+
+
+def _forget(engine: "weakref.ref[ProjectingEngine]", key: int) -> None:
+    if alive := engine():
+        alive.forget(key)

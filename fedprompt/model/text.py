@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedprompt.core.architecture import TextArchitecture
-from fedprompt.model.blocks import Block, Tower
+from fedprompt.model.vit import Block, Tower
 
 
 class TextTransformer(Tower):
@@ -20,7 +20,7 @@ class TextTransformer(Tower):
 
     def forward(
         self,
-        ids: Tensor,  # (C, S), as in core/sentences.py
+        ids: Tensor,  # (C, S), as in formats/sentences.py
         prompts: Tensor,  # (P, D)
         mask: Tensor,  # (C, S, S)
     ) -> Tensor:

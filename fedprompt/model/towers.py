@@ -20,9 +20,8 @@ from fedprompt.core.machine import Resources, cpu_flags
 from fedprompt.formats.bundle import WEIGHTS, Bundle
 from fedprompt.formats.sentences import Tokenizer
 from fedprompt.model import replay
-from fedprompt.model.blocks import narrow
 from fedprompt.model.text import TextTransformer
-from fedprompt.model.vit import VisionTransformer
+from fedprompt.model.vit import VisionTransformer, narrow
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from fedprompt.formats.prompts import Prompts
 from fedprompt.identity.matching.sightings import Stored
 from fedprompt.methods.base import Batch, Proxies
 from fedprompt.methods.fedbprompt.losses import matches
-from fedprompt.methods.fedbprompt.proxies import joined_with_proxies
+from fedprompt.methods.fedbprompt.losses import joined_with_proxies
 from fedprompt.protocol.tracks import new_key
 from tests.support.insides import database_of, identify_embedded, index_of
 from tests.support.tiny import loud_prompts

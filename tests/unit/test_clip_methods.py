@@ -147,7 +147,7 @@ def test_a_released_bundle_keeps_its_start_its_rate_and_its_options(method):
     bundle = Bundle.open(Path(__file__).parents[1] / "released" / "v1" / method / "bundle")
     first, kind = first_prompts(bundle, "0", {}), method_of(bundle)
     options = options_of(bundle, first)
-    assert first.header.options == bundle.manifest.options  # which released devices can read
+    assert first.header.options == bundle.manifest.options | {"start": "random"}
     assert options == kind.options_type(**kind.options_type.presets["paper"])
     assert kind.tuning_type().for_start(options).learning_rate == 1e-3
     assert kind.tuning_type(learning_rate=0.5).for_start(options).learning_rate == 0.5

@@ -13,7 +13,7 @@ from fedprompt import FedPromptError
 from fedprompt.core.errors import is_installed
 from fedprompt.edge_runtime import Embedder
 from fedprompt.engines.base import MAX_BATCH, NotHereError
-from fedprompt.engines.projecting import ProjectingEngine
+from fedprompt.engines.graphs import ProjectingEngine
 from tests.support.fake_gpu import cudart
 from tests.support.fake_gpu.install import install_cuda_provider, install_tensorrt
 from tests.support.tiny import loud_prompts, noise

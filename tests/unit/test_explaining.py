@@ -12,8 +12,7 @@ from fedprompt.export import export_bundle
 from fedprompt.methods import method_of, options_of
 from fedprompt.model.towers import Towers
 from fedprompt.trainer.backbones import load_backbone
-from fedprompt.trainer.explaining.attention import attention_maps
-from fedprompt.trainer.explaining.saliency import insertion_auc, rise
+from fedprompt.trainer.explaining import attention_maps, insertion_auc, rise
 from tests.support.tiny import loud_prompts, noise
 
 

@@ -10,8 +10,8 @@ from fedprompt.edge_runtime import Classifier
 from fedprompt.formats.prompts import Update
 from fedprompt.methods.base import Batch
 from fedprompt.methods.classifying.base import PRIOR
-from fedprompt.methods.gpr_niam.masks import isolating_mask, with_prompts_last
-from fedprompt.methods.gpr_niam.prototypes import make_prototypes
+from fedprompt.methods.gpr_niam import isolating_mask, with_prompts_last
+from fedprompt.methods.gpr_niam.learner import make_prototypes
 from fedprompt.methods.gpr_niam.settings import GprOptions
 from fedprompt.model.towers import Towers
 from tests.support.shapes import CLASSES

@@ -8,7 +8,7 @@ from fedprompt.edge_runtime import Classifier
 from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.methods.base import Batch
 from fedprompt.methods.classifying.base import PRIOR, log_prior
-from fedprompt.methods.pep_fedpt.network import centred, mixing_weights
+from fedprompt.methods.pep_fedpt.learner import centred, mixing_weights
 from fedprompt.methods.pep_fedpt.settings import mixing_blocks
 from tests.support.tiny import loud_prompts, noise
 from tests.support.torch_path import learner_for

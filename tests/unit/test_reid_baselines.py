@@ -14,8 +14,7 @@ from fedprompt.formats.tensorfile import under
 from fedprompt.methods import options_of
 from fedprompt.methods.base import Batch, Start
 from fedprompt.methods.fedbprompt import FedBPrompt
-from fedprompt.methods.fedbprompt.baselines import LEARNERS
-from fedprompt.methods.fedbprompt.baselines.regularised import mix_styles
+from fedprompt.methods.fedbprompt.baselines import LEARNERS, mix_styles
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.model.towers import Towers
 from tests.support.tiny import noise, tiny_bundle

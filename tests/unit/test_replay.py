@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from fedprompt.core.machine import Resources
+from fedprompt.methods.fedbprompt.learner import Trainee
 from fedprompt.methods.fedbprompt.settings import PromptOptions
-from fedprompt.methods.fedbprompt.trainee import Trainee
 from fedprompt.model.towers import Towers
 from tests.support.fake_gpu.recorder import Recorder, install_recorder
 from tests.support.tiny import loud_prompts, noise

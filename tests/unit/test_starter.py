@@ -11,7 +11,7 @@ from fedprompt.broker.storage.store import first_prompts
 from fedprompt.data.figures import lookalike, photograph, random_figure
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.device import tuning_settings
-from fedprompt.export import export_bundle, starter
+from fedprompt.export import export_bundle, writer
 from fedprompt.formats.bundle import FIRST_PROMPTS, MANIFEST, Bundle
 from fedprompt.formats.prompts import Prompts, Rollback
 from fedprompt.methods.fedbprompt.settings import PromptOptions
@@ -101,7 +101,7 @@ def test_the_commands_take_them_only_where_they_fit(command, model_folder, monke
     assert "exists already" in command(line, model_folder, status=1)
     assert "'neck'" in command(line, model_folder, "--set", "nekc=1", status=1)
     assert not has_starter()
-    monkeypatch.setattr(starter, "PACKAGED", Path("starter.safetensors"))
+    monkeypatch.setattr(writer, "PACKAGED_STARTER", Path("starter.safetensors"))
     assert has_starter()
     assert not has_starter("--starter", "None")
     assert not has_starter("--set", "mask=none")
@@ -112,6 +112,6 @@ def test_the_commands_take_them_only_where_they_fit(command, model_folder, monke
 
 
 def test_the_packaged_ones_are_within_half_a_percent_of_their_backbone():
-    packaged = Prompts.load(starter.PACKAGED, None)
+    packaged = Prompts.load(writer.PACKAGED_STARTER, None)
     assert packaged.header.made_for == "facebook/dinov2-small at 168x84, fedbprompt"
     assert sum(tensor.size for tensor in packaged.tensors.values()) < 0.005 * 21.5e6

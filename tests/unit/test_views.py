@@ -10,8 +10,8 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.edge_runtime import Embedder
 from fedprompt.engines import open_engine, open_on_cpu
+from fedprompt.engines.graphs import ProjectingEngine
 from fedprompt.engines.onnx_runtime import CpuEngine
-from fedprompt.engines.projecting import ProjectingEngine
 from fedprompt.export import export_bundle
 from fedprompt.formats.bundle import GRAPH, Bundle
 from fedprompt.formats.reference import load_references

@@ -14,8 +14,8 @@ from torch import Tensor
 from fedprompt.core.architecture import Architecture, Size, patch_grid
 from fedprompt.core.errors import FedPromptError
 from fedprompt.formats.tensorfile import under
+from fedprompt.trainer.backbones.from_open_clip import rename_blocks
 from fedprompt.trainer.backbones.from_timm import rename_timm_blocks
-from fedprompt.trainer.backbones.open_clip_text import rename_blocks
 from fedprompt.trainer.backbones.source import Backbone, Renamer, Weights, refuse
 
 log = logging.getLogger(__name__)

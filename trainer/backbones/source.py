@@ -18,8 +18,7 @@ from fedprompt.core.architecture import (
     TextArchitecture,
 )
 from fedprompt.core.errors import FedPromptError, brief_list, first_line
-from fedprompt.model.blocks import ACTIVATIONS
-from fedprompt.model.vit import VisionTransformer
+from fedprompt.model.vit import ACTIVATIONS, VisionTransformer
 
 Weights: TypeAlias = dict[str, Tensor]
 

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedprompt.data.figures.colours import smooth_noise
-from fedprompt.data.figures.wardrobe import TEXELS, Figure
+from fedprompt.data.figures.wardrobe import TEXELS, Figure, smooth_noise
 
 _HIP, _SHOULDER = 0.5, 0.79
 _THIGH, _UPPER_ARM = 0.235, 0.165

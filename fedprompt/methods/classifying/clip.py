@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
 from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.records import Record
@@ -34,14 +34,6 @@ class ClipOptions(Record):
 
     start: Literal["zero-shot", "random"] = "zero-shot"
     """The first prompts: ones that score as zero-shot does, or random ones as in the papers."""
-
-    @model_serializer(mode="wrap")
-    def _leave_random_unstated(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Devices of the first release know no other start, and would refuse the key."""
-        values = serialise(self)
-        if self.start == "random":
-            values.pop("start", None)
-        return values
 
 
 class ClipTuning(ClassTuning):

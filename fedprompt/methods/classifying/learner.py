@@ -1,6 +1,7 @@
 """Cross-entropy tuning, for any method that can turn a batch into logits."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Batch, ClassTuning, Learner
+from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod, ClipOptions, ClipTuning
 from fedprompt.model.towers import Towers
 
 
@@ -49,3 +51,34 @@ class ClassLearner(Learner):
 
     def local_state(self) -> Tensors:
         return {name: tensor.numpy(force=True) for name, tensor in self.kept.items()}
+
+
+class TextPromptLearner(ClassLearner):
+    """Tunes a text prompt against image features."""
+
+    def __init__(
+        self,
+        method: ClipMethod,
+        towers: Towers,
+        options: ClipOptions,
+        tuning: ClipTuning,
+        *,
+        classes: Sequence[str],
+        sent: Tensors,
+        kept: Tensors | None = None,
+    ) -> None:
+        super().__init__(towers, tuning.for_start(options), sent, kept)
+        assert towers.tokenizer
+        sentences = method.sentences(towers.spec, options, towers.tokenizer, classes)
+        self._ids, self._mask = map(towers.tensor, sentences)
+        self.scale = towers.spec.text_tower.logit_scale
+
+    def class_vectors(self, prompts: Tensor) -> Tensor:
+        assert self.towers.text
+        return F.normalize(self.towers.text(self._ids, prompts, self._mask))
+
+    def cosine_logits(self, features: Tensor, prompts: Tensor) -> Tensor:
+        return self.scale * F.normalize(features) @ self.class_vectors(prompts).T
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return self.cosine_logits(inputs, self.sent[TEXT_PROMPTS])

@@ -1,5 +1,6 @@
 """One device's FedBPrompt tuning during one round. The baselines change its `objective`."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -7,21 +8,79 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedprompt.core.architecture import BLOCKED
 from fedprompt.core.seeding import stable_hash
+from fedprompt.formats.prompts import BACKBONE
 from fedprompt.formats.tensorfile import Tensors, prefixed, under
 from fedprompt.methods.base import Batch, Learner, Start
-from fedprompt.methods.fedbprompt.losses import contrastive_loss, matches, normalised, reid_loss
+from fedprompt.methods.fedbprompt.losses import (
+    contrastive_loss,
+    joined_with_proxies,
+    matches,
+    normalised,
+    reid_loss,
+)
+from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.neck import NeckEstimate, neck_of
-from fedprompt.methods.fedbprompt.proxies import joined_with_proxies
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
-from fedprompt.methods.fedbprompt.trainee import Trainee
 from fedprompt.model.towers import Towers
+from fedprompt.model.vit import VisionTransformer
 
 _SGD_MOMENTUM = 0.9
 _CLASSIFIER, _CLASSIFIER_RATE_FACTOR = "classifier", 2  # as in the paper
 
 
+class Trainee:
+    """What a learner trains: any prompts in `tensors` that are not blocked, and any backbone."""
+
+    def __init__(self, towers: Towers, options: PromptOptions, tensors: Tensors) -> None:
+        self._towers, self._network, self._prompted = towers, towers.image, list[Tensor]()
+        self.tensors: dict[str, Tensor] = {}  # by the names that they are sent under
+        if weights := under(BACKBONE, tensors):
+            copies = {name: towers.tensor(weight) for name, weight in weights.items()}
+            self._network = VisionTransformer.from_weights(towers.spec.architecture, copies)
+            self.tensors |= prefixed(
+                BACKBONE, dict(self._network.requires_grad_().named_parameters())
+            )
+        if (tensors["bias"] > BLOCKED).any():
+            self.tensors["prompts"] = towers.tensor(tensors["prompts"], trained=True)
+            mask = attention_mask(towers.spec.architecture, options, tensors["bias"])
+            self._prompted = [self.tensors["prompts"], towers.tensor(mask)]
+
+    def features(self, images: Tensor) -> Tensor:
+        return self._towers.features(self._network, images, *self._prompted)
+
+    def restyled_features(self, images: Tensor, restyle: Callable[[Tensor], Tensor]) -> Tensor:
+        """`restyle` changes the patch tokens (B, N, D) before the first block."""
+        tokens, prefix = self._network.tokenise(images), self._network.architecture.prefix_tokens
+        tokens = torch.cat([tokens[:, :prefix], restyle(tokens[:, prefix:])], dim=1)
+        return self._towers.features(self._network.encode, tokens, *self._prompted)
+
+    def frozen_features(self, images: Tensor) -> Tensor:
+        """With a gradient for the images alone."""
+        return self._towers.features(self._frozen, images, *(t.detach() for t in self._prompted))
+
+    @cached_property
+    def _frozen(self) -> VisionTransformer:
+        """It shares the weights' memory, so it follows the optimiser's steps."""
+        network = self._network
+        return VisionTransformer.from_weights(network.architecture, network.state_dict())
+
+    def groups(self, tuning: Tuning) -> list[dict[str, Any]]:
+        """For an optimiser."""
+        weights = list(under(BACKBONE, self.tensors).values())
+        return [
+            {"params": self._prompted[:1], "lr": tuning.learning_rate},
+            {"params": weights, "lr": tuning.backbone_learning_rate},
+        ]
+
+    def arrays(self) -> Tensors:
+        return {name: tensor.numpy(force=True) for name, tensor in self.tensors.items()}
+
+
 class PromptLearner(Learner):
+    """Tunes the prompts with a ReID loss, and estimates the neck from the same features."""
+
     def __init__(
         self, towers: Towers, options: PromptOptions, tuning: Tuning, start: Start
     ) -> None:
@@ -29,10 +88,8 @@ class PromptLearner(Learner):
         # A classifier's rows mean these people, so what was kept for others is not picked up.
         self._people = f"{stable_hash(*start.names):016x}/"
         self.kept = under(self._people, start.local_state)
-        self.model, width = (
-            Trainee(towers, options, start.tensors),
-            towers.spec.architecture.embedding_width,
-        )
+        self.model = Trainee(towers, options, start.tensors)
+        width = towers.spec.architecture.embedding_width
         self.classifier: Tensor | None = None
         if tuning.loss == "ce_triplet":
             zeros = np.zeros((len(start.names), width), np.float32)

@@ -1,11 +1,15 @@
 """Losses over a batch of features (B, D) with their people and cameras (B,)."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedprompt.methods.base import Batch
+from fedprompt.methods.base import Batch, Proxies
 from fedprompt.methods.fedbprompt.settings import LossSettings
+
+_ELSEWHERE = -1  # as a camera
 
 
 def normalised(features: Tensor, settings: LossSettings) -> Tensor:
@@ -51,3 +55,28 @@ def triplet_loss(features: Tensor, people: Tensor, margin: float) -> Tensor:
     furthest = distance.masked_fill(~same_person, 0).amax(1)
     nearest = distance.masked_fill(same_person, torch.inf).amin(1)
     return F.relu(margin + furthest - nearest).mean()
+
+
+def joined_with_proxies(
+    features: Tensor, batch: Batch, proxies: Proxies, damping: Tensor | None
+) -> tuple[Tensor, Batch]:
+    """Append the features that would give these embeddings here, as if from another camera.
+
+    Like the camera-aware proxies of CAP (Wang et al., 2021), each is a fixed target for its person.
+    So a device learns across cameras whose crops stay on other devices.
+    """
+    assert batch.cameras is not None
+    centre = features.detach().mean(0)
+    centred = features.detach() - centre
+    if damping is None:
+        offsets = centred.norm(dim=1).mean() * proxies.vectors
+    else:
+        length = (centred @ damping).norm(dim=1).mean()
+        offsets = torch.linalg.solve(damping, length * proxies.vectors, left=False)
+    joined = replace(
+        batch,
+        labels=torch.cat([batch.labels, proxies.labels]),
+        cameras=torch.cat([batch.cameras, torch.full_like(proxies.labels, _ELSEWHERE)]),
+        proxies=None,
+    )
+    return torch.cat([features, centre + offsets]), joined

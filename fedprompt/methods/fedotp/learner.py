@@ -11,7 +11,7 @@ from fedprompt.methods.classifying.clip import (
     ClipTuning,
     zero_shot_inputs,
 )
-from fedprompt.methods.classifying.clip_learner import TextPromptLearner
+from fedprompt.methods.classifying.learner import TextPromptLearner
 from fedprompt.methods.fedotp.transport import (
     LOCAL_PROMPTS,
     OtpOptions,

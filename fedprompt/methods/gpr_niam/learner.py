@@ -1,4 +1,7 @@
-"""Tuning the isolated prompt: on a device's features, then on the fleet's prototypes."""
+"""Tuning the isolated prompt: on a device's features, then on the fleet's prototypes.
+
+Prototypes are what a device sends in place of its image features.
+"""
 
 from collections.abc import Iterable
 
@@ -9,15 +12,18 @@ from torch import Tensor
 
 from fedprompt.core.progress import with_progress
 from fedprompt.core.seeding import shuffled_batches
+from fedprompt.core.vectors import unit
 from fedprompt.formats.prompts import PROTOTYPE_CLASSES, PROTOTYPES
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import AggregationContext, Batch, Start
 from fedprompt.methods.classifying.base import PRIOR
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod
-from fedprompt.methods.classifying.clip_learner import TextPromptLearner
-from fedprompt.methods.gpr_niam.prototypes import make_prototypes
+from fedprompt.methods.classifying.learner import TextPromptLearner
 from fedprompt.methods.gpr_niam.settings import GprOptions, GprTuning
 from fedprompt.model.towers import Towers
+
+_SMALL_CLASS = 10  # several mixtures of so few images would come close to giving them away
+_NOISE = 0.01
 
 
 class GprLearner(TextPromptLearner):
@@ -83,3 +89,30 @@ def refine(
         targets = towers.tensor(labels[rows])
         learner.step(Batch(inputs=towers.tensor(prototypes[rows]), labels=targets))
     return learner.upload()
+
+
+def make_prototypes(
+    features: np.ndarray,
+    labels: np.ndarray,
+    *,
+    per_class: int,
+    min_class_size: int,
+    rng: np.random.Generator,
+) -> Tensors:
+    """Randomly weighted means of each class's unit features."""
+    rows, classes = [features[:0]], []
+    for label in np.unique(labels):
+        own = unit(features[labels == label])
+        if len(own) < min_class_size:
+            continue
+        if len(own) <= _SMALL_CLASS:
+            mean = own.mean(axis=0, keepdims=True)
+            rows.append(rng.normal(mean, _NOISE * np.abs(mean)))
+        else:
+            weights = rng.random((per_class, len(own)))
+            rows.append(weights / weights.sum(axis=1, keepdims=True) @ own)
+        classes += [label] * len(rows[-1])
+    return {
+        PROTOTYPES: np.concatenate(rows).astype(np.float32),
+        PROTOTYPE_CLASSES: np.array(classes, np.int32),
+    }

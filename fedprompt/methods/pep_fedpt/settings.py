@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from fedprompt.core.records import Record
-from fedprompt.methods.classifying.linear import LinearTuning
+from fedprompt.methods.classifying.base import LinearTuning
 
 CLASS_MEANS = "class_means"  # the global prototypes: (classes, mixing blocks, D), zero if unseen
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedprompt.methods.base import Start
 from fedprompt.methods.classifying.clip import TEXT_PROMPTS, ClipMethod, ClipTuning
-from fedprompt.methods.classifying.clip_learner import TextPromptLearner
+from fedprompt.methods.classifying.learner import TextPromptLearner
 from fedprompt.methods.pfeddc.fusion import (
     VISION_PROMPTS,
     DualOptions,

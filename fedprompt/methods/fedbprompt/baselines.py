@@ -1,4 +1,8 @@
-"""Baselines that learn a new style for a device's images, and train on both."""
+"""The local objectives that FedBPrompt is compared with, and added to. FedPav is the plain one.
+
+FedProx and MixStyle keep nothing more than it does. FedReID has a second model, which never leaves
+its device. DACS and SSCU also learn a new style for the device's images, and train on both.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -9,13 +13,99 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedprompt.formats.tensorfile import Tensors
+from fedprompt.formats.tensorfile import Tensors, prefixed, under
 from fedprompt.methods.base import Batch
-from fedprompt.methods.fedbprompt.baselines.private import WithPrivateModel
+from fedprompt.methods.fedbprompt.learner import PromptLearner, Trainee
 from fedprompt.methods.fedbprompt.losses import triplet_loss
+from fedprompt.methods.fedbprompt.settings import Objective
+
+_PROXIMITY = 0.3
+_MIX_PROBABILITY, _MIX_BETA, _MIX_EPS = 0.5, 0.1, 1e-6
+
+_PRIVATE = "private/"
+_DISTILLATION = 9
 
 _STYLE_STD, _STYLE_EPS, _AUTHENTICITY = 0.1, 1e-6, 5
 _MEMORY_TEMPERATURE, _MEMORY_STEP, _GATE_PEOPLE = 0.05, 0.1, 64
+
+
+class FedProx(PromptLearner):
+    """Li et al., MLSys 2020: a pull towards the global tensors."""
+
+    def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        loss, features = super().objective(batch)
+        drift = sum((self.model.tensors[n] - t).square().sum() for n, t in self._global.items())
+        return loss + _PROXIMITY / 2 * drift, features
+
+    @cached_property
+    def _global(self) -> dict[str, Tensor]:
+        return {name: self.towers.tensor(self.start.tensors[name]) for name in self.model.tensors}
+
+
+class MixStyle(PromptLearner):
+    """Zhou et al., ICLR 2021: each image's token statistics are blended with another's."""
+
+    def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        rng, count = self.start.rng, len(batch.inputs)
+        if rng.random() >= _MIX_PROBABILITY:
+            return super().objective(batch)
+        shares = self.towers.tensor(rng.beta(_MIX_BETA, _MIX_BETA, count).astype("float32"))
+        partners = self.towers.tensor(rng.permutation(count))
+        features = self.model.restyled_features(
+            batch.inputs, lambda tokens: mix_styles(tokens, partners, shares)
+        )
+        return self.loss_of(features, batch), features
+
+
+def mix_styles(tokens: Tensor, partners: Tensor, own_shares: Tensor) -> Tensor:
+    """Tokens are (B, N, D); the others (B,)."""
+    variance, mean = torch.var_mean(tokens.detach(), dim=1, keepdim=True)
+    std, shares = (variance + _MIX_EPS).sqrt(), own_shares[:, None, None]
+    return (tokens - mean) / std * std[partners].lerp(std, shares) + mean[partners].lerp(
+        mean, shares
+    )
+
+
+class WithPrivateModel(PromptLearner):
+    """A learner with a second model, which never leaves its device."""
+
+    @cached_property
+    def is_first_round(self) -> bool:
+        """Of this device, which may have joined late."""
+        return not under(_PRIVATE, self.kept)
+
+    @cached_property
+    def private(self) -> Trainee:
+        """In a device's first round it would only repeat the shared model, so it is that one."""
+        if self.is_first_round:
+            return self.model
+        return Trainee(self.towers, self.options, self.start.tensors | under(_PRIVATE, self.kept))
+
+    def groups(self) -> list[dict[str, Any]]:
+        return super().groups() + ([] if self.is_first_round else self.private.groups(self.tuning))
+
+    def to_keep(self) -> Tensors:
+        return super().to_keep() | prefixed(_PRIVATE, self.private.arrays())
+
+    def log_probabilities(self, features: Tensor, *, trains_classifier: bool = True) -> Tensor:
+        """Of each person. Both models have one classifier, which the shared one alone trains."""
+        assert self.classifier is not None
+        classifier = self.classifier if trains_classifier else self.classifier.detach()
+        return F.linear(self.for_loss(features), classifier).log_softmax(1)
+
+
+class FedReid(WithPrivateModel):
+    """Wu and Gong, AAAI 2021: a private expert teaches the shared model."""
+
+    def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        loss, features = super().objective(batch)
+        if self.is_first_round:
+            return loss, features
+        expert = self.private.features(batch.inputs)
+        loss += self.loss_of(expert, batch, trains_classifier=False)
+        learnt, taught = self.log_probabilities(features), self.log_probabilities(expert).detach()
+        gap = F.kl_div(learnt, taught, reduction="batchmean", log_target=True)
+        return loss + _DISTILLATION * gap, features
 
 
 class Dacs(WithPrivateModel):
@@ -126,3 +216,13 @@ class Sscu(Dacs):
 def _rank1(unit: Tensor, people: Tensor) -> float:
     nearest = (unit @ unit.T).fill_diagonal_(-torch.inf).argmax(1)
     return (people[nearest] == people).double().mean().item()
+
+
+LEARNERS: dict[Objective, type[PromptLearner]] = {
+    "fedpav": PromptLearner,
+    "fedprox": FedProx,
+    "mixstyle": MixStyle,
+    "fedreid": FedReid,
+    "dacs": Dacs,
+    "sscu": Sscu,
+}

@@ -1,1 +1,0 @@
-"""What a prompted backbone looks at."""
