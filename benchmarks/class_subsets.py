@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fedprompt.data.classes import Example, read_class_data
-from fedprompt.data.splits import Split
+from fedprompt.data.crops import Split
 
 # Four of CIFAR-100's superclasses. Classes that look alike leave a strong backbone room to improve.
 LOOK_ALIKES = sorted(

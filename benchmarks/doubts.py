@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.identity import idf1
 from fedprompt.core.tables import aligned
+from fedprompt.data.crops import Split
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import Split
 from fedprompt.diagnostics.scenes.plan import plan_scene
 from fedprompt.edge_runtime import Embedder, Gallery
 

@@ -12,7 +12,7 @@ from fedprompt.core.vectors import unit
 from fedprompt.data.synthetic import draw_strangers
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.identity.limits import MAX_SIGHTINGS
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import (
     BARE,
@@ -55,7 +55,9 @@ def fill(path: Path, site: Site) -> None:
         for _ in range(MAX_SIGHTINGS // _TRACKS_PER_PERSON):
             person = database.get_or_create_person()
             for camera, start, vector in site.visit():
-                seen = Stored(new_key(), person, None, camera, time.time(), start, start + _TRACK_S)
+                seen = SightingRecord(
+                    new_key(), person, None, camera, time.time(), start, start + _TRACK_S
+                )
                 database.add(seen)
                 database.put_vector(seen.key, BARE, vector)
 

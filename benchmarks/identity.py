@@ -12,9 +12,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from fedprompt.core.tables import aligned
-from fedprompt.data.crops import Crop
+from fedprompt.data.crops import Crop, Split
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import Split
 from fedprompt.diagnostics.scenes.plan import Pass, plan_scene
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.protocol.tracks import FIRST_CROPS, Embedding, TrackUpdate

@@ -18,9 +18,8 @@ from scipy.optimize import brentq
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.tables import aligned
-from fedprompt.data.crops import Dataset, by_person
+from fedprompt.data.crops import Dataset, by_person, camera_against_camera
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import camera_against_camera
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.federation.privacy import CLAIMED_SAMPLES, epsilon_of, privatised
 from fedprompt.edge_runtime.inference.scoring import score

@@ -12,7 +12,7 @@ from fedprompt.core.errors import FedPromptError, is_installed, require_extra
 from fedprompt.core.files import check_writable, exclusive_folder
 from fedprompt.core.metrics import describe_scores
 from fedprompt.core.workers import Supervisor, describe
-from fedprompt.data.splits import Split
+from fedprompt.data.crops import Split
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.device import (
     Device,

@@ -10,7 +10,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
 from fedprompt.core.records import Versioned
 from fedprompt.data.class_names import as_prior
-from fedprompt.data.labelled import Labelled
+from fedprompt.data.crops import Labelled
 from fedprompt.edge_runtime.state_folder import LOCAL
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Update, UpdateHeader

@@ -76,6 +76,7 @@ def _systemd_timeout_s() -> float | None:
 
 def _calls_of(thread: int) -> str:
     """The innermost first."""
-    calls = traceback.extract_stack(sys._current_frames().get(thread), _SHOWN_CALLS)
+    frame = sys._current_frames().get(thread)  # noqa: SLF001 (documented, despite its name)
+    calls = traceback.extract_stack(frame, _SHOWN_CALLS)
     places = (f"{own.name} ({own.filename.rpartition('/')[2]}:{own.lineno})" for own in calls)
     return " from ".join(reversed(list(places)))

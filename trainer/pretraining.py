@@ -15,9 +15,8 @@ from torch import Tensor
 from fedprompt.core.architecture import ModelSpec, Size
 from fedprompt.core.images import to_pixels
 from fedprompt.core.seeding import seeded_rng, stable_hash
-from fedprompt.data.augment import augment
+from fedprompt.data.batches import augment, balanced_batches
 from fedprompt.data.crops import Crops
-from fedprompt.data.sampler import balanced_batches
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.methods.fedbprompt.losses import normalised, reid_loss

@@ -11,7 +11,7 @@ from fedprompt.core.files import write_atomically
 from fedprompt.core.images import to_pixels
 from fedprompt.core.machine import Resources
 from fedprompt.core.seeding import seeded_rng, stable_hash
-from fedprompt.data.augment import augment
+from fedprompt.data.batches import augment
 from fedprompt.data.figures import lookalike, photograph, random_figure
 from fedprompt.formats.prompts import Prompts, PromptsHeader
 from fedprompt.formats.tensorfile import Tensors

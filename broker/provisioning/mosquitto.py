@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedprompt.protocol.mqtt.credentials import AUTHORITY
-from fedprompt.protocol.mqtt.link import MAX_PAYLOAD_BYTES
+from fedprompt.protocol.mqtt.defaults import MAX_PAYLOAD_BYTES
 from fedprompt.protocol.mqtt.topics import Topics, event_topic
 
 CONFIGURATION = "mosquitto.conf"

@@ -6,10 +6,8 @@ from pathlib import Path
 from fedprompt.core.errors import FedPromptError
 from fedprompt.data import checks
 from fedprompt.data.classes import ClassData, among, read_class_data
-from fedprompt.data.crops import Dataset
-from fedprompt.data.labelled import Labelled, readable
+from fedprompt.data.crops import Dataset, Labelled, Split, readable
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import Split
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner

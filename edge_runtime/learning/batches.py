@@ -8,9 +8,8 @@ from fedprompt.core.errors import BrokenImageError, TooFewImagesError
 from fedprompt.core.images import to_pixels
 from fedprompt.core.progress import Cancelled, with_progress
 from fedprompt.core.seeding import shuffled_batches
-from fedprompt.data.augment import augment
-from fedprompt.data.labelled import Labelled, readable
-from fedprompt.data.sampler import balanced_batches
+from fedprompt.data.batches import augment, balanced_batches
+from fedprompt.data.crops import Labelled, readable
 from fedprompt.data.tracks import TrackCrop
 from fedprompt.methods.base import Batch, ClassTuning, Proxies, ReidTuning, TuningSettings
 from fedprompt.model.towers import Towers

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 
 from fedprompt.core.progress import Cancelled
 from fedprompt.data.classes import ClassData
-from fedprompt.data.crops import Dataset
-from fedprompt.data.labelled import Labelled
+from fedprompt.data.crops import Dataset, Labelled
 from fedprompt.edge_runtime.federation.validation import ValidatorSource, validator_for
 from fedprompt.edge_runtime.inference.tasks import read_data, training_items
 from fedprompt.edge_runtime.local_state import prior_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedprompt.core.progress import Cancelled, never, with_progress
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.data.labelled import Labelled
+from fedprompt.data.crops import Labelled
 from fedprompt.edge_runtime.federation.privacy import CLAIMED_SAMPLES, check_privacy, privatised
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.learning.batches import Batches

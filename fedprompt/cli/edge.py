@@ -2,8 +2,7 @@
 
 from fedprompt.cli import gallery
 from fedprompt.cli.app import new_app, run_app
-from fedprompt.cli.classify import classify
-from fedprompt.cli.embed import embed
+from fedprompt.cli.inference import classify, embed
 from fedprompt.cli.report import report
 from fedprompt.cli.run import RunCommand, run
 

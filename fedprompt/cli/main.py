@@ -4,19 +4,17 @@ from fedprompt.cli.app import new_app, run_app
 from fedprompt.cli.bench import bench
 from fedprompt.cli.demo import demo
 from fedprompt.cli.doctor import doctor
-from fedprompt.cli.evaluate import evaluate
 from fedprompt.cli.explain import explain
-from fedprompt.cli.export import export
-from fedprompt.cli.export_detector import export_detector
-from fedprompt.cli.pretrain import pretrain
+from fedprompt.cli.export import export, export_detector
+from fedprompt.cli.inference import evaluate
 from fedprompt.cli.provision import provision
 from fedprompt.cli.rollback import rollback
 from fedprompt.cli.scene import scene
 from fedprompt.cli.score import score
 from fedprompt.cli.serve import ServeCommand, serve
 from fedprompt.cli.simulate import SimulateCommand, simulate
-from fedprompt.cli.starter import starter
 from fedprompt.cli.status import status
+from fedprompt.cli.training import pretrain, starter
 
 app = new_app("Federated prompt tuning for person re-identification. Start with: fedprompt demo")
 app.command()(demo)

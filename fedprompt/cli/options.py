@@ -116,7 +116,7 @@ def read_classes(path: Path) -> list[str]:
 def read_prior(path: Path) -> dict[str, float]:
     from fedprompt.data.class_names import read_class_counts
     from fedprompt.data.classes import read_class_data
-    from fedprompt.data.splits import Split
+    from fedprompt.data.crops import Split
 
     if path.is_dir():  # from its training images, so that a test folder gives nothing away
         return dict(Counter(e.label for e in read_class_data(path, Split(holdout=0)).train))

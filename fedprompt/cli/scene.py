@@ -48,8 +48,8 @@ def scene(
     Example: fedprompt scene --data crops --people 40
     """
     require_extra("video", "Making a scene")
+    from fedprompt.data.crops import Split
     from fedprompt.data.layouts import read_dataset
-    from fedprompt.data.splits import Split
     from fedprompt.data.synthetic import draw_site
     from fedprompt.diagnostics.scenes.folder import CONFIG, Scene, check_free, write_scene
     from fedprompt.diagnostics.scenes.plan import DEFAULT_CAMERAS, check_cameras, plan_scene

@@ -4,8 +4,7 @@ import logging
 from dataclasses import replace
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person, crosses_cameras
-from fedprompt.data.labelled import readable
+from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person, crosses_cameras, readable
 
 log = logging.getLogger(__name__)
 

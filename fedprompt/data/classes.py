@@ -11,8 +11,8 @@ from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.images import images_under, no_images_error, open_image
 from fedprompt.core.seeding import stable_hash
 from fedprompt.data.class_names import class_key, class_positions
+from fedprompt.data.crops import Split
 from fedprompt.data.layouts.reading import plain_parts, require_folder
-from fedprompt.data.splits import Split
 
 _PARTS = ("train", "test", "val")
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from fedprompt.core.seeding import seeded_rng, stable_hash
-from fedprompt.data.augment import restyle
+from fedprompt.data.batches import restyle
 
 MAX_TRACKS = 1000  # the newest, that a device tunes on
 

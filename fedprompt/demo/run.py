@@ -16,8 +16,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import atomic_file, exclusive_folder, sha256_of, write_atomically, writing
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.data.crops import Crops
-from fedprompt.data.labelled import readable
+from fedprompt.data.crops import Crops, readable
 from fedprompt.data.layouts import read_datasets
 from fedprompt.demo.pictures import Replay, draw_scores
 from fedprompt.demo.processes import Processes
@@ -27,9 +26,9 @@ from fedprompt.diagnostics.scenes.plan import held_out_crops, plan_scene
 from fedprompt.diagnostics.scenes.scores import Scores, score_site
 from fedprompt.diagnostics.scenes.shop import CAMERAS, shop_day
 from fedprompt.edge_runtime import Device, Embedder, Gallery
-from fedprompt.edge_runtime.state_folder import GALLERY
 from fedprompt.formats.bundle import GRAPH, Bundle
 from fedprompt.formats.prompts import LATEST, Prompts
+from fedprompt.identity.limits import GALLERY
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.link import Link, Message
 from fedprompt.protocol.mqtt.topics import Topics

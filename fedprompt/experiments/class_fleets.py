@@ -12,8 +12,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.data.class_names import checked_classes
 from fedprompt.data.classes import Example, hold_out, read_class_data
-from fedprompt.data.labelled import readable
-from fedprompt.data.splits import Split
+from fedprompt.data.crops import Split, readable
 from fedprompt.edge_runtime import Classifier
 from fedprompt.edge_runtime.inference.scoring import score_classes
 from fedprompt.edge_runtime.local_state import prior_of

@@ -6,8 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import suggest
-from fedprompt.data.labelled import Labelled
-from fedprompt.data.splits import Split
+from fedprompt.data.crops import Labelled, Split
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors
 

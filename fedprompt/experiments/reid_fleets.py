@@ -7,9 +7,15 @@ from dataclasses import dataclass, replace
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.data.checks import check_scorable, crops_for_tuning
-from fedprompt.data.crops import Crop, Dataset, by_person
+from fedprompt.data.crops import (
+    Crop,
+    Dataset,
+    Split,
+    all_against_all,
+    by_person,
+    camera_against_camera,
+)
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import Split, all_against_all, camera_against_camera
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
 from fedprompt.experiments.config import Experiment

@@ -19,8 +19,7 @@ from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.files import read_bytes, write_atomically
 from fedprompt.core.records import Record, Versioned
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.data.crops import Crops
-from fedprompt.data.labelled import Labelled
+from fedprompt.data.crops import Crops, Labelled
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.inference.tasks import open_runner

@@ -71,8 +71,8 @@ def _operation(
     """Make a method of a function that takes the database first."""
 
     @wraps(function)
-    def method(service: "IdentityService", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return function(service._database, *args, **kwargs)
+    def method(self: "IdentityService", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return function(self._database, *args, **kwargs)
 
     return method
 
@@ -83,10 +83,10 @@ def _correction(
     """The same for one that may move sightings, which listeners then hear of."""
 
     @wraps(function)
-    def method(service: "IdentityService", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with service._database.lock:
-            result = function(service._database, *args, **kwargs)
-            service._reviser.announce_corrections()
+    def method(self: "IdentityService", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self._database.lock:
+            result = function(self._database, *args, **kwargs)
+            self._reviser.announce_corrections()
             return result
 
     return method

@@ -10,7 +10,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import Extensible, Versioned
 from fedprompt.core.vectors import unit
 from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors
-from fedprompt.protocol.mqtt.link import MAX_PAYLOAD_BYTES
+from fedprompt.protocol.mqtt.defaults import MAX_PAYLOAD_BYTES
 from fedprompt.protocol.mqtt.topics import MAX_NAME_BYTES
 
 MAX_SHARED = 1000  # the newest sightings of one device

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from selenium.webdriver import Keys
 
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.protocol.tracks import new_key
 from tests.console.page import MARKUP, PHONE
 from tests.console.sites import detector_of, scene, walk_through
@@ -133,7 +133,9 @@ def test_ten_thousand_people_are_paged_and_filtered(device_app, page):
             for number in range(1, 10_001):
                 camera = "door" if number % 100 else "till"
                 at = now - number
-                seen = Stored(new_key(), database.get_or_create_person(), None, camera, now, at, at)
+                seen = SightingRecord(
+                    new_key(), database.get_or_create_person(), None, camera, now, at, at
+                )
                 database.add(seen, [jpeg])
         app.gallery.rename(7777, "Zoë")
         page.resize(PHONE)

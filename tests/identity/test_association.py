@@ -14,7 +14,7 @@ from fedprompt.edge_runtime import Gallery
 from fedprompt.identity.limits import SIGHTINGS_PER_CAMERA
 from fedprompt.identity.linking import association
 from fedprompt.identity.matching.nearest import VectorTable
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store import erasing
 from fedprompt.protocol.tracks import Person
 from tests.support.faults import failing
@@ -240,7 +240,7 @@ def test_a_merge_that_a_peer_has_not_followed_is_forgotten_whole(site, is_forgot
     database = database_of(site.gallery)
     seen = [site.see(0, "door", 0), site.see(1, "yard", 30)]
     smaller, larger = sorted((one.person for one in seen), key=lambda person: person.fleet_id)
-    database.add(Stored(7, larger, "peer", "hall", time.time(), 90, 95))
+    database.add(SightingRecord(7, larger, "peer", "hall", time.time(), 90, 95))
     update(site.gallery, seen[1], crops=site.crops(0))
     assert site.numbers(seen) == [1, 1]
     assert site.gallery.person(2) == site.gallery.person(1) == Person(1, smaller.fleet_id, None)

@@ -6,7 +6,7 @@ import pytest
 
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.vectors import unit
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people import corrections, doubts
 from fedprompt.identity.results import NotFoundError
 from fedprompt.identity.store import audit, erasing
@@ -85,8 +85,8 @@ def test_names_and_the_staff_mark_follow_a_merge(site):
 def test_another_devices_sightings_are_corrected_there(site):
     (own,) = visits(site, 0, 0)
     database = database_of(site.gallery)
-    database.add(Stored(1, own.person, "yard", "gate", 0, 50, 55))
-    database.add(Stored(2, database.get_or_create_person(), "yard", "gate", 0, 70, 75))
+    database.add(SightingRecord(1, own.person, "yard", "gate", 0, 50, 55))
+    database.add(SightingRecord(2, database.get_or_create_person(), "yard", "gate", 0, 70, 75))
     with pytest.raises(FedPromptError, match="'yard'"):
         site.gallery.split(1, [1])
     with pytest.raises(FedPromptError, match="only by other devices"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.results import Filter
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.directory import page_of
@@ -21,7 +21,9 @@ def database(tmp_path):
         ]:
             person = database.rename(database.get_or_create_person(), name)
             for camera, start in visits:
-                database.add(Stored(new_key(), person, None, camera, start, start, start + 5))
+                database.add(
+                    SightingRecord(new_key(), person, None, camera, start, start, start + 5)
+                )
         database.run("UPDATE people SET is_staff = 1 WHERE number = 2")
         database.run("UPDATE sightings SET is_kept = 0 WHERE person = 4")
     return database

@@ -18,10 +18,9 @@ from fedprompt.edge_runtime.federation.rollout import is_worse
 from fedprompt.edge_runtime.learning.track_validation import match_scores
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.formats.prompts import Prompts
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.methods.base import Batch, Proxies
-from fedprompt.methods.fedbprompt.losses import matches
-from fedprompt.methods.fedbprompt.losses import joined_with_proxies
+from fedprompt.methods.fedbprompt.losses import joined_with_proxies, matches
 from fedprompt.protocol.tracks import new_key
 from tests.support.insides import database_of, identify_embedded, index_of
 from tests.support.tiny import loud_prompts
@@ -74,7 +73,7 @@ def test_a_track_takes_part_as_often_as_it_is_certain():
 def test_another_devices_sighting_is_a_proxy_for_a_lone_camera(site):
     (own,), *_ = walk(site, range(20), ["door"])
     database, index = database_of(site.gallery), index_of(site.gallery)
-    theirs = Stored(new_key(), own.person, "other", "till", 1.0, 20, 25)
+    theirs = SightingRecord(new_key(), own.person, "other", "till", 1.0, 20, 25)
     with database.transaction():
         database.add(theirs)
         database.put_vector(theirs.key, index.version, site.crops(0)[0].vector)

@@ -13,9 +13,8 @@ from benchmarks.unlinked import never_link
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.progress import never
-from fedprompt.data.crops import by_person
+from fedprompt.data.crops import Split, by_person
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import Split
 from fedprompt.diagnostics.scenes.mot_files import read_boxes
 from fedprompt.diagnostics.scenes.plan import plan_scene
 from fedprompt.diagnostics.scenes.scores import score

@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.service import IdentityService
 from fedprompt.identity.store import expiry
 from fedprompt.identity.store.history import store_passages, store_rules
@@ -32,7 +32,9 @@ class Site:
     def see(self, who, camera, start, seconds, *passages, device=None):
         """Each passage is (kind, name, seconds after the start, length)."""
         person = self.database.get_or_create_person(who)
-        seen = Stored(new_key(), person, device, camera, time.time(), start, start + seconds)
+        seen = SightingRecord(
+            new_key(), person, device, camera, time.time(), start, start + seconds
+        )
         self.database.add(seen)
         own = [
             Passage(kind, camera, name, start + after, start + after + length)

@@ -8,7 +8,7 @@ import pytest
 from fedprompt.core import uptime
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.protocol.tracks import new_key
 from tests.support.insides import database_of, index_of
 from tests.support.small_disk import NoSmallDiskError, SmallDisk
@@ -59,7 +59,7 @@ def add_tracks(gallery, count, crop_bytes=4000, age_s=0, jpeg=None):
     with database.transaction():
         for turn, key in enumerate(keys):
             stored_at = database.clock.now() - age_s - (count - turn) / 1000
-            seen = Stored(
+            seen = SightingRecord(
                 key,
                 database.get_or_create_person(),
                 None,

@@ -3,7 +3,7 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.data.class_names import read_class_counts, read_class_names
 from fedprompt.data.classes import read_class_data
-from fedprompt.data.splits import Split
+from fedprompt.data.crops import Split
 from tests.unit.test_layouts import make
 
 NAMES = ["café", "tench, Tinca tinca", "train"]

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from fedprompt import FedPromptError
+from fedprompt.data.crops import Split
 from fedprompt.data.layouts import read_dataset, read_datasets
-from fedprompt.data.splits import Split
 
 PEOPLE = range(1, 9)
 

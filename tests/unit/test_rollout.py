@@ -9,8 +9,8 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.core.progress import never
 from fedprompt.core.workers import Supervisor
+from fedprompt.data.crops import Split
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Embedder, state_folder
 from fedprompt.edge_runtime.federation.rollout import Rollout, is_worse
 from fedprompt.edge_runtime.federation.validation import validator_for

@@ -9,11 +9,10 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.errors import CancelledError
+from fedprompt.data.batches import balanced_batches
 from fedprompt.data.checks import crops_for_tuning
-from fedprompt.data.crops import Crop, by_person
+from fedprompt.data.crops import Crop, Split, by_person
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.sampler import balanced_batches
-from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.methods.fedbprompt.settings import Tuning

@@ -9,8 +9,8 @@ import pytest
 from fedprompt.broker.storage.store import first_prompts
 from fedprompt.core.machine import Resources
 from fedprompt.data.classes import read_class_data
+from fedprompt.data.crops import Split
 from fedprompt.data.layouts import read_dataset
-from fedprompt.data.splits import Split
 from fedprompt.edge_runtime import Device, Embedder
 from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.experiments.config import read_experiment

@@ -13,7 +13,7 @@ from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.sharing import Sharing
 from fedprompt.formats.tensorfile import decode_tensors
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people import peers
 from fedprompt.identity.store import erasing, expiry
 from fedprompt.identity.store.database import Database
@@ -67,7 +67,7 @@ class Peer(nullcontext):
         vector = np.ones(self.network.embedder.width)
         with self.database.transaction():
             for fleet_id in fleet_ids:
-                seen = Stored(
+                seen = SightingRecord(
                     new_key(),
                     self.database.get_or_create_person(fleet_id),
                     None,

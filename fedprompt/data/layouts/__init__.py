@@ -4,11 +4,10 @@ from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.images import subfolders
-from fedprompt.data.crops import Dataset
+from fedprompt.data.crops import Dataset, Split
 from fedprompt.data.layouts.own import read_own_crops, unwrapped
 from fedprompt.data.layouts.published import FLAT, MOT, PUBLISHED
 from fedprompt.data.layouts.reading import Layout, require_folder
-from fedprompt.data.splits import Split
 
 _SEARCH_DEPTH = 3  # archives unpack into a folder or two of their own
 

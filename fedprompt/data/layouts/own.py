@@ -6,9 +6,8 @@ from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.images import images_in, images_under, no_images_error, subfolders
-from fedprompt.data.crops import Crop, Dataset, Trial
+from fedprompt.data.crops import Crop, Dataset, Split, Trial, all_against_all
 from fedprompt.data.layouts.reading import child, plain_parts
-from fedprompt.data.splits import Split, all_against_all
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,16 @@ from pathlib import Path
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.images import images_in, subfolders
 from fedprompt.core.textfiles import numbered_lines
-from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person
+from fedprompt.data.crops import (
+    Crop,
+    Crops,
+    Dataset,
+    Split,
+    Trial,
+    all_against_all,
+    by_person,
+    camera_against_camera,
+)
 from fedprompt.data.layouts.reading import (
     Layout,
     Naming,
@@ -16,7 +25,6 @@ from fedprompt.data.layouts.reading import (
     required_child,
 )
 from fedprompt.data.mot_rows import read_people
-from fedprompt.data.splits import Split, all_against_all, camera_against_camera
 
 _MARKET = Naming(r"(-1|\d+)_c(\d+)", "0002_c1s1_000451_03.jpg")
 _CUHK01 = Naming(r"(\d{4})00([1-4])\.", "0001001.png")

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.images import images_in, no_images_error, subfolders
-from fedprompt.data.crops import Crop, Dataset
-from fedprompt.data.splits import Split
+from fedprompt.data.crops import Crop, Dataset, Split
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from fedprompt.identity.matching.appearance import Scale
 from fedprompt.identity.matching.evidence import Neighbourhood
 from fedprompt.identity.matching.fitting import SiteModel, fit
 from fedprompt.identity.matching.proposals import Proposal, proposals
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store.cannot_link import clashes, may_be_one, people_with
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.doubts import CloseCall, replace_close_calls
@@ -56,7 +56,7 @@ class Association:
         return Scale(index.means, index.strangers.cosine, min(reach, _HIGHEST_REACH))
 
     def match(
-        self, index: EmbeddingIndex, track: Stored, vector: np.ndarray, excluded: set[int]
+        self, index: EmbeddingIndex, track: SightingRecord, vector: np.ndarray, excluded: set[int]
     ) -> tuple[Person, float] | None:
         """Who a new track is, and its similarity with their closest sighting. None if new."""
         excluded = excluded | people_with(self._database, track)
@@ -114,7 +114,7 @@ class Association:
             self._sweeps_left = 0
         return revisions
 
-    def part_clashes(self, track: Stored) -> list[Revision]:
+    def part_clashes(self, track: SightingRecord) -> list[Revision]:
         """A track that goes on may come to overlap another of its person's. The later leaves."""
         database = self._database
         others = database.sightings(clashes(database, [track], track.person.number)).values()

@@ -10,7 +10,7 @@ from fedprompt.core.standardising import CameraMean
 from fedprompt.identity.limits import PEOPLE_TO_STANDARDISE
 from fedprompt.identity.matching.appearance import CameraMeans, Strangers, mean_cosine, similarity
 from fedprompt.identity.matching.nearest import VectorTable
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.results import OtherPromptsError
 from fedprompt.identity.store.cannot_link import pairs_among
 from fedprompt.identity.store.database import Database, Embedded, pages
@@ -69,7 +69,7 @@ class EmbeddingIndex:
     def similarity(self, cosine: float) -> float:
         return similarity(cosine, self.strangers.cosine)
 
-    def add(self, rows: Sequence[tuple[Stored, np.ndarray]]) -> None:
+    def add(self, rows: Sequence[tuple[SightingRecord, np.ndarray]]) -> None:
         """Add their vectors, or replace them."""
         if rows:
             vectors = np.stack([self.standardise(vector, seen.view) for seen, vector in rows])

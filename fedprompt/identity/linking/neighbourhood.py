@@ -8,7 +8,7 @@ from fedprompt.identity.linking.index import EmbeddingIndex
 from fedprompt.identity.matching.appearance import similarity
 from fedprompt.identity.matching.evidence import Evidence, Neighbourhood
 from fedprompt.identity.matching.fitting import SiteModel
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Person
 
@@ -27,7 +27,7 @@ class Neighbours:
         self._table = index.table
         self._model = model
 
-    def tracks_of(self, person: Person) -> list[Stored]:
+    def tracks_of(self, person: Person) -> list[SightingRecord]:
         """Those that can be compared, in order of time."""
         tracks = self._database.kept_of(person)
         tracks = [track for track in tracks if track.key in self._table]
@@ -35,7 +35,7 @@ class Neighbours:
         return [track for track in older if track.is_confirmed][-_TRACKS_PER_PERSON:] + newest
 
     def around(
-        self, tracks: Sequence[Stored], vectors: np.ndarray, excluded: Collection[int]
+        self, tracks: Sequence[SightingRecord], vectors: np.ndarray, excluded: Collection[int]
     ) -> Neighbourhood:
         """The vectors are standardised. `excluded` holds people's numbers."""
         everyone = list(tracks)
@@ -49,7 +49,7 @@ class Neighbours:
         return Neighbourhood(evidence, list(range(len(tracks))), rivals)
 
     def _rivals(
-        self, tracks: Sequence[Stored], centre: np.ndarray, excluded: Collection[int]
+        self, tracks: Sequence[SightingRecord], centre: np.ndarray, excluded: Collection[int]
     ) -> list[Person]:
         """By the odds of their most promising sighting alone."""
         first, last = tracks[0], tracks[-1]
@@ -70,7 +70,9 @@ class Neighbours:
                 odds[row] += transits.log_odds(last, seen)
         return list(dict.fromkeys(others[row].person for row in np.argsort(-odds)))[:_RIVALS]
 
-    def _alike_around(self, first: Stored, last: Stored, centre: np.ndarray) -> list[int]:
+    def _alike_around(
+        self, first: SightingRecord, last: SightingRecord, centre: np.ndarray
+    ) -> list[int]:
         """The right time can make up for looks that would be lost in a large gallery."""
         keys = self._database.keys_around(first.start, last.start, _AROUND)
         keys = [key for key in keys if key in self._table]

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedprompt.identity.linking.index import EmbeddingIndex
 from fedprompt.identity.matching.appearance import Looks, cosine_at, similarity
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.results import Found, Match
 from fedprompt.identity.store.database import Database
 
@@ -17,7 +17,7 @@ def search(database: Database, index: EmbeddingIndex, looks: Looks, vector: np.n
     """Rank the people nearest to a standardised vector."""
     nearest = index.table.nearest(vector, _SIGHTINGS_COMPARED)
     stored = database.kept(nearest)
-    closest: dict[int, Stored] = {}
+    closest: dict[int, SightingRecord] = {}
     for key in nearest:
         if seen := stored.get(key):
             closest.setdefault(seen.person.number, seen)

@@ -9,7 +9,7 @@ from fedprompt.core.reminders import Reminders
 from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.linking.reviser import Reviser
-from fedprompt.identity.matching.sightings import NOBODY, Stored
+from fedprompt.identity.matching.sightings import NOBODY, SightingRecord
 from fedprompt.identity.store.cannot_link import note_together
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Embedding, Sighting, TrackUpdate
@@ -38,7 +38,7 @@ class Intake:
         self._reviser.keep_up()
         index = self._index()
         times = database.clock.now(), track.start, track.end
-        seen = Stored(track.key, NOBODY, None, track.camera, *times, track.recording)
+        seen = SightingRecord(track.key, NOBODY, None, track.camera, *times, track.recording)
         match = None
         try:
             others = database.sightings(track.beside).values()

@@ -11,7 +11,7 @@ import numpy as np
 from fedprompt.core.vectors import logistic
 from fedprompt.identity.matching.appearance import noise_of, similarity
 from fedprompt.identity.matching.fitting import SiteModel
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.protocol.tracks import Person
 
 Rows = list[int]
@@ -31,7 +31,9 @@ _MORE_FOR_TWO_GROUPS = 1.2  # two who look alike do so in every track, which is 
 class Evidence:
     """A few tracks with their similarities. A group is a list of their rows."""
 
-    def __init__(self, model: SiteModel, tracks: Sequence[Stored], vectors: np.ndarray) -> None:
+    def __init__(
+        self, model: SiteModel, tracks: Sequence[SightingRecord], vectors: np.ndarray
+    ) -> None:
         self.tracks = tracks
         self.vectors = vectors  # standardised
         self.similarities = similarity(vectors @ vectors.T, model.looks.strangers_cosine)

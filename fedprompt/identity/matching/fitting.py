@@ -20,7 +20,7 @@ from fedprompt.identity.matching.appearance import (
     noise_of,
     similarity,
 )
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.matching.transits import GAP_BINS, GAP_EDGES_S, Crowd, Transits
 
 _ITERATIONS = 10
@@ -72,7 +72,7 @@ class Choices:
 
 
 def fit(
-    tracks: Sequence[Stored], vectors: np.ndarray, strangers: Strangers, people: int
+    tracks: Sequence[SightingRecord], vectors: np.ndarray, strangers: Strangers, people: int
 ) -> SiteModel:
     """The tracks are in order of their starts. `people` counts the whole gallery's."""
     busiest = Counter(track.view for track in tracks).most_common(_MAX_VIEWS)
@@ -224,7 +224,7 @@ def _spread_of(strangers: np.ndarray) -> float:
     return float(np.percentile(similarity(cosines, mean_cosine(strangers)), _ONE_SIGMA))
 
 
-def _arrivals_per_s(tracks: Sequence[Stored]) -> float:
+def _arrivals_per_s(tracks: Sequence[SightingRecord]) -> float:
     """While the site is open: the longest gaps, such as nights, are cut short."""
     gaps = np.append(np.diff([track.start for track in tracks]), _GAP_BETWEEN_TRACKS_S)
     gap_s = max(np.minimum(gaps, np.percentile(gaps, 95)).mean(), 1e-3)
@@ -261,7 +261,9 @@ def _smoothed(counts: np.ndarray) -> np.ndarray:
     return smoothed
 
 
-def _choices(tracks: Sequence[Stored], views: np.ndarray, similarities: np.ndarray) -> Choices:
+def _choices(
+    tracks: Sequence[SightingRecord], views: np.ndarray, similarities: np.ndarray
+) -> Choices:
     """Set each track against each person seen before it. `views` numbers the tracks' views."""
     starts = np.array([track.start for track in tracks])
     ends = np.array([track.end for track in tracks])

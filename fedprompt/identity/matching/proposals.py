@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedprompt.identity.matching.evidence import Neighbourhood, Rows
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.protocol.tracks import Person
 
 _INERTIA = 0.5  # in log odds, so that a close call does not go back and forth
@@ -20,7 +20,7 @@ class Proposal:
     """Some of a person's sightings go to another, or to someone new."""
 
     gain: float
-    part: list[Stored] | None  # None for the whole person
+    part: list[SightingRecord] | None  # None for the whole person
     to: Person | None
 
 
@@ -45,7 +45,7 @@ def proposals(around: Neighbourhood) -> list[Proposal]:
     return sorted(found, key=lambda one: -one.gain)
 
 
-def _may_leave(track: Stored) -> bool:
+def _may_leave(track: SightingRecord) -> bool:
     return track.device is None and not track.is_confirmed and track.moves < _MAX_MOVES
 
 

@@ -10,7 +10,7 @@ NOBODY = Person(0, "", None)
 
 
 @dataclass(frozen=True)
-class Stored:
+class SightingRecord:
     """A sighting, without its crops and vectors."""
 
     key: int
@@ -33,7 +33,7 @@ class Stored:
             key=self.key, camera=self.camera, end=self.end, person=person, previous=previous
         )
 
-    def was_with(self, other: "Stored") -> bool:
+    def was_with(self, other: "SightingRecord") -> bool:
         """Whether one camera saw both at once, which makes them two people."""
         return (
             self.start <= other.end
@@ -47,10 +47,10 @@ def new_fleet_id() -> str:
     return secrets.token_hex(8)
 
 
-def pairs_at_once(sightings: Iterable[Stored]) -> list[tuple[int, int]]:
+def pairs_at_once(sightings: Iterable[SightingRecord]) -> list[tuple[int, int]]:
     """Give the keys of each two that one camera saw at the same time."""
     pairs = []
-    in_view: list[Stored] = []
+    in_view: list[SightingRecord] = []
     for seen in sorted(sightings, key=lambda seen: seen.start):
         in_view = [other for other in in_view if other.end >= seen.start]
         pairs += [(seen.key, other.key) for other in in_view if seen.was_with(other)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 
 # From the end of one track to the start of the next. The first bin is for being in both at once.
 GAP_EDGES_S = np.array(
@@ -44,7 +44,7 @@ class Transits:
     factors: np.ndarray  # (views left, views entered, GAP_BINS)
     usual_factors: np.ndarray  # (2, GAP_BINS), across cameras and within one; for a new view
 
-    def log_odds(self, earlier: Stored, later: Stored) -> float:
+    def log_odds(self, earlier: SightingRecord, later: SightingRecord) -> float:
         """Of a track being the next of the earlier one's person, against a newcomer's first."""
         gap_s = later.start - earlier.end
         left = self.views.get(earlier.view)

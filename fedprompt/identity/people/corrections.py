@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people import doubts
 from fedprompt.identity.store import audit, cannot_link, regrouping
 from fedprompt.identity.store.cannot_link import clashes
@@ -15,7 +15,7 @@ from fedprompt.protocol.tracks import Person, new_key
 
 def enrol(
     database: Database, name: str, crops: Sequence[bytes], number: int | None, alike: Person | None
-) -> Stored:
+) -> SightingRecord:
     """Store pictures under a name, as a sighting that never expires.
 
     They go to the person with that `number`, else to whoever has the name, else to the unnamed
@@ -38,7 +38,7 @@ def enrol(
             person = alike
         person = database.rename(person or database.get_or_create_person(), name)
         stored_at, now = database.clock.now(), time.time()
-        seen = Stored(new_key(), person, None, None, stored_at, now, now, is_confirmed=True)
+        seen = SightingRecord(new_key(), person, None, None, stored_at, now, now, is_confirmed=True)
         database.add(seen, crops)
         database.queue(person)
         audit.record(database, "enrol", person.number)
@@ -140,7 +140,7 @@ def _join(database: Database, person: Person, into: Person) -> Person:
     return merged
 
 
-def _part(database: Database, person: Person, part: Sequence[Stored]) -> Person:
+def _part(database: Database, person: Person, part: Sequence[SightingRecord]) -> Person:
     new = database.get_or_create_person()
     regrouping.leave_unannounced(database, regrouping.move(database, part, new))
     cannot_link.keep_apart(database, person, new)
@@ -148,7 +148,9 @@ def _part(database: Database, person: Person, part: Sequence[Stored]) -> Person:
     return new
 
 
-def _checked_part(database: Database, person: Person, keys: Collection[int]) -> list[Stored]:
+def _checked_part(
+    database: Database, person: Person, keys: Collection[int]
+) -> list[SightingRecord]:
     theirs = {seen.key: seen for seen in database.sightings_of(person)}
     if not keys:
         raise FedPromptError("No sighting was given. Give those that are someone else.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from fedprompt.core.vectors import logistic
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people.profiles import shown
 from fedprompt.identity.results import Doubt, NotFoundError, ShownSighting, Side
 from fedprompt.identity.store.cannot_link import clashes, may_be_one
@@ -19,7 +19,9 @@ _SHOWN = 6  # sightings of each side
 class Question(Doubt):
     """A doubt, with what it takes to settle it."""
 
-    part: list[Stored]  # all who leave if the second side is someone else; empty for two people
+    part: list[
+        SightingRecord
+    ]  # all who leave if the second side is someone else; empty for two people
 
     @property
     def shown(self) -> list[int]:
@@ -67,7 +69,7 @@ def _question(database: Database, number: int) -> Question | None:
     return Question(number, doubt, Side(first, ours), Side(second, theirs), part)
 
 
-def _to_show(database: Database, sightings: Sequence[Stored]) -> list[ShownSighting]:
+def _to_show(database: Database, sightings: Sequence[SightingRecord]) -> list[ShownSighting]:
     """What a user has vouched for comes first, and then the newest."""
     kept = database.kept(seen.key for seen in sightings).values()
     best = sorted(kept, key=lambda seen: (seen.is_confirmed, seen.start), reverse=True)[:_SHOWN]

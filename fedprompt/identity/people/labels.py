@@ -7,7 +7,7 @@ from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.linking.neighbourhood import Neighbours
 from fedprompt.identity.matching.evidence import Evidence
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store.cannot_link import is_apart_from_anyone
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Person
@@ -18,12 +18,12 @@ class LabelledPerson:
     """One person's newest tracks on this device, and the evidence that they belong together."""
 
     person: Person
-    crop_counts: dict[Stored, int]  # of those tracks, the earliest first
+    crop_counts: dict[SightingRecord, int]  # of those tracks, the earliest first
     evidence: Evidence  # over their tracks that have vectors, on any device
     is_corrected: bool  # a user has said who they are, or are not
 
 
-def newest_own_tracks(database: Database, limit: int) -> list[Stored]:
+def newest_own_tracks(database: Database, limit: int) -> list[SightingRecord]:
     return list(database.kept(database.newest(None, limit)).values())
 
 
@@ -31,7 +31,7 @@ def labelled_people(
     database: Database, current: CurrentIndex, association: Association, limit: int
 ) -> list[LabelledPerson]:
     """Give the people of so many of the newest tracks, the newest first."""
-    tracks = defaultdict[Person, list[Stored]](list)
+    tracks = defaultdict[Person, list[SightingRecord]](list)
     for seen in newest_own_tracks(database, limit):
         tracks[seen.person].append(seen)
     people = []

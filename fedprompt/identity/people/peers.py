@@ -8,7 +8,7 @@ import numpy as np
 
 from fedprompt.identity.limits import MAX_PEERS
 from fedprompt.identity.linking.index import EmbeddingIndex
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.erasing import is_forgotten
 from fedprompt.identity.store.regrouping import move
@@ -86,11 +86,11 @@ def _store(database: Database, device: str, sent: SharedSighting) -> None:
     else:
         start = time.time() - (sent.age_s if sent.began_s is None else sent.began_s)
         end = start + sent.duration_s
-        database.add(Stored(sent.key, person, device, sent.camera, stored_at, start, end))
+        database.add(SightingRecord(sent.key, person, device, sent.camera, stored_at, start, end))
     database.queue(person)
 
 
-def _as_shared(seen: Stored, now: float) -> SharedSighting:
+def _as_shared(seen: SightingRecord, now: float) -> SharedSighting:
     return SharedSighting(
         key=seen.key,
         fleet_id=seen.person.fleet_id,

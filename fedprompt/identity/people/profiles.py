@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from fedprompt.analytics.visits import LONGEST_WALK_S
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.results import (
     CameraMap,
     Link,
@@ -37,7 +37,7 @@ def profile_of(database: Database, number: int, *, limit: int = -1, offset: int 
         )
 
 
-def shown(database: Database, sightings: Sequence[Stored]) -> list[ShownSighting]:
+def shown(database: Database, sightings: Sequence[SightingRecord]) -> list[ShownSighting]:
     return [
         ShownSighting(
             key=seen.key,
@@ -89,7 +89,7 @@ def checked_camera(database: Database, typed: str | None) -> str | None:
     return name
 
 
-def _way_of(in_order: Sequence[Stored]) -> list[Stop]:
+def _way_of(in_order: Sequence[SightingRecord]) -> list[Stop]:
     way: list[Stop] = []
     for seen in in_order:
         if seen.view is None:

@@ -7,7 +7,7 @@ which outlasts those sightings' retention.
 
 from collections.abc import Collection, Iterable
 
-from fedprompt.identity.matching.sightings import Stored, pairs_at_once
+from fedprompt.identity.matching.sightings import SightingRecord, pairs_at_once
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Person
@@ -20,7 +20,7 @@ _ROWS_OF_PERSON = (
 )
 
 
-def people_with(database: Database, seen: Stored) -> set[int]:
+def people_with(database: Database, seen: SightingRecord) -> set[int]:
     """The numbers of those whom its camera saw meanwhile."""
     query = (
         "SELECT person FROM sightings WHERE camera = ? AND end_at >= ? AND +start_at <= ? "
@@ -29,14 +29,16 @@ def people_with(database: Database, seen: Stored) -> set[int]:
     return set(database.column(query, seen.camera, seen.start, seen.end, seen.recording))
 
 
-def note_together(database: Database, seen: Stored, others: Iterable[Stored]) -> None:
+def note_together(
+    database: Database, seen: SightingRecord, others: Iterable[SightingRecord]
+) -> None:
     """Store that a caller saw them together, unless their times show it."""
     for other in others:
         if not seen.was_with(other):
             database.run("INSERT INTO together VALUES (?, ?)", seen.key, other.key)
 
 
-def clashes(database: Database, sightings: Collection[Stored], person: int) -> set[int]:
+def clashes(database: Database, sightings: Collection[SightingRecord], person: int) -> set[int]:
     """The keys of a person's sightings that were together with any of these."""
     if not sightings:
         return set()
@@ -56,7 +58,7 @@ def clashes(database: Database, sightings: Collection[Stored], person: int) -> s
     return found
 
 
-def pairs_among(database: Database, sightings: Collection[Stored]) -> list[tuple[int, int]]:
+def pairs_among(database: Database, sightings: Collection[SightingRecord]) -> list[tuple[int, int]]:
     """The keys of each two of them that were together."""
     keys = listed(seen.key for seen in sightings)
     query = f"SELECT * FROM together WHERE sighting {AMONG} AND +other {AMONG}"
@@ -86,7 +88,9 @@ def is_apart_from_anyone(database: Database, person: Person) -> bool:
     return bool(_sides_of(database, person))
 
 
-def are_apart_from(database: Database, sightings: Collection[Stored], person: Person) -> bool:
+def are_apart_from(
+    database: Database, sightings: Collection[SightingRecord], person: Person
+) -> bool:
     query = f"SELECT ruling, side FROM apart WHERE sighting {AMONG}"
     sides = set(database.run(query, listed(seen.key for seen in sightings)))
     return bool(sides and _opposed(sides, _sides_of(database, person)))

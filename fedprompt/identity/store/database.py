@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from fedprompt.identity.limits import DEFAULT_RETENTION_S, LARGEST_NUMBER, SIGHTINGS_PER_CAMERA
-from fedprompt.identity.matching.sightings import Stored, new_fleet_id
+from fedprompt.identity.matching.sightings import SightingRecord, new_fleet_id
 from fedprompt.identity.results import NoSuchPersonError
 from fedprompt.identity.store.clock import RetentionClock
 from fedprompt.identity.store.connection import AMONG, Connection, listed
@@ -125,7 +125,7 @@ class Database(Connection):
         )
         return [(Person(*row[:3]), row[3], row[4]) for row in rows]
 
-    def add(self, seen: Stored, jpegs: Sequence[bytes] = ()) -> None:
+    def add(self, seen: SightingRecord, jpegs: Sequence[bytes] = ()) -> None:
         self.run(
             f"INSERT INTO sightings (key, person, {_COLUMNS}) VALUES (?,?,?,?,?,?,?,?,?,?)",
             *(seen.key, seen.person.number, seen.device, seen.camera, seen.stored_at),
@@ -148,29 +148,31 @@ class Database(Connection):
         for jpeg in jpegs:
             self.run("INSERT INTO crops VALUES (?, ?)", key, jpeg)
 
-    def where(self, condition: str, *values: object) -> list[Stored]:
+    def where(self, condition: str, *values: object) -> list[SightingRecord]:
         """The sightings that a piece of SQL selects."""
         rows = self.run(
             f"SELECT key, {_PERSON}, {_COLUMNS} FROM sightings "
             f"CROSS JOIN people ON person = number WHERE {condition}",
             *values,
         )
-        return [Stored(row[0], Person(*row[1:4]), *row[4:]) for row in rows]
+        return [SightingRecord(row[0], Person(*row[1:4]), *row[4:]) for row in rows]
 
-    def sightings(self, keys: Iterable[int]) -> dict[int, Stored]:
+    def sightings(self, keys: Iterable[int]) -> dict[int, SightingRecord]:
         """Those of them that still exist."""
         return {seen.key: seen for seen in self.where(f"key {AMONG}", listed(keys))}
 
-    def sightings_of(self, person: Person, *, limit: int = -1, offset: int = 0) -> list[Stored]:
+    def sightings_of(
+        self, person: Person, *, limit: int = -1, offset: int = 0
+    ) -> list[SightingRecord]:
         """Theirs from any device, the newest first."""
         query = "person = ? ORDER BY start_at DESC, key LIMIT ? OFFSET ?"
         return self.where(query, person.number, limit, offset)
 
-    def kept_of(self, person: Person) -> list[Stored]:
+    def kept_of(self, person: Person) -> list[SightingRecord]:
         """Theirs that are more than history, the earliest first."""
         return self.where("person = ? AND is_kept = 1 ORDER BY start_at", person.number)
 
-    def newest_tracks(self, limit: int, *, with_history: bool = False) -> list[Stored]:
+    def newest_tracks(self, limit: int, *, with_history: bool = False) -> list[SightingRecord]:
         """Those of every device that were stored last."""
         kept = "" if with_history else "is_kept AND "
         return self.where(f"{kept}+camera IS NOT NULL ORDER BY stored_at DESC LIMIT ?", limit)
@@ -186,11 +188,11 @@ class Database(Connection):
     def keys_stored_since(self, stored_at: float) -> list[int]:
         return self.column("SELECT key FROM sightings WHERE stored_at >= ?", stored_at)
 
-    def own_sightings(self, person: Person) -> list[Stored]:
+    def own_sightings(self, person: Person) -> list[SightingRecord]:
         """Their sightings, without those of other devices."""
         return self.where("person = ? AND +device IS NULL", person.number)
 
-    def kept(self, keys: Iterable[int]) -> dict[int, Stored]:
+    def kept(self, keys: Iterable[int]) -> dict[int, SightingRecord]:
         """Those of them that are more than history."""
         return {seen.key: seen for seen in self.where(f"key {AMONG} AND +is_kept", listed(keys))}
 
@@ -232,7 +234,9 @@ class Database(Connection):
             *(prompts, vector.astype("<f2").tobytes(), key),
         )
 
-    def vectors(self, keys: Sequence[int], prompts: str) -> Iterable[tuple[Stored, np.ndarray]]:
+    def vectors(
+        self, keys: Sequence[int], prompts: str
+    ) -> Iterable[tuple[SightingRecord, np.ndarray]]:
         """Give the sightings that have a vector from these prompts, in order, with it."""
         query = f"SELECT sighting, vector FROM vectors WHERE sighting {AMONG} AND prompts = ?"
         for page in pages(keys):

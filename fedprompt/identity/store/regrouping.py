@@ -7,7 +7,7 @@ their devices gave them, so all who share agree on every sighting once they have
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from fedprompt.identity.matching.sightings import Stored
+from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store.cannot_link import are_apart, are_apart_from, clashes
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
@@ -17,7 +17,9 @@ from fedprompt.protocol.tracks import Person, Revision
 _OF_PERSON = "person = ? AND +device IS NULL"
 
 
-def move(database: Database, sightings: Collection[Stored], person: Person) -> list[Revision]:
+def move(
+    database: Database, sightings: Collection[SightingRecord], person: Person
+) -> list[Revision]:
     """Give one person's sightings to another. If none is left, the old number leads on."""
     previous = next(iter(sightings)).person
     keys = listed(seen.key for seen in sightings)
@@ -28,7 +30,7 @@ def move(database: Database, sightings: Collection[Stored], person: Person) -> l
     return [seen.revised(person, previous) for seen in sightings]
 
 
-def can_move(database: Database, sightings: Collection[Stored], person: Person) -> bool:
+def can_move(database: Database, sightings: Collection[SightingRecord], person: Person) -> bool:
     if are_apart_from(database, sightings, person):
         return False
     return not clashes(database, sightings, person.number)

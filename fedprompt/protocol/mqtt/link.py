@@ -14,11 +14,11 @@ from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.connection import Connection, Disconnected
+from fedprompt.protocol.mqtt.defaults import MAX_PAYLOAD_BYTES
 
 log = logging.getLogger(__name__)
 
 MAX_RETRY_DELAY_S = 4
-MAX_PAYLOAD_BYTES = 128 * 1024
 _MIN_RETRY_DELAY_S = 0.5
 _MAX_QUEUED_BYTES = 64 * 2**20  # coming in
 _MAX_BACKLOG = 30_000  # messages going out

@@ -1,4 +1,4 @@
-"""`fedprompt pretrain`"""
+"""`fedprompt pretrain` and `fedprompt starter`"""
 
 import logging
 from pathlib import Path
@@ -48,8 +48,8 @@ def pretrain(
     from fedprompt.core.files import reserved
     from fedprompt.core.records import parse_settings, report_unused
     from fedprompt.data.checks import crops_for_tuning
+    from fedprompt.data.crops import Split
     from fedprompt.data.layouts import read_dataset
-    from fedprompt.data.splits import Split
 
     if out.suffix.lower() != ".safetensors":
         raise FedPromptError(f"--out {out} is not a .safetensors file. Give such a name.")
@@ -74,3 +74,66 @@ def pretrain(
         source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
         pretraining.pretrain(source, sites, out, recipe, size=pixels, stride=stride, seed=seed)
     print(f"Wrote {out}. Next: fedprompt export --backbone {out}")
+
+
+def starter(
+    backbone: Annotated[
+        str,
+        typer.Option(metavar="NAME|PATH", help="The model to train prompts for, as for export."),
+    ] = "facebook/dinov2-small",
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.safetensors", help="For `export --starter`.")
+    ] = Path("starter.safetensors"),
+    architecture: options.ArchitectureName = None,
+    size: options.Size = None,
+    stride: options.Stride = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Training steps. Default: 800.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="For training, such as learning_rate=0.002 or neck=32.",
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides the figures.")] = 0,
+    threads: options.Threads = None,
+) -> None:
+    """Train starter prompts for a backbone, on drawn figures alone. Run it again to resume.
+
+    Example: fedprompt starter --backbone facebook/dinov2-base --size 252x126
+    """
+    from fedprompt.core.architecture import parse_size
+    from fedprompt.core.config_files import parse_assignments
+    from fedprompt.core.files import reserved
+    from fedprompt.core.records import parse_settings, suggest
+    from fedprompt.methods.fedbprompt.settings import PromptOptions
+
+    if out.suffix.lower() != ".safetensors":
+        raise FedPromptError(f"--out {out} is not a .safetensors file. Give such a name.")
+    values = parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
+    pixels = parse_size(size) if size else None
+    require_extra("train", "Training starter prompts")
+
+    import torch
+
+    from fedprompt.trainer.backbones import load_backbone
+    from fedprompt.trainer.starter import STARTER_OPTIONS, StarterRecipe, train_starter
+
+    known = [*StarterRecipe.setting_names(), *PromptOptions.setting_names()]
+    if unknown := [key for key in values if key not in known]:
+        raise FedPromptError(f"Unknown setting {unknown[0]!r}. {suggest(unknown[0], known)}")
+    of_recipe = {key: values.pop(key) for key in StarterRecipe.setting_names() if key in values}
+    recipe = parse_settings(StarterRecipe, of_recipe)
+    layout = parse_settings(PromptOptions, STARTER_OPTIONS | values)
+    if threads:
+        torch.set_num_threads(threads)
+    with reserved(out):
+        if out.exists():
+            raise FedPromptError(f"{out} exists already. Remove it, or choose another --out.")
+        log.info("Training starter prompts for %s, on drawn figures", backbone)
+        source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
+        train_starter(source, out, layout, recipe, size=pixels, stride=stride, seed=seed)
+    print(f"Wrote {out}. Next: fedprompt export --starter {out}, with the same backbone and size")

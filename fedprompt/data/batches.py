@@ -1,7 +1,13 @@
-"""The usual ReID augmentation (flip, pad and crop, random erasing), and a change of style."""
+"""Identity-balanced batches, the usual ReID augmentation, and a change of style."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
+
+from fedprompt.data.crops import L, by_person
 
 _PAD_SHARE_OF_HEIGHT = 10 / 256
 _ERASED_AREA = (0.02, 0.4)
@@ -10,6 +16,29 @@ _GREY = 128
 _MAX_TRIM, _LOG_GAMMA = 0.12, 0.4
 _SHARPNESS, _SATURATION = (0.35, 1.0), (0.6, 1.3)
 _LIGHT, _WHITE_BALANCE = (0.7, 1.25), (0.9, 1.1)
+
+
+def balanced_batches(
+    crops: Sequence[L], people_per_batch: int, crops_per_person: int, rng: np.random.Generator
+) -> Iterator[list[L]]:
+    """Endless batches of distinct people. Nobody returns until a pass over them ends."""
+    groups = list(by_person(crops).values())
+    size = min(people_per_batch, len(groups))
+    while True:
+        order = rng.permutation(len(groups))
+        for start in range(0, len(order) - size + 1, size):
+            chosen = (groups[index] for index in order[start : start + size])
+            yield [crop for own in chosen for crop in _across_cameras(own, crops_per_person, rng)]
+
+
+def _across_cameras(crops: Sequence[L], count: int, rng: np.random.Generator) -> list[L]:
+    """Take one crop from each camera in turn, repeating crops only when they run out."""
+    cameras = defaultdict(list)
+    for index in rng.permutation(len(crops)):
+        cameras[crops[index].viewpoint].append(crops[index])
+    turns = itertools.zip_longest(*cameras.values())
+    interleaved = [crop for turn in turns for crop in turn if crop is not None]
+    return list(itertools.islice(itertools.cycle(interleaved), count))
 
 
 def augment(pixels: np.ndarray, erase_probability: float, rng: np.random.Generator) -> np.ndarray:
