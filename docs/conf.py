@@ -45,8 +45,10 @@ NAVIGATION = {
 
 project = html_title = "fedprompt"
 root_doc = "README"
-include_patterns = ["README.md", "docs/**.md", "examples/*.md"]
-exclude_patterns = list({path.name for path in ROOT.iterdir()} - {"README.md", "docs", "examples"})
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**.md", "examples/*.md"]
+exclude_patterns = list(
+    {path.name for path in ROOT.iterdir()} - {"README.md", "CHANGELOG.md", "docs", "examples"}
+)
 
 extensions = ["myst_parser"]
 myst_enable_extensions = ["html_image"]

@@ -47,16 +47,19 @@ class Gallery:
         self._reminders = Reminders(log)
         self._cleanup = ExitStack()
         self._claim = _Claim(self._access.path)
-        service.check()
+        is_alone = not self._access.is_served_elsewhere()  # or else that one does the upkeep
+        if is_alone:
+            service.check()
         stored = service.matching()
         if stored and stored.fingerprint != embedder.bundle.manifest.fingerprint:
             with self._claim.alone(embedder):
                 crops.move_to(crops.matching)
         if retention_s:
             service.store_setting("retention_s", retention_s)
-        service.expire()
+        if is_alone:
+            service.expire()
         crops.follow()
-        if not self._access.is_served_elsewhere():
+        if is_alone:
             self._reembedder.take_head_start()
 
     def __enter__(self) -> Gallery:

@@ -28,9 +28,10 @@ def open_service(device_id: str | None, state: Path | None) -> IdentityService:
     """Give the device's running service, or one that opens the file if none runs."""
     from fedprompt.identity.access import Access
 
-    service = Access(gallery_path(device_id, state)).service
-    service.expire()
-    return service
+    access = Access(gallery_path(device_id, state))
+    if not access.is_served_elsewhere():
+        access.service.expire()
+    return access.service
 
 
 def when(seconds: float | None) -> str:

@@ -150,7 +150,12 @@ class Access:
             raise FedPromptError(f"{self.path} is in use by a device or a Gallery. Stop it first.")
         signature, arguments, result = _types_of(method)
         given = signature.bind(*args, **kwargs).arguments
-        as_json = arguments(**given).model_dump_json(exclude_unset=True)
+        try:
+            as_json = arguments(**given).model_dump_json(exclude_unset=True)
+        except ValueError as error:
+            raise FedPromptError(
+                f"Cannot pass {given!r:.200} to the gallery. Give plain numbers, and text in UTF-8."
+            ) from error
         call = _Call(method=method, arguments=as_json, actor=current_actor())
         try:
             line.settimeout(_ANSWER_TIMEOUT_S)
