@@ -76,7 +76,7 @@ class DeviceApp:
         self.api_url: str | None = None
         self._folder = StateFolder(config.state_folder)
         self._stopping = threading.Event()
-        self._watchdog = Watchdog()
+        self._watchdog = Watchdog(lambda: bool(self.gallery and self.gallery.service.is_failing()))
         self._fleet_error: Exception | None = None
         for path in (config.state_folder / GALLERY, *config.outputs):
             check_writable(path)

@@ -3,9 +3,12 @@
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable
 
 log = logging.getLogger(__name__)
+
+under_way: dict[int, float] = {}  # for the watchdog: when each queue's thread began its job
 
 
 class JobQueue:
@@ -34,9 +37,11 @@ class JobQueue:
 
     def _run(self) -> None:
         while job := self._jobs.get():
+            under_way[threading.get_ident()] = time.monotonic()
             try:
                 job()
             except Exception:  # or all later ones would wait for ever
                 log.exception("%s: a job failed", self._thread.name)
             finally:
+                del under_way[threading.get_ident()]
                 self._jobs.task_done()

@@ -6,11 +6,12 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.edge_runtime import job_queue
 
 HUNG_AFTER_S = 60.0  # without systemd; with it, half of WatchdogSec
 
@@ -21,10 +22,12 @@ _SHOWN_CALLS = 3
 class Watchdog:
     """Tells systemd that all is well, for as long as no watched step has lasted too long.
 
-    Only steps are watched. Building an engine, scoring and flushing may take any time.
+    Only steps are watched, with the jobs that they hand to other threads. Building an engine,
+    scoring and flushing may take any time, and so may a job while `is_repairing`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_repairing: Callable[[], bool] = lambda: False) -> None:
+        self._is_repairing = is_repairing
         self._socket = os.environ.get("NOTIFY_SOCKET", "")
         timeout_s = _systemd_timeout_s()
         self._limit_s = timeout_s / 2 if timeout_s else HUNG_AFTER_S
@@ -42,11 +45,13 @@ class Watchdog:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        self._step = time.monotonic(), threading.get_ident()
+        self._step = self._step or (time.monotonic(), threading.get_ident())
         try:
             yield
         finally:
-            self._step = None
+            jobs = [(began, thread) for thread, began in job_queue.under_way.copy().items()]
+            hung = [job for job in jobs if time.monotonic() - job[0] > self._limit_s]
+            self._step = min(hung) if hung and not self._is_repairing() else None
 
     def _check(self, worker: Worker) -> None:
         step = self._step

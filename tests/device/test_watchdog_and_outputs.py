@@ -4,10 +4,14 @@ import os
 import socket
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime import watchdog
+from fedprompt.edge_runtime.job_queue import JobQueue, under_way
 from fedprompt.edge_runtime.video.pipeline import Pipeline
 from tests.support.scenes import Walk, film
 from tests.support.waiting import PATIENCE_S, wait_until
@@ -73,3 +77,26 @@ def test_a_full_disk_under_an_output_shows_and_stops_no_camera(device_app, camer
     ):
         wait_until(lambda: "No space left" in client.get("/v1/health").text)
         wait_until(lambda: '"left"' in (tmp_path / "events").read_text())
+
+
+@pytest.mark.parametrize("is_repairing", [False, True])
+def test_a_job_that_hangs_beside_the_steps_counts_unless_the_gallery_is_rescued(
+    monkeypatch, is_repairing
+):
+    monkeypatch.setattr(watchdog, "HUNG_AFTER_S", 0.05)
+    dog, supervisor = watchdog.Watchdog(lambda: is_repairing), Supervisor()
+    jobs, release = JobQueue("jobs"), threading.Event()
+
+    def problems_after_a_step():
+        with dog.watching():
+            pass
+        with (worker := supervisor.worker("watchdog")).attempt():
+            dog._check(worker)
+        return supervisor.problems()
+
+    jobs.add(release.wait)
+    wait_until(lambda: any(time.monotonic() - at > 0.05 for at in under_way.values()))
+    assert ("has hung" in str(problems_after_a_step())) != is_repairing
+    release.set()
+    jobs.close()
+    assert not problems_after_a_step()
