@@ -1,0 +1,264 @@
+"""Score the ids that `edge_runtime run` gives on real video, with default settings.
+
+A scene is a folder of videos camN.mp4 that start together, and of any truth camN.gt.txt: MOT rows
+whose ids hold across its cameras. Settled ids are those of `--mot-out`. Live ids are those that
+each frame showed as it went by, so a box counts as wrong until its person is known.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+
+from benchmarks import identity
+from fedprompt.core.tables import aligned
+from fedprompt.diagnostics.scenes.mot_files import read_boxes, read_truth
+from fedprompt.diagnostics.scenes.scores import score_site
+from fedprompt.edge_runtime import Embedder, Gallery
+
+AS_FILMED = "as-filmed"
+VARIANTS = (AS_FILMED, "swapped", "mirrored", "half-rate", "alone")
+MARKET = "Market-1501-v15.09.15"
+
+_DAY = "2025-01-01"
+_REPOSITORY = Path(__file__).resolve().parents[1]
+_ENCODING = {"preset": "ultrafast", "crf": "14", "threads": "1"}
+
+
+@dataclass(frozen=True)
+class Camera:
+    """One view's files."""
+
+    video: Path
+    truth: Path | None
+    detections: Path | None  # in place of the detector's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A row of the table. What a scene cannot tell is None."""
+
+    settled: float | None = None
+    live: float | None = None
+    true_people: int | None = None
+    reported: int | None = None
+    ids: int
+    revisions_each: float | None = None
+    cpu_s: float | None = None
+
+
+_COLUMNS = {
+    "settled": ("IDF1 settled", ".1f"),
+    "live": ("IDF1 live", ".1f"),
+    "true_people": ("true people", "d"),
+    "reported": ("in the report", "d"),
+    "ids": ("ids", "d"),
+    "revisions_each": ("revisions an identification", ".2f"),
+    "cpu_s": ("CPU s", ".0f"),
+}
+
+
+def bare_export(folder: Path) -> Path:
+    command = [sys.executable, "-m", "fedprompt.cli.main", "export", "--out", folder / "bundle"]
+    subprocess.run(command, stdout=sys.stderr, check=True)
+    return folder / "bundle"
+
+
+def cameras_of(scene: Path, detections: Path | None = None) -> list[Camera]:
+    cameras = []
+    for video in sorted(scene.resolve().glob("cam*.mp4")):
+        truth = video.with_suffix(".gt.txt")
+        given = detections and detections.resolve() / scene.name / f"{video.stem}.det"
+        cameras.append(Camera(video, truth if truth.exists() else None, given))
+    if not cameras:
+        sys.exit(f"{scene} holds no cam1.mp4. Check the path.")
+    return cameras
+
+
+def measure(
+    bundle: Path,
+    cameras: Sequence[Camera],
+    folder: Path,
+    *,
+    annotates: bool = False,
+    flags: Sequence[str] = (),
+) -> Result:
+    """Run a new device on these cameras, in a folder that is to hold all that it writes."""
+    named = {f"cam{number}": camera for number, camera in enumerate(cameras, 1)}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "device.toml").write_text(_config(bundle, named, annotates))
+    started_s = _childrens_cpu_s()
+    _edge_runtime(folder, "run", "--config", "device.toml", *flags)
+    cpu_s = _childrens_cpu_s() - started_s
+
+    report = _edge_runtime(folder, "report", "--state", "state", "--since", _DAY, "--json")
+    lines = (folder / "events.jsonl").read_text().splitlines()
+    events = Counter(json.loads(line)["event"] for line in lines)
+    settled = {name: read_boxes(folder / f"{name}.mot.txt") for name in named}
+    ids = {id_ for frames in settled.values() for boxes in frames.values() for id_ in boxes}
+    result = Result(
+        reported=json.loads(report)["people"],
+        ids=sum(id_ >= 0 for id_ in ids),
+        revisions_each=events["revised"] / max(events["identified"], 1),
+        cpu_s=cpu_s,
+    )
+    truths = {name: read_truth(camera.truth) for name, camera in named.items() if camera.truth}
+    if not truths:
+        return result
+    shown = {name: read_boxes(folder / f"{name}.shown.txt") for name in named}
+    at_end, live = (
+        score_site({name: (truth, found[name]) for name, truth in truths.items()}).overall
+        for found in (settled, shown)
+    )
+    return replace(result, settled=at_end.idf1, live=live.idf1, true_people=at_end.true_people)
+
+
+def measure_market(bundle: Path, root: Path) -> Result:
+    """Its test people at their real times, as tracks. There is no video, and IDF1 is of tracks."""
+    passes = identity.market_passes(root)
+    embedder = Embedder(bundle)
+    with tempfile.TemporaryDirectory() as folder:
+        embed = Gallery(embedder, Path(folder, "gallery")).embed
+        tracks = [(own, embed([np.asarray(crop.open()) for crop in own.crops])) for own in passes]
+    at_first, settled, ids = identity.scores(embedder, tracks, None)
+    people = len({own.person for own in passes})
+    return Result(settled=float(settled), live=float(at_first), true_people=people, ids=int(ids))
+
+
+def _config(bundle: Path, cameras: dict[str, Camera], annotates: bool) -> str:
+    lines = [
+        f"bundle = {json.dumps(str(bundle.resolve()))}",
+        'state = "state"',
+        'events = "events.jsonl"',
+        'retention = "36500d"',
+    ]
+    for name, camera in cameras.items():
+        lines += [
+            f"[cameras.{name}]",
+            f"source = {json.dumps(str(camera.video))}",
+            f"start = {_DAY}T12:00:00",
+            f'mot-out = "{name}.mot.txt"',
+        ]
+        if camera.detections:
+            lines.append(f"detections = {json.dumps(str(camera.detections))}")
+        if annotates:
+            lines.append(f'video-out = "{name}.annotated.mp4"')
+    return "\n".join(lines) + "\n"
+
+
+def _edge_runtime(folder: Path, *arguments: str) -> str:
+    command = [sys.executable, "-m", "benchmarks.ids_as_shown", *arguments]
+    environment = os.environ | {"PYTHONPATH": str(_REPOSITORY)}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    (folder / f"{arguments[0]}.log").write_text(done.stderr)
+    if done.returncode:
+        sys.exit(f"edge_runtime {arguments[0]} failed:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def _childrens_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def variants_of(
+    cameras: list[Camera], variant: str, scratch: Path
+) -> Iterator[tuple[str, list[Camera]]]:
+    """Each with its name. There are none where the variant would change nothing."""
+    if variant == AS_FILMED:
+        yield variant, cameras
+    elif variant == "mirrored":
+        yield variant, [_refilmed(camera, scratch, mirrors=True) for camera in cameras]
+    elif variant == "half-rate":
+        yield variant, [_refilmed(camera, scratch, every=2) for camera in cameras]
+    elif variant == "swapped" and len(cameras) > 1:
+        yield variant, cameras[::-1]
+    elif variant == "alone" and len(cameras) > 1:
+        yield from ((f"{camera.video.stem}-alone", [camera]) for camera in cameras)
+
+
+def _refilmed(camera: Camera, folder: Path, *, mirrors: bool = False, every: int = 1) -> Camera:
+    """Its video encoded again, with its truth and detections changed to match."""
+    video = folder / camera.video.name
+    with av.open(str(camera.video)) as old, av.open(str(video), "w") as new:
+        source = old.streams.video[0]
+        stream = new.add_stream("h264", Fraction(source.average_rate) / every, _ENCODING)
+        stream.width = width = source.width
+        stream.height = source.height
+        for picture in itertools.islice(old.decode(source), 0, None, every):
+            pixels = picture.to_ndarray(format="rgb24")
+            pixels = np.ascontiguousarray(pixels[:, ::-1] if mirrors else pixels)
+            new.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        new.mux(stream.encode())
+
+    def changed(path: Path) -> Path:
+        rows = np.loadtxt(path, delimiter=",", ndmin=2)
+        rows = rows[(rows[:, 0] - 1) % every == 0]
+        rows[:, 0] = (rows[:, 0] - 1) // every + 1
+        if mirrors:
+            rows[:, 2] = width + 2 - rows[:, 2] - rows[:, 4]  # pixels count from 1
+        np.savetxt(folder / path.name, rows, "%g", ",")
+        return folder / path.name
+
+    truth, detections = (path and changed(path) for path in (camera.truth, camera.detections))
+    return Camera(video, truth, detections)
+
+
+def _results(given: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, str, Result]]:
+    bundle = given.bundle or bare_export(scratch)
+    every_scene = sorted(video.parent.name for video in given.footage.glob("*/cam1.mp4"))
+    flags = ["--detector", str(given.detector.resolve())] if given.detector else []
+    for scene, variant in itertools.product(given.scenes or every_scene, given.variants):
+        filmed = cameras_of(given.footage / scene, given.detections)
+        for name, cameras in variants_of(filmed, variant, scratch):
+            folder = (given.keep or scratch) / scene / name
+            shutil.rmtree(folder, ignore_errors=True)  # or the device would know its people
+            result = measure(bundle, cameras, folder, annotates=given.annotate, flags=flags)
+            yield scene, name, result
+    market = given.footage.resolve().with_name(MARKET)
+    if market.is_dir() and not given.scenes:
+        yield MARKET, "tracks", measure_market(bundle, market)
+
+
+def _cells(result: Result) -> list[str]:
+    values = [(getattr(result, key), form) for key, (_, form) in _COLUMNS.items()]
+    return ["-" if value is None else format(value, form) for value, form in values]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.footage", description=__doc__)
+    add = parser.add_argument
+    add("footage", type=Path, help=f"a folder of scenes. {MARKET} beside it gives one more row.")
+    add("scenes", nargs="*", help="only these")
+    add("--bundle", type=Path, help="default: a bare export, made afresh")
+    add("--variants", nargs="+", choices=VARIANTS, default=[AS_FILMED])
+    add("--detector", type=Path, help="in place of the default one")
+    add("--detections", type=Path, help="SCENE/camN.det, as benchmarks.detectors --save writes")
+    add("--keep", type=Path, help="keep what each run wrote in SCENE/VARIANT, which is replaced")
+    add("--annotate", action="store_true", help="also keep annotated videos, which takes CPU time")
+    given = parser.parse_args()
+    if given.annotate and not given.keep:
+        parser.error("--annotate needs a folder. Give it with --keep.")
+    table = [["scene", "variant", *(title for title, _ in _COLUMNS.values())]]
+    with tempfile.TemporaryDirectory() as scratch:
+        for scene, variant, result in _results(given, Path(scratch)):
+            table.append([scene, variant, *_cells(result)])
+            print(*table[-1], file=sys.stderr, flush=True)
+    print(aligned(table))
+
+
+if __name__ == "__main__":
+    main()
