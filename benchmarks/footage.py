@@ -82,6 +82,8 @@ def cameras_of(scene: Path, detections: Path | None = None) -> list[Camera]:
     for video in sorted(scene.resolve().glob("cam*.mp4")):
         truth = video.with_suffix(".gt.txt")
         given = detections and detections.resolve() / scene.name / f"{video.stem}.det"
+        if given and not given.read_text():  # `run` would refuse it, so the detector looks again
+            given = None
         cameras.append(Camera(video, truth if truth.exists() else None, given))
     if not cameras:
         sys.exit(f"{scene} holds no cam1.mp4. Check the path.")

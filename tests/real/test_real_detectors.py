@@ -12,6 +12,7 @@ from fedprompt.edge_runtime.video.detectors import Detector, default
 from fedprompt.edge_runtime.video.detectors.merging import iou
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.export.detector import export_detector
+from tests.support.ssd import found_by_openvino
 
 pytestmark = pytest.mark.real
 
@@ -23,9 +24,12 @@ def best_ious(boxes, others):
 
 
 @pytest.mark.parametrize("engine", ["cpu", "openvino"])
-def test_fastestdet_as_published_finds_most_people_and_little_else(engine, real_data):
-    path = real_data("fastestdet") / "FastestDet.onnx"
-    assert default.is_copy(path, default.DEFAULT)
+@pytest.mark.parametrize(
+    ("folder", "published"), [("peers", default.DEFAULT), ("fastestdet", default.FASTESTDET)]
+)
+def test_a_published_one_finds_most_people_and_little_else(folder, published, engine, real_data):
+    assert all(file.is_at(real_data(folder) / file.name) for file in published.files)
+    path = real_data(folder) / published.name
     truth = np.loadtxt(real_data("pets") / "gt.txt", delimiter=",")
     with av.open(str(real_data("video") / "vtest.avi")) as video:
         pictures = itertools.islice(enumerate(video.decode(video=0), 1), 0, 397, 10)
@@ -39,6 +43,17 @@ def test_fastestdet_as_published_finds_most_people_and_little_else(engine, real_
         were_people.extend(best_ious(boxes.corners[boxes.scores >= 0.5], people) >= 0.5)
     assert np.mean(were_found) > 0.8
     assert np.mean(were_people) > 0.85
+
+
+def test_the_default_detector_in_onnx_finds_what_openvino_finds_in_its_ir(real_data):
+    path = real_data("peers") / default.DEFAULT.name
+    with av.open(str(real_data("video") / "vtest.avi")) as video:
+        frame = Frame(next(video.decode(video=0)), 1, 0)
+    rows = found_by_openvino(path, frame.resized(544, 320, "bgr24"))
+    expected = rows[rows[:, 2] >= 0.7, 3:] * (2 * frame.size)
+    (boxes,) = Detector(path, engine="cpu")([frame])
+    assert len(expected) >= 2
+    np.testing.assert_allclose(boxes.corners[boxes.scores >= 0.5], expected, atol=0.01)
 
 
 class LogitsAndBoxes(torch.nn.Module):

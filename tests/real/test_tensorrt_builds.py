@@ -9,9 +9,11 @@ import onnx
 import pytest
 import transformers
 
+from fedprompt.edge_runtime.video.detectors.default import DEFAULT
 from fedprompt.export import export_bundle
 from fedprompt.export.detector import export_detector
 from fedprompt.formats.bundle import GRAPH
+from fedprompt.formats.openvino_ir import convert_to_onnx
 from fedprompt.formats.views import IMAGES_VIEW, PROMPTS_VIEW, SIGNED_VIEW
 from fedprompt.methods import METHODS
 from fedprompt.methods.classifying.base import ClassifyingMethod
@@ -76,8 +78,9 @@ def test_the_views_build_in_fp16_and_the_signed_one_in_int8(library, bundle_in):
     assert_built(library, half / PROMPTS_VIEW, half / IMAGES_VIEW, int8 / SIGNED_VIEW)
 
 
-def test_the_default_detector_builds(library, real_data):
-    assert_built(library, real_data("fastestdet") / "FastestDet.onnx")
+def test_the_default_detector_and_fastestdet_build(library, real_data, tmp_path):
+    default = convert_to_onnx(real_data("peers") / DEFAULT.name, tmp_path / "default.onnx")
+    assert_built(library, default, real_data("fastestdet") / "FastestDet.onnx")
 
 
 def test_an_exported_detr_and_a_detector_of_any_batch_build(library, tmp_path):

@@ -1,61 +1,70 @@
 """Fetching the default detector, from a server on loopback."""
 
-import hashlib
+import shutil
 import threading
 import types
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from fedprompt import FedPromptError
+from fedprompt.core.files import sha256_of
 from fedprompt.edge_runtime.video.detectors import Detector, default
 from tests.support.detectors import cell_detector
+from tests.support.ssd import ssd_detector
 
 
 @pytest.fixture
 def publisher(tmp_path, monkeypatch):
-    """Stands in for the place where the default detector is published."""
-    content = cell_detector(tmp_path / "copy.onnx").read_bytes()
-    state = types.SimpleNamespace(content=content, sent=content, status=200, requests=0)
+    """Stands in for the places where detectors are published. Its files are in `published`."""
+    (folder := tmp_path / "published").mkdir()
+    ssd_detector(folder / default.DEFAULT.name)
+    cell_detector(folder / default.FASTESTDET.name)
+    state = types.SimpleNamespace(change=bytes, status=200, requests=[])
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            state.requests += 1
+            state.requests.append(name := self.path.lstrip("/"))
             self.send_response(state.status)
             self.end_headers()
-            self.wfile.write(state.sent)
+            self.wfile.write(state.change((folder / name).read_bytes()))
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        published = replace(
-            default.DEFAULT,
-            url=f"http://127.0.0.1:{server.server_port}/d.onnx",
-            sha256=hashlib.sha256(content).hexdigest(),
-            size=len(content),
-        )
-        monkeypatch.setattr(default, "DEFAULT", published)
+        for key in ("DEFAULT", "FASTESTDET"):
+            paths = [folder / file.name for file in getattr(default, key).files]
+            files = tuple(default.File(p.name, p.stat().st_size, sha256_of(p)) for p in paths)
+            url = f"http://127.0.0.1:{server.server_port}/"
+            monkeypatch.setattr(default, key, default.Published(folder_url=url, files=files))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield state
         server.shutdown()
 
 
-def test_it_is_fetched_once_and_again_if_damaged(publisher, tmp_path):
+def test_each_file_is_fetched_once_and_again_if_damaged(publisher, tmp_path):
+    layers, weights = (file.name for file in default.DEFAULT.files)
     for _ in range(2):
-        assert Detector(engine="cpu").format == "fastestdet-tiled"
-    assert publisher.requests == 1
-    cached = tmp_path / "cache" / "FastestDet.onnx"
-    cached.write_bytes(bytes(len(publisher.content)))
+        assert Detector(engine="cpu").format == "ssd"
+    assert publisher.requests == [layers, weights]
+    cached = tmp_path / "cache" / weights
+    cached.write_bytes(bytes(cached.stat().st_size))
+    assert not default.is_fetched(default.DEFAULT)
     Detector(engine="cpu")
-    assert (publisher.requests, cached.read_bytes()) == (2, publisher.content)
+    assert publisher.requests == [layers, weights, weights]
+    assert default.is_fetched(default.DEFAULT)
 
 
-def test_a_copy_needs_no_network_and_is_read_as_the_default_is(publisher, tmp_path):
-    assert Detector(tmp_path / "copy.onnx", engine="cpu").format == "fastestdet-tiled"
-    (tmp_path / "cache").mkdir()
-    (tmp_path / "copy.onnx").rename(tmp_path / "cache" / "FastestDet.onnx")
+def test_copies_in_the_cache_need_no_network(publisher, tmp_path):
+    shutil.copytree(tmp_path / "published", tmp_path / "cache")
+    assert Detector(engine="cpu").format == "ssd"
+    assert not publisher.requests
+
+
+def test_fastestdet_is_known_by_its_hash_and_fetched_for_its_formats(publisher, tmp_path):
+    copy = tmp_path / "published" / "FastestDet.onnx"
+    assert Detector(copy, engine="cpu").format == "fastestdet-tiled"
     assert Detector(format="fastestdet", engine="cpu").format == "fastestdet"
-    assert publisher.requests == 0
+    assert publisher.requests == ["FastestDet.onnx"]
 
 
 @pytest.mark.parametrize(
@@ -71,8 +80,8 @@ def test_a_failed_download_keeps_nothing_and_says_how_to_do_without(
     status, change, cause, publisher, tmp_path
 ):
     publisher.status = status
-    publisher.sent = change(publisher.content)
-    with pytest.raises(FedPromptError, match=rf"{cause}.*copy it to .*cache/FastestDet\.onnx"):
+    publisher.change = change
+    with pytest.raises(FedPromptError, match=rf"{cause}.*\.xml and .*\.bin .*copy to .*cache"):
         Detector()
     assert not list(tmp_path.glob("cache/*"))
 

@@ -90,6 +90,14 @@ YOLOV8 = {"o": columns(2100, 84, [*PADDED, 0.9], [49, 48, 32, 64, 0.8], [*CAR, 0
 DECODED_YOLOX = {"o": table(2100, 85, [*PADDED, 1, 0.9])}
 
 # Each is told with no flag: its format, its outputs, and anything else that its file holds.
+# A wide frame fills 224 of the 320 rows. A car and a speck score as high as the person.
+SSD_ROWS = table(
+    200,
+    7,
+    [0, 1, 0.94, 0.1, 0.07, 0.2, 0.35],
+    [0, 2, 0.94, 0.5, 0, 1, 1],
+    [0, 1, 0.94, 0.8, -0.1, 0.9, 0.05],
+)[None]
 CERTAIN = {
     "yolov8": ("yolov8", YOLOV8),
     "yolov8 of one class": ("yolov8", {"o": columns(2100, 5, [*PADDED, 0.9])}),
@@ -121,6 +129,7 @@ CERTAIN = {
             "graph2_pred_classes": [[0, 2, -1]],
         },
     ),
+    "ssd": ("ssd", {"o": SSD_ROWS}),
     "fastestdet": ("fastestdet", cell_map()),
     "export-detector": ("rt-detr", {"people": table(100, 5, [*RELATIVE, 0.9])}),
     "export-detector, a row a cell": ("rt-detr", {"people": table(500, 5, [*RELATIVE, 0.9])}),
@@ -168,6 +177,7 @@ NORMALISED = (SHARES - IMAGENET_MEAN) / IMAGENET_STD
 GREY = 114 / 255
 # What is fed at the top, and at the bottom, where a wide frame leaves padding or is stretched.
 FED = {
+    "ssd": (COLOUR[::-1], COLOUR[::-1]),
     "fastestdet": (SHARES[::-1], SHARES[::-1]),
     "fastestdet-tiled": (SHARES[::-1], SHARES[::-1]),
     "yolov8": (SHARES, GREY),
@@ -251,6 +261,16 @@ def test_a_family_is_fed_as_it_was_trained(format, open_fixed, fed):
     top, bottom = FED[format]
     np.testing.assert_allclose(image[:, 159, 319], top, atol=0.01)
     np.testing.assert_allclose(image[:, 160, 0], bottom, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("size", "filled"),
+    [((400, 300), (320, 320)), ((90, 160), (252, 320)), ((640, 160), (320, 112))],
+)
+def test_an_ssd_is_fed_a_frame_that_is_stretched_only_so_far(size, filled, open_fixed, fed):
+    open_fixed(OUTPUTS["ssd"])([frame_of(np.zeros((*size[::-1], 3), np.uint8))])
+    is_frame = fed[-1]["images"][0, 0] == 0
+    assert (is_frame[0].sum(), is_frame[:, 0].sum()) == filled
 
 
 def test_a_graph_that_takes_bytes_scales_them_itself(open_fixed, fed):

@@ -14,7 +14,7 @@ from fedprompt.edge_runtime.video.detectors import default
 from fedprompt.edge_runtime.video.detectors.engine_choice import EngineChoice
 from fedprompt.edge_runtime.video.detectors.feeding import Feeder, Placement
 from fedprompt.edge_runtime.video.detectors.merging import join_tiles, suppress
-from fedprompt.edge_runtime.video.detectors.network import Network
+from fedprompt.edge_runtime.video.detectors.network import Network, as_onnx
 from fedprompt.edge_runtime.video.detectors.presets import PRESETS, check_format
 from fedprompt.edge_runtime.video.detectors.recognising import choose_format, choose_person_class
 from fedprompt.edge_runtime.video.frames import Frame
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Detector:
-    """An ONNX person detector, or without a path the default one.
+    """A person detector in ONNX or OpenVINO IR, or without a path the default one.
 
     Scores come on one scale for all families. `score`, which is on the model's own, becomes 0.5.
     """
@@ -43,23 +43,26 @@ class Detector:
             raise FedPromptError(f"--detector-score is {score}. Give a number above 0 and below 1.")
         format = None if format is None else check_format(format)
         threads = threads or usable_cores()
-        path = path or default.fetch(default.DEFAULT)
-        if format is None and default.is_copy(path, default.DEFAULT):
-            format = default.DEFAULT.format
+        if path is None:
+            wants_fastestdet = format in ("fastestdet", "fastestdet-tiled")
+            path = default.fetch(default.FASTESTDET if wants_fastestdet else default.DEFAULT)
+        elif format is None and default.FASTESTDET.files[0].is_at(path):
+            format = "fastestdet-tiled"  # which was measured to suit these weights
         self._running = threading.Lock()  # the API searches photos beside the cameras
-        self._network = network = Network(path, threads)
+        with as_onnx(path) as onnx_path:
+            self._network = network = Network(path, onnx_path, threads)
 
-        plain = Feeder(PRESETS["rt-detr"], network.size, network.takes_bytes)
-        (outputs,) = network(plain.probe()[None])
-        self.format = choose_format(network, outputs, format)
-        self._preset = preset = PRESETS[self.format]
-        self._person = choose_person_class(network, preset.layout.classes(outputs), person_class)
-        self._score = score or preset.score
-        self._weakest = self._score * preset.weak_share
+            plain = Feeder(PRESETS["rt-detr"], network.size, network.takes_bytes)
+            (outputs,) = network(plain.probe()[None])
+            self.format = choose_format(network, outputs, format)
+            self._preset = preset = PRESETS[self.format]
+            self._person = choose_person_class(network, preset.layout, outputs, person_class)
+            self._score = score or preset.score
+            self._weakest = self._score * preset.weak_share
 
-        self._feeder = Feeder(preset, network.size, network.takes_bytes)
-        choice = EngineChoice(network, preset, self._feeder.probe(), self._scores, threads)
-        network.runner = choice.open(engine)
+            self._feeder = Feeder(preset, network.size, network.takes_bytes)
+            choice = EngineChoice(network, preset, self._feeder.probe(), self._scores, threads)
+            network.runner = choice.open(engine)
         log.info(
             "Detecting with %s (%s, %dx%d, class %d, score %g), with %s",
             *(path, self.format, *network.size, self._person, self._score, self.engine),
@@ -91,7 +94,9 @@ class Detector:
         strong = np.flatnonzero(scores >= self._weakest)
         rows = np.column_stack([corners[strong], scores[strong]]).astype(float)
         rows[:, [0, 2]] += start
-        return suppress(rows[np.isfinite(rows).all(1)], self._preset.same_box_iou)
+        rows = suppress(rows[np.isfinite(rows).all(1)], self._preset.same_box_iou)
+        tops, bottoms = rows[:, [1, 3]].clip(0, self._network.size[0]).T
+        return rows[bottoms - tops >= self._preset.min_height]
 
     def _boxes(self, tiles: list[np.ndarray], placement: Placement, frame: Frame) -> Boxes:
         rows = tiles[0]

@@ -62,7 +62,7 @@ class EngineChoice:
 
     def _side_by_side(self) -> Runner:
         """A thread for each tile. The layers of so small a network are too brief to share out."""
-        engine = open_on_cpu(self._network.path, threads=1)
+        engine = open_on_cpu(self._network.onnx_path, threads=1)
         engine.description = self._cpu.engine.description
         least = self._cpu.batches.least
         pool = ThreadPoolExecutor(self._threads, "detector")

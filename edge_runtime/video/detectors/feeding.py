@@ -36,15 +36,14 @@ class Feeder:
     def place(self, frame: Frame) -> Placement:
         height, width = self._size
         frame_width, frame_height = frame.size
-        if self._preset.is_padded:
-            scale = min(width / frame_width, height / frame_height)
-            return Placement(
-                max(1, round(frame_width * scale)), max(1, round(frame_height * scale))
-            )
         if self._preset.is_tiled and frame_width > frame_height:
             both = round(width * _TILED_WIDTH / 16) * 16  # which FFmpeg scales to without a copy
             return Placement(both, height, starts=(0, both - width))
-        return Placement(width, height)
+        scale = min(width / frame_width, height / frame_height) * self._preset.max_stretch
+        return Placement(
+            max(1, round(min(width, frame_width * scale))),
+            max(1, round(min(height, frame_height * scale))),
+        )
 
     def batch(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> np.ndarray:
         """(B, 3, H, W), with an image for each tile of each frame."""

@@ -123,6 +123,22 @@ class QueryRows(Layout):
         return first(outputs).shape[1] - 4
 
 
+class SsdRows(Layout):
+    """(1, N, 7): an image's number, a class, a score, and corners as shares of the input."""
+
+    def fits(self, outputs: Tensors, size: Size) -> bool:
+        return first(outputs).ndim == 3 and first(outputs).shape[::2] == (1, 7)
+
+    def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
+        (rows,) = first(outputs)
+        return rows[:, 3:] * np.tile(size[::-1], 2), rows[:, 2] * (rows[:, 1] == person)
+
+    def person_class(self, outputs: Tensors) -> int:
+        """Class 0 is the background, except in a model that has no other class."""
+        (rows,) = first(outputs)
+        return 0 if rows[:, 2].all() and not rows[:, 1].any() else 1
+
+
 class _Pair(Layout):
     """Two outputs: boxes (N, 4), and a number for each class (N, C)."""
 

@@ -1,7 +1,10 @@
-"""A detector's ONNX file: what it declares, and running it on any number of images."""
+"""A detector's file: what it declares, and running it on any number of images."""
 
 import mmap
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,20 +30,35 @@ class Runner:
     pool: Executor | None = None
 
 
+@contextmanager
+def as_onnx(path: Path) -> Iterator[Path]:
+    """The file itself, or for OpenVINO's IR a converted copy, which lasts until engines read it."""
+    if not path.is_file():
+        raise FedPromptError(
+            f"There is no detector at {path}. Check the path, or leave out --detector to use "
+            "the default one."
+        )
+    if path.suffix.lower() in (".pt", ".pth", ".engine", ".plan", ".bin", ".tflite"):
+        raise FedPromptError(
+            f"{path} is not an ONNX file, or an IR's .xml. Export the detector to ONNX."
+        )
+    if path.suffix.lower() != ".xml":
+        yield path
+        return
+    from fedprompt.formats.openvino_ir import convert_to_onnx
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield convert_to_onnx(path, Path(folder, f"{path.stem}.onnx"))
+
+
 class Network:
     """Opens on ONNX Runtime's CPU engine, which can say what a graph takes."""
 
-    def __init__(self, path: Path, threads: int) -> None:
-        if not path.is_file():
-            raise FedPromptError(
-                f"There is no detector at {path}. Check the path, or leave out --detector to use "
-                "the default one."
-            )
-        if path.suffix.lower() in (".pt", ".pth", ".engine", ".plan", ".xml", ".tflite"):
-            raise FedPromptError(f"{path} is not an ONNX file. Export the detector to ONNX.")
+    def __init__(self, path: Path, onnx_path: Path, threads: int) -> None:
         require_extra("cpu", "Reading a detector")
-        self.path = path
-        cpu = open_on_cpu(path, threads)
+        self.path = path  # as the user knows it
+        self.onnx_path = onnx_path
+        cpu = open_on_cpu(onnx_path, threads)
         self.metadata = cpu.metadata()
 
         declared = cpu.declared_inputs()
@@ -75,7 +93,7 @@ class Network:
 
     def has_part(self, name: str) -> bool:
         """Whether a weight or a node has this in its name. Exporters keep the modules' names."""
-        with self.path.open("rb") as file:
+        with self.onnx_path.open("rb") as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with content:
             return content.find(name.encode()) >= 0
@@ -84,8 +102,8 @@ class Network:
         """What another engine must be ready for, going by one image and its outputs."""
         inputs = self._inputs(repeated(image, batches.most))
         return Graph(
-            path=self.path,
-            sha256=sha256_of(self.path),
+            path=self.onnx_path,
+            sha256=sha256_of(self.onnx_path),
             batches=batches,
             batched=tuple(inputs),
             inputs=inputs,

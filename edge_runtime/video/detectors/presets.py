@@ -1,5 +1,6 @@
 """The families of detectors: what each is fed, how it is read, and what its scores mean."""
 
+import math
 from dataclasses import dataclass, replace
 
 from fedprompt.core.errors import FedPromptError
@@ -23,15 +24,26 @@ class Preset:
 
     layout: layouts.Layout
     colours: Colours = Colours()
-    is_padded: bool = False  # the frame keeps its shape, instead of being stretched
+    max_stretch: float = math.inf  # of the frame, across or down. The rest is padded.
     is_tiled: bool = False  # a wide frame is seen as two tiles
     score: float = 0.5  # starts a track, on the model's own scale
     weak_share: float = 0.4  # of that score, which a box needs to carry a track on
     same_box_iou: float = 0.6
+    min_height: float = 0  # of a box, in the input's pixels
 
 
 _IMAGENET = Colours(mean=IMAGENET_MEAN, std=IMAGENET_STD)
 _BGR_BYTES = Colours(order="bgr24", std=(1 / 255,) * 3)
+# Chosen for Intel's person-detection-retail-0013. Its tiniest boxes are on the digits of clocks.
+_SSD = Preset(
+    layout=layouts.SsdRows(),
+    colours=_BGR_BYTES,
+    max_stretch=1.4,
+    score=0.7,
+    weak_share=0.2 / 0.7,
+    same_box_iou=0.45,
+    min_height=20,
+)
 # Its score is a geometric mean, which lifts even the background to 0.4 or so.
 _FASTESTDET = Preset(
     layout=layouts.CellMap(),
@@ -42,18 +54,19 @@ _FASTESTDET = Preset(
 )
 
 PRESETS = {
+    "ssd": _SSD,
     "fastestdet": _FASTESTDET,
     # Seen larger, posts and signs also score higher.
     "fastestdet-tiled": replace(_FASTESTDET, is_tiled=True, score=0.75),
-    "yolov8": Preset(layout=layouts.Columns(), is_padded=True),
-    "yolov5": Preset(layout=layouts.ObjectnessRows(), is_padded=True),
-    "yolo-end-to-end": Preset(layout=layouts.RankedRows(), is_padded=True),
-    "yolox": Preset(layout=layouts.GridRows(), colours=_BGR_BYTES, is_padded=True),
-    "yolox-decoded": Preset(layout=layouts.ObjectnessRows(), colours=_BGR_BYTES, is_padded=True),
-    "yolox-legacy": Preset(layout=layouts.GridRows(), colours=_IMAGENET, is_padded=True),
-    "yolo-nas": Preset(layout=layouts.CornersAndScores(), is_padded=True),
+    "yolov8": Preset(layout=layouts.Columns(), max_stretch=1),
+    "yolov5": Preset(layout=layouts.ObjectnessRows(), max_stretch=1),
+    "yolo-end-to-end": Preset(layout=layouts.RankedRows(), max_stretch=1),
+    "yolox": Preset(layout=layouts.GridRows(), colours=_BGR_BYTES, max_stretch=1),
+    "yolox-decoded": Preset(layout=layouts.ObjectnessRows(), colours=_BGR_BYTES, max_stretch=1),
+    "yolox-legacy": Preset(layout=layouts.GridRows(), colours=_IMAGENET, max_stretch=1),
+    "yolo-nas": Preset(layout=layouts.CornersAndScores(), max_stretch=1),
     "yolo-nas-end-to-end": Preset(
-        layout=layouts.Labelled("pred_boxes", "pred_scores", "pred_classes"), is_padded=True
+        layout=layouts.Labelled("pred_boxes", "pred_scores", "pred_classes"), max_stretch=1
     ),
     "detr": Preset(layout=layouts.SoftmaxLogits(), colours=_IMAGENET),
     "rf-detr": Preset(layout=layouts.SigmoidLogits(), colours=_IMAGENET),

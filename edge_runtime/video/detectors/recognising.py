@@ -7,7 +7,13 @@ import numpy as np
 
 from fedprompt.core.architecture import Size
 from fedprompt.core.errors import FedPromptError, brief_list
-from fedprompt.edge_runtime.video.detectors.layouts import boxes_and_classes, first, pyramids
+from fedprompt.edge_runtime.video.detectors.layouts import (
+    Layout,
+    SsdRows,
+    boxes_and_classes,
+    first,
+    pyramids,
+)
 from fedprompt.edge_runtime.video.detectors.network import Network
 from fedprompt.edge_runtime.video.detectors.presets import PRESETS
 from fedprompt.formats.tensorfile import Tensors
@@ -56,13 +62,19 @@ def choose_format(network: Network, outputs: Tensors, named: str | None) -> str:
     )
 
 
-def choose_person_class(network: Network, classes: int | None, given: int | None) -> int:
-    """`classes` is how many the outputs have room for, if they tell."""
+def choose_person_class(
+    network: Network, layout: Layout, outputs: Tensors, given: int | None
+) -> int:
+    """The class that the user gave, or else the one that the file or its family calls people."""
     # Ultralytics writes the names as a Python dict.
     listed = re.findall(r"""(\d+)["']?: *["'](.*?)["'] *[,}]""", network.metadata.get("names", ""))
     names = {name.strip().lower(): int(index) for index, name in listed}
-    classes = min(filter(None, [classes, len(listed)]), default=None)
-    person = given if given is not None else _usual_person_class(network, classes, names)
+    classes = min(filter(None, [layout.classes(outputs), len(listed)]), default=None)
+    person = given
+    if person is None and isinstance(layout, SsdRows):
+        person = layout.person_class(outputs)
+    elif person is None:
+        person = _usual_person_class(network, classes, names)
     if person < 0 or (classes is not None and person >= classes):
         raise FedPromptError(f"{network.path} has no class {person}. Give another --person-class.")
     return person
@@ -94,9 +106,9 @@ def _is_from_ultralytics(network: Network) -> bool:
 
 
 def _recognise(network: Network, outputs: Tensors, fitting: list[str]) -> str | None:
-    for by_names in ("d-fine", "yolo-nas-end-to-end"):
-        if by_names in fitting:
-            return by_names
+    for unmistakable in ("d-fine", "yolo-nas-end-to-end", "ssd"):
+        if unmistakable in fitting:
+            return unmistakable
     if "detr" in fitting:
         return _recognise_pair(network, outputs)
     table = first(outputs)
