@@ -2,6 +2,7 @@
 
 import shlex
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,12 @@ def scene(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides people, routes and times.")] = 0,
+    easy: Annotated[
+        bool,
+        typer.Option(
+            "--easy", help="No views overlap, nobody stays, and boxes are nearly perfect."
+        ),
+    ] = False,
     holdout: options.Holdout = 0.5,
     split_seed: options.SplitSeed = 0,
     bundle: options.Bundle = options.DEFAULT_BUNDLE,
@@ -72,11 +79,12 @@ def scene(
             )
             dataset = read_dataset(drawn, Split(holdout=1))
             origin = "drawn figures (synthetic)"
-        passes = plan_scene(dataset, people=people, cameras=cameras, seed=seed)
+        plan = partial(plan_scene, dataset, people=people, cameras=cameras, seed=seed)
+        passes = plan() if easy else plan(arrival_gap_s=3, return_share=0.5, is_lifelike=True)
         if people is None:
             first = list(dict.fromkeys(own.person for own in passes))[:_DEFAULT_PEOPLE]
             passes = [own for own in passes if own.person in first]
-        made = Scene(passes=passes, seed=seed, origin=origin)
+        made = Scene(passes=passes, seed=seed, origin=origin, has_faulty_detections=not easy)
         write_scene(made, out, bundle)
     print(
         f"{out} holds a scene of {origin}. People: {len(made.ids)}, passes: {len(passes)}, "

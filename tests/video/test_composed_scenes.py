@@ -12,6 +12,7 @@ from PIL import Image
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.data.crops import Crop, Dataset, Trial
+from fedprompt.data.mot_rows import read_people
 from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, film
 from fedprompt.diagnostics.scenes.folder import Scene, write_scene
 from fedprompt.diagnostics.scenes.mot_files import read_truth
@@ -51,6 +52,29 @@ def test_no_crop_is_used_twice_and_nobody_is_in_two_places(views, shots, cameras
     shown = {(own.camera, crop.camera) for own in passes for crop in own.crops}
     assert len(shown) == len(dict(shown))
     assert all(after.start > before.end for before, after, _ in steps_of(passes))
+
+
+@pytest.mark.parametrize("cameras", [1, 2, 5])
+@pytest.mark.parametrize(("views", "shots"), [("ab", 1), ("abc", 20), ([None], 3), ("a", 1)])
+def test_in_a_lifelike_plan_only_the_two_that_overlap_see_someone_at_once(views, shots, cameras):
+    passes = plan_scene(crops_of(40, views, shots), cameras=cameras, is_lifelike=True)
+    assert set(Counter(crop for own in passes for crop in own.crops).values()) == {1}
+    at_once = [(a, b) for a, b, _ in steps_of(passes) if b.start < a.end]
+    assert bool(at_once) == (cameras > 1 and len(views) * shots > 1)
+    for one, other in at_once:
+        assert {one.camera, other.camera} == {"cam1", "cam2"}
+        np.testing.assert_allclose(np.add(one.spots, other.spots), 1)  # they face each other
+    assert 0.2 < np.mean([own.end - own.start >= 15 for own in passes]) < 0.6
+
+
+def test_a_faulty_detector_misses_people_for_a_while_and_gives_doubles(tmp_path):
+    passes = [plain_pass(tmp_path, "red", 0, 50)]
+    scene = Scene(passes=passes, seed=0, origin="", has_faulty_detections=True)
+    write_scene(scene, tmp_path / "scene", Path("bundle"))
+    found = Counter(row.frame for row in read_people(tmp_path / "scene" / "cam1.det.txt"))
+    counts = "".join(str(found[frame]) for frame in range(1, 50 * FRAMES_PER_S + 1))
+    assert "000" in counts and "2" in counts
+    assert counts.count("1") > 0.7 * len(counts)
 
 
 def test_the_seed_alone_decides_a_plan():
@@ -116,7 +140,8 @@ def test_a_broken_crop_leaves_no_half_scene(tmp_path):
 
 
 def test_a_device_runs_a_drawn_scene_which_is_then_scored(command):
-    assert "synthetic" in command("fedprompt scene --people 2 --cameras 2 --seed 25 --out", "a: b")
+    flags = "--people 2 --cameras 2 --seed 25 --easy"
+    assert "synthetic" in command(f"fedprompt scene {flags} --out", "a: b")
     command("edge_runtime run --config", "a: b/device.toml")
     result = json.loads(command("fedprompt score --json", "a: b"))
     assert list(result["cameras"]) == ["cam1", "cam2"]

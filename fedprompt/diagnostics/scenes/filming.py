@@ -45,41 +45,49 @@ class Shot:
 
     picture: Image.Image
     boxes: dict[str, PixelBox]
+    hidden: dict[str, float]  # the share of each box that is behind others
 
 
 class _Walker:
-    """A pass as it is drawn: across the picture, with one stop on the way."""
+    """A pass as it is drawn: by its spots, or else across the picture with one stop on the way."""
 
     def __init__(self, own: Pass, room: Room | None, rng: np.random.Generator) -> None:
         self.own = own
-        self.nearness = rng.random()
-        self._goes_right = rng.random() < 0.5
-        self._stops_at = rng.uniform(0.25, 0.75)  # a share of the way
-        self._height = round(np.interp(self.nearness, (0, 1), (_FARTHEST_HEIGHT, _NEAREST_HEIGHT)))
-        self._width = self._height // 2
-        self._farthest_top = room.floor_top - self._height if room else _MARGIN
-        size = (self._width, self._height)
-        pictures = (self._cut_out(crop.path) if room else crop.open() for crop in own.crops)
-        self._pictures = [picture.resize(size, Image.Resampling.BICUBIC) for picture in pictures]
+        self._room = room
+        if own.spots:
+            self._moments = np.linspace(own.start, own.end, len(own.spots))
+            self._across, self._nearness = np.transpose(own.spots)
+        else:
+            self._nearness = np.full(4, rng.random())
+            goes_right = rng.random() < 0.5
+            stops_at = rng.uniform(0.25, 0.75)  # a share of the way
+            way = np.array([0, stops_at, stops_at, 1])
+            self._across = way if goes_right else 1 - way
+            walk_s = min(_WALK_S, own.end - own.start)
+            standing_s = own.end - own.start - walk_s
+            self._moments = own.start + way * walk_s + (0, 0, standing_s, standing_s)
+        self._pictures = [self._cut_out(crop.path) if room else crop.open() for crop in own.crops]
+
+    def nearness(self, seconds: float) -> float:
+        return float(np.interp(seconds, self._moments, self._nearness))
 
     def picture(self, seconds: float) -> Image.Image:
-        return self._pictures[int((seconds - self.own.start) / _CROP_S) % len(self._pictures)]
+        picture = self._pictures[int((seconds - self.own.start) / _CROP_S) % len(self._pictures)]
+        return picture.resize(self.box(seconds)[2:], Image.Resampling.BICUBIC)
 
     def box(self, seconds: float) -> PixelBox:
-        length_s = self.own.end - self.own.start
-        walk_s = min(_WALK_S, length_s)
-        stops_s = self._stops_at * walk_s
-        moments = (0, stops_s, stops_s + length_s - walk_s, length_s)
-        way = np.interp(seconds - self.own.start, moments, (0, self._stops_at, self._stops_at, 1))
-        across = way if self._goes_right else 1 - way
-        left = _MARGIN + round(across * (WIDTH - 2 * _MARGIN - self._width))
-        nearest_top = HEIGHT - _MARGIN - self._height
-        top = self._farthest_top + round(self.nearness * (nearest_top - self._farthest_top))
-        return PixelBox(left, top, self._width, self._height)
+        nearness = self.nearness(seconds)
+        height = round(np.interp(nearness, (0, 1), (_FARTHEST_HEIGHT, _NEAREST_HEIGHT)))
+        width = height // 2
+        across = np.interp(seconds, self._moments, self._across)
+        left = _MARGIN + round(across * (WIDTH - 2 * _MARGIN - width))
+        farthest_top = self._room.floor_top - height if self._room else _MARGIN
+        top = farthest_top + round(nearness * (HEIGHT - _MARGIN - height - farthest_top))
+        return PixelBox(left, top, width, height)
 
     def _cut_out(self, path: Path) -> Image.Image:
         with Image.open(path) as picture:
-            return picture.copy() if self._goes_right else ImageOps.mirror(picture)
+            return picture.copy() if self._across[0] == 0 else ImageOps.mirror(picture)
 
 
 def film(
@@ -110,17 +118,17 @@ def _background(rng: np.random.Generator) -> Image.Image:
 def _shoot(background: Image.Image, walkers: Sequence[_Walker], seconds: float) -> Shot:
     picture = background.copy()
     in_front = np.full((HEIGHT, WIDTH), -1, np.int16)  # whose pixel each is
-    drawn = [(w, w.box(seconds)) for w in sorted(walkers, key=lambda walker: walker.nearness)]
+    drawn = [(w, w.box(seconds)) for w in sorted(walkers, key=lambda w: w.nearness(seconds))]
     for index, (walker, box) in enumerate(drawn):
         person = walker.picture(seconds)
         picture.paste(person, (box.left, box.top), person if person.mode == "RGBA" else None)
         in_front[_region(box)] = index
-    seen = {
-        walker.own.person: box
+    hidden = {
+        walker.own.person: float((in_front[_region(box)] != index).mean())
         for index, (walker, box) in enumerate(drawn)
-        if (in_front[_region(box)] != index).mean() <= _MAX_HIDDEN
     }
-    return Shot(picture, seen)
+    seen = {w.own.person: box for w, box in drawn if hidden[w.own.person] <= _MAX_HIDDEN}
+    return Shot(picture, seen, hidden)
 
 
 def _region(box: PixelBox) -> tuple[slice, slice]:

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from fedprompt.core.files import check_writable, writing
 from fedprompt.core.progress import with_progress
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tables import as_csv
-from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, HEIGHT, WIDTH, PixelBox, Room, film
+from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, HEIGHT, WIDTH, Room, Shot, film
 from fedprompt.diagnostics.scenes.mot_files import RESULT_SUFFIX, TRUTH_SUFFIX
 from fedprompt.diagnostics.scenes.plan import Pass
 
@@ -28,6 +28,11 @@ _START = "2025-01-01T09:00:00Z"
 _EMPTY_END_S = 3.0  # lets the last tracks end
 _JITTER = 1.0  # of a detection's numbers, as a standard deviation in pixels
 _MISSED_SHARE = 0.02
+_LIFELIKE_JITTER = 0.02  # likewise, in heights
+_LOSES_SHARE = 0.015  # of frames in which a lifelike detector loses someone in plain view
+_FINDS_SHARE = 0.12  # and in which it finds them again
+_DOUBLED_SHARE = 0.04
+_FALSE_SHARE = 0.03  # of frames
 _ENCODING = {"preset": "ultrafast", "crf": "18", "threads": "1"}  # one thread is reproducible
 
 
@@ -39,6 +44,7 @@ class Scene:
     seed: int
     origin: str  # what the people are, for whoever reads the folder
     rooms: Mapping[str, Room] = field(default_factory=dict)  # by camera; or a plain background
+    has_faulty_detections: bool = False
 
     @property
     def cameras(self) -> list[str]:
@@ -88,6 +94,7 @@ def _write_camera(scene: Scene, camera: str, folder: Path) -> None:
     shots = film(passes, frames, seeded_rng(scene.seed, "film", camera), scene.rooms.get(camera))
     rng = seeded_rng(scene.seed, "detections", camera)
     ids = scene.ids
+    lost: set[str] = set()
     with (
         av.open(f"file:{folder / camera}.mp4", "w") as video,
         (folder / f"{camera}{TRUTH_SUFFIX}").open("w") as truth,
@@ -98,26 +105,40 @@ def _write_camera(scene: Scene, camera: str, folder: Path) -> None:
         stream.height = HEIGHT
         for frame, shot in enumerate(shots, 1):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(shot.picture), "rgb24")))
-            truth.writelines(_true_rows(frame, shot.boxes, ids))
-            detections.writelines(_detected_rows(frame, shot.boxes, rng))
+            truth.writelines(_row(frame, ids[person], box, 1) for person, box in shot.boxes.items())
+            found = _faulty(shot, lost, rng) if scene.has_faulty_detections else _clean(shot, rng)
+            detections.writelines(_row(frame, -1, box, score) for box, score in found)
         video.mux(stream.encode())
 
 
-def _true_rows(frame: int, boxes: Mapping[str, PixelBox], ids: Mapping[str, int]) -> list[str]:
-    return [_row(frame, ids[person], box, 1) for person, box in boxes.items()]
+def _clean(shot: Shot, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, float]]:
+    """Boxes and scores, as a nearly perfect detector gives them."""
+    for box in shot.boxes.values():
+        if rng.random() >= _MISSED_SHARE:
+            yield rng.normal(box, _JITTER), rng.uniform(0.7, 1)
 
 
-def _detected_rows(
-    frame: int, boxes: Mapping[str, PixelBox], rng: np.random.Generator
-) -> list[str]:
-    return [
-        _row(frame, -1, rng.normal(box, _JITTER).tolist(), rng.uniform(0.7, 1))
-        for box in boxes.values()
-        if rng.random() >= _MISSED_SHARE
-    ]
+def _faulty(
+    shot: Shot, lost: set[str], rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, float]]:
+    """The same from a real one. It misses people for several frames, so `lost` is kept up."""
+    for person, box in shot.boxes.items():
+        hidden = shot.hidden[person]
+        if rng.random() < (_FINDS_SHARE if person in lost else _LOSES_SHARE + hidden**2):
+            lost ^= {person}
+        if person not in lost:
+            found = rng.normal(box, _LIFELIKE_JITTER * box.height)
+            yield found, rng.uniform(0.55, 1) * (1 - hidden)
+            if rng.random() < _DOUBLED_SHARE:  # of the upper body, and a little to one side
+                yield found * (1, 1, 1, 0.6) + (box.width / 4, 0, 0, 0), rng.uniform(0.3, 0.8)
+    if rng.random() < _FALSE_SHARE:
+        yield (
+            rng.uniform((0, 0, 40, 80), (WIDTH - 60, HEIGHT - 120, 60, 120)),
+            rng.uniform(0.3, 0.7),
+        )
 
 
-def _row(frame: int, id_: int, box: Sequence[float], score: float) -> str:
+def _row(frame: int, id_: int, box: Iterable[float], score: float) -> str:
     left, top, width, height = box
     place = f"{left + 1:.1f},{top + 1:.1f},{width:.1f},{height:.1f}"
     return f"{frame},{id_},{place},{score:.2f},-1,-1,-1\n"
