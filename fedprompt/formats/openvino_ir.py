@@ -197,7 +197,7 @@ class _Converter:
         rows = []
         for label in range(layer.inputs[1].shape[-1] // count):
             if label != int(layer.settings["background_label_id"]):
-                labels = np.tile(np.float32([0, label]), (1, 1, count, 1))
+                labels = np.tile(np.array([0, label], np.float32), (1, 1, count, 1))
                 score = columns(scores, label, label + 1)
                 rows.append(node("Concat", labels, score, *boxes, axis=3))
         return node("Concat", *rows, axis=2)
@@ -232,7 +232,7 @@ def _prior_boxes(layer: _Layer) -> np.ndarray:
     cells, image = (np.array(_measured(own).shape[:1:-1]) for own in layer.inputs)  # width, height
     steps = [layer.settings.get(key, "0") for key in ("step_w", "step_h", "step")]
     step = np.array([float(own) or float(steps[2]) for own in steps[:2]])
-    places = np.indices(cells[::-1]).reshape(2, -1)[::-1].T + float(layer.settings["offset"])
+    places = np.indices(cells.tolist()[::-1]).reshape(2, -1)[::-1].T + float(layer.settings["offset"])
     centres = places[:, None] * (step if step.all() else image / cells)
     halves = np.column_stack([layer.numbers("width", float), layer.numbers("height", float)]) / 2
     corners = np.dstack([centres - halves, centres + halves]) / np.tile(image, 2)
