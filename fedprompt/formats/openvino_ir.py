@@ -232,7 +232,9 @@ def _prior_boxes(layer: _Layer) -> np.ndarray:
     cells, image = (np.array(_measured(own).shape[:1:-1]) for own in layer.inputs)  # width, height
     steps = [layer.settings.get(key, "0") for key in ("step_w", "step_h", "step")]
     step = np.array([float(own) or float(steps[2]) for own in steps[:2]])
-    places = np.indices(cells.tolist()[::-1]).reshape(2, -1)[::-1].T + float(layer.settings["offset"])
+    places = np.indices(cells.tolist()[::-1]).reshape(2, -1)[::-1].T + float(
+        layer.settings["offset"]
+    )
     centres = places[:, None] * (step if step.all() else image / cells)
     halves = np.column_stack([layer.numbers("width", float), layer.numbers("height", float)]) / 2
     corners = np.dstack([centres - halves, centres + halves]) / np.tile(image, 2)

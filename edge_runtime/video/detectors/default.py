@@ -90,7 +90,7 @@ def fetch(published: Published) -> Path:
         log.info("Fetching %s into %s", url, folder)
         try:
             content = _download(url, file)
-        except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
+        except (OSError, ValueError, ImportError, httpx.HTTPError, httpx.InvalidURL) as error:
             urls = " and ".join(published.folder_url + own.name for own in published.files)
             raise FedPromptError(
                 f"Cannot fetch the default detector: {first_line(error)}. Check the network, or "
