@@ -27,7 +27,7 @@ from benchmarks import identity
 from fedprompt.core.tables import aligned
 from fedprompt.diagnostics.scenes.mot_files import read_boxes, read_truth
 from fedprompt.diagnostics.scenes.scores import score_site
-from fedprompt.edge_runtime import Embedder, Gallery
+from fedprompt.edge_runtime import Embedder
 
 AS_FILMED = "as-filmed"
 VARIANTS = (AS_FILMED, "swapped", "mirrored", "half-rate", "alone")
@@ -132,10 +132,8 @@ def measure_market(bundle: Path, root: Path) -> Result:
     """Its test people at their real times, as tracks. There is no video, and IDF1 is of tracks."""
     passes = identity.market_passes(root)
     embedder = Embedder(bundle)
-    with tempfile.TemporaryDirectory() as folder:
-        embed = Gallery(embedder, Path(folder, "gallery")).embed
-        tracks = [(own, embed([np.asarray(crop.open()) for crop in own.crops])) for own in passes]
-    at_first, settled, ids = identity.scores(embedder, tracks, None)
+    tracks = list(zip(passes, identity.embedded(embedder, passes), strict=True))
+    at_first, settled, ids = identity.scores(embedder, tracks)
     people = len({own.person for own in passes})
     return Result(settled=float(settled), live=float(at_first), true_people=people, ids=int(ids))
 

@@ -37,7 +37,7 @@ from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from fedprompt.identity.limits import GALLERY, parse_budget
 from fedprompt.protocol.mqtt.credentials import Holder
-from fedprompt.protocol.mqtt.health import Health
+from fedprompt.protocol.mqtt.health import FINDS_NOBODY, Health
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.cameras import Cameras
@@ -166,6 +166,11 @@ class DeviceApp:
             found.append(describe(self._fleet_error))
         return list(dict.fromkeys(filter(None, found)))
 
+    def warnings(self) -> list[str]:
+        """What may be wrong, and may as well be harmless. It leaves the device healthy."""
+        cameras = self.pipeline.camera_states() if self.pipeline else []
+        return [FINDS_NOBODY.format(camera=own.name) for own in cameras if own.finds_nobody]
+
     def _health(self) -> Health:
         cameras = self.pipeline.camera_states() if self.pipeline else []
         delay_s = self._cameras.events.delay_s if self._cameras else None
@@ -261,7 +266,9 @@ class DeviceApp:
         from fedprompt.edge_runtime.api.zones import zone_routes
 
         assert isinstance(self.model, Embedder)
-        api = create_api(self.model, gallery, endpoint.token, self.problems, self.supervisor)
+        api = create_api(
+            self.model, gallery, endpoint.token, self.problems, self.supervisor, self.warnings
+        )
         api.include_router(zone_routes(self._layouts))
         add_camera_routes(api, gallery, lambda: self.pipeline)
         has_file = self.config.detector_file is not None

@@ -92,8 +92,8 @@ class DeviceConfig(Config):
     cameras: dict[str, CameraConfig] = Field(default_factory=dict)
     """One table for each camera, as `[cameras.NAME]`."""
     detector: UserPath | None = flag(
-        "FILE.onnx",
-        "The person detector. Default: detector.onnx, or else a small one that is fetched.",
+        "FILE",
+        "The person detector, in ONNX or IR. Default: detector.onnx, or else one that is fetched.",
     )
     detector_format: Word | None = flag(
         "NAME", "The detector's family, such as yolox, if its file does not tell."

@@ -108,13 +108,17 @@ def _camera_metrics(devices: Sequence[DeviceView]) -> list[Metric]:
     dropped = CounterMetricFamily(
         "fedprompt_camera_dropped_frames", "Frames that were never processed", labels=labels
     )
+    blind = GaugeMetricFamily(
+        "fedprompt_camera_finds_nobody", "1 if it shows motion and finds nobody", labels=labels
+    )
     for device in devices:
         # By name, as a series that came twice could spoil the whole scrape.
         for camera in {own.name: own for own in device.cameras if not own.ended}.values():
             connected.add_metric([device.id, camera.name], camera.connected)
             fps.add_metric([device.id, camera.name], camera.fps)
             dropped.add_metric([device.id, camera.name], camera.dropped)
-    return [connected, fps, dropped]
+            blind.add_metric([device.id, camera.name], camera.finds_nobody)
+    return [connected, fps, dropped, blind]
 
 
 def _as_number(round_: int | Literal["bare"] | None) -> int | None:

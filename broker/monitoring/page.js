@@ -133,6 +133,7 @@ function showDevices() {
 
 function stateOf(camera) {
   if (camera.ended) return "ended";
+  if (camera.connected && camera.finds_nobody) return "motion, but finds nobody";
   return camera.connected ? "connected" : bad("disconnected");
 }
 

@@ -44,6 +44,7 @@ class Health:
     round: int | None
     gallery_is_behind: bool
     workers: list[WorkerState]
+    warnings: list[str]
 
 
 def _is_public(path: str) -> bool:
@@ -56,6 +57,7 @@ def create_api(
     token: str | None,
     problems: Callable[[], list[str]],
     supervisor: Supervisor | None = None,
+    warnings: Callable[[], list[str]] = list,
 ) -> FastAPI:
     supervisor = supervisor or Supervisor()
     requests = supervisor.worker("API requests")
@@ -106,7 +108,8 @@ def create_api(
     def health(response: Response) -> Health:
         found = problems()
         response.status_code = 503 if found else 200
-        return Health(not found, found, embedder.round, gallery.is_behind, supervisor.states())
+        workers = supervisor.states()
+        return Health(not found, found, embedder.round, gallery.is_behind, workers, warnings())
 
     add_site_routes(app, gallery.service)
     return app

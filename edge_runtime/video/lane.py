@@ -96,6 +96,7 @@ class Lane:
             fps=0.0 if self.has_finished else round(self._progress.fps, 1),
             dropped=max(self._progress.dropped, 0),
             ended=self.has_finished and not self.source.is_live,
+            finds_nobody=self._progress.finds_nobody,
         )
 
     def is_cut_before(self, frame: Frame | None) -> bool:
@@ -127,6 +128,8 @@ class Lane:
         with self._tracking.attempt():
             self.stages.track(frame, boxes, self.source.rate)
             self._progress.count_boxes(len(boxes.scores), len(self.stages.tracklets.present))
+            if not self.given:
+                self._progress.watch_detector(frame, boxes)
             return self.stages.pick_crops(frame)
         self.stages.end_tracks()
         return self.stages.pick_crops(None)

@@ -1,12 +1,15 @@
 """How a camera is doing, for the log, the API and the heartbeat."""
 
 import logging
+import math
 import time
 from dataclasses import dataclass
 
-from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK
+from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK, Boxes
 from fedprompt.edge_runtime.video.frames import Frame
+from fedprompt.edge_runtime.video.motion import MissedPeople
 from fedprompt.edge_runtime.video.sources.source import Source
+from fedprompt.protocol.mqtt.health import FINDS_NOBODY
 
 log = logging.getLogger(__name__)
 
@@ -14,6 +17,8 @@ _REPORT_FILES_S = 10.0
 _REPORT_LIVE_S = 300.0
 _RATE_WINDOW_S = 10.0
 _BETWEEN_MARKS_S = 1.0
+_MOTION_IN_A_RECORDING_S = 3.0  # it may be short, and no more evidence will come
+_BETWEEN_WARNINGS_S = 3600.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +30,7 @@ class CameraState:
     fps: float  # frames processed a second, over the last 10 s
     dropped: int  # frames that were decoded but not processed, since the start
     ended: bool = False  # a recording, read to its end
+    finds_nobody: bool = False  # though it shows motion
 
 
 class Progress:
@@ -33,7 +39,10 @@ class Progress:
     def __init__(self, source: Source) -> None:
         self.frames = 0
         self.dropped = 0
+        self.finds_nobody = False
         self._source = source
+        self._missed = MissedPeople()
+        self._warned_at = -math.inf
         self._detections = 0
         self._has_tracked = False
         self._began = time.monotonic()
@@ -61,8 +70,14 @@ class Progress:
         self._detections += detected
         self._has_tracked |= tracked > 0
 
+    def watch_detector(self, frame: Frame, boxes: Boxes) -> None:
+        self._missed.watch(frame, has_people=bool((boxes.scores >= STARTS_A_TRACK).any()))
+        self._note_suspicion(self._missed.are_suspected())
+
     def finish(self) -> None:
         self._report()
+        if not self._source.is_live:
+            self._note_suspicion(self._missed.are_suspected(_MOTION_IN_A_RECORDING_S))
         if self._detections and not self._has_tracked:
             log.warning(
                 "%s: none of %d boxes became a track. That takes scores of %g or more.",
@@ -70,6 +85,12 @@ class Progress:
                 self._detections,
                 STARTS_A_TRACK,
             )
+
+    def _note_suspicion(self, finds_nobody: bool) -> None:
+        self.finds_nobody = finds_nobody
+        if finds_nobody and time.monotonic() - self._warned_at > _BETWEEN_WARNINGS_S:
+            self._warned_at = time.monotonic()
+            log.warning("%s", FINDS_NOBODY.format(camera=self._source.name))
 
     def _mark(self) -> None:
         now = time.monotonic()

@@ -49,6 +49,14 @@ groups:
         annotations:
           summary: "{{ $labels.device }} processes no frames of {{ $labels.camera }}."
 
+      # Cars or animals at night can raise it for hours, but a day with people ends it.
+      - alert: CameraFindsNobody
+        expr: avg_over_time(fedprompt_camera_finds_nobody[1d]) > 0.5
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.camera }} on {{ $labels.device }} shows motion, but finds nobody."
+
       # Dropping frames is normal on a slow board. Too few left for tracking is not.
       - alert: CameraSlow
         expr: 0 < fedprompt_camera_frames_per_second < 3

@@ -118,6 +118,8 @@ def _camera_rows(devices: Sequence[DeviceView]) -> list[list[str]]:
 def _state_of(camera: CameraHealth) -> str:
     if camera.ended:
         return "ended"
+    if camera.connected and camera.finds_nobody:
+        return "motion, but finds nobody"
     return "connected" if camera.connected else "DISCONNECTED"
 
 

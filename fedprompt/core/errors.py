@@ -11,7 +11,7 @@ _EXTRA_MODULES = {
     "privacy": ("dp_accounting",),
     "clip": ("tokenizers",),
     "gallery": ("faiss",),
-    "video": ("faiss", "av", "trackforge"),
+    "video": ("faiss", "av", "onnx", "trackforge"),
     "api": ("faiss", "fastapi"),
     "detector": (*_TRAIN, "transformers"),
     "ray": ("ray",),

@@ -1,6 +1,6 @@
 """The part of a heartbeat that says how a device's cameras, workers and disk are doing.
 
-It holds nothing about people, not even how many there are.
+It holds nothing about who was seen, not even how many they are.
 """
 
 from typing import Annotated, Literal
@@ -11,6 +11,10 @@ from fedprompt.core.records import Extensible
 
 MAX_LISTED = 32  # cameras, and failed workers
 MAX_NAME_LENGTH = 100
+FINDS_NOBODY = (
+    "{camera} shows motion, but the detector finds nobody. If that motion is people, tilt the "
+    "camera to see them larger and from the side, or give a --detector that knows such views."
+)
 
 _Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -24,6 +28,7 @@ class CameraHealth(Extensible):
     fps: float = Field(ge=0, le=1e6)  # processed, over the last 10 s
     dropped: _Count  # frames, since the device started
     ended: bool = False  # a recording, read to its end
+    finds_nobody: bool = False  # though it shows motion, so the detector may not suit it
 
     @property
     def is_down(self) -> bool:

@@ -18,7 +18,8 @@ export function watchHealth() {
 export async function checkHealth() {
   try {
     const health = await (await call("GET", "health", { accept: 503 })).json();
-    show(health.problems, health.healthy ? "Healthy" : "Needs attention");
+    const notes = [...health.problems, ...health.warnings];
+    show(notes, notes.length ? "Needs attention" : "Healthy");
   } catch (error) {
     show([error.status ? error.message : "The device does not answer."], "No answer");
   }
