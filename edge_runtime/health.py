@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -13,20 +12,19 @@ from fedprompt.protocol.mqtt.health import MAX_LISTED, MAX_NAME_LENGTH, CameraHe
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery import Gallery
-    from fedprompt.edge_runtime.video.progress import CameraState
 
 
 def health_of(
     folder: Path,
     supervisor: Supervisor,
     gallery: Gallery | None = None,
-    cameras: Sequence[CameraState] = (),
+    cameras: Sequence[CameraHealth] = (),
     delivery_delay_s: float | None = None,
 ) -> Health:
     """It takes no lock, as a device that is late with its heartbeat counts as gone."""
     failed = [state.name[:MAX_NAME_LENGTH] for state in supervisor.states() if state.problem]
     return Health(
-        cameras=[CameraHealth(**asdict(camera)) for camera in cameras],
+        cameras=list(cameras),
         failed_workers=failed[:MAX_LISTED],
         free_bytes=_free_bytes(folder),
         gallery=_round_of(gallery) if gallery else None,

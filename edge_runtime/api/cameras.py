@@ -13,6 +13,7 @@ from PIL import Image
 from fedprompt.edge_runtime.api.pictures import shares_of
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.protocol.events import FrameTracked, Picture
+from fedprompt.protocol.mqtt.health import CameraHealth
 from fedprompt.protocol.tracks import Person
 from fedprompt.site.api import JpegResponse
 
@@ -22,25 +23,10 @@ _encoding = threading.Lock()  # one at a time, so that viewers leave the cameras
 _Width = Annotated[int, Query(ge=16, le=1920, description="At most, in pixels")]
 
 
-class State(Protocol):
-    """One camera's health."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def connected(self) -> bool: ...
-    @property
-    def fps(self) -> float: ...
-    @property
-    def dropped(self) -> int: ...
-    @property
-    def ended(self) -> bool: ...
-
-
 class Watched(Protocol):
     """A device's cameras, as any thread may see them."""
 
-    def camera_states(self) -> Sequence[State]: ...
+    def camera_states(self) -> Sequence[CameraHealth]: ...
 
     def last_frame(self, camera: str) -> FrameTracked | None: ...
 
@@ -79,14 +65,14 @@ class View(Camera):
 def add_camera_routes(
     app: FastAPI, gallery: Gallery, watched: Callable[[], Watched | None]
 ) -> None:
-    def states() -> Sequence[State]:
+    def states() -> Sequence[CameraHealth]:
         return cameras.camera_states() if (cameras := watched()) else []
 
-    def look_at(state: State) -> tuple[Camera, FrameTracked | None]:
+    def look_at(state: CameraHealth) -> tuple[Camera, FrameTracked | None]:
         cameras = watched()
         return _described(gallery, state, cameras.last_frame(state.name) if cameras else None)
 
-    def named(name: str) -> State:
+    def named(name: str) -> CameraHealth:
         for state in states():
             if state.name == name:
                 return state
@@ -113,7 +99,7 @@ def add_camera_routes(
 
 
 def _described(
-    gallery: Gallery, state: State, frame: FrameTracked | None
+    gallery: Gallery, state: CameraHealth, frame: FrameTracked | None
 ) -> tuple[Camera, FrameTracked | None]:
     """A camera that has stopped keeps its last frame, but not past the people in it."""
     health = state.name, state.connected, state.fps, state.dropped, state.ended

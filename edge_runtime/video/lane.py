@@ -11,10 +11,11 @@ from fedprompt.edge_runtime.video.camera_stages import CameraStages
 from fedprompt.edge_runtime.video.cropping import Crop
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.given import GivenBoxes
-from fedprompt.edge_runtime.video.progress import CameraState, Progress
+from fedprompt.edge_runtime.video.progress import Progress
 from fedprompt.edge_runtime.video.sources.source import Source
 from fedprompt.geometry.layout import Layout
 from fedprompt.protocol.events import Connected, Disconnected, Event, FrameTracked
+from fedprompt.protocol.mqtt.health import CameraHealth
 
 _STEP_BACK_S = 1.0
 _STEP_FORWARD_S = 30.0  # beyond the stream's own timestamps
@@ -89,8 +90,8 @@ class Lane:
         self.last_frame: FrameTracked | None = None
 
     @property
-    def state(self) -> CameraState:
-        return CameraState(
+    def state(self) -> CameraHealth:
+        return CameraHealth(
             name=self.name,
             connected=self.source.is_connected and not self.has_finished,
             fps=0.0 if self.has_finished else round(self._progress.fps, 1),

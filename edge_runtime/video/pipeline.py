@@ -11,8 +11,8 @@ from fedprompt.edge_runtime.video.cropping import Crop
 from fedprompt.edge_runtime.video.detection import Detect, Detection
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.lane import Camera, Lane
-from fedprompt.edge_runtime.video.progress import CameraState
 from fedprompt.protocol.events import FrameTracked
+from fedprompt.protocol.mqtt.health import CameraHealth
 
 __all__ = ["Camera", "Pipeline"]
 
@@ -52,7 +52,7 @@ class Pipeline:
     def has_ended(self) -> bool:
         return all(lane.has_finished for lane in self._lanes)
 
-    def camera_states(self) -> list[CameraState]:
+    def camera_states(self) -> list[CameraHealth]:
         """Safe from any thread."""
         return [lane.state for lane in self._lanes]
 

@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from dataclasses import dataclass
 
 from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK, Boxes
 from fedprompt.edge_runtime.video.frames import Frame
@@ -19,18 +18,6 @@ _RATE_WINDOW_S = 10.0
 _BETWEEN_MARKS_S = 1.0
 _MOTION_IN_A_RECORDING_S = 3.0  # it may be short, and no more evidence will come
 _BETWEEN_WARNINGS_S = 3600.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class CameraState:
-    """One camera's health at one moment."""
-
-    name: str
-    connected: bool  # False too for a recording that has ended
-    fps: float  # frames processed a second, over the last 10 s
-    dropped: int  # frames that were decoded but not processed, since the start
-    ended: bool = False  # a recording, read to its end
-    finds_nobody: bool = False  # though it shows motion
 
 
 class Progress:

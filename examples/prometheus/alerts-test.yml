@@ -48,3 +48,12 @@ tests:
         eval_time: 80m
         exp_samples:
           - {labels: '{alertname="AggregatorDown"}', value: 1}
+  - interval: 1h
+    input_series:
+      - {series: 'fedprompt_camera_finds_nobody{device="good",camera="cars at night"}', values: 0x15 1x7 0x15 1x7}
+      - {series: 'fedprompt_camera_finds_nobody{device="bad",camera="overhead"}', values: 1x19 0x3 1x19 0x3}
+    promql_expr_test:
+      - expr: count by (alertname, device, camera) (ALERTS{alertstate="firing"})
+        eval_time: 47h
+        exp_samples:
+          - {labels: '{alertname="CameraFindsNobody",device="bad",camera="overhead"}', value: 1}

@@ -25,8 +25,6 @@ _SAME_IN_ONNX = {
     "Multiply": "Mul",
     "ReLU": "Relu",
     "Result": "Identity",
-    "Sigmoid": "Sigmoid",
-    "Subtract": "Sub",
 }
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 

@@ -7,7 +7,7 @@ import pytest
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.video import progress
 from fedprompt.edge_runtime.video.pipeline import Camera
-from fedprompt.edge_runtime.video.progress import CameraState
+from fedprompt.protocol.mqtt.health import CameraHealth
 from tests.support.insides import pipeline_of
 from tests.support.stages import ScriptedSource, frame_with, run_to_end, true_boxes
 
@@ -23,11 +23,15 @@ def test_a_stream_shows_its_recent_rate_its_drops_and_its_outage(gallery, clock)
     every_other = [frame_with(number) for number in range(1, 200, 2)]
     door = ScriptedSource("door", [*every_other, None, None], is_live=True)
     pipeline = pipeline_of([Camera(door)], true_boxes, gallery, [], Supervisor())
-    assert pipeline.camera_states() == [CameraState(name="door", connected=False, fps=0, dropped=0)]
+    assert pipeline.camera_states() == [
+        CameraHealth(name="door", connected=False, fps=0, dropped=0)
+    ]
     for step in range(100):
         clock.now += 0.125 if step < 50 else 0.25
         pipeline.step()
-    assert pipeline.camera_states() == [CameraState(name="door", connected=True, fps=4, dropped=99)]
+    assert pipeline.camera_states() == [
+        CameraHealth(name="door", connected=True, fps=4, dropped=99)
+    ]
     pipeline.step()
     clock.now += 11
     [state] = pipeline.camera_states()
