@@ -60,7 +60,7 @@ def add_visits(gallery, visits=60):
             seen = gallery.identify(crops, camera, start=start, end=end)
             ((kind, shapes),) = CAMERAS[camera].items()
             kind = "stay" if kind == "zones" else str(rng.choice(["in", "out"]))
-            gallery.store_passages(seen, [Passage(kind, camera, *shapes, start, end)])
+            gallery.service.store_passages(seen.key, [Passage(kind, camera, *shapes, start, end)])
             start = end + rng.uniform(4, 16)
     gallery.settle()
 

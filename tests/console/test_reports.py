@@ -17,7 +17,7 @@ def add_visits(gallery):
         gallery.identify(PEOPLE[0], MARKUP, start=start + 30, end=start + 90)
         kinds = {"stay": "mat", "in": "gate"}
         passages = [Passage(kind, "door", name, start, start + 5) for kind, name in kinds.items()]
-        gallery.store_passages(first, passages)
+        gallery.service.store_passages(first.key, passages)
     gallery.settle()
 
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from selenium.webdriver import Keys
 
 from fedprompt.core.errors import StorageError
-from fedprompt.site import api as people
+from fedprompt.identity.service import IdentityService
 from tests.console.page import LAPTOP, MARKUP, PHONE
 from tests.console.sites import walk_through
 from tests.support.web import WebServer
@@ -41,7 +41,7 @@ def test_failures_are_explained(device_app, page, monkeypatch):
 
     with device_app() as (app, _):
         with monkeypatch.context() as patch:
-            patch.setattr(people, "page_of", fail)
+            patch.setattr(IdentityService, "page_of_people", fail)
             page.open(app, "people")
             page.find(".failure", f"The disk is full. {MARKUP}")
         page.click("Try again")

@@ -8,7 +8,7 @@ from itertools import islice
 import pytest
 from PIL import Image
 
-from fedprompt.edge_runtime import Gallery
+from fedprompt.identity.service import IdentityService
 from fedprompt.web import admission
 from fedprompt.web import server as web_server
 from fedprompt.web.admission import MAX_REQUESTS
@@ -87,14 +87,14 @@ def test_work_beyond_the_limit_is_refused_and_health_answers(
 ):
     released = threading.Event()
     running = []
-    real = getattr(Gallery, work)
+    real = getattr(IdentityService, work)
 
     def held(*arguments, **options):
         running.append(work)
         released.wait(PATIENCE_S)
         return real(*arguments, **options)
 
-    monkeypatch.setattr(Gallery, work, held)
+    monkeypatch.setattr(IdentityService, work, held)
     with device_app() as (_, client), ThreadPoolExecutor(MAX_REQUESTS + 3) as pool:
         calls = [
             pool.submit(client.request, method, path, content=body) for _ in range(MAX_REQUESTS + 3)

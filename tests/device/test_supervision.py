@@ -15,6 +15,7 @@ from fedprompt.edge_runtime.crops.reembedding import Reembedder
 from fedprompt.edge_runtime.federation.client import FederatedClient
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.identity import upkeep as retention
+from fedprompt.identity.service import IdentityService
 from fedprompt.identity.store.database import Database
 from fedprompt.model.towers import Towers
 from tests.support.faults import failing
@@ -178,7 +179,7 @@ def test_an_aggregator_with_another_bundle_is_waited_out(
 
 def test_an_http_500_is_logged_with_its_cause(device_app, caplog):
     with device_app() as (_, client):
-        with failing(Gallery, "people"):
+        with failing(IdentityService, "people"):
             answer = client.get("/v1/people")
         assert answer.status_code == 500 and "injected" not in answer.text
     (record,) = [r for r in caplog.records if r.name.startswith("fedprompt") and r.exc_info]

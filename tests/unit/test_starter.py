@@ -1,6 +1,5 @@
 """Starter prompts: drawing figures, training on them, and bundles that serve the result."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from fedprompt.data.figures import lookalike, photograph, random_figure
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.device import tuning_settings
 from fedprompt.export import export_bundle, writer
-from fedprompt.formats.bundle import FIRST_PROMPTS, MANIFEST, Bundle
+from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle
 from fedprompt.formats.prompts import Prompts, Rollback
 from fedprompt.methods.fedbprompt.settings import PromptOptions
 from fedprompt.trainer.starter import StarterRecipe, train_starter
@@ -71,7 +70,7 @@ def test_a_bundle_serves_them_whenever_it_has_no_other_prompts(started):
 
 def test_prompts_of_a_bundle_without_them_are_refused_with_the_remedy(started, tmp_path):
     plain = export_bundle(tiny_backbone(), tmp_path, options=OPTIONS.model_dump())
-    assert "starter" not in json.loads((tmp_path / MANIFEST).read_text())["identity"]
+    assert plain.spec.starter is None
     with pytest.raises(FedPromptError, match="--starter none"):
         Embedder(started, plain.folder / FIRST_PROMPTS)
 
