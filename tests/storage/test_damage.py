@@ -86,9 +86,12 @@ def test_a_file_that_has_lost_its_list_of_tables_is_set_aside_and_begun_anew(cop
 
 
 @pytest.mark.real
-def test_nor_does_any_other_page(whole, embedder, tmp_path):
+def test_no_page_but_the_list_of_tables_costs_a_person_or_a_sighting(whole, embedder, tmp_path):
     crops = len(query(whole, "SELECT 1 FROM crops"))
-    for page in range(1, whole.stat().st_size // PAGE + 1):
+    content = whole.read_bytes()
+    for page in range(2, len(content) // PAGE + 1):
+        if b"CREATE " in content[(page - 1) * PAGE : page * PAGE]:
+            continue
         (folder := tmp_path / str(page)).mkdir()
         zero(copy := Path(shutil.copy(whole, folder)), page)
         gallery = Gallery(embedder, copy)
