@@ -26,7 +26,7 @@ from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.methods.fedbprompt.neck import as_covariance
 from fedprompt.methods.summands import Summands
 from fedprompt.protocol.secure.attempt import Attempt
-from fedprompt.protocol.secure.masked import Masked
+from fedprompt.protocol.secure.fixed_point import Masked
 from fedprompt.protocol.secure.messages import framed, threshold_of
 from fedprompt.protocol.secure.participant import Participant
 from fedprompt.trainer.backbones import load_backbone

@@ -14,8 +14,8 @@ from fedprompt.broker.rounds.round import Rules
 from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS
 from fedprompt.core.config_files import Assignments, Config, UserPath, Word, flag, switch
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.loopback import is_loopback
 from fedprompt.core.records import R, parse_settings
+from fedprompt.core.urls import is_loopback
 from fedprompt.methods.averaging import Averaging
 from fedprompt.protocol.mqtt.defaults import DEFAULT_PORT, LOOPBACK
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name

@@ -20,7 +20,6 @@ from fedprompt.edge_runtime.device import (
     tuning_settings,
     warn_of_unused_tuning,
 )
-from fedprompt.edge_runtime.earlier_bundles import adopt_folder
 from fedprompt.edge_runtime.health import health_of
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.tasks import (
@@ -30,7 +29,7 @@ from fedprompt.edge_runtime.inference.tasks import (
     score_held_out,
 )
 from fedprompt.edge_runtime.layouts import Layouts
-from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
+from fedprompt.edge_runtime.state_folder import SERVING, StateFolder, adopt_folder
 from fedprompt.edge_runtime.video.photos import PhotoDetector
 from fedprompt.edge_runtime.watchdog import Watchdog
 from fedprompt.formats.bundle import Bundle
@@ -193,8 +192,7 @@ class DeviceApp:
 
     def _read_cameras(self) -> Cameras:
         require_extra("video", "--source")
-        from fedprompt.edge_runtime.cameras import Cameras
-        from fedprompt.edge_runtime.event_outputs import EventOutputs
+        from fedprompt.edge_runtime.cameras import Cameras, EventOutputs
 
         config = self.config
         events = EventOutputs(
@@ -260,16 +258,15 @@ class DeviceApp:
         return device
 
     def _serve_api(self, endpoint: Endpoint, gallery: Gallery, stack: ExitStack) -> str:
-        from fedprompt.edge_runtime.api.cameras import add_camera_routes
+        from fedprompt.edge_runtime.api.cameras import add_camera_routes, add_zone_routes
         from fedprompt.edge_runtime.api.photos import add_photo_route
         from fedprompt.edge_runtime.api.routes import create_api
-        from fedprompt.edge_runtime.api.zones import zone_routes
 
         assert isinstance(self.model, Embedder)
         api = create_api(
             self.model, gallery, endpoint.token, self.problems, self.supervisor, self.warnings
         )
-        api.include_router(zone_routes(self._layouts))
+        add_zone_routes(api, self._layouts)
         add_camera_routes(api, gallery, lambda: self.pipeline)
         has_file = self.config.detector_file is not None
         photos = PhotoDetector(self._detector, self._open_detector, has_file=has_file)

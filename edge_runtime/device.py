@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -19,23 +19,23 @@ from fedprompt.core.records import parse_settings, report_unused
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
-from fedprompt.edge_runtime.earlier_bundles import adopt_folder
-from fedprompt.edge_runtime.federation.client import FederatedClient
+from fedprompt.edge_runtime.federation.client import FederatedClient, Report
 from fedprompt.edge_runtime.federation.masking import Masking
 from fedprompt.edge_runtime.federation.privacy import Budget, check_privacy
 from fedprompt.edge_runtime.federation.rollout import Rollout
 from fedprompt.edge_runtime.health import health_of
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
+from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.learning.own_data import are_tracks, own_data
 from fedprompt.edge_runtime.learning.tuning_job import TuningJob
-from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.member import DeviceMember
-from fedprompt.edge_runtime.state_folder import LOCAL, StateFolder
+from fedprompt.edge_runtime.state_folder import LOCAL, LocalState, StateFolder, adopt_folder
 from fedprompt.formats.bundle import WEIGHTS, Bundle
+from fedprompt.formats.prompts import Prompts
 from fedprompt.methods import method_of, options_of, warn_of_unused
 from fedprompt.methods.base import TuningSettings
 from fedprompt.protocol.mqtt.address import Address
+from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.health import Health
 from fedprompt.protocol.mqtt.link import Link
@@ -295,3 +295,43 @@ def warn_of_unused_tuning(
 def _import_torch() -> None:
     with suppress(Exception):  # the tuning job meets the same error, and reports it
         import_module("torch")
+
+
+@dataclass(frozen=True)
+class DeviceMember:
+    """Hands new prompts to the rollout and requests to the tuning job, and reports on both."""
+
+    model: Runner
+    folder: StateFolder
+    rollout: Rollout
+    job: TuningJob | None
+    supervisor: Supervisor
+    health: Callable[[], Health]
+    stays: bool = False  # after the last round
+
+    @property
+    def held(self) -> Prompts | None:
+        return self.rollout.held
+
+    def take(self, prompts: Prompts) -> None:
+        self.rollout.take(prompts, self.job.local.tensors if self.job else None)
+
+    def update_for(self, start: Prompts | None) -> Transfer | None:
+        self.folder.catch_up()
+        self.rollout.advance()
+        return self.job.update_for(start) if self.job else None
+
+    def report(self) -> Report:
+        job = self.job
+        check = self.rollout.check
+        budget = job.budget if job else None
+        problems = [self.folder.problem, *self.supervisor.problems(), job.problem if job else None]
+        return Report(
+            tunes=job is not None and job.may_answer(self.held),
+            serves=self.model.round,
+            check=check.model_copy(update={"score": None}) if check and budget else check,
+            epsilon=budget.spent if budget else None,
+            problem=" ".join(dict.fromkeys(filter(None, problems))) or None,
+            health=self.health(),
+            may_leave=job is not None and not (self.stays or self.rollout.is_checking),
+        )

@@ -1,24 +1,41 @@
-"""A device's state folder. Neither a full disk nor a damaged file may stop the device."""
+"""A device's state folder: its prompts, its local tensors, and those of earlier bundles.
+
+Neither a full disk nor a damaged file may stop the device.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
-from fedprompt.core.files import flush_to_disk, write_atomically, writing
+from fedprompt.core.files import flush_to_disk, read_bytes, write_atomically, writing
+from fedprompt.core.records import Versioned
 from fedprompt.core.reminders import Reminders
-from fedprompt.formats.prompts import LATEST
+from fedprompt.data.class_names import as_prior
+from fedprompt.data.crops import Labelled
+from fedprompt.formats.bundle import Bundle
+from fedprompt.formats.prompts import LATEST, Prompts, Update, UpdateHeader
+from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
+from fedprompt.methods.classifying.base import PRIOR
 
 log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 SERVING = "serving.safetensors"  # the last prompts that passed the device's check
 LOCAL = "local.safetensors"
 
 _RETRY_S = 10.0
+
+CARRIED = "carried/"  # a prefix among local tensors: what compression has yet to send
+
+_SENT = "sent/"
+_KEPT = "kept/"
 
 
 def served_in(folder: Path) -> Path | None:
@@ -76,3 +93,85 @@ class StateFolder:
             self._reminders.warn("", f"{error} Going on from memory.")
         else:
             self.problem = None
+
+
+class _Header(Versioned):
+    """What is stored beside the local tensors."""
+
+    kind: Literal["local"] = "local"
+    fingerprint: str
+    update: UpdateHeader | None
+    settings: str
+
+
+@dataclass(frozen=True)
+class LocalState:
+    """A device's local tensors and its last update. They share one file, so they never part."""
+
+    tensors: Tensors = field(default_factory=dict)
+    update: Update | None = None
+    settings: str = ""  # the tuning settings that made them, as JSON
+
+    @classmethod
+    def load(cls, folder: Path, bundle: Bundle) -> "LocalState":
+        path = folder / LOCAL
+        if not path.exists():
+            return cls()
+        remedy = "Delete it to tune afresh, or give another --state."
+        header, tensors = decode_tensors(_Header, read_bytes(path), path, remedy)
+        if header.fingerprint != bundle.manifest.fingerprint:
+            raise FedPromptError(f"{path} was made for another bundle. {remedy}")
+        update = Update(header.update, under(_SENT, tensors)) if header.update else None
+        return cls(under(_KEPT, tensors), update, header.settings)
+
+    def under_settings(self, settings: str) -> "LocalState":
+        """Nothing is sent that other settings made: privacy may have been switched on since."""
+        if settings == self.settings:
+            return self
+        kept = {name: t for name, t in self.tensors.items() if not name.startswith(CARRIED)}
+        return LocalState(kept, None, settings)
+
+    def encode(self, bundle: Bundle) -> bytes:
+        update = self.update
+        header = _Header(
+            fingerprint=bundle.manifest.fingerprint,
+            update=update.header if update else None,
+            settings=self.settings,
+        )
+        tensors = prefixed(_KEPT, self.tensors) | prefixed(_SENT, update.tensors if update else {})
+        return encode_tensors(header, tensors)
+
+
+def prior_of(bundle: Bundle, items: Sequence[Labelled]) -> Tensors:
+    """The class prior that these images give, if the bundle has classes."""
+    if not bundle.spec.classes:
+        return {}
+    return {PRIOR: as_prior(bundle.spec.classes, Counter(item.label for item in items), "The data")}
+
+
+def adopt_folder(folder: Path, bundle: Bundle) -> None:
+    """Set aside the files of another bundle, and bring back this one's, so that none is lost."""
+    if not any(any(folder.glob(f"*{name}")) for name in (SERVING, LOCAL)):
+        return  # it may be an aggregator's
+    ours = bundle.manifest.fingerprint
+    for name in (LATEST, SERVING, LOCAL):
+        path = folder / name
+        with writing(path):
+            if (theirs := _fingerprint_of(path)) not in (None, ours):
+                kept = path.replace(folder / f"bundle-{theirs}-{name}")
+                log.info("%s was made for another bundle. It is kept as %s", name, kept.name)
+                flush_to_disk(folder)
+            if (earlier := folder / f"bundle-{ours}-{name}").exists() and not path.exists():
+                earlier.replace(path)
+
+
+def _fingerprint_of(path: Path) -> str | None:
+    """Read which bundle a file is for. None if it is unreadable, as its own reader will say."""
+    try:
+        if path.name == LOCAL:
+            found = decode_tensors(_Header, read_bytes(path), path)[0].fingerprint
+        else:
+            found = Prompts.load(path, None).header.fingerprint
+    except FedPromptError:
+        return None
+    return found if found.isalnum() else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -23,9 +23,7 @@ _DEVICE_GAUGES = {
 
 
 def metrics_of(snapshot: Snapshot) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Metrics(snapshot))
-    return generate_latest(registry)
+    return generate_latest(_Metrics(snapshot))
 
 
 class _Metrics(Collector):

@@ -15,7 +15,7 @@ from starlette.routing import Route, Router
 from fedprompt.broker.monitoring.metrics import metrics_of
 from fedprompt.broker.monitoring.snapshot import Snapshot
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.loopback import is_loopback
+from fedprompt.core.urls import is_loopback
 from fedprompt.core.workers import Incidents, Supervisor
 from fedprompt.web.admission import Admission
 from fedprompt.web.guard import Guard

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 from fedprompt.broker.storage.archive import Summary
 from fedprompt.broker.transport.registry import Refusal
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.files import is_held, read_bytes
-from fedprompt.core.records import Record, Versioned, decode_record
+from fedprompt.core.files import is_held
+from fedprompt.core.records import Record, Versioned, read_record
 from fedprompt.protocol.mqtt.health import CameraHealth, Health
 from fedprompt.protocol.mqtt.messages import Check
 
@@ -75,10 +75,9 @@ class Snapshot(Versioned):
 
 def read_snapshot(folder: Path) -> Snapshot:
     """Read the last snapshot that an aggregator left in its state folder."""
-    path = folder / SNAPSHOT
-    if not path.exists():
+    snapshot = read_record(Snapshot, folder / SNAPSHOT, "Start `fedprompt serve` again.")
+    if snapshot is None:
         raise FedPromptError(
             f"No aggregator has run in {folder}. Give the --state of `fedprompt serve`."
         )
-    snapshot = decode_record(Snapshot, read_bytes(path), path, "Start `fedprompt serve` again.")
     return snapshot.model_copy(update={"running": is_held(folder)})

@@ -15,19 +15,20 @@ from pathlib import Path
 from cryptography.exceptions import UnsupportedAlgorithm
 from pydantic import Field
 
-from fedprompt.broker.provisioning import certificates, mosquitto
+from fedprompt.broker.provisioning import certificates
 from fedprompt.broker.provisioning.certificates import KeyPair
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, reserved, write_atomically
-from fedprompt.core.records import Versioned, decode_record, suggest
+from fedprompt.core.records import Versioned, read_record, suggest
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY, Holder
-from fedprompt.protocol.mqtt.defaults import DEFAULT_TLS_PORT
+from fedprompt.protocol.mqtt.defaults import DEFAULT_TLS_PORT, MAX_PAYLOAD_BYTES
 from fedprompt.protocol.mqtt.topics import (
     DEFAULT_FLEET,
     Topics,
     checked_event_topic,
     checked_name,
+    event_topic,
     folder_name,
 )
 
@@ -37,6 +38,11 @@ ROSTER = "roster.json"
 AGGREGATOR = "aggregator"
 BROKER = "broker"
 LISTENER = "listener"
+CONFIGURATION = "mosquitto.conf"
+_ACL = "acl"
+_BROKER_CERTIFICATE = "broker.crt"
+_BROKER_KEY = "broker.key"
+_NOTICE = "# `fedprompt provision` rewrites this file."
 _AUTHORITY_FOLDER = "authority"
 _AUTHORITY_KEY = "ca.key"
 _BROKER_ACCOUNT = "mosquitto"
@@ -87,19 +93,28 @@ def provision(
     if not str(out).isprintable():
         raise FedPromptError(f"Mosquitto cannot read the path {str(out)!r}. Choose another --out.")
     with reserved(out):
-        roster = _changed(_read_roster(out), hosts, add, revoke, fleet, listen, port)
-        if share is not None:
-            roster = roster.model_copy(update={"share": share})
-        if no_events:
-            roster = roster.model_copy(update={"events": None, "listener": None})
+        before = _read_roster(out)
+        if fleet is not None:
+            fleet = checked_name(fleet, "fleet name")
+            if before.hosts and fleet != before.fleet:
+                raise FedPromptError(
+                    f"This folder is of the fleet {before.fleet!r}. Choose another --out."
+                )
+        changes = {
+            "fleet": fleet or before.fleet,
+            "hosts": _with_hosts(before.hosts, hosts),
+            "devices": _with_devices(before.devices, add, revoke),
+            "listen": _checked_host(listen, to_listen=True) if listen else before.listen,
+            "port": port or before.port,
+            "share": before.share if share is None else share,
+            "aggregator": _new_name() if renew_aggregator else before.aggregator,
+            "listener": None if no_events else before.listener,
+            "events": None if no_events else before.events,
+        }
         if events is not None:
-            allowed = {
-                "events": checked_event_topic(events),
-                "listener": roster.listener or _new_name(),
-            }
-            roster = roster.model_copy(update=allowed)
-        if renew_aggregator:
-            roster = roster.model_copy(update={"aggregator": _new_name()})
+            changes["events"] = checked_event_topic(events)
+            changes["listener"] = changes["listener"] or _new_name()
+        roster = before.model_copy(update=changes)
         if not (out / ROSTER).exists():  # which marks the folder as ours
             write_atomically(out / ROSTER, roster.encode())
         write_atomically(out / ".gitignore", b"*\n")
@@ -120,8 +135,8 @@ def provision(
 
 
 def _read_roster(out: Path) -> Roster:
-    if (path := out / ROSTER).exists():
-        return decode_record(Roster, read_bytes(path), path, "Restore it from a backup.")
+    if roster := read_record(Roster, out / ROSTER, "Restore it from a backup."):
+        return roster
     if out.exists() and (
         not out.is_dir() or any(not p.name.startswith(".") for p in out.iterdir())
     ):
@@ -129,22 +144,16 @@ def _read_roster(out: Path) -> Roster:
     return Roster()
 
 
-def _changed(
-    before: Roster,
-    hosts: Sequence[str],
-    add: Sequence[str],
-    revoke: Sequence[str],
-    fleet: str | None,
-    listen: str | None,
-    port: int | None,
-) -> Roster:
-    fleet = before.fleet if fleet is None else checked_name(fleet, "fleet name")
-    if before.hosts and fleet != before.fleet:
-        raise FedPromptError(f"This folder is of the fleet {before.fleet!r}. Choose another --out.")
-    names = tuple(dict.fromkeys([*map(_checked_host, hosts), *before.hosts]))
-    if not names:
-        raise FedPromptError("Give --host: the name or address at which devices reach the broker.")
-    devices = dict(before.devices)
+def _with_hosts(before: Sequence[str], typed: Sequence[str]) -> tuple[str, ...]:
+    if names := tuple(dict.fromkeys([*map(_checked_host, typed), *before])):
+        return names
+    raise FedPromptError("Give --host: the name or address at which devices reach the broker.")
+
+
+def _with_devices(
+    before: dict[str, str], add: Sequence[str], revoke: Sequence[str]
+) -> dict[str, str]:
+    devices = dict(before)
     for device in {checked_name(name, "device id") for name in revoke}:
         if devices.pop(device, None) is None:
             raise FedPromptError(f"No device {device!r} to revoke. {suggest(device, devices)}")
@@ -152,14 +161,7 @@ def _changed(
         devices.setdefault(checked_name(name, "device id"), _new_name())
     if len({device.casefold() for device in devices}) < len(devices):
         raise FedPromptError("Two ids differ in letter case alone. Spell a device one way.")
-    changes = {
-        "fleet": fleet,
-        "hosts": names,
-        "devices": devices,
-        "listen": _checked_host(listen, to_listen=True) if listen else before.listen,
-        "port": port or before.port,
-    }
-    return before.model_copy(update=changes)
+    return devices
 
 
 def _checked_host(text: str, *, to_listen: bool = False) -> str:
@@ -213,21 +215,12 @@ def _write_member(
 
 def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
     pair = certificates.for_broker(authority, roster.hosts)
-    acl = mosquitto.acl(
-        Topics(roster.fleet),
-        roster.aggregator,
-        roster.devices,
-        roster.share,
-        roster.events,
-        roster.listener,
-    )
-    configuration = mosquitto.configuration(folder, roster.listen, roster.port)
     files = {
         AUTHORITY: authority.certificate_pem,
-        mosquitto.BROKER_CERTIFICATE: pair.certificate_pem,
-        mosquitto.BROKER_KEY: pair.key_pem,
-        mosquitto.ACL: acl.encode(),
-        mosquitto.CONFIGURATION: configuration.encode(),
+        _BROKER_CERTIFICATE: pair.certificate_pem,
+        _BROKER_KEY: pair.key_pem,
+        _ACL: _acl(roster).encode(),
+        CONFIGURATION: _configuration(folder, roster).encode(),
     }
     _write_private(folder, files)
     if os.geteuid() == 0:
@@ -235,7 +228,48 @@ def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
             _hand_over(folder, pwd.getpwnam(_BROKER_ACCOUNT))
     else:
         with suppress(OSError):  # a shared folder gives its own group, of which Mosquitto warns
-            os.chown(folder / mosquitto.ACL, -1, os.getegid())
+            os.chown(folder / _ACL, -1, os.getegid())
+
+
+def _configuration(folder: Path, roster: Roster) -> str:
+    return f"""{_NOTICE}
+listener {roster.port} {roster.listen or ""}
+cafile {folder / AUTHORITY}
+certfile {folder / _BROKER_CERTIFICATE}
+keyfile {folder / _BROKER_KEY}
+require_certificate true
+use_identity_as_username true
+allow_anonymous false
+acl_file {folder / _ACL}
+max_packet_size {MAX_PAYLOAD_BYTES}
+set_tcp_nodelay true
+"""
+
+
+def _acl(roster: Roster) -> str:
+    """Write each member's rights. Names reach them only percent-encoded, inside topics."""
+    topics = Topics(roster.fleet)
+    lines = [_NOTICE, *_rights(roster.aggregator, [topics.from_devices], [topics.from_aggregator])]
+    for device, user in roster.devices.items():
+        reads = topics.read_by(device)
+        writes = [topics.status(device), topics.update(device)]
+        if roster.share:
+            reads.append(topics.all_sightings)
+            writes.append(topics.sightings(device))
+        if roster.events:
+            writes.append(event_topic(roster.events, device))
+        lines += _rights(user, reads, writes)
+    if roster.events and roster.listener:
+        lines += _rights(roster.listener, [event_topic(roster.events, None)], [])
+    return "\n".join(lines) + "\n"
+
+
+def _rights(user: str, reads: list[str], writes: list[str]) -> list[str]:
+    return [
+        f"\nuser {user}",
+        *(f"topic read {topic}" for topic in reads),
+        *(f"topic write {topic}" for topic in writes),
+    ]
 
 
 def _hand_over(folder: Path, account: pwd.struct_passwd) -> None:

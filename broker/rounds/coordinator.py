@@ -11,9 +11,8 @@ from statistics import fmean
 from fedprompt.broker.limits import ATTEMPTS, Limits
 from fedprompt.broker.rounds.aggregation import Folding, next_prompts
 from fedprompt.broker.rounds.round import Round, Rules
-from fedprompt.broker.storage.archive import Summary
+from fedprompt.broker.storage.archive import Summary, apply_pending_rollback
 from fedprompt.broker.storage.inbox import Inbox, LostUpdateError, Receipt
-from fedprompt.broker.storage.rollback import apply_pending_rollback
 from fedprompt.broker.storage.store import DiskHealth, Store
 from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.records import Record

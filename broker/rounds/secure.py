@@ -14,8 +14,7 @@ from fedprompt.broker.rounds.aggregation import Folding, prompts_after
 from fedprompt.broker.rounds.coordinator import Coordinator, Policy
 from fedprompt.broker.rounds.round import Round
 from fedprompt.broker.storage.archive import Summary
-from fedprompt.broker.storage.inbox import Inbox, Receipt
-from fedprompt.broker.storage.masked_inbox import MaskedInbox, stored_attempt
+from fedprompt.broker.storage.inbox import Inbox, MaskedInbox, Receipt, stored_attempt
 from fedprompt.broker.storage.store import Store
 from fedprompt.core.errors import FedPromptError, brief_list
 from fedprompt.core.workers import Supervisor

@@ -1,4 +1,7 @@
-"""The global prompts of the rounds so far, and a line of figures for each."""
+"""The global prompts of the rounds so far, a line of figures for each, and rollbacks to them.
+
+Whoever may write the state folder may ask for a rollback.
+"""
 
 import logging
 import time
@@ -6,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError, StorageError
-from fedprompt.core.files import read_bytes, write_atomically
-from fedprompt.core.records import Record, Versioned, decode_record
+from fedprompt.core.files import exclusive_folder, is_held, read_bytes, write_atomically
+from fedprompt.core.records import Record, Versioned, decode_record, read_record
 from fedprompt.formats.prompts import LATEST, Prompts, Rollback
 
 log = logging.getLogger(__name__)
@@ -17,6 +20,9 @@ ROUNDS = "rounds"
 
 _HISTORY = "history.json"
 _SUMMARISED_ROUNDS = 1000
+
+_ROLLBACK_REQUEST = "rollback.json"
+_ROLLBACK_TIMEOUT_S = 60.0
 
 
 class Summary(Record):
@@ -122,13 +128,10 @@ class Archive:
         write_atomically(self._folder / _HISTORY, record.encode())
 
     def _read_history(self) -> dict[int, Summary]:
-        path = self._folder / _HISTORY
         header = self.latest.header
-        if not path.exists():
-            return {}
         remedy = "Delete it, which loses only the curves."
-        record = decode_record(_History, read_bytes(path), path, remedy)
-        summaries = record.rounds if record.run == header.run else []
+        record = read_record(_History, self._folder / _HISTORY, remedy)
+        summaries = record.rounds if record and record.run == header.run else []
         return {summary.round: summary for summary in summaries if summary.round <= header.round}
 
 
@@ -142,3 +145,53 @@ def stretches(numbers: list[int]) -> list[tuple[int, int]]:
 
 def in_words(pairs: list[tuple[int, int]]) -> str:
     return ", ".join(f"{a} to {b}" if a < b else str(a) for a, b in pairs) or "none"
+
+
+class _Request(Versioned):
+    """A rollback that waits in the state folder for whoever holds it."""
+
+    run: str
+    rollbacks: int  # before this one, so that a crash cannot carry it out twice
+    rollback: Rollback
+
+
+def roll_back(folder: Path, rollback: Rollback) -> Prompts:
+    """Roll back, through the aggregator if one runs there. Return the new global prompts."""
+    before = Prompts.load(folder / LATEST, None)
+    Archive(folder, before).restored(rollback)  # a wrong round is reported here, at once
+    request = _Request(run=before.header.run, rollbacks=before.header.rollbacks, rollback=rollback)
+    write_atomically(folder / _ROLLBACK_REQUEST, request.encode())
+    deadline = time.monotonic() + _ROLLBACK_TIMEOUT_S
+    while (folder / _ROLLBACK_REQUEST).exists():
+        if not is_held(folder):
+            with exclusive_folder(folder):
+                apply_pending_rollback(folder, Archive(folder, Prompts.load(folder / LATEST, None)))
+        elif time.monotonic() > deadline:
+            raise FedPromptError(
+                f"The aggregator has not rolled back within {_ROLLBACK_TIMEOUT_S:.0f} s. It will once it "
+                f"can; see its log. To call that off, delete {folder / _ROLLBACK_REQUEST}."
+            )
+        time.sleep(0.05)
+    after = Prompts.load(folder / LATEST, None)
+    if after.header.rollbacks == before.header.rollbacks:
+        raise FedPromptError("The aggregator could not roll back. Its log says why.")
+    return after
+
+
+def apply_pending_rollback(folder: Path, archive: Archive) -> bool:
+    """Apply a rollback that was asked for, and say if one was. A StorageError leaves it pending."""
+    path = folder / _ROLLBACK_REQUEST
+    before = archive.latest
+    if not path.exists():
+        return False
+    try:
+        request = decode_record(_Request, read_bytes(path), path)
+        if (request.run, request.rollbacks) == (before.header.run, before.header.rollbacks):
+            archive.roll_back(request.rollback)
+    except StorageError:
+        raise
+    except FedPromptError as error:
+        log.warning("Did not roll back. %s", error)
+    with suppress(OSError):
+        path.unlink()
+    return archive.latest is not before

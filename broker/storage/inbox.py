@@ -1,20 +1,24 @@
-"""The open round's updates on disk. What has been acknowledged is here."""
+"""The open round's updates on disk, plain or masked. What has been acknowledged is here."""
 
 import hashlib
 import logging
 import os
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedprompt.broker.limits import Limits, admitted
+from fedprompt.broker.limits import Limits, admitted, decoded
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.files import flush_to_disk, read_bytes, writing
+from fedprompt.core.files import flush_to_disk, read_bytes, write_atomically, writing
+from fedprompt.core.records import read_record
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts, Update, max_transfer_bytes
 from fedprompt.protocol.mqtt.chunks import Chunk
+from fedprompt.protocol.secure.attempt import Attempt
+from fedprompt.protocol.secure.fixed_point import Layout, Masked
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +28,9 @@ _KEPT = ".safetensors"
 _MAX_JUST_CHECKED_BYTES = 16 * 2**20
 
 _MAX_HELD_BYTES = 16 * 2**20
+
+_ATTEMPT = "attempt.json"
+_HEADER_BYTES = 4096
 
 
 class LostUpdateError(FedPromptError):
@@ -175,3 +182,43 @@ def _write(path: Path, pieces: dict[int, memoryview]) -> None:
                 written += os.pwrite(descriptor, data[written:], offset + written)
     finally:
         os.close(descriptor)
+
+
+class MaskedInbox(Inbox):
+    """The masked updates of one attempt, in a folder that no other attempt reads."""
+
+    def __init__(
+        self, state: Path, bundle: Bundle, start: Prompts, layout: Layout, attempt: str
+    ) -> None:
+        super().__init__(state, bundle, start, Limits())
+        self._folder /= attempt
+        self._layout = layout
+        self._attempt = attempt
+        self.max_size = layout.packed_bytes + _HEADER_BYTES
+
+    def masked_by(self, device: str) -> Masked:
+        return Masked.from_update(self.update_from(device), self._layout, self._attempt)
+
+    def save(self, attempt: Attempt) -> None:
+        """Store this attempt's newest state, or that of the one which takes its place."""
+        path = self._folder.parent / _ATTEMPT
+        write_atomically(path, attempt.encode())
+        with writing(path):
+            flush_to_disk(self._state / UPDATES)
+            flush_to_disk(self._state)
+        if attempt.name != self._attempt:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _admitted(self, content: bytes, device: str) -> Update:
+        update = decoded(content, device, self.start, self._bundle)
+        Masked.from_update(update, self._layout, self._attempt)
+        return update
+
+
+def stored_attempt(state: Path, start: Prompts) -> Attempt | None:
+    """Read the attempt that a stopped process left of the round after `start`, if any."""
+    try:
+        return read_record(Attempt, state / UPDATES / start.digest / _ATTEMPT)
+    except FedPromptError as error:
+        log.warning("%s The round begins again.", error)
+        return None

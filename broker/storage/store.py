@@ -12,8 +12,8 @@ from fedprompt.broker.limits import Limits
 from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS, ROUNDS, Archive
 from fedprompt.broker.storage.inbox import UPDATES, Inbox
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
-from fedprompt.core.files import check_writable, clear_partial_files, read_bytes, write_atomically
-from fedprompt.core.records import Versioned, decode_record
+from fedprompt.core.files import check_writable, clear_partial_files, write_atomically
+from fedprompt.core.records import Versioned, read_record
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import SHOWN_S
 from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle
@@ -129,12 +129,9 @@ def _stored_prompts(folder: Path, bundle: Bundle, options: Mapping[str, Any]) ->
 
 
 def _read_invited(folder: Path, latest: Prompts) -> frozenset[str]:
-    path = folder / _INVITATIONS
-    if not path.exists():
-        return frozenset()
     remedy = "Delete it; the devices will be invited again."
-    record = decode_record(_Invitations, read_bytes(path), path, remedy)
-    return frozenset(record.devices if record.tuned_from == latest.digest else ())
+    record = read_record(_Invitations, folder / _INVITATIONS, remedy)
+    return frozenset(record.devices if record and record.tuned_from == latest.digest else ())
 
 
 class DiskHealth:

@@ -9,10 +9,9 @@ from fedprompt.broker.rounds.coordinator import Coordinator
 from fedprompt.broker.rounds.round import Round
 from fedprompt.broker.rounds.secure import SecureCoordinator
 from fedprompt.broker.storage.inbox import Receipt
-from fedprompt.broker.transport.dispatcher import Dispatcher
+from fedprompt.broker.transport.dispatcher import CANNOT_MASK, Dispatcher, SecureRelay
 from fedprompt.broker.transport.intake import Intake
 from fedprompt.broker.transport.registry import DeviceRegistry, Peer, Refusals
-from fedprompt.broker.transport.secure_relay import CANNOT_MASK, SecureRelay
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.workers import Incidents, Supervisor, describe
 from fedprompt.protocol.mqtt.chunks import Chunk
@@ -81,9 +80,11 @@ class DeviceGateway:
         """Acknowledge the updates that have reached the disk, and refuse the bad ones."""
         if not self._coordinator.accepts_updates:
             return
-        for device, check in self._intake.finished_checks():
+        for device, outcome in self._intake.finished_checks():
             try:
-                self._acknowledge(device, check.result(), now)
+                if isinstance(outcome, Exception):
+                    raise outcome
+                self._acknowledge(device, outcome, now)
             except DamagedError:
                 pass  # on its way here, so the device's next offer begins it again
             except StorageError as error:

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 
 from fedprompt.broker.limits import TRANSFERS_PER_ROUND
 from fedprompt.broker.storage.inbox import Inbox, Receipt
@@ -24,7 +24,7 @@ class Intake:
         self._transfers_begun: Counter[str] = Counter()
         self._checking: set[str] = set()
         self._to_keep = Batches(pool, self._keep)
-        self._checked: deque[tuple[str, Future[Receipt]]] = deque()
+        self._checked: deque[tuple[str, Receipt | Exception]] = deque()
 
     def offered(self, device: str, offer: Offer, now: float) -> None:
         """Raise the reason if the offer is refused."""
@@ -59,11 +59,12 @@ class Intake:
         self._pool.submit(self._check, device, chunk.size)
         self._checking.add(device)
 
-    def finished_checks(self) -> Iterator[tuple[str, Future[Receipt]]]:
+    def finished_checks(self) -> Iterator[tuple[str, Receipt | Exception]]:
+        """Yield each device whose update is now on disk, or has failed, with the outcome."""
         while self._checked:
-            device, check = self._checked.popleft()
+            device, outcome = self._checked.popleft()
             self._checking.discard(device)
-            yield device, check
+            yield device, outcome
 
     def _check(self, device: str, size: int) -> None:
         try:
@@ -81,10 +82,5 @@ class Intake:
             self._finish(device, failure or receipt)
 
     def _finish(self, device: str, outcome: Receipt | Exception) -> None:
-        check: Future[Receipt] = Future()
-        if isinstance(outcome, Exception):
-            check.set_exception(outcome)
-        else:
-            check.set_result(outcome)
-        self._checked.append((device, check))
+        self._checked.append((device, outcome))
         self._wake()

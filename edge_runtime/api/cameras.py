@@ -1,34 +1,35 @@
-"""The routes that show what each camera sees now, and how it is doing."""
+"""The routes of each camera: what it sees now, how it is doing, and its zones."""
 
 import base64
 import io
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Protocol
+from typing import TYPE_CHECKING, Annotated
 
-from fastapi import FastAPI, HTTPException, Query
+from fastapi import Depends, FastAPI, HTTPException, Query
 from PIL import Image
 
-from fedprompt.edge_runtime.api.pictures import shares_of
+from fedprompt.core.records import suggest
+from fedprompt.edge_runtime.api.photos import shares_of
 from fedprompt.edge_runtime.gallery import Gallery
+from fedprompt.edge_runtime.layouts import Layouts
+from fedprompt.geometry.layout import Layout
 from fedprompt.protocol.events import FrameTracked, Picture
 from fedprompt.protocol.mqtt.health import CameraHealth
+from fedprompt.protocol.mqtt.topics import checked_name
 from fedprompt.protocol.tracks import Person
 from fedprompt.site.api import JpegResponse
+
+if TYPE_CHECKING:
+    from fedprompt.edge_runtime.video.pipeline import Pipeline
 
 _QUALITY = 80
 _encoding = threading.Lock()  # one at a time, so that viewers leave the cameras their cores
 
 _Width = Annotated[int, Query(ge=16, le=1920, description="At most, in pixels")]
 
-
-class Watched(Protocol):
-    """A device's cameras, as any thread may see them."""
-
-    def camera_states(self) -> Sequence[CameraHealth]: ...
-
-    def last_frame(self, camera: str) -> FrameTracked | None: ...
+_ZONES = "/v1/cameras/{camera:path}/zones"  # a name may hold a /
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class View(Camera):
 
 
 def add_camera_routes(
-    app: FastAPI, gallery: Gallery, watched: Callable[[], Watched | None]
+    app: FastAPI, gallery: Gallery, watched: Callable[[], "Pipeline | None"]
 ) -> None:
     def states() -> Sequence[CameraHealth]:
         return cameras.camera_states() if (cameras := watched()) else []
@@ -122,3 +123,36 @@ def _jpeg_of(picture: Picture, largest_width: int) -> bytes:
         pixels = picture.resized(round(width * scale), max(round(height * scale), 1))
         Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=_QUALITY)
     return stream.getvalue()
+
+
+class CameraZones(Layout):
+    """A camera's zones, counting lines and ignored regions, by name. Points go from 0 to 1."""
+
+    drawn: bool = False  # or else they are the config's. A request's is passed over.
+
+
+def add_zone_routes(app: FastAPI, layouts: Layouts) -> None:
+    def known(camera: str) -> str:
+        if (name := checked_name(camera, "camera name")) not in layouts.configured:
+            advice = suggest(name, layouts.configured)
+            raise HTTPException(404, f"This device has no camera {name!r}. {advice}")
+        return name
+
+    def in_force(camera: str) -> CameraZones:
+        return CameraZones(**dict(layouts.of(camera)), drawn=layouts.is_drawn(camera))
+
+    @app.get(_ZONES)
+    def zones(name: Annotated[str, Depends(known)]) -> CameraZones:
+        return in_force(name)
+
+    @app.put(_ZONES)
+    def draw_zones(name: Annotated[str, Depends(known)], shapes: CameraZones) -> CameraZones:
+        """Replace all of its shapes, from the next frame on, and beyond a restart."""
+        layouts.draw(name, shapes)
+        return in_force(name)
+
+    @app.delete(_ZONES)
+    def reset_zones(name: Annotated[str, Depends(known)]) -> CameraZones:
+        """Drop what was drawn, and go back to the config's."""
+        layouts.reset(name)
+        return in_force(name)

@@ -1,17 +1,25 @@
-"""The route that searches for everyone in a whole photo."""
+"""A request's body as a picture, and the route that searches for everyone in a whole photo."""
 
-from collections.abc import Callable
+import io
+import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
-from fastapi import FastAPI, Query
+from fastapi import Depends, FastAPI, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from PIL import Image
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.images import cut_out
-from fedprompt.edge_runtime.api.pictures import Picture, picture_body, shares_of
+from fedprompt.core.images import cut_out, decode_image
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.identity.results import Found
+
+MAX_PIXELS = 16_000_000
+
+_ENOUGH_PIXELS = 1000  # along the longer side; more than any model's input
+_decoding = threading.Lock()  # only a JPEG can be decoded without its full size in memory
 
 MAX_PEOPLE = 16  # of one photo: the largest
 
@@ -20,6 +28,35 @@ FindPeople = Callable[[np.ndarray], np.ndarray]
 
 _CROP_ASPECT = 1.9  # a phone's upright photo has 1.78
 _CROP_HEIGHT = 512  # pixels; a phone's screenshot is as narrow, but higher
+
+
+def picture_body(what: str) -> dict[str, Any]:
+    """For a route's `openapi_extra`."""
+    return {
+        "requestBody": {
+            "description": what,
+            "required": True,
+            "content": {"image/*": {"schema": {"type": "string", "format": "binary"}}},
+        }
+    }
+
+
+def shares_of(box: Iterable[float], size: tuple[int, int]) -> list[float]:
+    """Left, top, right and bottom, from 0 to 1."""
+    return [round(float(edge) / side, 4) for edge, side in zip(box, 2 * size, strict=True)]
+
+
+def _decode(body: bytes) -> Image.Image:
+    with _decoding:
+        return decode_image(io.BytesIO(body), "The request's body", MAX_PIXELS, _ENOUGH_PIXELS)
+
+
+async def _picture(request: Request) -> Image.Image:
+    return await run_in_threadpool(_decode, await request.body())
+
+
+# It may be smaller than what was sent, so give places in it as shares of its width and height.
+Picture = Annotated[Image.Image, Depends(_picture)]
 
 
 @dataclass(frozen=True)

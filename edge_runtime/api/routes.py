@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi.exception_handlers import request_validation_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
@@ -12,7 +13,7 @@ from fastapi.security import HTTPBearer
 from fedprompt import __version__
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.workers import Supervisor, WorkerState
-from fedprompt.edge_runtime.api.pictures import Picture, picture_body
+from fedprompt.edge_runtime.api.photos import Picture, picture_body
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.identity.results import Found, NotFoundError
@@ -21,10 +22,18 @@ from fedprompt.site.api import add_site_routes
 from fedprompt.site.pages import add_console, is_console
 from fedprompt.web.admission import MAX_BODY_BYTES, Admission
 from fedprompt.web.guard import Guard
-from fedprompt.web.mistakes import explain_mistakes
 
 _PICTURE = picture_body("One person's crop")
 _STATUSES = {NotFoundError: 404, StorageError: 507, DamagedError: 500}
+
+
+async def _explain_mistakes(request: Request, error: RequestValidationError) -> JSONResponse:
+    """Answer a request that misses the schema. Its body may hold what JSON cannot quote."""
+    if isinstance(error.body, bytes):
+        detail = "Send the body as JSON, with the header Content-Type: application/json."
+        return JSONResponse({"detail": detail}, 422)
+    mistakes = [own | {"input": None} if own["loc"][0] == "body" else own for own in error.errors()]
+    return await request_validation_exception_handler(request, RequestValidationError(mistakes))
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,7 @@ def create_api(
         redoc_url=None,
     )
     app.add_middleware(Admission)
-    app.exception_handler(RequestValidationError)(explain_mistakes)
+    app.exception_handler(RequestValidationError)(_explain_mistakes)
     app.add_middleware(Guard, token=token, is_public=_is_public)
     add_console(app)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError, StorageError
-from fedprompt.core.files import read_bytes, write_atomically, writing
-from fedprompt.core.records import decode_record
+from fedprompt.core.files import write_atomically, writing
+from fedprompt.core.records import read_record
 from fedprompt.core.reminders import Reminders
 from fedprompt.edge_runtime.federation.privacy import check_shared_noise, largest_summand
 from fedprompt.formats.bundle import Bundle
@@ -131,11 +131,9 @@ class Masking:
         return participant
 
     def _stored(self) -> Participant | None:
-        """Secrets that are lost can never be revealed, so it is safe to go on without them."""
-        if not self._path.exists():
-            return None
+        """Read the stored secrets. Lost ones can never be revealed, so it goes on without them."""
         try:
-            return decode_record(Participant, read_bytes(self._path), self._path)
+            return read_record(Participant, self._path)
         except FedPromptError:
             log.warning("%s cannot be read. Going on without it.", self._path)
             return None

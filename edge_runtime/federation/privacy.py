@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.files import read_bytes, write_atomically
-from fedprompt.core.records import Versioned, decode_record
+from fedprompt.core.files import write_atomically
+from fedprompt.core.records import Versioned, read_record
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import PROTOTYPES
 from fedprompt.formats.tensorfile import Tensors
@@ -85,10 +85,9 @@ class Budget:
     def __init__(self, folder: Path, settings: TuningSettings) -> None:
         self._path = folder / _LEDGER
         self._settings = settings
-        updates: Mapping[float, int] = {}
-        if self._path.exists():
-            remedy = "Restore it. Without it, the privacy that was spent is unknown."
-            updates = decode_record(_Ledger, read_bytes(self._path), self._path, remedy).updates
+        remedy = "Restore it. Without it, the privacy that was spent is unknown."
+        ledger = read_record(_Ledger, self._path, remedy)
+        updates = ledger.updates if ledger else {}
         self._account_for(Counter(updates))
         if not (updates or self.allows_more):
             raise FedPromptError(

@@ -20,8 +20,7 @@ from fedprompt.edge_runtime.inference.runner import (
     open_bundle,
     read_prompts,
 )
-from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.state_folder import served_in
+from fedprompt.edge_runtime.state_folder import LocalState, served_in
 from fedprompt.engines import open_text_engine
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.sentences import Tokenizer

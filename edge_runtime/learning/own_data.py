@@ -14,7 +14,7 @@ from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset, Labelled
 from fedprompt.edge_runtime.federation.validation import ValidatorSource, validator_for
 from fedprompt.edge_runtime.inference.tasks import read_data, training_items
-from fedprompt.edge_runtime.local_state import prior_of
+from fedprompt.edge_runtime.state_folder import prior_of
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors

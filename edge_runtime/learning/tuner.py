@@ -1,27 +1,124 @@
-"""Tuning prompts on a device's own images. This and its batches are what need torch."""
+"""Tuning prompts on batches of a device's own images. Of a device, only this needs torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
+from fedprompt.core.errors import BrokenImageError, TooFewImagesError
+from fedprompt.core.images import to_pixels
 from fedprompt.core.progress import Cancelled, never, with_progress
-from fedprompt.core.seeding import seeded_rng
-from fedprompt.data.crops import Labelled
+from fedprompt.core.seeding import seeded_rng, shuffled_batches
+from fedprompt.data.batches import augment, balanced_batches
+from fedprompt.data.crops import Labelled, readable
+from fedprompt.data.tracks import TrackCrop
 from fedprompt.edge_runtime.federation.privacy import CLAIMED_SAMPLES, check_privacy, privatised
 from fedprompt.edge_runtime.inference.runner import Runner
-from fedprompt.edge_runtime.learning.batches import Batches
-from fedprompt.edge_runtime.local_state import CARRIED, prior_of
+from fedprompt.edge_runtime.state_folder import CARRIED, prior_of
 from fedprompt.formats.compression import compress
 from fedprompt.formats.prompts import Prompts, Update, backbone_shapes, check_update
 from fedprompt.formats.tensorfile import Tensors, prefixed, under
 from fedprompt.methods import method_of, options_of
-from fedprompt.methods.base import Start, TuningSettings
+from fedprompt.methods.base import Batch, ClassTuning, Proxies, ReidTuning, Start, TuningSettings
 from fedprompt.model.towers import Towers, gpu_memory_explained
 
+_SURVEY_BATCH = 32
+
 _ItemsOfRound: TypeAlias = Callable[[Prompts, Cancelled], Sequence[Labelled]]
+
+
+class Batches:
+    """A data loader over a device's labelled images.
+
+    With `encode`, batches hold the engine's features, each computed once, in place of pixels.
+    """
+
+    def __init__(
+        self,
+        towers: Towers,
+        items: Sequence[Labelled],
+        settings: TuningSettings,
+        encode: Callable[[np.ndarray], np.ndarray] | None,
+    ) -> None:
+        self.items = list(items)
+        self.names = towers.spec.classes or sorted({item.label for item in items})
+        self._towers = towers
+        self._settings = settings
+        self._encode = encode
+        self._positions = {name: index for index, name in enumerate(self.names)}
+        self._features: dict[Labelled, np.ndarray] = {}
+
+    def shuffled(self, rng: np.random.Generator) -> Iterator[Batch]:
+        """Endless, and augmented."""
+        while True:
+            try:
+                for items in self._sample(rng):
+                    yield self._load(items, rng)
+            except BrokenImageError:
+                self._drop_broken()
+
+    def in_order(self, label: str, cancelled: Cancelled) -> Iterator[Batch]:
+        items = self.items
+        for start in with_progress(range(0, len(items), _SURVEY_BATCH), label, cancelled):
+            block = items[start : start + _SURVEY_BATCH]
+            try:
+                yield self._load(block, None)
+            except BrokenImageError:
+                self._drop_broken()
+                if block := [item for item in block if item in self.items]:
+                    yield self._load(block, None)
+
+    def _sample(self, rng: np.random.Generator) -> Iterator[Sequence[Labelled]]:
+        settings = self._settings
+        items = self.items
+        if isinstance(settings, ReidTuning):
+            return balanced_batches(
+                items, settings.people_per_batch, settings.crops_per_person, rng
+            )
+        assert isinstance(settings, ClassTuning)
+        batches = shuffled_batches(len(items), settings.batch_size, rng)
+        return ([items[row] for row in rows] for rows in batches)
+
+    def _drop_broken(self) -> None:
+        """For files that changed since the start."""
+        self.items = readable(self.items)
+        if len({item.label for item in self.items}) < (1 if self._towers.spec.classes else 2):
+            raise TooFewImagesError(
+                "Too few images can still be read. Restore the data folder and start again."
+            )
+
+    def _load(self, items: Sequence[Labelled], rng: np.random.Generator | None) -> Batch:
+        if self._encode:
+            # One at a time, so that a feature cannot depend on the batch that first needed it.
+            for item in (item for item in items if item not in self._features):
+                self._features[item] = self._encode(self._pixels([item], None))[0]
+            inputs = np.stack([self._features[item] for item in items])
+        else:
+            inputs = self._pixels(items, rng)
+        cameras = np.unique([item.viewpoint for item in items], return_inverse=True)[1]
+        return Batch(
+            inputs=self._towers.tensor(inputs),
+            labels=self._towers.tensor(np.array([self._positions[item.label] for item in items])),
+            cameras=self._towers.tensor(cameras),
+            proxies=self._proxies(items, rng) if rng else None,
+        )
+
+    def _proxies(self, items: Sequence[Labelled], rng: np.random.Generator) -> Proxies | None:
+        """One for each person who has any."""
+        known = {i.label: i.proxies for i in items if isinstance(i, TrackCrop) and i.proxies}
+        if not known:
+            return None
+        vectors = np.stack([own[int(rng.integers(len(own)))] for own in known.values()])
+        labels = np.array([self._positions[label] for label in known])
+        return Proxies(self._towers.tensor(vectors), self._towers.tensor(labels))
+
+    def _pixels(self, items: Sequence[Labelled], rng: np.random.Generator | None) -> np.ndarray:
+        images = [to_pixels(item.open(), self._towers.spec.architecture) for item in items]
+        if rng:
+            images = [augment(image, self._settings.erase_probability, rng) for image in images]
+        return np.stack(images)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from fedprompt.core.errors import CancelledError, FedPromptError, StorageError, 
 from fedprompt.core.machine import run_in_background
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.privacy import Budget
-from fedprompt.edge_runtime.local_state import LocalState
+from fedprompt.edge_runtime.state_folder import LocalState
 from fedprompt.formats.prompts import Prompts
 from fedprompt.protocol.mqtt.chunks import Transfer
 

@@ -65,7 +65,7 @@ def provision(
     Example: fedprompt provision --host hub.local --device door --device yard
     """
     require_extra("provision", "Provisioning")
-    from fedprompt.broker.provisioning import folder, mosquitto
+    from fedprompt.broker.provisioning import folder
 
     out = out.expanduser()
     roster = folder.provision(
@@ -81,7 +81,7 @@ def provision(
         events=events,
         no_events=no_events,
     )
-    configuration = out / folder.BROKER / mosquitto.CONFIGURATION
+    configuration = out / folder.BROKER / folder.CONFIGURATION
     devices = {name: str(folder.device_folder(out, name)) for name in roster.devices}
     if json:
         places = {"mosquitto": str(configuration), "aggregator": str(out / folder.AGGREGATOR)}

@@ -25,7 +25,7 @@ def rollback(
     Example: fedprompt rollback --to 12 --state state/aggregator
     """
     from fedprompt.broker.monitoring.snapshot import read_snapshot
-    from fedprompt.broker.storage.rollback import roll_back
+    from fedprompt.broker.storage.archive import roll_back
     from fedprompt.core.files import is_held
     from fedprompt.formats.prompts import Rollback
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from fedprompt.core.errors import FedPromptError, StorageError
 
@@ -93,45 +93,37 @@ def sha256_of(path: Path) -> str:
 @contextmanager
 def reserved(path: Path) -> Iterator[None]:
     """Keep other processes from making the same file, and fail now if it is out of reach."""
-    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise FedPromptError(
-            f"Another process is working on {path}. Stop it, or choose another --out."
-        ) from error
-    except OSError as error:
-        raise FedPromptError(
-            f"Cannot write {path}: {error.strerror}. Choose another --out."
-        ) from error
-    try:
-        yield
-    finally:
-        Path(lock.lock_file).unlink(missing_ok=True)
-        lock.release()
+    lock = path.with_name(f".{path.name}.lock")
+    taken = f"Another process is working on {path}. Stop it, or choose another --out."
+    with _locked(lock, 0, taken, f"write {path}", "--out"):
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 @contextmanager
 def exclusive_folder(folder: Path) -> Iterator[None]:
     """Hold a state folder for this process alone, and clear what a killed one left half written."""
-    lock = FileLock(folder / _LOCK, timeout=_PROBE_S)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise FedPromptError(
-            f"{folder} is in use by another process. Stop it, or give each one its own --state."
-        ) from error
-    except OSError as error:
-        raise FedPromptError(
-            f"Cannot keep state in {folder}: {error.strerror}. Choose another --state."
-        ) from error
-    try:
+    taken = f"{folder} is in use by another process. Stop it, or give each one its own --state."
+    with _locked(folder / _LOCK, _PROBE_S, taken, f"keep state in {folder}", "--state"):
         clear_partial_files(folder)
         yield
-    finally:
-        lock.release()
+
+
+def _locked(
+    path: Path, timeout_s: float, taken: str, purpose: str, flag: str
+) -> AcquireReturnProxy:
+    """Take a lock file, which `with` then releases. The other arguments word the errors."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(path).acquire(timeout_s)
+    except Timeout as error:
+        raise FedPromptError(taken) from error
+    except OSError as error:
+        raise FedPromptError(
+            f"Cannot {purpose}: {error.strerror}. Choose another {flag}."
+        ) from error
 
 
 def is_held(folder: Path) -> bool:

@@ -4,11 +4,13 @@ import difflib
 import json
 import logging
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import read_bytes
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,11 @@ def decode_record(kind: type[V], content: bytes | str, source: object, remedy: s
         return kind.model_validate(fields)
     except ValidationError as error:
         raise FedPromptError(f"{source} is invalid: {explain(error)}. {remedy}".strip()) from error
+
+
+def read_record(kind: type[V], path: Path, remedy: str = "") -> V | None:
+    """Read a stored record. Return None if there is no such file."""
+    return decode_record(kind, read_bytes(path), path, remedy) if path.exists() else None
 
 
 def check_not_newer(version: object, newest: int, source: object) -> None:

@@ -32,13 +32,8 @@ def read_secret(path: Path, name: str) -> str:
     return lines[0]
 
 
-def numbered_lines(path: Path) -> list[tuple[int, str]]:
-    """Read the lines that are not blank, without spaces at their ends."""
-    return list(streamed_lines(path))
-
-
-def streamed_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield the `numbered_lines` one by one."""
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank, without spaces at their ends."""
     for number, line in enumerate(_lines(path), 1):
         is_hint = number == 1 and re.fullmatch(r"sep=.", line)  # Excel's, at the separator
         if not is_hint and line.strip().strip(' \t,;"'):

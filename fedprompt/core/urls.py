@@ -1,5 +1,6 @@
 """The parts that the URLs of cameras, brokers and webhooks share: a login, a host and a port."""
 
+import ipaddress
 import re
 from urllib.parse import unquote, urlsplit
 
@@ -26,3 +27,11 @@ def parse_host(authority: str) -> tuple[str, int | None] | None:
 def format_host(host: str, port: int) -> str:
     """Write HOST:PORT, with an IPv6 address in brackets."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    """Whether it is this machine, which needs no login and no TLS."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

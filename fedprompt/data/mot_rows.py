@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.textfiles import streamed_lines
+from fedprompt.core.textfiles import numbered_lines
 
 _COLUMNS_WITH_CLASS = (8, 9)  # MOT15 has ten, ending in world coordinates
 UNKNOWN = -1
@@ -51,7 +51,7 @@ def each_row(path: Path) -> Iterator[Row]:
     """In the file's order, without holding it in memory."""
     columns = 0
     stray: FedPromptError | None = None  # a title, if a header follows it
-    for number, line in streamed_lines(path):
+    for number, line in numbered_lines(path):
         place = f"{path}, line {number},"
         if values := _numbers(line):
             if stray:

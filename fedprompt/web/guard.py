@@ -16,9 +16,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.loopback import is_loopback
 from fedprompt.core.textfiles import read_text
-from fedprompt.core.urls import parse_host
+from fedprompt.core.urls import is_loopback, parse_host
 
 _MIN_TOKEN_LENGTH = 16
 _POLICY = (

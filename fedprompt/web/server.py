@@ -16,8 +16,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.loopback import is_loopback
-from fedprompt.core.urls import format_host
+from fedprompt.core.urls import format_host, is_loopback
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.web.guard import read_token
 

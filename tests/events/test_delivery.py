@@ -10,8 +10,8 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime.cameras import EventOutputs
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.event_outputs import EventOutputs
 from fedprompt.protocol.events import Connected
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder

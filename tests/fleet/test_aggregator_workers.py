@@ -20,7 +20,7 @@ from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.rounds import coordinator
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Round, Rules
-from fedprompt.broker.storage import inbox, rollback
+from fedprompt.broker.storage import archive, inbox
 from fedprompt.broker.storage.archive import Archive
 from fedprompt.broker.storage.inbox import Inbox
 from fedprompt.broker.storage.store import Store
@@ -107,9 +107,9 @@ def test_a_rollback_is_not_starved_by_quick_rounds(rehearse, monkeypatch):
     def sleep(_):
         fleet.run_until(lambda: fleet.store.latest.header.rollbacks, within_s=10)
 
-    monkeypatch.setattr(rollback, "is_held", lambda _: True)
-    monkeypatch.setattr(rollback, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
-    assert rollback.roll_back(fleet.store.folder, Rollback(to=1, paused=True)).header.rollbacks == 1
+    monkeypatch.setattr(archive, "is_held", lambda _: True)
+    monkeypatch.setattr(archive, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
+    assert archive.roll_back(fleet.store.folder, Rollback(to=1, paused=True)).header.rollbacks == 1
 
 
 def test_aggregation_backs_off_and_keeps_the_updates(rehearse):

@@ -3,7 +3,7 @@
 import socket
 from contextlib import ExitStack, closing
 
-from fedprompt.edge_runtime.event_outputs import EventOutputs
+from fedprompt.edge_runtime.cameras import EventOutputs
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.defaults import LOOPBACK

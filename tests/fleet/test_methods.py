@@ -9,7 +9,7 @@ import pytest
 
 from fedprompt.core.images import images_under
 from fedprompt.edge_runtime import Classifier, Device
-from fedprompt.edge_runtime.local_state import LocalState
+from fedprompt.edge_runtime.state_folder import LocalState
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.methods.classifying.base import PRIOR

@@ -7,8 +7,7 @@ import pytest
 
 from fedprompt.broker.provisioning.folder import device_folder, provision
 from fedprompt.broker.storage.archive import Archive
-from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.state_folder import SERVING
+from fedprompt.edge_runtime.state_folder import SERVING, LocalState
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.protocol.mqtt.defaults import LOOPBACK

@@ -7,10 +7,10 @@ from safetensors import safe_open
 
 from fedprompt.broker.monitoring.snapshot import Snapshot
 from fedprompt.broker.provisioning.folder import Roster
-from fedprompt.broker.storage import archive, rollback, store
+from fedprompt.broker.storage import archive, store
 from fedprompt.core.records import decode_record
 from fedprompt.edge_runtime import layouts as zones
-from fedprompt.edge_runtime import local_state
+from fedprompt.edge_runtime import state_folder
 from fedprompt.edge_runtime.federation import privacy
 from fedprompt.edge_runtime.inference import camera_embedder
 from fedprompt.formats import reference
@@ -24,7 +24,7 @@ from fedprompt.protocol.secure.attempt import Attempt
 from fedprompt.protocol.secure.messages import Answer, Question
 from fedprompt.protocol.secure.participant import Participant
 from fedprompt.protocol.sharing import SharingHeader
-from fedprompt.trainer.backbones import own
+from fedprompt.trainer.backbones import checkpoints
 from tests.released.folders import RELEASES
 from tests.released.readings import holds
 
@@ -34,7 +34,7 @@ RECORDS = {
     "history.json": archive._History,
     "round.json": store._Invitations,
     "status.json": Snapshot,
-    "rollback.json": rollback._Request,
+    "rollback.json": archive._Request,
     "attempt.json": Attempt,
     "secure.json": Participant,
     "privacy.json": privacy._Ledger,
@@ -50,9 +50,9 @@ RECORDS = {
 HEADERS = {
     "prompts": PromptsHeader,
     "update": UpdateHeader,
-    "local": local_state._Header,
+    "local": state_folder._Header,
     "camera": camera_embedder._Header,
-    "backbone": own._Header,
+    "backbone": checkpoints._Header,
     "reference": reference._Header,
     "sightings": SharingHeader,
 }

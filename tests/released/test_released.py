@@ -17,8 +17,8 @@ from fedprompt.broker.storage.store import Store
 from fedprompt.core.records import decode_record
 from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
 from fedprompt.edge_runtime.federation.privacy import Budget
-from fedprompt.edge_runtime.local_state import LocalState
 from fedprompt.edge_runtime.sharing import Sharing
+from fedprompt.edge_runtime.state_folder import LocalState
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Update
 from fedprompt.methods import METHODS

@@ -11,13 +11,13 @@ from cryptography import x509
 from fedprompt import FedPromptError
 from fedprompt.broker.rounds.coordinator import Policy
 from fedprompt.broker.rounds.round import Rules
-from fedprompt.broker.storage.rollback import apply_pending_rollback
+from fedprompt.broker.storage.archive import apply_pending_rollback
 from fedprompt.broker.storage.store import Store
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.earlier_bundles import adopt_folder
 from fedprompt.edge_runtime.federation.masking import Masking
 from fedprompt.edge_runtime.layouts import Layouts
+from fedprompt.edge_runtime.state_folder import adopt_folder
 from fedprompt.formats.bundle import Bundle, FileEntry
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.views import usable_views

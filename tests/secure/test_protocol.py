@@ -10,8 +10,7 @@ from fedprompt.broker.provisioning.folder import device_folder, provision
 from fedprompt.core.records import decode_record
 from fedprompt.protocol.secure import primitives
 from fedprompt.protocol.secure.attempt import Attempt
-from fedprompt.protocol.secure.fixed_point import Field, Layout, common_scales
-from fedprompt.protocol.secure.masked import Masked
+from fedprompt.protocol.secure.fixed_point import Field, Layout, Masked, common_scales
 from fedprompt.protocol.secure.messages import (
     MAX_DEVICES,
     MAX_MESSAGE_BYTES,

@@ -18,7 +18,7 @@ from fedprompt.methods.base import TuningSettings
 from fedprompt.methods.summands import Summands
 from fedprompt.protocol.mqtt.chunks import Assembler, Chunk, Transfer
 from fedprompt.protocol.mqtt.link import Message
-from fedprompt.protocol.secure.masked import Masked
+from fedprompt.protocol.secure.fixed_point import Masked
 from fedprompt.protocol.secure.messages import MAGIC
 from tests.secure.stage import said
 

@@ -11,8 +11,7 @@ from benchmarks.unlinked import never_link
 from fedprompt import FedPromptError
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.crops import reembedding
-from fedprompt.edge_runtime.local_state import LocalState
-from fedprompt.edge_runtime.state_folder import LOCAL, SERVING
+from fedprompt.edge_runtime.state_folder import LOCAL, SERVING, LocalState
 from fedprompt.export import export_bundle
 from fedprompt.identity.store.expiry import expire
 from fedprompt.protocol.tracks import BARE, Reembedded

@@ -21,7 +21,7 @@ from fedprompt.core.machine import Resources
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Classifier, Embedder
 from fedprompt.edge_runtime.learning.tuning_job import TuningJob
-from fedprompt.edge_runtime.local_state import LocalState
+from fedprompt.edge_runtime.state_folder import LocalState
 from fedprompt.export import export_bundle
 from fedprompt.export.quantise import quantise_weight
 from fedprompt.export.rotation import Rotated

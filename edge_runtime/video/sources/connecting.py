@@ -10,6 +10,7 @@ from functools import cache, partial
 import av
 
 from fedprompt.edge_runtime.video.sources import timing
+from fedprompt.edge_runtime.video.sources.credentials import Trust
 from fedprompt.edge_runtime.video.sources.decoding import Decoder, open_container
 from fedprompt.edge_runtime.video.sources.downloads import (
     Download,
@@ -22,7 +23,6 @@ from fedprompt.edge_runtime.video.sources.failures import NoVideoError
 from fedprompt.edge_runtime.video.sources.origin import Origin, with_login
 from fedprompt.edge_runtime.video.sources.rtsp import playable_url, rtsp_options
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
-from fedprompt.edge_runtime.video.sources.tls import Trust
 from fedprompt.edge_runtime.video.sources.web import Body, WebClient
 
 _QUICK_START = {"analyzeduration": "1000000"}  # microseconds

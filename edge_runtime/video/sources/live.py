@@ -12,6 +12,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.sources.connecting import OpenVideo, connect
+from fedprompt.edge_runtime.video.sources.credentials import Trust
 from fedprompt.edge_runtime.video.sources.decoding import (
     USUAL_RATE,
     Decoder,
@@ -22,7 +23,6 @@ from fedprompt.edge_runtime.video.sources.failures import NoVideoError, explaine
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.recording import Recording
 from fedprompt.edge_runtime.video.sources.timing import Pacer, Timeline, Watchdog
-from fedprompt.edge_runtime.video.sources.tls import Trust
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.video.sources.connecting import has_srt
+from fedprompt.edge_runtime.video.sources.credentials import Trust
 from fedprompt.edge_runtime.video.sources.files import FileSource, check_file
 from fedprompt.edge_runtime.video.sources.live import LiveSource
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.source import Source
-from fedprompt.edge_runtime.video.sources.tls import Trust
 
 _MAX_BACKOFF_S = 5.0
 _CLOSING_S = 1.0  # after which a worker that waits for the network is left behind

@@ -16,11 +16,10 @@ from http.client import parse_headers
 from urllib.parse import urlsplit
 
 from fedprompt.core.workers import Supervisor, Worker
+from fedprompt.edge_runtime.video.sources.credentials import Trust, authorization
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
-from fedprompt.edge_runtime.video.sources.logins import authorization
 from fedprompt.edge_runtime.video.sources.origin import Origin, address_of, with_login
 from fedprompt.edge_runtime.video.sources.timing import TIMEOUT_S
-from fedprompt.edge_runtime.video.sources.tls import Trust
 
 _MAX_REDIRECTS = 5
 _MAX_LINE_BYTES = 4096

@@ -14,11 +14,10 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from fedprompt.edge_runtime.video.sources import timing
+from fedprompt.edge_runtime.video.sources.credentials import Trust, authorization
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError, refusal
-from fedprompt.edge_runtime.video.sources.logins import authorization
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
-from fedprompt.edge_runtime.video.sources.tls import Trust
 
 MAX_WHOLE_BYTES = 32 << 20  # of a snapshot, a playlist or an encrypted segment
 

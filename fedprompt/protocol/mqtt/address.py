@@ -9,8 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.loopback import is_loopback
-from fedprompt.core.urls import format_host, parse_host, parse_login
+from fedprompt.core.urls import format_host, is_loopback, parse_host, parse_login
 from fedprompt.protocol.mqtt.credentials import (
     PASSWORD,
     PASSWORD_VARIABLE,

@@ -17,8 +17,7 @@ from fedprompt.core.progress import Cancelled, never, with_progress
 from fedprompt.core.records import Versioned
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.protocol.secure import primitives
-from fedprompt.protocol.secure.fixed_point import Layout
-from fedprompt.protocol.secure.masked import Masked
+from fedprompt.protocol.secure.fixed_point import Layout, Masked
 from fedprompt.protocol.secure.messages import (
     Answer,
     Blob,

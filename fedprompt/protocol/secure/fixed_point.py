@@ -4,6 +4,8 @@ Each tensor has a scale: a power of two which the sum over all devices cannot ex
 change is as exact as a large one, and no sum wraps around.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +13,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.protocol.secure.messages import MAX_DEVICES
 
 _EXPONENTS = range(-100, 120)  # with room in an int8 for the sum of 128
 
 Exponents = tuple[int, ...]  # one for each field
+
+_MASKED = "masked"
+_SCALES = "scales"
+_ATTEMPT = "attempt"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,3 +110,33 @@ def common_scales(exponents: Sequence[Exponents]) -> Exponents:
         total = sum(1 << (exponent - lowest) for exponent in column)
         scales.append(min(lowest + (total - 1).bit_length(), 127))
     return tuple(scales)
+
+
+@dataclass(frozen=True)
+class Masked:
+    """One device's masked vector and its attempt's scales. It travels as a plain update does."""
+
+    vector: np.ndarray
+    scales: Exponents
+
+    def as_update(self, layout: Layout, start: Prompts, sender: str, attempt: str) -> Update:
+        """Its header has no loss and one sample, as the true figures are in the vector."""
+        tensors = {
+            _MASKED: layout.packed(self.vector),
+            _SCALES: np.array(self.scales, np.int8),
+            _ATTEMPT: np.frombuffer(bytes.fromhex(attempt), np.uint8),
+        }
+        return Update.create(start, tensors, sender=sender, samples=1)
+
+    @classmethod
+    def from_update(cls, update: Update, layout: Layout, attempt: str) -> Masked:
+        tensors = update.tensors
+        expected = {
+            _MASKED: (np.uint8, (layout.packed_bytes,)),
+            _SCALES: (np.int8, (len(layout.fields),)),
+            _ATTEMPT: (np.uint8, (len(attempt) // 2,)),
+        }
+        found = {name: (tensor.dtype, tensor.shape) for name, tensor in tensors.items()}
+        if found != expected or tensors[_ATTEMPT].tobytes().hex() != attempt:
+            raise FedPromptError("The update was not masked for this attempt at the round.")
+        return cls(layout.unpacked(tensors[_MASKED]), tuple(tensors[_SCALES].tolist()))

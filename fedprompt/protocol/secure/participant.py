@@ -15,8 +15,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import Versioned
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.protocol.secure import primitives
-from fedprompt.protocol.secure.fixed_point import Exponents, Layout, common_scales
-from fedprompt.protocol.secure.masked import Masked
+from fedprompt.protocol.secure.fixed_point import Exponents, Layout, Masked, common_scales
 from fedprompt.protocol.secure.messages import (
     MAX_DEVICES,
     MIN_DEVICES,

@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 from fedprompt.broker.monitoring.snapshot import SNAPSHOT, read_snapshot
-from fedprompt.broker.storage.rollback import _Request
+from fedprompt.broker.storage.archive import _Request
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.earlier_bundles import adopt_folder
 from fedprompt.edge_runtime.layouts import ZONES, Layouts
+from fedprompt.edge_runtime.state_folder import adopt_folder
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts, Rollback
 from fedprompt.geometry.layout import Layout

@@ -16,9 +16,9 @@ import pytest
 from fedprompt.core.errors import FedPromptError
 from fedprompt.edge_runtime.video.sources import live, timing
 from fedprompt.edge_runtime.video.sources.connecting import has_srt
+from fedprompt.edge_runtime.video.sources.credentials import Trust
 from fedprompt.edge_runtime.video.sources.opening import check_source
 from fedprompt.edge_runtime.video.sources.origin import Origin
-from fedprompt.edge_runtime.video.sources.tls import Trust
 from tests.support.clips import (
     add_video,
     clip,

@@ -1,17 +1,26 @@
-"""Events as MQTT messages. The fleet's `Link` may lose a message, and this may not."""
+"""The systems that take events: a topic on an MQTT broker, or a webhook."""
 
+import base64
+import json
+import ssl
 import time
-from contextlib import suppress
-from typing import Any
+from contextlib import closing, suppress
+from http import HTTPStatus
+from typing import Any, Protocol
 
+import httpx
 from paho.mqtt.client import Client
 from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from fedprompt.core.errors import FedPromptError
+from fedprompt import __version__
+from fedprompt.core.errors import FedPromptError, first_line, root_cause
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.connection import AT_LEAST_ONCE, KEEPALIVE_S, new_client
-from fedprompt.site.delivery.receiver import TIMEOUT_S, unreachable
+from fedprompt.protocol.mqtt.credentials import Credentials
+from fedprompt.site.delivery.destinations import WebhookUrl
+
+TIMEOUT_S = 10.0  # for a connection, and for each answer
 
 SUBSCRIBERS_RETURN_S = 150.0  # common clients back off for up to 2 minutes
 
@@ -20,10 +29,48 @@ _POLL_S = 0.2
 _VERSIONS = (MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311)
 _CHECK_LOGIN = "Check the URL's scheme, port and user, and the credentials."
 
+_ABOUT_THE_EVENT = (
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.CONFLICT,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+)
+_MAX_READ_BYTES = 64 * 1024
+
+
+class RejectedError(FedPromptError):
+    """The receiver works, and will not take this one event."""
+
+
+class Receiver(Protocol):
+    """Used by one thread. A FedPromptError from it means that the event has not arrived."""
+
+    name: str  # for logs and health reports, so without secrets
+
+    def keep_connected(self) -> None:
+        """Called before each event, and often between them."""
+
+    def send(self, body: str) -> None:
+        """Return once the receiver has acknowledged it."""
+
+    def close(self) -> None: ...
+
+
+def unreachable(error: BaseException) -> FedPromptError:
+    """Explain why a connection could not be made."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return FedPromptError(
+            f"It is not trusted ({error.verify_message.rstrip('.')}). "
+            "Put its authority's ca.crt in the folder of --events-credentials."
+        )
+    cause = getattr(error, "strerror", None) or first_line(error)
+    return FedPromptError(f"It is unreachable ({cause}). Check the URL, and that it runs.")
+
 
 class Publisher:
     """Publishes one event at a time, and waits for the broker to acknowledge it.
 
+    The fleet's `Link` may lose a message, and this may not.
     A broker that restarts may have forgotten its subscribers. So after an outage, an event that
     nobody subscribes to counts as undelivered until they have had time to return.
     """
@@ -106,3 +153,60 @@ class Publisher:
             if client.loop(_POLL_S) != MQTTErrorCode.MQTT_ERR_SUCCESS:
                 break
         return self._answer
+
+
+class Webhook:
+    """POSTs each event as JSON, on httpx's bare transport.
+
+    That takes no proxy, logs no URL, and follows no redirect, which could lead anywhere.
+    """
+
+    def __init__(self, url: WebhookUrl, credentials: Credentials) -> None:
+        self.name = str(url)
+        self._target = url.target.encode()
+        if credentials.tls:
+            credentials.tls.load_default_certs()  # the folder's ca.crt may be meant for a broker
+        self._transport = httpx.HTTPTransport(verify=credentials.tls or True, trust_env=False)
+        self._headers = {
+            "Connection": "close",
+            "Content-Type": "application/json",
+            "User-Agent": f"fedprompt/{__version__}",
+        }
+        if url.user is not None:
+            login = f"{url.user}:{url.password or credentials.password or ''}"
+            self._headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+
+    def keep_connected(self) -> None:
+        """Each request has a connection of its own."""
+
+    def send(self, body: str) -> None:
+        status = self._post(body)
+        if status in _ABOUT_THE_EVENT:
+            raise RejectedError(f"It answered {status} to an event. Its own log may say why.")
+        if status // 100 == 3:
+            raise FedPromptError(
+                f"It answered {status}, a redirect. Give the URL that it leads to."
+            )
+        if status // 100 != 2:
+            raise FedPromptError(f"It answered {status}. Check the URL, its login and its own log.")
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+    def _post(self, body: str) -> int:
+        request = httpx.Request(
+            "POST",
+            self.name,
+            content=body,
+            headers=self._headers | {"Idempotency-Key": json.loads(body)["id"]},
+            extensions={"target": self._target, "timeout": httpx.Timeout(TIMEOUT_S).as_dict()},
+        )
+        try:
+            answer = self._transport.handle_request(request)
+        except httpx.ProtocolError as error:
+            raise FedPromptError("It gave no answer in HTTP. Check the scheme and port.") from error
+        except httpx.TransportError as error:
+            raise unreachable(root_cause(error)) from error
+        with closing(answer), suppress(httpx.TransportError):
+            next(answer.iter_raw(_MAX_READ_BYTES), None)  # or its server would see a broken pipe
+        return answer.status_code
