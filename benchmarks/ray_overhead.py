@@ -22,7 +22,7 @@ from statistics import fmean
 
 from fedprompt.core.machine import cpu_name
 from fedprompt.data.synthetic import draw_site
-from fedprompt.trainer.backbones.own import save_backbone
+from fedprompt.trainer.backbones.checkpoints import save_backbone
 from tests.support.ray_cluster import RayCluster, family
 from tests.support.tiny import tiny_backbone
 

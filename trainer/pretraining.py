@@ -24,7 +24,7 @@ from fedprompt.methods.fedbprompt.settings import LossSettings
 from fedprompt.model.towers import Towers, choose_processor, gpu_memory_explained
 from fedprompt.model.vit import VisionTransformer
 from fedprompt.trainer.backbones import Backbone
-from fedprompt.trainer.backbones.own import save_backbone
+from fedprompt.trainer.backbones.checkpoints import save_backbone
 from fedprompt.trainer.long_run import LongRun, progress_path
 
 _CLASSIFIER = "classifier"

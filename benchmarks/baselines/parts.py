@@ -5,7 +5,7 @@ from functools import partial
 from benchmarks.baselines.literal import literal_towers
 from benchmarks.baselines.rivals import measure_rivals
 from benchmarks.baselines.serving import measure_serving
-from fedprompt.diagnostics.bench.tuning import measure_memory, measure_tuning
+from fedprompt.diagnostics.bench.parts import measure_memory, measure_tuning
 
 LITERAL = {"A": literal_towers}
 PARTS = {

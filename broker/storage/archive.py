@@ -179,7 +179,7 @@ def roll_back(folder: Path, rollback: Rollback) -> Prompts:
 
 
 def apply_pending_rollback(folder: Path, archive: Archive) -> bool:
-    """Apply a rollback that was asked for, and say if one was. A StorageError leaves it pending."""
+    """Apply any rollback, and return whether there was one. After a StorageError, it stands."""
     path = folder / _ROLLBACK_REQUEST
     before = archive.latest
     if not path.exists():

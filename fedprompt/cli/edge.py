@@ -1,10 +1,51 @@
-"""The `edge_runtime` program."""
+"""The `edge_runtime` program, and its command `run`."""
 
-from fedprompt.cli import gallery
-from fedprompt.cli.app import new_app, run_app
+import os
+from typing import Any
+
+import typer
+
+from fedprompt.cli import gallery, options
+from fedprompt.cli.app import new_app, run_app, start_logging
+from fedprompt.cli.flags import ConfigCommand
 from fedprompt.cli.inference import classify, embed
 from fedprompt.cli.report import report
-from fedprompt.cli.run import RunCommand, run
+
+
+class RunCommand(ConfigCommand):
+    """Takes a device's settings as flags."""
+
+    def model(self) -> Any:
+        from fedprompt.edge_runtime.config import DeviceConfig
+
+        return DeviceConfig
+
+
+def run(
+    context: typer.Context, config: options.ConfigFile = None, check: options.Check = False
+) -> None:
+    """Give the people in video their ids; join a fleet, tune prompts, and put each round live.
+
+    \b
+    Example: edge_runtime run --source door=rtsp://cam1/live --source yard=rtsp://cam2/live
+    Example: edge_runtime run --config device.toml
+    Example: edge_runtime run --mqtt mqtt://127.0.0.1 --id door --data crops
+    """
+    from fedprompt.edge_runtime.app import DeviceApp
+    from fedprompt.edge_runtime.config import DeviceConfig
+
+    device_config = DeviceConfig.load(config, context.obj)
+    start_logging(as_json=device_config.json_logs)
+    # torch's idle threads spin by default, which starves serving and any other device here.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    app = DeviceApp(device_config)
+    if check:
+        app.warn_of_unused()
+        print("The settings are valid.")
+        return
+    with app:
+        app.run()
+
 
 app = new_app("The device's side of fedprompt: identify people, embed, classify, and tune prompts.")
 app.command(cls=RunCommand)(run)

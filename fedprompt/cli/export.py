@@ -64,7 +64,6 @@ def export(
     """
     from fedprompt.core.architecture import parse_size
     from fedprompt.core.config_files import parse_assignments
-    from fedprompt.core.errors import require_extra
     from fedprompt.core.records import parse_settings
     from fedprompt.engines import check_tensorrt, open_engine
     from fedprompt.formats.bundle import GRAPH, check_destination, parse_precision
@@ -144,9 +143,9 @@ def export_detector(
     size: Annotated[
         str, typer.Option(metavar="HxW", help="Larger finds smaller people, and is slower.")
     ] = "480x640",
-    out: Annotated[
-        Path, typer.Option(metavar="FILE.onnx", help="The file to write.")
-    ] = options.DEFAULT_DETECTOR,
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")] = Path(
+        "detector.onnx"
+    ),
 ) -> None:
     """Download a person detector, and write it as ONNX for `edge_runtime run --source`.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedprompt.cli import gallery_backups, gallery_people, options
+from fedprompt.cli import gallery_people, options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.gallery_access import gallery_path, open_service, when
 from fedprompt.core.errors import FedPromptError
@@ -155,8 +155,48 @@ def forget(
     )
 
 
-app.command()(gallery_backups.backup)
-app.command()(gallery_backups.restore)
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="The file to write. An earlier backup is replaced.")],
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Copy the gallery and the drawn zones to one file, while the device runs.
+
+    Example: edge_runtime gallery backup --id door door.sqlite
+    """
+    from fedprompt.edge_runtime.layouts import ZONES
+    from fedprompt.identity.service import back_up
+
+    open_service(device_id, state)  # which upgrades the file, and deletes what has expired
+    people, sightings = back_up(gallery_path(device_id, state), file.expanduser(), beside=[ZONES])
+    print(f"{file} holds {people} people and {sightings} sightings")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="From `gallery backup`.")],
+    device_id: options.DeviceId = None,
+    state: options.OwnState = None,
+) -> None:
+    """Put a backup in the place of a stopped device's gallery.
+
+    Its drawn zones come back too, unless the state folder still has its own.
+
+    Example: edge_runtime gallery restore --id door door.sqlite
+    """
+    from fedprompt.core.files import exclusive_folder, is_held
+    from fedprompt.edge_runtime.layouts import ZONES
+    from fedprompt.identity import service
+    from fedprompt.identity.access import Access
+
+    path = gallery_path(device_id, state, must_exist=False)
+    service.check_backup(file.expanduser(), path)
+    if is_held(path.parent):
+        raise FedPromptError(f"A device is running in {path.parent}. Stop it first.")
+    with exclusive_folder(path.parent), Access(path).alone():
+        people, sightings = service.restore(file.expanduser(), path, beside=[ZONES])
+    print(f"{path} now holds {people} people and {sightings} sightings")
 
 
 def _gallery(bundle: Path, path: Path, engine: str) -> Gallery:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import socket
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedprompt.cli import options
 from fedprompt.core.errors import FedPromptError
+from fedprompt.protocol.mqtt.topics import checked_name, folder_name
 
 if TYPE_CHECKING:
     from fedprompt.identity.service import IdentityService
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 def gallery_path(device_id: str | None, state: Path | None, must_exist: bool = True) -> Path:
     from fedprompt.identity.limits import GALLERY
 
-    path = options.device_and_state(device_id, state)[1] / GALLERY
+    name = checked_name(socket.gethostname() if device_id is None else device_id, "device id")
+    path = (state or Path("state", folder_name(name))).expanduser() / GALLERY
     if must_exist and not path.is_file():
         raise FedPromptError(
             f"There is no gallery at {path}. Give the --id or --state of a device."

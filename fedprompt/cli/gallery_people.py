@@ -69,7 +69,6 @@ def rename(
 
     Example: edge_runtime gallery rename --id door 7 Ana
     """
-
     if remove == (name is not None):
         raise FedPromptError("Give a name, or --remove, but not both.")
     renamed = open_service(device_id, state).change(person, {"name": name})
@@ -87,7 +86,6 @@ def staff(
 
     Example: edge_runtime gallery staff --id door 7
     """
-
     marked = open_service(device_id, state).change(person, {"is_staff": not remove})
     print(f"Person {marked.number} is " + ("not staff" if remove else "staff"))
 
@@ -103,7 +101,6 @@ def merge(
 
     Example: edge_runtime gallery merge --id door 12 7
     """
-
     merged = open_service(device_id, state).merge(person, into)
     print(f"People {person} and {into} are now person {merged.number}")
 
@@ -119,7 +116,6 @@ def split(
 
     Example: edge_runtime gallery split --id door 7 2871934406518820391
     """
-
     new = open_service(device_id, state).split(person, sightings)
     print(f"Split from person {person}: person {new.number}")
 
@@ -140,7 +136,6 @@ def audit(
 
     Example: edge_runtime gallery audit --id door --person 7
     """
-
     found = open_service(device_id, state).audit_log(limit=limit, person=person)
     if json:
         print_json({"entries": list(map(vars, found))})

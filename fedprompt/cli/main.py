@@ -1,19 +1,17 @@
 """The `fedprompt` program."""
 
 from fedprompt.cli.app import new_app, run_app
-from fedprompt.cli.bench import bench
 from fedprompt.cli.demo import demo
-from fedprompt.cli.doctor import doctor
+from fedprompt.cli.diagnostics import bench, doctor
 from fedprompt.cli.explain import explain
 from fedprompt.cli.export import export, export_detector
+from fedprompt.cli.fleet import rollback, status
 from fedprompt.cli.inference import evaluate
 from fedprompt.cli.provision import provision
-from fedprompt.cli.rollback import rollback
 from fedprompt.cli.scene import scene
 from fedprompt.cli.score import score
 from fedprompt.cli.serve import ServeCommand, serve
 from fedprompt.cli.simulate import SimulateCommand, simulate
-from fedprompt.cli.status import status
 from fedprompt.cli.training import pretrain, starter
 
 app = new_app("Federated prompt tuning for person re-identification. Start with: fedprompt demo")

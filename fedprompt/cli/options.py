@@ -1,16 +1,12 @@
 """Options that several commands take."""
 
-import socket
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedprompt.protocol.mqtt.topics import checked_name, folder_name
-
 DEFAULT_BUNDLE = Path("bundle")
-DEFAULT_DETECTOR = Path("detector.onnx")
 DEFAULT_STATE = Path("state/aggregator")
 
 Bundle = Annotated[Path, typer.Option(metavar="DIR", help="The folder that export wrote.")]
@@ -97,11 +93,6 @@ Check = Annotated[
     bool, typer.Option("--check", help="Check the settings and their files, and exit.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-
-
-def device_and_state(device_id: str | None, state: Path | None) -> tuple[str, Path]:
-    name = checked_name(socket.gethostname() if device_id is None else device_id, "device id")
-    return name, (state or Path("state", folder_name(name))).expanduser()
 
 
 def read_classes(path: Path) -> list[str]:

@@ -1,6 +1,8 @@
 """`fedprompt pretrain` and `fedprompt starter`"""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +47,6 @@ def pretrain(
     """
     from fedprompt.core.architecture import parse_size
     from fedprompt.core.config_files import parse_assignments
-    from fedprompt.core.files import reserved
     from fedprompt.core.records import parse_settings, report_unused
     from fedprompt.data.checks import crops_for_tuning
     from fedprompt.data.crops import Split
@@ -58,18 +59,12 @@ def pretrain(
     require_extra("train", "Pretraining")
     sites = [crops_for_tuning(read_dataset(folder, split)) for folder in dict.fromkeys(data)]
 
-    import torch
-
     from fedprompt.trainer import pretraining
     from fedprompt.trainer.backbones import load_backbone
 
     recipe = parse_settings(pretraining.Pretraining, values)
     report_unused(values, recipe.unused())
-    if threads:
-        torch.set_num_threads(threads)
-    with reserved(out):
-        if out.exists():
-            raise FedPromptError(f"{out} exists already. Remove it, or choose another --out.")
+    with _training(out, threads):
         log.info("Training %s on %d crops", backbone, sum(map(len, sites)))
         source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
         pretraining.pretrain(source, sites, out, recipe, size=pixels, stride=stride, seed=seed)
@@ -107,7 +102,6 @@ def starter(
     """
     from fedprompt.core.architecture import parse_size
     from fedprompt.core.config_files import parse_assignments
-    from fedprompt.core.files import reserved
     from fedprompt.core.records import parse_settings, suggest
     from fedprompt.methods.fedbprompt.settings import PromptOptions
 
@@ -116,8 +110,6 @@ def starter(
     values = parse_assignments(settings) | ({"steps": str(steps)} if steps else {})
     pixels = parse_size(size) if size else None
     require_extra("train", "Training starter prompts")
-
-    import torch
 
     from fedprompt.trainer.backbones import load_backbone
     from fedprompt.trainer.starter import STARTER_OPTIONS, StarterRecipe, train_starter
@@ -128,12 +120,23 @@ def starter(
     of_recipe = {key: values.pop(key) for key in StarterRecipe.setting_names() if key in values}
     recipe = parse_settings(StarterRecipe, of_recipe)
     layout = parse_settings(PromptOptions, STARTER_OPTIONS | values)
+    with _training(out, threads):
+        log.info("Training starter prompts for %s, on drawn figures", backbone)
+        source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
+        train_starter(source, out, layout, recipe, size=pixels, stride=stride, seed=seed)
+    print(f"Wrote {out}. Next: fedprompt export --starter {out}, with the same backbone and size")
+
+
+@contextmanager
+def _training(out: Path, threads: int | None) -> Iterator[None]:
+    """Reserve a new file for the result, and give torch its threads."""
+    import torch
+
+    from fedprompt.core.files import reserved
+
     if threads:
         torch.set_num_threads(threads)
     with reserved(out):
         if out.exists():
             raise FedPromptError(f"{out} exists already. Remove it, or choose another --out.")
-        log.info("Training starter prompts for %s, on drawn figures", backbone)
-        source = load_backbone(backbone.strip(), architecture=architecture, size=pixels)
-        train_starter(source, out, layout, recipe, size=pixels, stride=stride, seed=seed)
-    print(f"Wrote {out}. Next: fedprompt export --starter {out}, with the same backbone and size")
+        yield

@@ -3,13 +3,12 @@
 import logging
 import shutil
 import tempfile
-import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.broker.storage.archive import ROUNDS
 from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.core.errors import FedPromptError
@@ -29,9 +28,6 @@ from fedprompt.edge_runtime import Device, Embedder, Gallery
 from fedprompt.formats.bundle import GRAPH, Bundle
 from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.identity.limits import GALLERY
-from fedprompt.protocol.mqtt.address import Address
-from fedprompt.protocol.mqtt.link import Link, Message
-from fedprompt.protocol.mqtt.topics import Topics
 
 log = logging.getLogger(__name__)
 
@@ -192,11 +188,7 @@ def learn(
     """
     embedder = Embedder(bundle)
     gallery = Gallery(embedder, state / GALLERY)  # it is not searched again, so needs no upkeep
-    with (
-        embedded_broker(free_port()) as address,
-        _bytes_sent(address, Topics()) as sent,
-        Processes(logs) as processes,
-    ):
+    with embedded_broker(free_port()) as address, Processes(logs) as processes:
         device = Device(
             embedder,
             mqtt=str(address),
@@ -217,29 +209,7 @@ def learn(
             while not device.wait(_POLL_S):
                 processes.check()
         processes.wait()
-    return sent.total(), embedder.round or 0
-
-
-@contextmanager
-def _bytes_sent(address: Address, topics: Topics) -> Iterator[Counter[str]]:
-    """Count each device's payload bytes while the block runs, by listening on the broker."""
-    sent: Counter[str] = Counter()
-    done = threading.Event()
-
-    def count(link: Link) -> None:
-        while (event := link.next_event(0.1)) or not done.is_set():
-            if isinstance(event, Message):
-                sent[topics.sender(event.topic)[0]] += len(event.payload)
-
-    with Link(address, [topics.from_devices]) as link:
-        counter = threading.Thread(target=count, args=(link,))
-        try:
-            counter.start()  # it waits for the thread, so a Ctrl-C may well land in it
-            yield sent
-        finally:
-            done.set()
-            if counter.is_alive():
-                counter.join()
+    return read_snapshot(aggregator).bytes_received, embedder.round or 0
 
 
 def _show(scene: Scene, folder: Path, ids: Sequence[Scores], out: Path) -> None:

@@ -2,26 +2,18 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedprompt.core.errors import FedPromptError, is_installed, require_extra
+from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.records import suggest
-from fedprompt.engines.base import (
-    MAX_BATCH,
-    Engine,
-    Graph,
-    NotHereError,
-    require_modules,
-)
-from fedprompt.engines.fastest import Verdict
+from fedprompt.engines.base import MAX_BATCH, Engine, Graph, NotHereError, require_modules
+from fedprompt.engines.fastest import open_unless_slower
 from fedprompt.engines.graphs import ImageGraphs
 from fedprompt.formats.bundle import GRAPH, TEXT_GRAPH, Bundle, Precision
 from fedprompt.formats.reference import Reference, load_references
-from fedprompt.formats.tensorfile import Tensors
 
 if TYPE_CHECKING:
     from fedprompt.engines.onnx_runtime import CpuEngine
@@ -87,29 +79,10 @@ def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) 
 
     if check_engine_name(name) != "auto":
         return open_checked(name)
-    verdict = Verdict(graphs.whole, threads)
     timed = references[0].at_batch(_TIMED_BATCH).inputs
-    return choose_engine(name, partial(_unless_slower, open_checked, verdict, timed))
-
-
-def _unless_slower(
-    open_checked: Callable[[str], Engine], verdict: Verdict, inputs: Tensors, candidate: str
-) -> Engine:
-    """OpenVINO is the faster on most processors, but gives way to ONNX Runtime where it is not."""
-    has_rival = candidate == "openvino" and is_installed("onnxruntime")
-    if not has_rival or not verdict.is_worth_timing:
-        return open_checked(candidate)
-    slower = NotHereError(candidate, "slower on this processor", "Use the engine 'cpu'")
-    winner = verdict.recall()
-    if winner == "cpu":
-        raise slower
-    engine = open_checked(candidate)
-    if winner != candidate:
-        with suppress(FedPromptError):  # a rival that fails is no rival
-            winner = verdict.reach({candidate: engine, "cpu": open_checked("cpu")}, inputs)
-    if winner == "cpu":
-        raise slower
-    return engine
+    return choose_engine(
+        name, partial(open_unless_slower, open_checked, graphs.whole, threads, timed)
+    )
 
 
 def check_engine_name(typed: str) -> str:

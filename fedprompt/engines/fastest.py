@@ -3,13 +3,13 @@
 import hashlib
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, is_installed
 from fedprompt.core.files import write_atomically
 from fedprompt.core.machine import cpu_name, notable_cpu_flags
-from fedprompt.engines.base import Engine, Graph, cache_folder, version_of
+from fedprompt.engines.base import Engine, Graph, NotHereError, cache_folder, version_of
 from fedprompt.formats.tensorfile import Tensors
 
 log = logging.getLogger(__name__)
@@ -19,36 +19,42 @@ _CLEAR_LEAD = 1.15  # less than this may be noise, and then the usual order stan
 _SMALLEST_GRAPH_BYTES = 5_000_000  # a call to a smaller one is too short to time
 
 
-class Verdict:
-    """The faster engine for one graph on this machine, kept in the cache folder."""
+def open_unless_slower(
+    open_checked: Callable[[str], Engine], graph: Graph, threads: int, inputs: Tensors, name: str
+) -> Engine:
+    """Open an engine. OpenVINO gives way to ONNX Runtime on a processor where that is faster."""
+    has_rival = name == "openvino" and is_installed("onnxruntime")
+    if not has_rival or graph.path.stat().st_size < _SMALLEST_GRAPH_BYTES:
+        return open_checked(name)
+    slower = NotHereError(name, "slower on this processor", "Use the engine 'cpu'")
+    releases = [version_of(own) for own in ("openvino", "onnxruntime", "onnxruntime-gpu")]
+    facts = [graph.sha256, threads, cpu_name(), notable_cpu_flags(), releases]
+    verdict = cache_folder() / "fastest" / hashlib.sha256(repr(facts).encode()).hexdigest()
+    winner = None
+    with suppress(OSError):
+        winner = verdict.read_text("ascii", "replace")
+    if winner == "cpu":
+        raise slower
+    engine = open_checked(name)
+    if winner != name:
+        # A rival that fails is no rival. With no cache, they are timed at every start.
+        with suppress(FedPromptError):
+            winner = _race({name: engine, "cpu": open_checked("cpu")}, inputs)
+            write_atomically(verdict, winner.encode())
+    if winner == "cpu":
+        raise slower
+    return engine
 
-    def __init__(self, graph: Graph, threads: int) -> None:
-        self.is_worth_timing = graph.path.stat().st_size >= _SMALLEST_GRAPH_BYTES
-        releases = [version_of(name) for name in ("openvino", "onnxruntime", "onnxruntime-gpu")]
-        facts = [graph.sha256, threads, cpu_name(), notable_cpu_flags(), releases]
-        self._path = cache_folder() / "fastest" / hashlib.sha256(repr(facts).encode()).hexdigest()
 
-    def recall(self) -> str | None:
-        with suppress(OSError):
-            return self._path.read_text("ascii", "replace")
-        return None
-
-    def reach(self, engines: Mapping[str, Engine], inputs: Tensors) -> str:
-        """Time them in turns. The first wins unless another is clearly faster."""
-        turns = [
-            {name: _seconds(engine, inputs) for name, engine in engines.items()}
-            for _ in range(_TURNS)
-        ]
-        best = {name: min(turn[name] for turn in turns) for name in engines}
-        log.info(
-            "One call takes %s", ", ".join(f"{1e3 * s:.0f} ms on {n}" for n, s in best.items())
-        )
-        usual, fastest = next(iter(best)), min(best, key=best.__getitem__)
-        winner = fastest if best[usual] > _CLEAR_LEAD * best[fastest] else usual
-        with suppress(OSError, FedPromptError):  # with no cache, it is timed at every start
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, winner.encode())
-        return winner
+def _race(engines: Mapping[str, Engine], inputs: Tensors) -> str:
+    """Time them in turns. The first wins unless another is clearly faster."""
+    turns = [
+        {name: _seconds(engine, inputs) for name, engine in engines.items()} for _ in range(_TURNS)
+    ]
+    best = {name: min(turn[name] for turn in turns) for name in engines}
+    log.info("One call takes %s", ", ".join(f"{1e3 * s:.0f} ms on {n}" for n, s in best.items()))
+    usual, fastest = next(iter(best)), min(best, key=best.__getitem__)
+    return fastest if best[usual] > _CLEAR_LEAD * best[fastest] else usual
 
 
 def _seconds(engine: Engine, inputs: Tensors) -> float:

@@ -84,18 +84,9 @@ class ProjectingEngine(Engine):
         return self.for_images.run_all(others | {PROJECTED: self._project(inputs[PROMPTS])})
 
     def _project(self, prompts: np.ndarray) -> np.ndarray:
-        """Without a lock, which tuning could hold at its low priority. Twice does no harm."""
+        """Project prompts, without a lock that tuning could hold. Doing it twice does no harm."""
         key = id(prompts)
         if key not in self._projected:
             self._projected[key] = self._for_prompts.run({PROMPTS: prompts[None]})
-            weakref.finalize(prompts, _forget, weakref.ref(self), key)
+            weakref.finalize(prompts, self._projected.pop, key, None)
         return self._projected[key]
-
-    def forget(self, key: int) -> None:
-        """Drop the projection of the prompts that had this id."""
-        self._projected.pop(key, None)
-
-
-def _forget(engine: "weakref.ref[ProjectingEngine]", key: int) -> None:
-    if alive := engine():
-        alive.forget(key)

@@ -12,7 +12,7 @@ from fedprompt import __version__
 from fedprompt.core.files import exclusive_folder
 from fedprompt.core.seeding import stable_hash
 from fedprompt.experiments.class_fleets import ClassSource
-from fedprompt.experiments.config import Experiment, Run
+from fedprompt.experiments.config import Experiment, Run, report_unused_settings
 from fedprompt.experiments.reid_fleets import ReidFleet, ReidSource
 from fedprompt.experiments.report import (
     Results,
@@ -22,7 +22,6 @@ from fedprompt.experiments.report import (
     write_report,
 )
 from fedprompt.experiments.trial import ExportedRuns, Trial, run_here
-from fedprompt.experiments.unused_settings import report_unused_settings
 from fedprompt.export import export_bundle
 from fedprompt.formats.bundle import Bundle
 from fedprompt.trainer.backbones import Backbone, load_backbone

@@ -5,17 +5,22 @@ a machine that does not see the folder of results.
 """
 
 import logging
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TypeAlias, cast
 
 import numpy as np
+import safetensors.numpy
+import torch
 
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.broker.rounds.round import Round, Rules
 from fedprompt.broker.storage.store import first_prompts
+from fedprompt.core.architecture import BLOCKED
 from fedprompt.core.files import read_bytes, write_atomically
 from fedprompt.core.records import Record, Versioned
 from fedprompt.core.seeding import seeded_rng
@@ -24,12 +29,11 @@ from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.inference.tasks import open_runner
 from fedprompt.edge_runtime.learning.tuner import Tuner
-from fedprompt.experiments.config import Experiment, Harm, Run
+from fedprompt.experiments.config import Experiment, Harm, Run, Trained
 from fedprompt.experiments.fleet import Fleet, Scores
-from fedprompt.experiments.full_parameter import served, to_train
 from fedprompt.experiments.unlabelled import Tracked
-from fedprompt.formats.bundle import Bundle
-from fedprompt.formats.prompts import Prompts, Update
+from fedprompt.formats.bundle import WEIGHTS, Bundle
+from fedprompt.formats.prompts import BACKBONE, Prompts, Update
 from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors, prefixed, under
 from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import TuningSettings
@@ -216,3 +220,39 @@ def harmful(update: Update, start: Prompts, harm: Harm, rng: np.random.Generator
             tensors[name] = before + _REVERSAL * (tensors[name] - before)
     header = update.header.model_copy(update={"samples": _CLAIMED_SAMPLES})
     return replace(update, header=header, tensors=tensors)
+
+
+def to_train(first: Tensors, trained: Trained, bundle: Bundle) -> Tensors:
+    """Adapt the first tensors to what is trained. Only in a trial do weights travel among them."""
+    if trained in ("weights", "neck"):
+        first = first | {"bias": np.full_like(first["bias"], BLOCKED)}
+    if trained in ("weights", "both"):
+        first = first | prefixed(BACKBONE, safetensors.numpy.load_file(bundle.folder / WEIGHTS))
+    return first
+
+
+@contextmanager
+def served(
+    model: Runner, prompts: Prompts | None, threads: int | None
+) -> Iterator[tuple[Runner, Prompts | None]]:
+    """An engine for these prompts. Trained weights need a new export, as they would in a fleet."""
+    if prompts is None or not (weights := under(BACKBONE, prompts.tensors)):
+        yield model, prompts
+        return
+    # These take seconds to import, which most of a cluster's workers can save.
+    from fedprompt.export import export_bundle
+    from fedprompt.trainer.backbones import Backbone
+
+    architecture = model.bundle.architecture
+    backbone = Backbone(
+        name="the trained backbone",
+        architecture=architecture,
+        weights={name: torch.tensor(weight) for name, weight in weights.items()},
+        antialias_positions=False,  # its size stays
+    )
+    with tempfile.TemporaryDirectory(prefix="fedprompt-simulate-") as scratch:
+        options = prompts.header.options
+        bundle = export_bundle(backbone, Path(scratch), size=architecture.size, options=options)
+        header = prompts.header.model_copy(update={"fingerprint": bundle.manifest.fingerprint})
+        own = {name: prompts.tensors[name] for name in bundle.spec.shapes}
+        yield Embedder(bundle, threads=threads), Prompts.create(header, own)

@@ -6,7 +6,7 @@ import pytest
 
 from fedprompt.experiments.config import read_experiment
 from fedprompt.experiments.runner import run_experiment
-from fedprompt.trainer.backbones.own import save_backbone
+from fedprompt.trainer.backbones.checkpoints import save_backbone
 from tests.manual.pages import ROOT
 from tests.support.shapes import draw_classes
 from tests.support.tiny import tiny_backbone

@@ -8,7 +8,7 @@ from fedprompt import FedPromptError
 from fedprompt.broker.limits import Limits, admitted
 from fedprompt.broker.storage.store import Store, first_prompts
 from fedprompt.core.records import expand_preset, parse_settings
-from fedprompt.experiments.full_parameter import to_train
+from fedprompt.experiments.trial import to_train
 from fedprompt.formats.prompts import BACKBONE, Update
 from fedprompt.formats.tensorfile import under
 from fedprompt.methods import options_of

@@ -13,9 +13,8 @@ from fedprompt.data.crops import Split
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Device, Embedder
 from fedprompt.edge_runtime.learning.tuner import Tuner
-from fedprompt.experiments.config import read_experiment
-from fedprompt.experiments.full_parameter import to_train
-from fedprompt.experiments.unused_settings import report_unused_settings
+from fedprompt.experiments.config import read_experiment, report_unused_settings
+from fedprompt.experiments.trial import to_train
 from fedprompt.formats.prompts import Prompts
 from fedprompt.model.towers import Towers
 

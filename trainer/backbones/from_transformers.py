@@ -4,12 +4,7 @@ import math
 from typing import Any
 
 import torch
-from timm.data import (
-    IMAGENET_DEFAULT_MEAN,
-    IMAGENET_DEFAULT_STD,
-    OPENAI_CLIP_MEAN,
-    OPENAI_CLIP_STD,
-)
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from fedprompt.core.architecture import Activation, Architecture
 from fedprompt.trainer.backbones.source import Backbone, Renamer, Weights, refuse

@@ -16,6 +16,8 @@ from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.core.files import read_bytes
 from fedprompt.trainer.backbones.checkpoints import (
     CHECKPOINT_SUFFIXES,
+    is_own_file,
+    load_own,
     read_checkpoint,
     read_model_folder,
 )
@@ -23,7 +25,6 @@ from fedprompt.trainer.backbones.from_open_clip import is_open_clip_name, load_o
 from fedprompt.trainer.backbones.from_reid import convert_reid, is_reid_checkpoint
 from fedprompt.trainer.backbones.from_timm import load_timm
 from fedprompt.trainer.backbones.from_transformers import convert_transformers, require_plain
-from fedprompt.trainer.backbones.own import is_own_file, load_own
 from fedprompt.trainer.backbones.source import Backbone, Weights, load_error
 
 _CONFIG, _OPEN_CLIP_CONFIG = "config.json", "open_clip_config.json"

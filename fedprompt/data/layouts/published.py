@@ -17,13 +17,7 @@ from fedprompt.data.crops import (
     by_person,
     camera_against_camera,
 )
-from fedprompt.data.layouts.reading import (
-    Layout,
-    Naming,
-    child,
-    has_children,
-    required_child,
-)
+from fedprompt.data.layouts.reading import Layout, Naming, child, has_children, required_child
 from fedprompt.data.mot_rows import read_people
 
 _MARKET = Naming(r"(-1|\d+)_c(\d+)", "0002_c1s1_000451_03.jpg")

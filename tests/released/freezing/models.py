@@ -17,7 +17,7 @@ from fedprompt.formats.bundle import WEIGHTS
 from fedprompt.methods.fedbprompt.settings import PromptOptions
 from fedprompt.model.text import TextTransformer
 from fedprompt.protocol.mqtt.chunks import Chunk, Transfer
-from fedprompt.trainer.backbones.own import save_backbone
+from fedprompt.trainer.backbones.checkpoints import save_backbone
 from fedprompt.trainer.backbones.source import TextTower
 from fedprompt.trainer.starter import StarterRecipe, train_starter
 from tests.support import scenes
