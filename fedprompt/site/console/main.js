@@ -3,15 +3,13 @@
 // A view is an async function of { argument, query, signal } that gives its elements.
 // The signal is aborted when the user leaves it.
 
-import { onTokenNeeded } from "./lib/api.js";
 import { onReload, parseAddress } from "./lib/address.js";
+import { onTokenNeeded } from "./lib/api.js";
 import { fill } from "./lib/dom.js";
-import { watchHealth } from "./parts/health.js";
-import { markPage, showNavigation } from "./parts/navigation.js";
+import { markPage, showNavigation, watchHealth } from "./parts/frame.js";
 import { empty, failure, loading } from "./parts/states.js";
 import { auditView } from "./views/audit.js";
-import { cameraView } from "./views/camera.js";
-import { camerasView } from "./views/cameras.js";
+import { camerasView, cameraView } from "./views/cameras.js";
 import { peopleView } from "./views/people.js";
 import { personView } from "./views/person.js";
 import { reportsView } from "./views/reports.js";

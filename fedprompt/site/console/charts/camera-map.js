@@ -11,12 +11,8 @@ const CLEAR = 0.26; // of an arrow, at each end
 const MOST_LABELLED = 8;
 
 export function cameraMap({ cameras, links }) {
-  const places = placesOf(
-    inWalkingOrder(
-      cameras.map(({ name }) => name),
-      links,
-    ),
-  );
+  const names = cameras.map(({ name }) => name);
+  const places = placesOf(inWalkingOrder(names, links));
   const known = links.filter(({ source, target }) => places.has(source) && places.has(target));
   const most = Math.max(...known.map((link) => link.walks));
   const height = Math.max(...[...places.values()].map(([, y]) => y)) + MARGIN;

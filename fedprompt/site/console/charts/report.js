@@ -2,9 +2,8 @@
 
 import { h } from "../lib/dom.js";
 import { calendarDay, duration, number, walk } from "../lib/format.js";
-import { table } from "../parts/table.js";
-import { bars } from "./bars.js";
-import { columns } from "./columns.js";
+import { table } from "../parts/controls.js";
+import { bars, columns } from "./columns.js";
 
 const DAY_MS = 86_400_000;
 const MOST_DAYS = 92;
@@ -18,16 +17,8 @@ export function chartsOf(report) {
       "div.charts",
       hours.length > 0 && card("Occupancy by hour", occupancyOf(hours)),
       days.length > 1 && card("Visits by day", visitsOf(days)),
-      cameras.length > 0 &&
-        card(
-          "Dwell by camera",
-          dwellOf(cameras, "Camera", (row) => row.camera),
-        ),
-      zones.length > 0 &&
-        card(
-          "Dwell by zone",
-          dwellOf(zones, "Zone", (row) => placeOf(row, row.zone)),
-        ),
+      cameras.length > 0 && card("Dwell by camera", dwellOf(cameras, "Camera", cameraOf)),
+      zones.length > 0 && card("Dwell by zone", dwellOf(zones, "Zone", zoneOf)),
       lines.length > 0 && card("Line crossings", crossingsOf(lines)),
       routes.length > 0 && card("Busiest routes", routesOf(routes.slice(0, MOST_ROUTES))),
     ),
@@ -38,6 +29,8 @@ export const routeOf = ({ source, target }) => [h("bdi", source), " → ", h("bd
 
 const card = (title, content) => h("section.card", h("h2", title), content);
 const placeOf = (row, name) => [h("bdi", name), " ", h("bdi.quiet", row.camera)];
+const cameraOf = (row) => row.camera;
+const zoneOf = (row) => placeOf(row, row.zone);
 
 function figuresOf(report) {
   const figures = {

@@ -73,3 +73,11 @@ async function reasonOf(response) {
   if (Array.isArray(detail)) return detail.map((problem) => problem.msg).join(" ");
   return detail ?? `The device answered with status ${response.status}.`;
 }
+
+/** Repeats work, which handles its own errors, while the tab is in view. Rounds never pile up. */
+export async function poll(work, pauseMs, signal) {
+  while (!signal?.aborted) {
+    if (!document.hidden) await work();
+    await new Promise((resolve) => setTimeout(resolve, pauseMs));
+  }
+}

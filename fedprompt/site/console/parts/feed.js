@@ -1,10 +1,9 @@
 // One camera's newest frame with its boxes and ids, and its health.
 
 import { address } from "../lib/address.js";
-import { get } from "../lib/api.js";
+import { get, poll } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
-import { poll } from "../lib/polling.js";
 import { imageOf, placeBox } from "./pictures.js";
 
 const WIDTHS = [320, 1920]; // the least and the most that are asked for

@@ -4,9 +4,9 @@ import { address } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { moment } from "../lib/format.js";
+import { table } from "../parts/controls.js";
 import { personLink } from "../parts/person-card.js";
 import { empty, heading } from "../parts/states.js";
-import { table } from "../parts/table.js";
 
 const PAGE = 100;
 const VIA = {

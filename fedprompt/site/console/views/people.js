@@ -4,8 +4,7 @@ import { address, remember } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { choice, field, filters } from "../parts/fields.js";
-import { pager } from "../parts/pager.js";
+import { choice, field, filters, pager } from "../parts/controls.js";
 import { personCard } from "../parts/person-card.js";
 import { empty, heading, region } from "../parts/states.js";
 
@@ -44,11 +43,9 @@ export async function peopleView({ query }) {
   }
 
   const cameras = [["", "Any"], ...map.cameras.map(({ name }) => [name, name])];
+  const text = h("input", { type: "search", name: "q", value: query.q, maxlength: 200 });
   const fields = [
-    field(
-      "Name or number",
-      h("input", { type: "search", name: "q", value: query.q, maxlength: 200 }),
-    ),
+    field("Name or number", text),
     choice("Show", "kind", KINDS, query.kind),
     choice("Camera", "camera", cameras, query.camera),
     choice("Order", "order", ORDERS, query.order),
@@ -68,12 +65,10 @@ async function listOf({ q, kind, camera, order, offset }, turn) {
   if (!total && (q || kind || camera)) return empty("Nobody fits", "Try fewer filters.");
   if (!total) return empty("Nobody yet", "People appear here once a camera has seen them.");
   if (offset >= total) return listOf({ q, kind, camera, order }, turn); // the list has shrunk
+  const cards = people.map((person) => personCard(person));
   return [
     h("p.quiet", { role: "status" }, count(total, "person", "people")),
-    h(
-      "div.people",
-      people.map((person) => personCard(person)),
-    ),
+    h("div.people", cards),
     pager({ offset, size: PAGE, total }, turn),
   ];
 }

@@ -6,10 +6,8 @@ import { h } from "../lib/dom.js";
 import { duration, number, walk } from "../lib/format.js";
 import { cameraMap } from "../charts/camera-map.js";
 import { chartsOf, routeOf } from "../charts/report.js";
-import { choice, field, filters } from "../parts/fields.js";
-import { action } from "../parts/notices.js";
+import { action, choice, field, filters, table } from "../parts/controls.js";
 import { empty, heading, region } from "../parts/states.js";
-import { table } from "../parts/table.js";
 
 const PERIODS = [
   ["", "Last 7 days", { since: "7d" }],

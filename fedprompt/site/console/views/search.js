@@ -3,12 +3,13 @@
 import { send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, share } from "../lib/format.js";
-import { cutOut, fitted } from "../lib/photos.js";
 import { personCard, summariesOf } from "../parts/person-card.js";
 import { imageOf, placeBox } from "../parts/pictures.js";
 import { empty, heading, loading, region } from "../parts/states.js";
 
 const CANDIDATES = 4;
+const LONGEST_SIDE = 2000; // the device would reduce it anyway
+const CUT_HEIGHT = 256;
 
 export function searchView({ signal }) {
   let photo;
@@ -69,4 +70,30 @@ function candidateCard({ person, similarity, probability }, match) {
   const isMatch = person.number === match?.person.number;
   const tag = isMatch && h("span.tag.match", `Match, ${share(probability)} likely`);
   return personCard(person, tag, h("span", `Similarity ${similarity.toFixed(2)}`));
+}
+
+/** Made small enough for the device's limits, which a phone's photo may exceed. */
+async function fitted(file) {
+  const bitmap = await createImageBitmap(file).catch(() => null);
+  if (!bitmap) return file; // the device reads it, or says why not
+  const scale = LONGEST_SIDE / Math.max(bitmap.width, bitmap.height);
+  if (scale >= 1) return file;
+  const canvas = scaled(bitmap, [0, 0, bitmap.width, bitmap.height], scale);
+  return new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.92));
+}
+
+/** The box is in shares of the image. */
+function cutOut(image, [left, top, right, bottom]) {
+  const { naturalWidth: width, naturalHeight: height } = image;
+  const part = [left * width, top * height, (right - left) * width, (bottom - top) * height];
+  return scaled(image, part, CUT_HEIGHT / Math.max(part[2], part[3]));
+}
+
+function scaled(source, [x, y, width, height], scale) {
+  const size = { width: Math.ceil(scale * width), height: Math.ceil(scale * height) };
+  const canvas = h("canvas", size);
+  const context = canvas.getContext("2d");
+  context.imageSmoothingQuality = "high";
+  context.drawImage(source, x, y, width, height, 0, 0, size.width, size.height);
+  return canvas;
 }

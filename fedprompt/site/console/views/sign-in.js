@@ -3,8 +3,8 @@
 import { reload } from "../lib/address.js";
 import { call, dropToken, keepToken } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { field } from "../parts/fields.js";
-import { checkHealth } from "../parts/health.js";
+import { field } from "../parts/controls.js";
+import { checkHealth } from "../parts/frame.js";
 import { heading } from "../parts/states.js";
 
 const WRONG = "That is not this device's token.";

@@ -1,8 +1,7 @@
 // The zone editor's buttons, and its list of shapes.
 
 import { fill, h } from "../lib/dom.js";
-import { ask } from "../parts/dialog.js";
-import { action, notify } from "../parts/notices.js";
+import { action, ask, notify } from "../parts/controls.js";
 import { KINDS } from "./shapes.js";
 
 const HINTS = {
@@ -29,12 +28,8 @@ function toolsOf(drawing, surface, signal) {
   const finish = button("Finish", () => drawing.finish(), "primary");
   const takeBack = button("Undo point", () => drawing.takeBack());
   const adding = h("div.actions", adders);
-  const placing = h(
-    "div.actions",
-    finish,
-    takeBack,
-    button("Cancel", () => drawing.cancel()),
-  );
+  const cancel = button("Cancel", () => drawing.cancel());
+  const placing = h("div.actions", finish, takeBack, cancel);
   const hint = h("p.quiet", { id: "hint" });
 
   function show() {
@@ -71,10 +66,7 @@ function listOf(drawing, signal) {
     // The rows are kept while a name is being typed.
     if (shapes.length !== listed.length || shapes.some((shape, n) => shape !== listed[n])) {
       listed = [...shapes];
-      fill(
-        list,
-        shapes.map((shape) => rowOf(drawing, shape)),
-      );
+      fill(list, ...shapes.map((shape) => rowOf(drawing, shape)));
     }
     shapes.forEach((shape, n) => list.children[n].classList.toggle("marked", shape === selected));
     save.disabled = !isUnsaved || drawing.draft !== null;

@@ -1,4 +1,6 @@
-// A camera's shapes as one list of { kind, name, points }, to and from the API's layout.
+// A camera's shapes: to and from the API's layout, and as outlines over its picture.
+
+import { at, h, percent, svg } from "../lib/dom.js";
 
 export const KINDS = {
   zones: { word: "zone", least: 3, most: 64 },
@@ -6,6 +8,7 @@ export const KINDS = {
   ignore: { word: "ignored region", least: 3, most: 64 },
 };
 
+/** The API's layout as one list of { kind, name, points }. */
 export function shapesOf(layout) {
   return Object.keys(KINDS).flatMap((kind) =>
     Object.entries(layout[kind]).map(([name, points]) => ({ kind, name, points })),
@@ -34,4 +37,36 @@ export function freeName(shapes, kind) {
 /** Within the picture, and no finer than a pixel. */
 export function tidyPoint(point) {
   return point.map((value) => Math.round(1e4 * Math.min(Math.max(value, 0), 1)) / 1e4);
+}
+
+/** `marked` is drawn bolder. A shape's element has its position in the list as `data-shape`. */
+export function outlinesOf(shapes, marked = null) {
+  const drawn = shapes.map((shape, position) =>
+    svg(`${shape.kind === "lines" ? "polyline" : "polygon"}.${shape.kind}`, {
+      points: shape.points.join(" "),
+      class: shape === marked && "marked",
+      "data-shape": position,
+    }),
+  );
+  const lines = shapes.filter(({ kind, points }) => kind === "lines" && points.length === 2);
+  return [
+    svg("svg.outlines", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, drawn),
+    lines.map(arrowOf),
+    shapes.filter(({ points }) => points.length).map(labelOf),
+  ];
+}
+
+/** At its highest corner, and towards the middle of the picture, so that it stays inside. */
+function labelOf({ kind, name, points }) {
+  const [x, y] = points.reduce((top, point) => (point[1] < top[1] ? point : top));
+  const translate = `${percent(-x)} ${y < 0.1 ? "10%" : "-110%"}`;
+  return h(`bdi.label.${kind}`, { style: { ...at([x, y]), translate } }, name);
+}
+
+/** "In" is to the right hand, going from the first end to the second. */
+function arrowOf({ points: [[x1, y1], [x2, y2]] }) {
+  const rotate = `atan2(${y2 - y1}, ${x2 - x1} * var(--aspect))`;
+  const style = { ...at([(x1 + x2) / 2, (y1 + y2) / 2]), rotate };
+  const arrow = svg("svg", { viewBox: "0 0 24 24" }, svg("path", { d: "M12 4v16M6 14l6 6 6-6" }));
+  return h("span.arrow", { style }, arrow);
 }

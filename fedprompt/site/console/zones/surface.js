@@ -1,8 +1,7 @@
 // The layer over the picture that takes a mouse, a finger or the keyboard.
 
 import { at, fill, h } from "../lib/dom.js";
-import { outlinesOf } from "./outlines.js";
-import { tidyPoint } from "./shapes.js";
+import { outlinesOf, tidyPoint } from "./shapes.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const STEP = 0.01; // of the picture; ten times that with Shift

@@ -1,0 +1,120 @@
+// Fields, tables, dialogs and notices.
+
+import { fill, h } from "../lib/dom.js";
+import { number } from "../lib/format.js";
+
+const TYPING_MS = 200;
+const NOTICE_MS = 5000;
+const ERROR_NOTICE_MS = 15_000;
+
+export function field(label, input) {
+  return h("label.field", h("span", label), input);
+}
+
+/** `options` are pairs of a value and its text. */
+export function choice(label, name, options, chosen) {
+  const all = options.map(([value, text]) =>
+    h("option", { value, selected: value === chosen }, text),
+  );
+  return field(label, h("select", { name }, all));
+}
+
+/** A form that gives its values whenever they have stopped changing. */
+export function filters(fields, onChange) {
+  const form = h("form.filters", { oninput: soon, onchange: soon, onsubmit: soon }, fields);
+  let given = JSON.stringify(valuesOf(form));
+  let timer;
+
+  function soon(event) {
+    event.preventDefault();
+    clearTimeout(timer);
+    timer = setTimeout(giveIfNew, TYPING_MS);
+  }
+
+  function giveIfNew() {
+    const values = valuesOf(form);
+    if (!form.isConnected || JSON.stringify(values) === given) return;
+    given = JSON.stringify(values);
+    onChange(values);
+  }
+
+  return form;
+}
+
+function valuesOf(form) {
+  return Object.fromEntries(new FormData(form));
+}
+
+/** A table that scrolls sideways. `columns` maps each heading to a function that gives a cell. */
+export function table(columns, rows) {
+  const headings = Object.keys(columns).map((title) => h("th", { scope: "col" }, title));
+  const cellsOf = (row) => Object.values(columns).map((cell) => h("td", cell(row)));
+  const lines = rows.map((row) => h("tr", cellsOf(row)));
+  return h("div.table", h("table", h("thead", h("tr", headings)), h("tbody", lines)));
+}
+
+/** Steps through a list that is longer than a page. `turn` is given the next offset. */
+export function pager({ offset, size, total }, turn) {
+  if (total <= size) return null;
+  const last = size * Math.floor((total - 1) / size);
+  const button = (text, to) =>
+    h("button", { id: `page-${text}`, disabled: to === offset, onclick: () => turn(to) }, text);
+  const end = Math.min(offset + size, total);
+  return h(
+    "div.pager",
+    button("First", 0),
+    button("Previous", Math.max(offset - size, 0)),
+    h("span.quiet", `${number(offset + 1)}–${number(end)} of ${number(total)}`),
+    button("Next", Math.min(offset + size, last)),
+    button("Last", last),
+  );
+}
+
+/** Asks before acting. If the device refuses, the dialog stays open and says why. */
+export function ask({ title, content, verb, isDangerous = false, act }) {
+  const problem = h("p.bad", { role: "alert" });
+  const confirm = h("button", { class: isDangerous ? "danger" : "primary" }, verb);
+  const close = () => dialog.close();
+  const cancel = h("button", { type: "button", onclick: close, autofocus: isDangerous }, "Cancel");
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    confirm.disabled = true;
+    try {
+      await act(new FormData(event.target));
+      close();
+    } catch (error) {
+      problem.textContent = error.message;
+      confirm.disabled = false;
+    }
+  }
+
+  const buttons = h("div.actions", cancel, confirm);
+  const form = h("form", { onsubmit }, h("h2", { id: "asked" }, title), content, problem, buttons);
+  const dialog = h("dialog", { "aria-labelledby": "asked", onclose: () => dialog.remove() }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+/** Says for a moment how an action went. */
+export function notify(text, { isError = false } = {}) {
+  const notice = h("p", { class: isError && "error", onclick: () => notice.remove() }, text);
+  fill(document.getElementById("notices"), notice);
+  setTimeout(() => notice.remove(), isError ? ERROR_NOTICE_MS : NOTICE_MS);
+}
+
+/** A listener that says why its work failed, and that a second click does not start again. */
+export function action(work) {
+  let isRunning = false;
+  return async (...given) => {
+    if (isRunning) return;
+    isRunning = true;
+    try {
+      await work(...given);
+    } catch (error) {
+      notify(error.message, { isError: true });
+    } finally {
+      isRunning = false;
+    }
+  };
+}
