@@ -22,7 +22,7 @@ from fedprompt.data.crops import Dataset, by_person, camera_against_camera
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
 from fedprompt.edge_runtime.federation.privacy import CLAIMED_SAMPLES, epsilon_of, privatised
-from fedprompt.edge_runtime.inference.scoring import score
+from fedprompt.edge_runtime.inference.tasks import score
 from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.export import export_bundle
 from fedprompt.formats.prompts import Prompts, Update

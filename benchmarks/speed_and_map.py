@@ -27,7 +27,7 @@ from fedprompt.data.crops import Dataset
 from fedprompt.data.layouts import read_dataset
 from fedprompt.diagnostics.bench.figures import rate, ratio, take_turns
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.inference.scoring import score
+from fedprompt.edge_runtime.inference.tasks import score
 from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.engines.base import USUAL_BATCH
 from fedprompt.export import export_bundle

@@ -19,7 +19,7 @@ from fedprompt.core.seeding import seeded_rng
 from fedprompt.data.crops import Crop, Dataset
 from fedprompt.data.crops import Trial as Search
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
+from fedprompt.edge_runtime.inference.tasks import EmbeddedCrops
 from fedprompt.experiments.config import read_experiment
 from fedprompt.experiments.fleet import Scores
 from fedprompt.experiments.reid_fleets import ReidFleet

@@ -30,7 +30,6 @@ from fedprompt.edge_runtime.inference.tasks import (
 )
 from fedprompt.edge_runtime.layouts import Layouts
 from fedprompt.edge_runtime.state_folder import SERVING, StateFolder, adopt_folder
-from fedprompt.edge_runtime.video.photos import PhotoDetector
 from fedprompt.edge_runtime.watchdog import Watchdog
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
@@ -259,7 +258,7 @@ class DeviceApp:
 
     def _serve_api(self, endpoint: Endpoint, gallery: Gallery, stack: ExitStack) -> str:
         from fedprompt.edge_runtime.api.cameras import add_camera_routes, add_zone_routes
-        from fedprompt.edge_runtime.api.photos import add_photo_route
+        from fedprompt.edge_runtime.api.photos import PhotoDetector, add_photo_route
         from fedprompt.edge_runtime.api.routes import create_api
 
         assert isinstance(self.model, Embedder)

@@ -20,7 +20,7 @@ from fedprompt.formats.prompts import Prompts, Update
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.link import Link
-from tests.support.clients import plain_client
+from tests.support.clients import plain_client, run_client
 
 SPAWN = multiprocessing.get_context("spawn")
 _DEVICES_A_PROCESS = 250  # paho's select() takes file numbers below 1,024, and a client has three
@@ -84,7 +84,7 @@ def _run(
     for index in indices:
         member = _StandIn(index, own_go, counts)
         sessions.append(plain_client(bundle, partial(Link, address), member.name))
-        threading.Thread(target=sessions[-1].run, args=(member,), daemon=True).start()
+        threading.Thread(target=run_client, args=(sessions[-1], member), daemon=True).start()
     go.wait()
     own_go.set()
     for session in sessions:

@@ -160,16 +160,17 @@ def roll_back(folder: Path, rollback: Rollback) -> Prompts:
     before = Prompts.load(folder / LATEST, None)
     Archive(folder, before).restored(rollback)  # a wrong round is reported here, at once
     request = _Request(run=before.header.run, rollbacks=before.header.rollbacks, rollback=rollback)
-    write_atomically(folder / _ROLLBACK_REQUEST, request.encode())
+    request_path = folder / _ROLLBACK_REQUEST
+    write_atomically(request_path, request.encode())
     deadline = time.monotonic() + _ROLLBACK_TIMEOUT_S
-    while (folder / _ROLLBACK_REQUEST).exists():
+    while request_path.exists():
         if not is_held(folder):
             with exclusive_folder(folder):
                 apply_pending_rollback(folder, Archive(folder, Prompts.load(folder / LATEST, None)))
         elif time.monotonic() > deadline:
             raise FedPromptError(
-                f"The aggregator has not rolled back within {_ROLLBACK_TIMEOUT_S:.0f} s. It will once it "
-                f"can; see its log. To call that off, delete {folder / _ROLLBACK_REQUEST}."
+                f"The aggregator has not rolled back within {_ROLLBACK_TIMEOUT_S:.0f} s. "
+                f"It will once it can; see its log. To call that off, delete {request_path}."
             )
         time.sleep(0.05)
     after = Prompts.load(folder / LATEST, None)

@@ -1,20 +1,23 @@
-"""A request's body as a picture, and the route that searches for everyone in a whole photo."""
+"""Searching by photo: a request's body as a picture, finding its people, and the route."""
 
 import io
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from fastapi import Depends, FastAPI, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from PIL import Image
 
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.images import cut_out, decode_image
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.identity.results import Found
+
+if TYPE_CHECKING:
+    from fedprompt.edge_runtime.video.detectors import Detector
 
 MAX_PIXELS = 16_000_000
 
@@ -22,9 +25,6 @@ _ENOUGH_PIXELS = 1000  # along the longer side; more than any model's input
 _decoding = threading.Lock()  # only a JPEG can be decoded without its full size in memory
 
 MAX_PEOPLE = 16  # of one photo: the largest
-
-# From RGB pixels to rows of left, top, right and bottom.
-FindPeople = Callable[[np.ndarray], np.ndarray]
 
 _CROP_ASPECT = 1.9  # a phone's upright photo has 1.78
 _CROP_HEIGHT = 512  # pixels; a phone's screenshot is as narrow, but higher
@@ -75,7 +75,45 @@ class PhotoFound:
     note: str | None  # why it was, or who was left out
 
 
-def add_photo_route(app: FastAPI, gallery: Gallery, find_people: FindPeople) -> None:
+class PhotoDetector:
+    """Uses the device's detector. Without one, it opens one when asked, but fetches nothing."""
+
+    def __init__(
+        self,
+        detector: "Detector | None",
+        open_detector: Callable[[], "Detector"],
+        *,
+        has_file: bool,
+    ) -> None:
+        self._detector = detector
+        self._open_detector = open_detector
+        self._has_file = has_file
+        self._opening = threading.Lock()
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """Find people in RGB pixels, as rows of left, top, right and bottom."""
+        require_extra("video", "Finding people in a photo")
+        import av
+
+        from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK
+        from fedprompt.edge_runtime.video.frames import Frame
+
+        frame = Frame(av.VideoFrame.from_ndarray(pixels, "rgb24"), number=1, seconds=0)
+        boxes = self._opened()([frame])[0].within(frame)
+        return boxes.corners[boxes.scores >= STARTS_A_TRACK]
+
+    def _opened(self) -> "Detector":
+        from fedprompt.edge_runtime.video.detectors import default
+
+        with self._opening:
+            if not self._detector:
+                if not (self._has_file or default.is_fetched(default.DEFAULT)):
+                    raise FedPromptError("This device has no detector. Give one with --detector.")
+                self._detector = self._open_detector()
+            return self._detector
+
+
+def add_photo_route(app: FastAPI, gallery: Gallery, find_people: PhotoDetector) -> None:
     @app.post("/v1/search/photo", openapi_extra=picture_body("A photo of any number of people"))
     def search_photo(picture: Picture, limit: Annotated[int, Query(ge=1, le=50)] = 5) -> PhotoFound:
         """Find the people in it, and say who each is."""
@@ -91,7 +129,9 @@ def add_photo_route(app: FastAPI, gallery: Gallery, find_people: FindPeople) -> 
         return PhotoFound(people, bool(boxes), note)
 
 
-def _boxes_in(pixels: np.ndarray, find_people: FindPeople) -> tuple[list[np.ndarray], str | None]:
+def _boxes_in(
+    pixels: np.ndarray, find_people: PhotoDetector
+) -> tuple[list[np.ndarray], str | None]:
     height, width = pixels.shape[:2]
     if _CROP_ASPECT * width <= height <= _CROP_HEIGHT:  # a detector would find a part of them
         return [], None

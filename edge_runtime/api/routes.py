@@ -18,8 +18,7 @@ from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.identity.results import Found, NotFoundError
 from fedprompt.protocol.tracks import BARE, Person
-from fedprompt.site.api import add_site_routes
-from fedprompt.site.pages import add_console, is_console
+from fedprompt.site.api import add_console, add_site_routes, is_console
 from fedprompt.web.admission import MAX_BODY_BYTES, Admission
 from fedprompt.web.guard import Guard
 

@@ -1,6 +1,7 @@
 """A device's side of the protocol: follow the global prompts, and answer when asked."""
 
 import logging
+import random
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,6 @@ from typing import Protocol
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.reminders import Reminders
-from fedprompt.edge_runtime.federation.heartbeat import Heartbeat
 from fedprompt.edge_runtime.federation.masking import Masking
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts, max_transfer_bytes, mismatch_error
@@ -18,8 +18,10 @@ from fedprompt.protocol.mqtt.chunks import Assembler, Chunk, Transfer
 from fedprompt.protocol.mqtt.health import Health
 from fedprompt.protocol.mqtt.link import Channel, Connected, Event, Message
 from fedprompt.protocol.mqtt.messages import (
+    HEARTBEAT_S,
     MAX_REQUESTED_CHUNKS,
     MAX_TEXT,
+    SILENCE_S,
     Check,
     Directive,
     Offer,
@@ -27,6 +29,7 @@ from fedprompt.protocol.mqtt.messages import (
     Request,
     Status,
     decode_message,
+    digest_of,
 )
 from fedprompt.protocol.mqtt.topics import Topics
 from fedprompt.protocol.secure.messages import MAGIC, framed
@@ -37,6 +40,9 @@ _TICK_S = 1.0  # all that is urgent wakes the link
 _NEVER = float("-inf")
 _DOWNLOAD_TIMEOUT_S = 3.0
 _NOT_SECURE = "It takes part in secure rounds only. Start `fedprompt serve` with --secure."
+
+_FIRST_ANSWER_S = 2.0
+_UNANSWERED_BEATS = 6  # after which it asks whether the aggregator is still there
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,12 +127,6 @@ class FederatedClient:
             finally:
                 offline = self._offline_status("left")
                 self.link.publish(offline.topic, offline.payload)
-
-    def run(self, member: Member) -> None:
-        """Return when stopped or, for a device that tunes, when the last round is done."""
-        with self.connected():
-            while not self.stopping:
-                self.poll(member)
 
     def poll(self, member: Member) -> None:
         """Wait briefly for a message, and take one step."""
@@ -311,3 +311,55 @@ class FederatedClient:
             presence=presence, instance=self._instance, fingerprint=fingerprint, tunes=False
         )
         return Message(self._topics.status(self._device), status.encode())
+
+
+class Heartbeat:
+    """When a device sends its status, and whether it wants an answer."""
+
+    def __init__(self) -> None:
+        self._heard: str | None = None
+        self._heard_at = _NEVER
+        self._allowed_s = HEARTBEAT_S  # the longest pause, by the last directive
+        self._sent_at = _NEVER
+        self._pause_s = HEARTBEAT_S
+        self._answer_due_at = float("inf")
+
+    def start_over(self, now: float) -> None:
+        """Make the next status due at once, as after connecting or a hello."""
+        self._heard = None
+        self._answer_due_at = now + _FIRST_ANSWER_S
+        self.hurry()
+
+    def hurry(self) -> None:
+        self._sent_at = _NEVER
+
+    def answered(self, directive: Directive, payload: bytes, now: float) -> None:
+        self._heard = digest_of(payload)
+        self._heard_at = now
+        self._allowed_s = directive.heartbeat_s
+        self._pause_s = min(self._pause_s, self._allowed_s)
+        self._answer_due_at = float("inf")
+
+    def is_due(self, now: float) -> bool:
+        return now - self._sent_at >= self._pause_s
+
+    def is_unanswered(self, now: float) -> bool:
+        return now > self._answer_due_at
+
+    def beat(
+        self, now: float, *, is_news: bool, is_offering: bool, wants_answer: bool
+    ) -> str | None:
+        """Note that a status goes out, and return its `heard`."""
+        self._sent_at = now
+        is_stale = now - self._heard_at >= _UNANSWERED_BEATS * self._allowed_s
+        if wants_answer or is_stale or self._heard is None:
+            self._pause_s = HEARTBEAT_S
+            self._answer_due_at = min(self._answer_due_at, now + SILENCE_S)
+            return None
+        if is_offering:  # it is the next offer that shows a chunk to be lost
+            self._pause_s = HEARTBEAT_S
+        elif is_news:  # as new prompts are on every device at once, which must not keep in step
+            self._pause_s = random.uniform(HEARTBEAT_S, self._allowed_s)
+        else:
+            self._pause_s = self._allowed_s
+        return self._heard

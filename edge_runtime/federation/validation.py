@@ -18,7 +18,7 @@ from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
-from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops, correctness
+from fedprompt.edge_runtime.inference.tasks import EmbeddedCrops, correctness
 from fedprompt.formats.bundle import Bundle
 
 # Scores a model, in percent for each query.

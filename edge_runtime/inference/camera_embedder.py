@@ -59,11 +59,6 @@ class CameraEmbedder:
         if self._path and self._path.exists():
             self._restore(self._path)
 
-    @property
-    def crops_seen(self) -> float:
-        """How many crops the mean rests on."""
-        return self._mean.count
-
     def __call__(self, images: Images, *, learn: bool = True) -> np.ndarray:
         """Embed images, and with `learn`, add them to the mean.
 

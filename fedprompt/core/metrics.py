@@ -26,19 +26,11 @@ class Embedded:
     cameras: np.ndarray
 
 
-@dataclass(frozen=True)
-class Ranking:
-    """The gallery in the order of its similarity to one query."""
-
-    order: np.ndarray  # gallery rows, best first, without those that the protocol removes
-    hits: np.ndarray  # whether each is the query's person
-
-
-def rank_gallery(similarity: np.ndarray, person: int, camera: int, gallery: Embedded) -> Ranking:
+def rank_gallery(similarity: np.ndarray, person: int, camera: int, gallery: Embedded) -> np.ndarray:
+    """Order the gallery's rows for one query, without those that the protocol removes."""
     order = np.argsort(-similarity, kind="stable")
     # Finding a person again on the same camera is too easy to count; other people there remain.
-    order = order[(gallery.people[order] != person) | (gallery.cameras[order] != camera)]
-    return Ranking(order, gallery.people[order] == person)
+    return order[(gallery.people[order] != person) | (gallery.cameras[order] != camera)]
 
 
 def match_ranks(query: Embedded, gallery: Embedded) -> list[np.ndarray]:
@@ -47,8 +39,8 @@ def match_ranks(query: Embedded, gallery: Embedded) -> list[np.ndarray]:
     for start in range(0, len(query.vectors), _QUERY_BLOCK):
         block = query.vectors[start : start + _QUERY_BLOCK] @ gallery.vectors.T
         for row, similarity in enumerate(block, start):
-            hits = rank_gallery(similarity, query.people[row], query.cameras[row], gallery).hits
-            if hits.any():
+            order = rank_gallery(similarity, query.people[row], query.cameras[row], gallery)
+            if (hits := gallery.people[order] == query.people[row]).any():
                 ranks.append(np.flatnonzero(hits) + 1)
     return ranks
 

@@ -14,7 +14,7 @@ from fedprompt.data.class_names import checked_classes
 from fedprompt.data.classes import Example, hold_out, read_class_data
 from fedprompt.data.crops import Split, readable
 from fedprompt.edge_runtime import Classifier
-from fedprompt.edge_runtime.inference.scoring import score_classes
+from fedprompt.edge_runtime.inference.tasks import score_classes
 from fedprompt.edge_runtime.state_folder import prior_of
 from fedprompt.experiments.config import Experiment
 from fedprompt.experiments.fleet import VALIDATION, Scores, left_out_domains

@@ -17,7 +17,7 @@ from fedprompt.data.crops import (
 )
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.inference.scoring import EmbeddedCrops
+from fedprompt.edge_runtime.inference.tasks import EmbeddedCrops
 from fedprompt.experiments.config import Experiment
 from fedprompt.experiments.fleet import OF_SITE, VALIDATION, Scores, left_out_domains, mean_scores
 from fedprompt.formats.prompts import Prompts

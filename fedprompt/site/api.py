@@ -1,10 +1,12 @@
-"""The routes that need only the identity service: people, corrections and reports."""
+"""The console's files, and the routes that need only the identity service."""
 
+import pathlib
 import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal, cast
 
-from fastapi import FastAPI, Path, Query, Response
+from fastapi import FastAPI, HTTPException, Path, Query, Response
+from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -35,6 +37,15 @@ _Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]
 _Offset = Annotated[int, Query(ge=0, le=LARGEST_NUMBER)]
 _MaybeNumber = Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER)]
 _Time = Annotated[float | None, Query(allow_inf_nan=False, description="Seconds since 1970")]
+
+_CONSOLE = pathlib.Path(__file__).with_name("console")
+# Not the system's table, which may call a script plain text.
+_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 
 
 class JpegResponse(Response):
@@ -215,3 +226,27 @@ def _add_report(app: FastAPI, service: IdentityService) -> None:
         if format == "csv":
             return Response(report_as_csv(built), headers=_DOWNLOAD, media_type="text/csv")
         return built
+
+
+def is_console(path: str) -> bool:
+    """Whether it is a static file, which holds nothing of the site's and needs no token."""
+    return path == "/" or path.startswith("/console/")
+
+
+def add_console(app: FastAPI) -> None:
+    files = {
+        path.relative_to(_CONSOLE).as_posix(): path
+        for path in _CONSOLE.rglob("*")
+        if path.suffix in _TYPES
+    }
+    page = files.pop("index.html")
+
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+    async def console() -> FileResponse:
+        return FileResponse(page, media_type=_TYPES[page.suffix])
+
+    @app.get("/console/{name:path}", include_in_schema=False)
+    async def file(name: str) -> FileResponse:
+        if name not in files:
+            raise HTTPException(404, "The console has no such file. Open it at /.")
+        return FileResponse(files[name], media_type=_TYPES[files[name].suffix])

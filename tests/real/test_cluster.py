@@ -15,7 +15,7 @@ from fedprompt.formats.prompts import LATEST, Prompts, Update
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.link import Link
-from tests.support.clients import plain_client
+from tests.support.clients import plain_client, run_client
 from tests.support.clusters import Nats, RabbitMq
 from tests.support.waiting import wait_until
 
@@ -54,7 +54,7 @@ def devices(bundle, url):
     connect = partial(Link, Address.parse(url))
     clients = [plain_client(bundle, connect, member.name) for member in members]
     threads = [
-        threading.Thread(target=client.run, args=(member,))
+        threading.Thread(target=run_client, args=(client, member))
         for client, member in zip(clients, members, strict=True)
     ]
     for thread in threads:

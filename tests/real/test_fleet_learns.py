@@ -11,7 +11,7 @@ from fedprompt.core.seeding import stable_hash
 from fedprompt.data.crops import Trial, by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.inference.scoring import score
+from fedprompt.edge_runtime.inference.tasks import score
 from fedprompt.formats.bundle import FIRST_PROMPTS, GRAPH, Bundle
 from fedprompt.formats.prompts import LATEST
 from tests.support.brokers import Capture

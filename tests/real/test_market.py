@@ -28,6 +28,6 @@ def test_every_query_has_the_authors_good_and_junk_matches(real_data):
     for query in trial.query:
         stem = query.path.name.partition(".")[0]
         good, junk = (files[listed(root / "gt_query", stem, kind)] for kind in ("good", "junk"))
-        ranking = rank_gallery(np.zeros(len(names)), int(query.person), int(query.camera), gallery)
-        assert set(names[ranking.order[ranking.hits]]) == set(good), stem
-        assert set(np.delete(names, ranking.order)) == set(junk), stem
+        order = rank_gallery(np.zeros(len(names)), int(query.person), int(query.camera), gallery)
+        assert set(names[order[gallery.people[order] == int(query.person)]]) == set(good), stem
+        assert set(np.delete(names, order)) == set(junk), stem

@@ -15,7 +15,7 @@ from fedprompt.diagnostics.bench.figures import Plan
 from fedprompt.diagnostics.bench.parts import PARTS
 from fedprompt.diagnostics.bench.subject import Subject
 from fedprompt.edge_runtime import Embedder
-from fedprompt.edge_runtime.inference.scoring import score
+from fedprompt.edge_runtime.inference.tasks import score
 from tests.support.tiny import TINY, loud_prompts, noise, tiny_backbone
 
 

@@ -14,7 +14,7 @@ from fedprompt.data.layouts import read_dataset
 from fedprompt.edge_runtime import Embedder, state_folder
 from fedprompt.edge_runtime.federation.rollout import Rollout, is_worse
 from fedprompt.edge_runtime.federation.validation import validator_for
-from fedprompt.edge_runtime.inference.scoring import score
+from fedprompt.edge_runtime.inference.tasks import score
 from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
 from fedprompt.formats.prompts import LATEST, Rollback
 from tests.support.tiny import loud_prompts

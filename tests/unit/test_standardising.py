@@ -57,12 +57,12 @@ def test_after_a_swap_the_mean_is_rebuilt_a_few_crops_at_a_time(bundle):
     counts = []
     for _ in range(4):
         found = door(probe, learn=False)
-        counts.append(round(door.crops_seen))
+        counts.append(round(door._mean.count))
     assert counts == [4, 8, 12, 12]
     np.testing.assert_allclose(found, fresh(probe, learn=False), atol=2e-3)
     embedder.load_prompts(None)
     door(noise(20), learn=False)  # a gallery must not get a half-made mean
-    assert round(door.crops_seen) == 12
+    assert round(door._mean.count) == 12
 
 
 def test_calls_save_by_themselves_and_go_on_when_that_fails(bundle, tmp_path, monkeypatch, caplog):
@@ -70,7 +70,7 @@ def test_calls_save_by_themselves_and_go_on_when_that_fails(bundle, tmp_path, mo
     embedder, state = Embedder(bundle), tmp_path / "door"
     door = CameraEmbedder(embedder, state)
     door(noise(3))
-    assert CameraEmbedder(embedder, state).crops_seen == 3
+    assert CameraEmbedder(embedder, state)._mean.count == 3
     state.unlink()
     state.mkdir()
     assert door(noise(1)).shape == (1, 32)

@@ -40,7 +40,7 @@ from fedprompt.diagnostics.bench.fresh import embed_lists, in_fresh_process
 from fedprompt.diagnostics.bench.steps import Load, load_towers, peak_of_a_step, tuning_step
 from fedprompt.diagnostics.bench.subject import Subject
 from fedprompt.edge_runtime.inference.bulk import Rows, run_files
-from fedprompt.edge_runtime.inference.scoring import score
+from fedprompt.edge_runtime.inference.tasks import score
 from fedprompt.engines.base import USUAL_BATCH
 from fedprompt.model.towers import has_bf16
 
