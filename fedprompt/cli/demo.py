@@ -3,12 +3,11 @@
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.options import flag
 from fedprompt.core.errors import require_extra
 from fedprompt.core.tables import aligned
 
@@ -17,22 +16,14 @@ if TYPE_CHECKING:
 
 
 def demo(
-    data: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR",
-            help="Labelled crops to make the videos of. Default: drawn people (synthetic).",
-        ),
-    ] = None,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="For the bundle, prompts, pictures and logs.")
-    ] = Path("demo-output"),
-    backbone: Annotated[
-        str | None, typer.Option(metavar="NAME|PATH", help="As for export.")
-    ] = None,
-    rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Rounds to run.")] = 3,
-    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Tuning steps a round.")] = 6,
-    json: options.Json = False,
+    data: Path | None = flag(
+        "DIR", "Labelled crops to make the videos of. Default: drawn people (synthetic)."
+    ),
+    out: Path = flag("DIR", "For the bundle, prompts, pictures and logs.", Path("demo-output")),
+    backbone: str | None = flag("NAME|PATH", "As for export."),
+    rounds: int = flag("N", "Rounds to run.", 3, min=1),
+    steps: int = flag("N", "Tuning steps a round.", 6, min=1),
+    json: bool = options.JSON,
 ) -> None:
     """Run the whole job here: videos go in, ids come out, and a device learns with no labels.
 

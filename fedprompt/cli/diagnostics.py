@@ -4,13 +4,14 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from fedprompt import __version__
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError, require_extra
 
 if TYPE_CHECKING:
@@ -22,17 +23,10 @@ _PARTS = "serving, tuning, memory, swaps, priority, folders, start or accuracy"
 
 
 def doctor(
-    bundle: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also try this bundle on every engine.")
-    ] = None,
-    full: Annotated[
-        bool, typer.Option("--full", help="Also swap, tune and time. It takes minutes.")
-    ] = False,
-    detector: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A detector for --full. Default: the fetched one."),
-    ] = None,
-    json: options.Json = False,
+    bundle: Path | None = flag("DIR", "Also try this bundle on every engine."),
+    full: bool = switch("--full", "Also swap, tune and time. It takes minutes."),
+    detector: Path | None = flag("FILE", "A detector for --full. Default: the fetched one."),
+    json: bool = options.JSON,
 ) -> None:
     """Report engines and versions, and name what is wrong. Exits 1 if anything is.
 
@@ -138,31 +132,15 @@ def _run_checkup(checkup: "Checkup", problems: list["Problem"], *, shown: bool) 
 
 
 def bench(
-    model: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="base or small. Default: both, or only --bundle."),
-    ] = None,
-    bundle: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A FedBPrompt bundle of your own.")
-    ] = None,
-    prompts: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Tuned prompts for --bundle.")
-    ] = None,
-    data: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="Crops to score --bundle on.")
-    ] = None,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="PART", help=f"{_PARTS}. Default: all.")
-    ] = None,
-    batch: Annotated[
-        list[int] | None,
-        typer.Option(min=1, max=256, metavar="N", help="Images a call. Default: 1, 8 and 32."),
-    ] = None,
-    repeats: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Turns; thrice that to serve 8 images or fewer.")
-    ] = 5,
-    threads: options.Threads = None,
-    json: options.Json = False,
+    model: list[str] | None = flag("NAME", "base or small. Default: both, or only --bundle."),
+    bundle: Path | None = flag("DIR", "A FedBPrompt bundle of your own."),
+    prompts: Path | None = flag("FILE", "Tuned prompts for --bundle."),
+    data: list[Path] | None = flag("DIR", "Crops to score --bundle on."),
+    only: list[str] | None = flag("PART", f"{_PARTS}. Default: all."),
+    batch: list[int] | None = flag("N", "Images a call. Default: 1, 8 and 32.", min=1, max=256),
+    repeats: int = flag("N", "Turns; thrice that to serve 8 images or fewer.", 5, min=1),
+    threads: int | None = options.THREADS,
+    json: bool = options.JSON,
 ) -> None:
     """Measure the speed and memory of serving and tuning. All of it takes a while.
 

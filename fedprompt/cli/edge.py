@@ -1,6 +1,7 @@
 """The `edge_runtime` program, and its command `run`."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -22,7 +23,7 @@ class RunCommand(ConfigCommand):
 
 
 def run(
-    context: typer.Context, config: options.ConfigFile = None, check: options.Check = False
+    context: typer.Context, config: Path | None = options.CONFIG_FILE, check: bool = options.CHECK
 ) -> None:
     """Give the people in video their ids; join a fleet, tune prompts, and put each round live.
 

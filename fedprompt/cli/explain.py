@@ -3,12 +3,10 @@
 import logging
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
-
-import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.options import flag
 from fedprompt.core.errors import FedPromptError, require_extra
 
 log = logging.getLogger(__name__)
@@ -19,17 +17,13 @@ _TITLES = {"class_token": "class token", "rise": "RISE"}
 
 def explain(
     images: options.Images,
-    bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    prompts: options.Prompts = None,
-    out: Annotated[
-        Path, typer.Option(metavar="FILE.png", help=f"Shows the first {_MAX_DRAWN} images.")
-    ] = Path("explanation.png"),
-    masks: Annotated[
-        int, typer.Option(min=0, max=100_000, metavar="N", help="For RISE; 0 leaves it out.")
-    ] = 500,
-    engine: options.Engine = "auto",
-    threads: options.Threads = None,
-    json: options.Json = False,
+    bundle: Path = options.BUNDLE,
+    prompts: Path | None = options.PROMPTS,
+    out: Path = flag("FILE.png", f"Shows the first {_MAX_DRAWN} images.", Path("explanation.png")),
+    masks: int = flag("N", "For RISE; 0 leaves it out.", 500, min=0, max=100_000),
+    engine: str = options.ENGINE,
+    threads: int | None = options.THREADS,
+    json: bool = options.JSON,
 ) -> None:
     """Draw where the class token looks and which patches read each prompt group.
 

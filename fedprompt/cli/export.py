@@ -2,61 +2,41 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Literal
-
-import typer
+from typing import Literal
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError, require_extra
 
 log = logging.getLogger(__name__)
 
 
 def export(
-    backbone: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME|PATH",
-            help="A timm or open_clip name, a Hugging Face repository, a model folder or a file. "
-            "Default: facebook/dinov2-small, or ViT-B-16:openai for the methods that use CLIP.",
-        ),
-    ] = None,
-    method: Annotated[
-        str, typer.Option(metavar="NAME", help="fedbprompt, pep-fedpt, gpr-niam or pfeddc.")
-    ] = "fedbprompt",
-    classes: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="To classify: one name a line, or a folder of classes."),
-    ] = None,
-    size: options.Size = None,
-    stride: options.Stride = None,
-    precision: Annotated[
-        str, typer.Option(metavar="NAME", help="fp32, fp16 for GPUs, or int8 for CPUs.")
-    ] = "fp32",
-    tensorrt: Annotated[
-        bool, typer.Option("--tensorrt", help="Also build, check and cache this GPU's engine.")
-    ] = False,
-    architecture: options.ArchitectureName = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A method option, such as mask=none."),
-    ] = None,
-    starter: Annotated[
-        str,
-        typer.Option(
-            metavar="auto|none|FILE",
-            help="Trained prompts to serve from the start. auto takes the packaged ones if they "
-            "fit; a file comes from `fedprompt starter`.",
-        ),
-    ] = "auto",
-    seed: Annotated[
-        int, typer.Option(metavar="N", help="Decides the first prompts, without a starter.")
-    ] = 0,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The bundle to write.")
-    ] = options.DEFAULT_BUNDLE,
-    json: options.Json = False,
+    backbone: str | None = flag(
+        "NAME|PATH",
+        "A timm or open_clip name, a Hugging Face repository, a model folder or a file. "
+        "Default: facebook/dinov2-small, or ViT-B-16:openai for the methods that use CLIP.",
+    ),
+    method: str = flag("NAME", "fedbprompt, pep-fedpt, gpr-niam or pfeddc.", "fedbprompt"),
+    classes: Path | None = flag("FILE", "To classify: one name a line, or a folder of classes."),
+    size: str | None = options.SIZE,
+    stride: int | None = options.STRIDE,
+    precision: str = flag("NAME", "fp32, fp16 for GPUs, or int8 for CPUs.", "fp32"),
+    tensorrt: bool = switch("--tensorrt", "Also build, check and cache this GPU's engine."),
+    architecture: str | None = options.ARCHITECTURE,
+    settings: list[str] | None = flag(
+        "KEY=VALUE", "A method option, such as mask=none.", name="--set"
+    ),
+    starter: str = flag(
+        "auto|none|FILE",
+        "Trained prompts to serve from the start. auto takes the packaged ones if they "
+        "fit; a file comes from `fedprompt starter`.",
+        "auto",
+    ),
+    seed: int = flag("N", "Decides the first prompts, without a starter.", 0),
+    out: Path = flag("DIR", "The bundle to write.", options.DEFAULT_BUNDLE),
+    json: bool = options.JSON,
 ) -> None:
     """Export a frozen backbone once, with prompts and mask as inputs.
 
@@ -137,15 +117,11 @@ def _parse_starter(typed: str) -> Path | Literal["auto"] | None:
 
 
 def export_detector(
-    model: Annotated[
-        str, typer.Option(metavar="NAME", help="A DETR model on Hugging Face, or its folder.")
-    ] = "facebook/detr-resnet-50",
-    size: Annotated[
-        str, typer.Option(metavar="HxW", help="Larger finds smaller people, and is slower.")
-    ] = "480x640",
-    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")] = Path(
-        "detector.onnx"
+    model: str = flag(
+        "NAME", "A DETR model on Hugging Face, or its folder.", "facebook/detr-resnet-50"
     ),
+    size: str = flag("HxW", "Larger finds smaller people, and is slower.", "480x640"),
+    out: Path = flag("FILE.onnx", "The file to write.", Path("detector.onnx")),
 ) -> None:
     """Download a person detector, and write it as ONNX for `edge_runtime run --source`.
 

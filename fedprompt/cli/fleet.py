@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError
 
 if TYPE_CHECKING:
@@ -24,15 +24,10 @@ _SHOWN_LINES = 5
 
 
 def rollback(
-    to: Annotated[
-        str,
-        typer.Option(metavar="ROUND", help="A kept round, or `bare` for the bundle as exported."),
-    ],
-    pause: Annotated[
-        bool, typer.Option("--pause", help="Open no round until the next rollback, as with bare.")
-    ] = False,
-    state: options.AggregatorState = options.DEFAULT_STATE,
-    json: options.Json = False,
+    to: str = flag("ROUND", "A kept round, or `bare` for the bundle as exported.", ...),
+    pause: bool = switch("--pause", "Open no round until the next rollback, as with bare."),
+    state: Path = options.AGGREGATOR_STATE,
+    json: bool = options.JSON,
 ) -> None:
     """Return every device to an earlier round, on the aggregator's machine.
 
@@ -63,9 +58,7 @@ def rollback(
     print(f"Round {number} restores {restored}. Devices get it {when}, and rounds {then}.")
 
 
-def status(
-    state: options.AggregatorState = options.DEFAULT_STATE, json: options.Json = False
-) -> None:
+def status(state: Path = options.AGGREGATOR_STATE, json: bool = options.JSON) -> None:
     """Show a fleet's rounds, devices, cameras and refusals, on the aggregator's machine.
 
     Example: fedprompt status --state state/aggregator

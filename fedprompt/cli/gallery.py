@@ -11,6 +11,7 @@ import typer
 from fedprompt.cli import gallery_people, options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.gallery_access import gallery_path, open_service, when
+from fedprompt.cli.options import flag
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.tables import aligned
 from fedprompt.protocol.mqtt.topics import checked_name
@@ -39,7 +40,9 @@ def _name_the_user(context: typer.Context) -> None:
 
 @app.command("list")
 def list_people(
-    device_id: options.DeviceId = None, state: options.OwnState = None, json: options.Json = False
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
+    json: bool = options.JSON,
 ) -> None:
     """List everyone in the gallery.
 
@@ -56,7 +59,9 @@ def list_people(
 
 @app.command()
 def links(
-    device_id: options.DeviceId = None, state: options.OwnState = None, json: options.Json = False
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
+    json: bool = options.JSON,
 ) -> None:
     """List the ways that people take between cameras, with their walking times.
 
@@ -75,13 +80,11 @@ def links(
 def enrol(
     name: Annotated[str, typer.Argument(help="What to call them.")],
     pictures: Pictures,
-    person: Annotated[
-        int | None, typer.Option(metavar="N", help="Give the name to this person of the gallery.")
-    ] = None,
-    bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
-    engine: options.Engine = "auto",
+    person: int | None = flag("N", "Give the name to this person of the gallery."),
+    bundle: Path = options.BUNDLE,
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
+    engine: str = options.ENGINE,
 ) -> None:
     """Keep pictures of someone under a name, until they are forgotten.
 
@@ -98,14 +101,12 @@ def enrol(
 @app.command()
 def search(
     pictures: Pictures,
-    camera: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The source that they came from, if any.")
-    ] = None,
-    bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
-    engine: options.Engine = "auto",
-    json: options.Json = False,
+    camera: str | None = flag("NAME", "The source that they came from, if any."),
+    bundle: Path = options.BUNDLE,
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
+    engine: str = options.ENGINE,
+    json: bool = options.JSON,
 ) -> None:
     """Say whom pictures show.
 
@@ -130,11 +131,9 @@ def search(
 @app.command()
 def forget(
     person: Annotated[int | None, typer.Argument(help="Their number in the gallery.")] = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="Or their name.")
-    ] = None,
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
+    name: str | None = flag("NAME", "Or their name.", name="--name"),
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
 ) -> None:
     """Erase a person's name, crops and vectors.
 
@@ -158,8 +157,8 @@ def forget(
 @app.command()
 def backup(
     file: Annotated[Path, typer.Argument(help="The file to write. An earlier backup is replaced.")],
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
 ) -> None:
     """Copy the gallery and the drawn zones to one file, while the device runs.
 
@@ -176,8 +175,8 @@ def backup(
 @app.command()
 def restore(
     file: Annotated[Path, typer.Argument(help="From `gallery backup`.")],
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
 ) -> None:
     """Put a backup in the place of a stopped device's gallery.
 

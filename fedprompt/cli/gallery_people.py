@@ -10,6 +10,7 @@ import typer
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.gallery_access import open_service, when
+from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.tables import aligned
 
@@ -27,12 +28,10 @@ _LARGEST = 2**63 - 1
 @app.command()
 def show(
     person: Number,
-    crops: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also save their crops there.")
-    ] = None,
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
-    json: options.Json = False,
+    crops: Path | None = flag("DIR", "Also save their crops there."),
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
+    json: bool = options.JSON,
 ) -> None:
     """Show a person's sightings, and their way across the cameras.
 
@@ -61,9 +60,9 @@ def show(
 def rename(
     person: Number,
     name: Annotated[str | None, typer.Argument(help="What to call them.")] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Take their name away.")] = False,
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
+    remove: bool = switch("--remove", "Take their name away."),
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
 ) -> None:
     """Name a person. Unlike enrol, this does not keep them beyond the retention period.
 
@@ -78,9 +77,9 @@ def rename(
 @app.command()
 def staff(
     person: Number,
-    remove: Annotated[bool, typer.Option("--remove", help="Take the mark away.")] = False,
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
+    remove: bool = switch("--remove", "Take the mark away."),
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
 ) -> None:
     """Mark a person as staff, whom reports can leave out.
 
@@ -94,8 +93,8 @@ def staff(
 def merge(
     person: Number,
     into: Annotated[int, typer.Argument(help="Who stays, unless only the first has a name.")],
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
 ) -> None:
     """Make two people one. Both numbers then lead to them.
 
@@ -109,8 +108,8 @@ def merge(
 def split(
     person: Number,
     sightings: Annotated[list[int], typer.Argument(help="Their keys, which show lists.")],
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
 ) -> None:
     """Give some of a person's sightings to a new person.
 
@@ -122,15 +121,11 @@ def split(
 
 @app.command()
 def audit(
-    limit: Annotated[
-        int, typer.Option(min=1, max=_LARGEST, metavar="N", help="How many of the newest.")
-    ] = 100,
-    person: Annotated[
-        int | None, typer.Option(min=1, max=_LARGEST, metavar="N", help="Only about this number.")
-    ] = None,
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
-    json: options.Json = False,
+    limit: int = flag("N", "How many of the newest.", 100, min=1, max=_LARGEST),
+    person: int | None = flag("N", "Only about this number.", min=1, max=_LARGEST),
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
+    json: bool = options.JSON,
 ) -> None:
     """List searches, corrections and erasures, the newest first.
 

@@ -2,12 +2,11 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError
 
 if TYPE_CHECKING:
@@ -19,22 +18,16 @@ log = logging.getLogger(__name__)
 
 def embed(
     images: options.Images,
-    out: Annotated[Path, typer.Option(metavar="FILE.npy", help="float32, one unit vector a row.")],
-    bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    prompts: options.Prompts = None,
-    camera_mean: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="For crops of one camera: take its mean embedding off, and keep that in FILE.",
-        ),
-    ] = None,
-    keep_going: options.KeepGoing = False,
-    engine: options.Engine = "auto",
-    threads: options.Threads = None,
-    json: Annotated[
-        bool, typer.Option("--json", help="Print one JSON object, with each row's file.")
-    ] = False,
+    out: Path = flag("FILE.npy", "float32, one unit vector a row.", ...),
+    bundle: Path = options.BUNDLE,
+    prompts: Path | None = options.PROMPTS,
+    camera_mean: Path | None = flag(
+        "FILE", "For crops of one camera: take its mean embedding off, and keep that in FILE."
+    ),
+    keep_going: bool = options.KEEP_GOING,
+    engine: str = options.ENGINE,
+    threads: int | None = options.THREADS,
+    json: bool = switch("--json", "Print one JSON object, with each row's file."),
 ) -> None:
     """Embed crops of people. Needs no torch.
 
@@ -67,18 +60,16 @@ def embed(
 
 def classify(
     images: options.Images,
-    bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    prompts: options.Prompts = None,
-    state: options.DeviceState = None,
-    prior: options.Prior = None,
-    classes: options.Classes = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Write the rows here instead.")
-    ] = None,
-    keep_going: options.KeepGoing = False,
-    engine: options.Engine = "auto",
-    threads: options.Threads = None,
-    json: options.Json = False,
+    bundle: Path = options.BUNDLE,
+    prompts: Path | None = options.PROMPTS,
+    state: Path | None = options.DEVICE_STATE,
+    prior: Path | None = options.PRIOR,
+    classes: Path | None = options.CLASSES,
+    out: Path | None = flag("FILE.csv", "Write the rows here instead."),
+    keep_going: bool = options.KEEP_GOING,
+    engine: str = options.ENGINE,
+    threads: int | None = options.THREADS,
+    json: bool = options.JSON,
 ) -> None:
     """Name the class of each image, with its probability. Needs no torch.
 
@@ -136,24 +127,19 @@ def open_classifier(
 
 
 def evaluate(
-    data: Annotated[Path, typer.Option(metavar="DIR", help="A folder of people or of classes.")],
-    bundle: options.Bundle = options.DEFAULT_BUNDLE,
-    prompts: options.Prompts = None,
-    holdout: options.Holdout = 0.5,
-    split_seed: options.SplitSeed = 0,
-    ignore_cameras: Annotated[
-        bool, typer.Option("--ignore-cameras", help="Count matches within one camera too.")
-    ] = False,
-    standardise: Annotated[
-        bool,
-        typer.Option("--standardise", help="Take each camera's mean embedding off its crops."),
-    ] = False,
-    state: options.DeviceState = None,
-    prior: options.Prior = None,
-    classes: options.Classes = None,
-    engine: options.Engine = "auto",
-    threads: options.Threads = None,
-    json: options.Json = False,
+    data: Path = flag("DIR", "A folder of people or of classes.", ...),
+    bundle: Path = options.BUNDLE,
+    prompts: Path | None = options.PROMPTS,
+    holdout: float = options.HOLDOUT,
+    split_seed: int = options.SPLIT_SEED,
+    ignore_cameras: bool = switch("--ignore-cameras", "Count matches within one camera too."),
+    standardise: bool = switch("--standardise", "Take each camera's mean embedding off its crops."),
+    state: Path | None = options.DEVICE_STATE,
+    prior: Path | None = options.PRIOR,
+    classes: Path | None = options.CLASSES,
+    engine: str = options.ENGINE,
+    threads: int | None = options.THREADS,
+    json: bool = options.JSON,
 ) -> None:
     """Score held-out data through the engine: by the Market-1501 protocol, or by accuracy.
 

@@ -1,98 +1,63 @@
-"""Options that several commands take."""
+"""How a command declares its options, and those that several commands take."""
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 DEFAULT_BUNDLE = Path("bundle")
-DEFAULT_STATE = Path("state/aggregator")
 
-Bundle = Annotated[Path, typer.Option(metavar="DIR", help="The folder that export wrote.")]
-Prompts = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A prompt file. Without one, the bundle runs as exported."),
-]
-Size = Annotated[
-    str | None,
-    typer.Option(
-        metavar="HxW", help="Input size. Default: one that suits the backbone and the task."
-    ),
-]
-Stride = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Patch stride. Default: the backbone's own.")
-]
-ArchitectureName = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The model that a bare checkpoint was trained from."),
-]
-Engine = Annotated[str, typer.Option(metavar="NAME", help="auto, tensorrt, cuda, openvino or cpu.")]
-Threads = Annotated[
-    int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads. Default: every core.")
-]
-Holdout = Annotated[
-    float,
-    typer.Option(
-        min=0,
-        max=1,
-        metavar="SHARE",
-        help="The share of people, or of each class, kept for scoring if data has no split.",
-    ),
-]
-SplitSeed = Annotated[int, typer.Option(metavar="N", help="Decides what is held out.")]
-KeepGoing = Annotated[
-    bool, typer.Option("--keep-going", help="Give a broken image an empty row, and go on.")
-]
 Images = Annotated[
     list[Path],
     typer.Argument(help="Files or folders. Rows follow this order; a folder's are sorted."),
 ]
-DeviceState = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="A device's state: its prompts, prior and local tensors."),
-]
-Prior = Annotated[
-    Path | None,
-    typer.Option(metavar="PATH", help="Lines of CLASS,COUNT, or a folder of classes to count."),
-]
-Classes = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="For a CLIP bundle: any class names to choose among."),
-]
-AggregatorState = Annotated[
-    Path, typer.Option(metavar="DIR", help="The aggregator's state, with latest.safetensors.")
-]
-DeviceId = Annotated[
-    str | None,
-    typer.Option(
-        "--id",
-        metavar="NAME",
-        help="The device's name, unique in the fleet. Default: the host's name.",
-    ),
-]
-OwnState = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="The device's prompts and gallery. Default: state/device-ID."),
-]
-Timezone = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="The site's time zone, such as Europe/Berlin. At first, the machine's."
-    ),
-]
-VisitGap = Annotated[
-    str | None,
-    typer.Option(metavar="TIME", help="Unseen for longer, a visit is over. At first, 10min."),
-]
-ConfigFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE.toml", help="Settings, under these flags' names. A flag wins."),
-]
-Check = Annotated[
-    bool, typer.Option("--check", help="Check the settings and their files, and exit.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def flag(
+    metavar: str, meaning: str, default: Any = None, *, name: str | None = None, **bounds: Any
+) -> Any:
+    """Declare an option with a value, as a parameter's default. A default of `...` requires it."""
+    names = [name] if name else []
+    return typer.Option(default, *names, metavar=metavar, help=meaning, **bounds)
+
+
+def switch(name: str, meaning: str, default: bool | None = False) -> Any:
+    """Declare an option without a value, as a parameter's default."""
+    return typer.Option(default, name, help=meaning)
+
+
+BUNDLE = flag("DIR", "The folder that export wrote.", DEFAULT_BUNDLE)
+PROMPTS = flag("FILE", "A prompt file. Without one, the bundle runs as exported.")
+SIZE = flag("HxW", "Input size. Default: one that suits the backbone and the task.")
+STRIDE = flag("N", "Patch stride. Default: the backbone's own.", min=1)
+ARCHITECTURE = flag("NAME", "The model that a bare checkpoint was trained from.")
+ENGINE = flag("NAME", "auto, tensorrt, cuda, openvino or cpu.", "auto")
+THREADS = flag("N", "CPU threads. Default: every core.", min=1, max=1024)
+HOLDOUT = flag(
+    "SHARE",
+    "The share of people, or of each class, kept for scoring if data has no split.",
+    0.5,
+    min=0,
+    max=1,
+)
+SPLIT_SEED = flag("N", "Decides what is held out.", 0)
+KEEP_GOING = switch("--keep-going", "Give a broken image an empty row, and go on.")
+DEVICE_STATE = flag("DIR", "A device's state: its prompts, prior and local tensors.")
+PRIOR = flag("PATH", "Lines of CLASS,COUNT, or a folder of classes to count.")
+CLASSES = flag("FILE", "For a CLIP bundle: any class names to choose among.")
+AGGREGATOR_STATE = flag(
+    "DIR", "The aggregator's state, with latest.safetensors.", Path("state/aggregator")
+)
+DEVICE_ID = flag(
+    "NAME", "The device's name, unique in the fleet. Default: the host's name.", name="--id"
+)
+OWN_STATE = flag("DIR", "The device's prompts and gallery. Default: state/device-ID.")
+TIMEZONE = flag("NAME", "The site's time zone, such as Europe/Berlin. At first, the machine's.")
+VISIT_GAP = flag("TIME", "Unseen for longer, a visit is over. At first, 10min.")
+CONFIG_FILE = flag("FILE.toml", "Settings, under these flags' names. A flag wins.")
+CHECK = switch("--check", "Check the settings and their files, and exit.")
+JSON = switch("--json", "Print one JSON object.")
 
 
 def read_classes(path: Path) -> list[str]:

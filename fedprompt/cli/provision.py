@@ -2,63 +2,35 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
 from urllib.parse import quote
-
-import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import brief_list, require_extra
 from fedprompt.protocol.mqtt.defaults import DEFAULT_TLS_PORT
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name
 
 
 def provision(
-    host: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A name or address at which devices reach the broker."),
-    ] = None,
-    device: Annotated[list[str] | None, typer.Option(metavar="ID", help="A device to add.")] = None,
-    revoke: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="A device to shut out.")
-    ] = None,
-    renew_aggregator: Annotated[
-        bool,
-        typer.Option(
-            "--renew-aggregator", help="Replace the aggregator's key, and shut the old one out."
-        ),
-    ] = False,
-    share: Annotated[
-        bool | None,
-        typer.Option("--share/--no-share", help="Let devices use `run --share`. Default: no."),
-    ] = None,
-    events: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TOPIC", help="Let devices publish events on it, and a listener read."
-        ),
-    ] = None,
-    no_events: Annotated[
-        bool, typer.Option("--no-events", help="Undo --events, and shut the listener out.")
-    ] = False,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Holds every key. Run again on it to change it.")
-    ] = Path("credentials"),
-    fleet: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help=f"The fleet's name. Default: {DEFAULT_FLEET}."),
-    ] = None,
-    listen: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Where Mosquitto listens. Default: all.")
-    ] = None,
-    port: Annotated[
-        int | None,
-        typer.Option(
-            min=1, max=65535, metavar="N", help=f"The broker's port. Default: {DEFAULT_TLS_PORT}."
-        ),
-    ] = None,
-    json: options.Json = False,
+    host: list[str] | None = flag("NAME", "A name or address at which devices reach the broker."),
+    device: list[str] | None = flag("ID", "A device to add."),
+    revoke: list[str] | None = flag("ID", "A device to shut out."),
+    renew_aggregator: bool = switch(
+        "--renew-aggregator", "Replace the aggregator's key, and shut the old one out."
+    ),
+    share: bool | None = switch(
+        "--share/--no-share", "Let devices use `run --share`. Default: no.", None
+    ),
+    events: str | None = flag("TOPIC", "Let devices publish events on it, and a listener read."),
+    no_events: bool = switch("--no-events", "Undo --events, and shut the listener out."),
+    out: Path = flag("DIR", "Holds every key. Run again on it to change it.", Path("credentials")),
+    fleet: str | None = flag("NAME", f"The fleet's name. Default: {DEFAULT_FLEET}."),
+    listen: str | None = flag("ADDRESS", "Where Mosquitto listens. Default: all."),
+    port: int | None = flag(
+        "N", f"The broker's port. Default: {DEFAULT_TLS_PORT}.", min=1, max=65535
+    ),
+    json: bool = options.JSON,
 ) -> None:
     """Make a fleet's certificates, and a Mosquitto configuration that admits only them.
 

@@ -3,37 +3,26 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.gallery_access import gallery_path, open_service
+from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError
 
 
 def report(
-    device_id: options.DeviceId = None,
-    state: options.OwnState = None,
-    since: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TIME", help="Such as 2026-03-01, '2026-03-01 08:00', today, yesterday or 7d."
-        ),
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Likewise. A day is included to its end.")
-    ] = None,
-    no_staff: Annotated[
-        bool, typer.Option("--no-staff", help="Leave out people who are marked as staff.")
-    ] = False,
-    timezone: options.Timezone = None,
-    visit_gap: options.VisitGap = None,
-    json: options.Json = False,
-    csv: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write it for a spreadsheet. - is stdout.")
-    ] = None,
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
+    since: str | None = flag(
+        "TIME", "Such as 2026-03-01, '2026-03-01 08:00', today, yesterday or 7d."
+    ),
+    until: str | None = flag("TIME", "Likewise. A day is included to its end."),
+    no_staff: bool = switch("--no-staff", "Leave out people who are marked as staff."),
+    timezone: str | None = options.TIMEZONE,
+    visit_gap: str | None = options.VISIT_GAP,
+    json: bool = options.JSON,
+    csv: Path | None = flag("FILE", "Write it for a spreadsheet. - is stdout."),
 ) -> None:
     """Say how many people came, for how long, and by which way. It works while a device runs.
 

@@ -4,11 +4,9 @@ import shlex
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from fedprompt.cli import options
+from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import require_extra
 
 _DEFAULT_PEOPLE = 20
@@ -17,38 +15,17 @@ _DRAWN_SHOTS = 6
 
 
 def scene(
-    data: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Labelled crops. Default: drawn figures (synthetic)."),
-    ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path(
-        "scene"
+    data: Path | None = flag("DIR", "Labelled crops. Default: drawn figures (synthetic)."),
+    out: Path = flag("DIR", "A new or empty folder.", Path("scene")),
+    people: int | None = flag(
+        "N", f"People in it. Default: up to {_DEFAULT_PEOPLE}.", min=1, max=_MAX_PEOPLE
     ),
-    people: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            max=_MAX_PEOPLE,
-            metavar="N",
-            help=f"People in it. Default: up to {_DEFAULT_PEOPLE}.",
-        ),
-    ] = None,
-    cameras: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", help="Cameras in it. Default: as many as the data has, or else 3."
-        ),
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides people, routes and times.")] = 0,
-    easy: Annotated[
-        bool,
-        typer.Option(
-            "--easy", help="No views overlap, nobody stays, and boxes are nearly perfect."
-        ),
-    ] = False,
-    holdout: options.Holdout = 0.5,
-    split_seed: options.SplitSeed = 0,
-    bundle: options.Bundle = options.DEFAULT_BUNDLE,
+    cameras: int | None = flag("N", "Cameras in it. Default: as many as the data has, or else 3."),
+    seed: int = flag("N", "Decides people, routes and times.", 0),
+    easy: bool = switch("--easy", "No views overlap, nobody stays, and boxes are nearly perfect."),
+    holdout: float = options.HOLDOUT,
+    split_seed: int = options.SPLIT_SEED,
+    bundle: Path = options.BUNDLE,
 ) -> None:
     """Make videos of held-out people who pass several cameras, with truth and a device's config.
 

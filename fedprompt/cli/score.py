@@ -33,7 +33,7 @@ def score(
             "or NAME.txt; or one folder with both.",
         ),
     ],
-    json: options.Json = False,
+    json: bool = options.JSON,
 ) -> None:
     """Score the ids in MOT files against the truth, on each camera and across them.
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -41,7 +42,7 @@ class ServeCommand(ConfigCommand):
 
 
 def serve(
-    context: typer.Context, config: options.ConfigFile = None, check: options.Check = False
+    context: typer.Context, config: Path | None = options.CONFIG_FILE, check: bool = options.CHECK
 ) -> None:
     """Run rounds: average the devices' prompts and send the result back.
 

@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from fedprompt.cli import options
+from fedprompt.cli.options import flag
 from fedprompt.core.errors import FedPromptError, require_extra
 
 _MIN_GPU_SHARE = 0.01
@@ -28,44 +29,25 @@ class SimulateCommand(TyperCommand):
 
 def simulate(
     experiment: Annotated[Path, typer.Argument(help="A TOML file. See examples/.")],
-    data: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="In place of the file's data.")
-    ] = None,
-    backbone: Annotated[
-        str | None, typer.Option(metavar="NAME|PATH", help="In place of the file's backbone.")
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Results and checkpoints. Default: results/FILE'S NAME."),
-    ] = None,
-    threads: options.Threads = None,
-    ray: Annotated[
-        str | None,
-        typer.Option(
-            metavar="[ADDRESS]",
-            help="Use a running Ray cluster: that of this machine, or the one at HOST:PORT. "
-            "--threads is then each trial's, and 1 by default.",
-        ),
-    ] = None,
-    workers: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            max=2000,
-            metavar="N",
-            help="With --ray, how many trials run at once. Default: as many as fit.",
-        ),
-    ] = None,
-    gpu_share: Annotated[
-        float | None,
-        typer.Option(
-            min=0,
-            max=1,
-            metavar="SHARE",
-            help="With --ray, each trial's share of a GPU. Default: 0.5 if the cluster has any.",
-        ),
-    ] = None,
-    json: options.Json = False,
+    data: list[Path] | None = flag("DIR", "In place of the file's data."),
+    backbone: str | None = flag("NAME|PATH", "In place of the file's backbone."),
+    out: Path | None = flag("DIR", "Results and checkpoints. Default: results/FILE'S NAME."),
+    threads: int | None = options.THREADS,
+    ray: str | None = flag(
+        "[ADDRESS]",
+        "Use a running Ray cluster: that of this machine, or the one at HOST:PORT. "
+        "--threads is then each trial's, and 1 by default.",
+    ),
+    workers: int | None = flag(
+        "N", "With --ray, how many trials run at once. Default: as many as fit.", min=1, max=2000
+    ),
+    gpu_share: float | None = flag(
+        "SHARE",
+        "With --ray, each trial's share of a GPU. Default: 0.5 if the cluster has any.",
+        min=0,
+        max=1,
+    ),
+    json: bool = options.JSON,
 ) -> None:
     """Compare methods on one machine, or on a Ray cluster. Run it again to resume.
 

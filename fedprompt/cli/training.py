@@ -4,42 +4,33 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from fedprompt.cli import options
+from fedprompt.cli.options import flag
 from fedprompt.core.errors import FedPromptError, require_extra
 
 log = logging.getLogger(__name__)
 
 
 def pretrain(
-    data: Annotated[
-        list[Path], typer.Option(metavar="DIR", help="Labelled crops. Repeat it for more sites.")
-    ],
-    out: Annotated[
-        Path, typer.Option(metavar="FILE.safetensors", help="For `export --backbone`.")
-    ] = Path("pretrained.safetensors"),
-    backbone: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="What to start from, as for export.")
-    ] = "facebook/dinov2-small",
-    architecture: options.ArchitectureName = None,
-    size: options.Size = None,
-    stride: options.Stride = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Training steps. Default: 1000.")
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="KEY=VALUE", help="For training, such as learning_rate=1e-4."
-        ),
-    ] = None,
-    holdout: options.Holdout = 0.5,
-    split_seed: options.SplitSeed = 0,
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides batches and augmentation.")] = 0,
-    threads: options.Threads = None,
+    data: list[Path] = flag("DIR", "Labelled crops. Repeat it for more sites.", ...),
+    out: Path = flag(
+        "FILE.safetensors", "For `export --backbone`.", Path("pretrained.safetensors")
+    ),
+    backbone: str = flag(
+        "NAME|PATH", "What to start from, as for export.", "facebook/dinov2-small"
+    ),
+    architecture: str | None = options.ARCHITECTURE,
+    size: str | None = options.SIZE,
+    stride: int | None = options.STRIDE,
+    steps: int | None = flag("N", "Training steps. Default: 1000.", min=1),
+    settings: list[str] | None = flag(
+        "KEY=VALUE", "For training, such as learning_rate=1e-4.", name="--set"
+    ),
+    holdout: float = options.HOLDOUT,
+    split_seed: int = options.SPLIT_SEED,
+    seed: int = flag("N", "Decides batches and augmentation.", 0),
+    threads: int | None = options.THREADS,
 ) -> None:
     """Train a backbone for ReID, centrally and without prompts. Run it again to resume.
 
@@ -72,29 +63,19 @@ def pretrain(
 
 
 def starter(
-    backbone: Annotated[
-        str,
-        typer.Option(metavar="NAME|PATH", help="The model to train prompts for, as for export."),
-    ] = "facebook/dinov2-small",
-    out: Annotated[
-        Path, typer.Option(metavar="FILE.safetensors", help="For `export --starter`.")
-    ] = Path("starter.safetensors"),
-    architecture: options.ArchitectureName = None,
-    size: options.Size = None,
-    stride: options.Stride = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Training steps. Default: 800.")
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="For training, such as learning_rate=0.002 or neck=32.",
-        ),
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides the figures.")] = 0,
-    threads: options.Threads = None,
+    backbone: str = flag(
+        "NAME|PATH", "The model to train prompts for, as for export.", "facebook/dinov2-small"
+    ),
+    out: Path = flag("FILE.safetensors", "For `export --starter`.", Path("starter.safetensors")),
+    architecture: str | None = options.ARCHITECTURE,
+    size: str | None = options.SIZE,
+    stride: int | None = options.STRIDE,
+    steps: int | None = flag("N", "Training steps. Default: 800.", min=1),
+    settings: list[str] | None = flag(
+        "KEY=VALUE", "For training, such as learning_rate=0.002 or neck=32.", name="--set"
+    ),
+    seed: int = flag("N", "Decides the figures.", 0),
+    threads: int | None = options.THREADS,
 ) -> None:
     """Train starter prompts for a backbone, on drawn figures alone. Run it again to resume.
 
