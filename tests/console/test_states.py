@@ -67,7 +67,7 @@ def test_the_token_is_asked_for_and_kept_from_the_address(device_app, page, monk
     monkeypatch.setenv("FEDPROMPT_API_TOKEN", TOKEN)
     with device_app() as (app, client):
         walk_through(app.gallery)
-        for path in ("/console/../v1/people", "/console/%2e%2e/pages.py"):
+        for path in ("/console/../v1/people", "/console/%2e%2e/api.py"):
             target = {"target": path.encode()}  # as typed: httpx would tidy it
             assert client.get("/", extensions=target).status_code == 404
         page.open(app, "people/1")

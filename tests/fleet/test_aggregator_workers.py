@@ -5,6 +5,7 @@ import json
 import logging
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -108,7 +109,8 @@ def test_a_rollback_is_not_starved_by_quick_rounds(rehearse, monkeypatch):
         fleet.run_until(lambda: fleet.store.latest.header.rollbacks, within_s=10)
 
     monkeypatch.setattr(archive, "is_held", lambda _: True)
-    monkeypatch.setattr(archive, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=sleep, time=time.time)
+    monkeypatch.setattr(archive, "time", clock)
     assert archive.roll_back(fleet.store.folder, Rollback(to=1, paused=True)).header.rollbacks == 1
 
 
