@@ -2,7 +2,8 @@
 
 import json
 import threading
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.protocol.events import Connected
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
+from fedprompt.site.delivery import receivers
 from fedprompt.site.delivery import sink as delivery
 from fedprompt.site.delivery.destinations import parse_destination
 from tests.support.brokers import Capture, Mosquitto
@@ -136,13 +138,69 @@ def test_a_webhook_that_is_not_trusted_gets_nothing(outputs, tmp_path):
     assert not web.requests
 
 
-def test_an_event_that_a_webhook_rejects_does_not_block_the_rest(outputs):
-    with WebServer({"/": answering(422, 422, 422, 400)}) as web:
+def rejecting(frames):
+    """It notes the frames that it takes."""
+
+    def answer(request):
+        frame = json.loads(request.body)["frame"]
+        answer.taken += [] if frame in frames else [frame]
+        request.answer(422 if frame in frames else 204)
+
+    answer.taken = []
+    return answer
+
+
+@pytest.mark.parametrize(("rejected", "taken"), [({1}, [2, 3]), ({1, 2}, [3, 3])])
+def test_an_event_that_a_webhook_rejects_does_not_block_the_rest(outputs, rejected, taken):
+    with WebServer({"/": (hook := rejecting(rejected))}) as web:
+        site = outputs(web.url)
+        site.emit(1, 2, 3)
+        with pytest.raises(FedPromptError, match=f"rejected {len(rejected)} events"):
+            site.flush()
+    assert hook.taken == taken
+
+
+def test_a_webhook_that_rejects_everything_shows_in_health_and_loses_nothing(outputs):
+    frames = {1, 2, 3, 4}
+    with WebServer({"/": (hook := rejecting(frames))}) as web:
+        site = outputs(web.url)
+        site.emit(*sorted(frames))
+        wait_until(lambda: len(web.requests) > 12)
+        site.await_problem("422")
+        frames.clear()
+        site.flush()
+    assert set(hook.taken) == {1, 2, 3, 4}
+
+
+@pytest.mark.parametrize(
+    "start", [b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n", b"HTTP/1.1 200 OK\r\nX: "]
+)
+def test_an_answer_that_drips_is_cut_off(outputs, monkeypatch, start):
+    def drip(request):
+        with suppress(OSError):
+            request.wfile.write(start)
+            while not web.closing.wait(0.02):
+                request.wfile.write(b"x")
+
+    monkeypatch.setattr(receivers, "TIMEOUT_S", 0.5)
+    with WebServer({"/": drip}) as web:
         site = outputs(web.url)
         site.emit(1, 2)
-        with pytest.raises(FedPromptError, match="rejected 1 events"):
+        if start.endswith(b"\n"):
             site.flush()
-    assert frames_in(own.body for own in web.requests) == [1, 1, 1, 2, 2]
+            assert frames_in(own.body for own in web.requests) == [1, 2]
+        else:
+            site.await_problem("no answer")
+
+
+@pytest.mark.parametrize("after", ["600", "Fri, 01 Jan 2100 00:00:00 GMT"])
+def test_a_busy_webhook_is_left_alone_for_as_long_as_it_asks(outputs, after):
+    with WebServer({"/": lambda request: request.answer(429, **{"Retry-After": after})}) as web:
+        site = outputs(web.url)
+        site.emit(1)
+        site.await_problem("a wait of 600 s" if after == "600" else "a wait of 3600 s")
+        time.sleep(0.5)  # several quick retries
+        assert len(web.requests) == 1
 
 
 def test_a_broker_without_mqtt_5_takes_events(outputs):

@@ -91,3 +91,13 @@ def test_retention_reaches_it(database, monkeypatch):
     assert box.next_for("a").body == "new"
     expiry.expire(database)
     assert b"secret" not in database.path.read_bytes() and box.count_for("a") == 1
+
+
+def test_a_receiver_that_is_left_out_of_a_run_keeps_its_backlog(database):
+    first = Outbox(database, ["always", "away"])
+    put(first, "1")
+    drained(first, "away")
+    put(first, "2")
+    put(second := Outbox(database, ["always"]), "3")
+    assert drained(second, "always") == ["1", "2", "3"]
+    assert drained(Outbox(database, ["always", "away"]), "away") == ["2", "3"]

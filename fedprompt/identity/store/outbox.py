@@ -29,7 +29,8 @@ class Queued(NamedTuple):
 class Outbox:
     """One queue, in which each receiver has its place. Safe from any thread.
 
-    A receiver that is new gets all that still waits, so mending a URL loses nothing.
+    A receiver that is new gets all that still waits, so mending a URL loses nothing. One that has
+    taken events before, and is left out of a run, keeps its place until its next event expires.
     """
 
     def __init__(self, database: Database, receivers: Collection[str]) -> None:
@@ -37,6 +38,9 @@ class Outbox:
         self._database = database
         stored = dict(database.run("SELECT receiver, turn FROM delivered"))
         self._delivered = {receiver: stored.get(receiver, 0) for receiver in receivers}
+        self._absent = {
+            name: turn for name, turn in stored.items() if turn and name not in receivers
+        }
         self._saved = stored
         self._last_turn = max([database.one("SELECT max(turn) FROM outbox") or 0, *stored.values()])
         self._unstored = deque[Queued](maxlen=MAX_UNSTORED)
@@ -56,15 +60,19 @@ class Outbox:
             with database.transaction():
                 for queued in filter(self._may_be_kept, self._unstored):
                     database.run("REPLACE INTO outbox VALUES (?, ?, ?, ?, ?)", *queued)
-                database.run("DELETE FROM outbox WHERE turn <= ?", self._last_turn - MAX_WAITING)
-                dropped = database.one("SELECT changes()")
+                limits = min(self._delivered.values()), self._last_turn - MAX_WAITING
+                query = "SELECT count(*) FROM outbox WHERE turn > ? AND turn <= ?"
+                dropped = database.one(query, *limits)
+                database.run("DELETE FROM outbox WHERE turn <= ?", limits[1])
             self.dropped += dropped
             self._unstored.clear()
 
     def next_for(self, receiver: str) -> Queued | None:
+        return self.next_after(self._delivered[receiver])
+
+    def next_after(self, turn: int) -> Queued | None:
         query = "SELECT * FROM outbox WHERE turn > ? AND stored_at >= ? ORDER BY turn LIMIT 1"
         with self._database.lock:
-            turn = self._delivered[receiver]
             if rows := self._database.run(query, turn, _cutoff(self._database)):
                 return Queued(*rows[0])
             later = (queued for queued in self._unstored if queued.turn > turn)
@@ -85,17 +93,20 @@ class Outbox:
         """Note each receiver's place, and delete what all of them have."""
         database = self._database
         with database.lock:
-            if self._delivered == self._saved:
+            if self._delivered | self._absent == self._saved:
                 return
-            through = min(self._delivered.values())
+            oldest = database.one("SELECT min(turn) FROM outbox") or 0
+            self._absent = {name: turn for name, turn in self._absent.items() if turn + 1 >= oldest}
+            places = self._delivered | self._absent
+            through = min(places.values())
             while self._unstored and self._unstored[0].turn <= through:
                 self._unstored.popleft()
             _delete_where(database, "turn <= ?", through)
             with database.transaction(is_urgent=True):
                 database.run("DELETE FROM delivered")
-                for receiver, turn in self._delivered.items():
+                for receiver, turn in places.items():
                     database.run("INSERT INTO delivered VALUES (?, ?)", receiver, turn)
-            self._saved = dict(self._delivered)
+            self._saved = places
 
     def _may_be_kept(self, queued: Queued) -> bool:
         query = "SELECT 1 FROM forgotten WHERE fleet_id IN (?, ?)"

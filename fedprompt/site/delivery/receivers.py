@@ -2,9 +2,13 @@
 
 import base64
 import json
+import socket
 import ssl
+import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, Protocol
 
@@ -36,10 +40,20 @@ _ABOUT_THE_EVENT = (
     HTTPStatus.UNPROCESSABLE_ENTITY,
 )
 _MAX_READ_BYTES = 64 * 1024
+_BODY_S = 0.2  # for the rest of an answer, once its status has come
+_LONGEST_WAIT_S = 3600.0  # that Retry-After can ask for
 
 
 class RejectedError(FedPromptError):
     """The receiver works, and will not take this one event."""
+
+
+class BusyError(FedPromptError):
+    """The receiver has asked to be left alone for a while."""
+
+    def __init__(self, status: int, wait_s: float) -> None:
+        super().__init__(f"It answered {status}, and asked for a wait of {wait_s:.0f} s.")
+        self.wait_s = wait_s
 
 
 class Receiver(Protocol):
@@ -180,7 +194,10 @@ class Webhook:
         """Each request has a connection of its own."""
 
     def send(self, body: str) -> None:
-        status = self._post(body)
+        answer = self._post(body)
+        status = answer.status_code
+        if status in (429, 503) and (wait_s := _retry_after_s(answer)):
+            raise BusyError(status, wait_s)
         if status in _ABOUT_THE_EVENT:
             raise RejectedError(f"It answered {status} to an event. Its own log may say why.")
         if status // 100 == 3:
@@ -193,20 +210,74 @@ class Webhook:
     def close(self) -> None:
         """Nothing is held open."""
 
-    def _post(self, body: str) -> int:
+    def _post(self, body: str) -> httpx.Response:
+        line = _Line()
         request = httpx.Request(
             "POST",
             self.name,
             content=body,
             headers=self._headers | {"Idempotency-Key": json.loads(body)["id"]},
-            extensions={"target": self._target, "timeout": httpx.Timeout(TIMEOUT_S).as_dict()},
+            extensions={
+                "target": self._target,
+                "timeout": httpx.Timeout(TIMEOUT_S).as_dict(),
+                "trace": line.trace,
+            },
         )
+        with closing(line):
+            try:
+                with line.cut_after(2 * TIMEOUT_S):
+                    answer = self._transport.handle_request(request)
+            except httpx.ProtocolError as error:
+                raise FedPromptError(
+                    "It gave no answer in HTTP. Check the scheme and port."
+                ) from error
+            except httpx.TransportError as error:
+                raise unreachable(root_cause(error)) from error
+            with closing(answer), suppress(httpx.TransportError), line.cut_after(_BODY_S):
+                next(
+                    answer.iter_raw(_MAX_READ_BYTES), None
+                )  # or its server would see a broken pipe
+        return answer
+
+
+class _Line:
+    """One request's connection. httpx times each read, so an answer that drips would never end."""
+
+    def __init__(self) -> None:
+        self._socket: socket.socket | None = None
+
+    def trace(self, event: str, details: dict[str, Any]) -> None:
+        if event == "connection.connect_tcp.complete":  # a copy, as TLS takes the original
+            self._socket = details["return_value"].get_extra_info("socket").dup()
+
+    @contextmanager
+    def cut_after(self, seconds: float) -> Iterator[None]:
+        timer = threading.Timer(seconds, self._cut)
+        timer.daemon = True
+        timer.start()
         try:
-            answer = self._transport.handle_request(request)
-        except httpx.ProtocolError as error:
-            raise FedPromptError("It gave no answer in HTTP. Check the scheme and port.") from error
-        except httpx.TransportError as error:
-            raise unreachable(root_cause(error)) from error
-        with closing(answer), suppress(httpx.TransportError):
-            next(answer.iter_raw(_MAX_READ_BYTES), None)  # or its server would see a broken pipe
-        return answer.status_code
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+    def _cut(self) -> None:
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _retry_after_s(answer: httpx.Response) -> float:
+    """Read the header, which gives seconds or a date. Without a sound one, give 0."""
+    text = answer.headers.get("Retry-After", "").strip()
+    try:
+        wait_s = (
+            int(text) if text.isdecimal() else parsedate_to_datetime(text).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        return 0.0
+    return min(max(wait_s, 0.0), _LONGEST_WAIT_S)

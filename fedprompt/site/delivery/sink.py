@@ -16,7 +16,7 @@ from fedprompt.identity.service import IdentityService, Outbox, Queued
 from fedprompt.protocol.event_records import sent_record_of
 from fedprompt.protocol.events import Event
 from fedprompt.site.delivery.destinations import TopicUrl, WebhookUrl
-from fedprompt.site.delivery.receivers import Receiver, RejectedError
+from fedprompt.site.delivery.receivers import BusyError, Receiver, RejectedError
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,10 @@ class Courier:
         self._key = key
         self._clock = clock
         self._waiting_since: float | None = None
-        self._rejections: list[int] = []  # the turn of the last event, once for each
+        self._head = 0  # the turn of the event that is being tried
+        self._rejections = 0  # of that event
+        self._probed: Queued | None = None  # the later event that was last tried in its place
+        self._taken: Queued | None = None  # one of those that the receiver took
         self._saved_at = 0.0
 
     @property
@@ -70,7 +73,12 @@ class Courier:
         self.receiver.keep_connected()
         # Read afresh, as its person may have been forgotten while connecting.
         if queued := self._next():
-            self._deliver(queued, worker)
+            try:
+                self._deliver(queued, worker)
+            except BusyError as error:
+                worker.failed(error)
+                worker.rest(error.wait_s)
+                raise
         elif not worker.stopping.is_set():
             worker.recovered()
             self.wake.wait(_IDLE_S)
@@ -82,16 +90,36 @@ class Courier:
         return queued
 
     def _deliver(self, queued: Queued, worker: Worker) -> None:
+        """Send it. It is passed over if it is rejected both before and after another is taken.
+
+        A receiver that rejects everything is at fault itself, and must not cost any event.
+        """
+        if queued.turn != self._head:
+            self._head = queued.turn
+            self._rejections = 0
+            self._probed = self._taken = None
         try:
             self.receiver.send(queued.body)
         except RejectedError as error:
-            self._rejections = [queued.turn] * (self._rejections.count(queued.turn) + 1)
-            if len(self._rejections) < _TRIES_OF_A_REJECTED_EVENT:
+            self._rejections += 1
+            if not self._taken:
+                if self._rejections >= _TRIES_OF_A_REJECTED_EVENT:
+                    self._probe(queued)
                 raise
             self.passed_over += 1
             log.warning("%s: %s That event is passed over.", worker.name, error)
         self._outbox.mark_delivered(self._key, queued)
         self.handled += 1
+        if self._taken and self._taken == self._outbox.next_for(self._key):
+            self._outbox.mark_delivered(self._key, self._taken)
+
+    def _probe(self, rejected: Queued) -> None:
+        """Try one of the later events, each in turn."""
+        later = self._outbox.next_after((self._probed or rejected).turn)
+        self._probed = later
+        if later:
+            self.receiver.send(later.body)
+            self._taken = later
 
     def _save_now_and_then(self) -> None:
         if time.monotonic() - self._saved_at >= _SAVED_EVERY_S:
