@@ -30,6 +30,7 @@ from fedprompt.core.config_files import (
 )
 from fedprompt.core.durations import parse_duration
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import check_replaceable
 from fedprompt.edge_runtime.video.config import (
     ONE_FOR_EACH_CAMERA,
     CameraConfig,
@@ -320,4 +321,5 @@ def _check_apart(inputs: list[Path], outputs: list[Path]) -> None:
             raise FedPromptError(f"{path} is a folder. Give the name of a file to write.")
         if path.resolve() in taken:
             raise FedPromptError(f"{path} is named twice, and would be overwritten. Give another.")
+        check_replaceable(path.resolve())
         taken.add(path.resolve())

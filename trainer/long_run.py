@@ -51,7 +51,7 @@ class LongRun:
         if not path.exists():
             return 0
         remedy = "Delete it to start again, or choose another --out."
-        progress, saved = decode_tensors(_Progress, read_bytes(path), path, remedy)
+        progress, saved = decode_tensors(_Progress, read_bytes(path, math.inf), path, remedy)
         if progress.run != self.name:
             raise FedPromptError(
                 f"{path} holds {progress.step} steps with another backbone, data or settings. "

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
-from fedprompt.cli.gallery_access import gallery_path, open_service
+from fedprompt.cli.gallery_access import open_service
 from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import check_replaceable
 
 
 def report(
@@ -35,8 +36,8 @@ def report(
 
     if json and csv:
         raise FedPromptError("--json and --csv are two forms of one report. Give only one.")
-    if csv and csv.expanduser().resolve() == gallery_path(device_id, state).resolve():
-        raise FedPromptError(f"{csv} is the gallery, and would be overwritten. Give another file.")
+    if csv:
+        check_replaceable(csv.expanduser().resolve())
     built = open_service(device_id, state).report(
         since, until, staff=not no_staff, timezone=timezone, visit_gap=visit_gap
     )

@@ -6,7 +6,7 @@ import hashlib
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +14,10 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from fedprompt.core.errors import FedPromptError, StorageError
 
+MAX_READ_BYTES = 10**9
+
+_SQLITE_HEADER = b"SQLite format 3\0"
+_PRECIOUS_SUFFIXES = (".sqlite", ".toml", ".safetensors", ".onnx", ".xml", ".bin")
 _PARTIAL_SUFFIX, _LOCK = ".partial", ".lock"
 _PROBE_S = 0.3  # `is_held` takes the lock for an instant
 
@@ -77,9 +81,28 @@ def reading(path: Path) -> Iterator[None]:
         raise FedPromptError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: float = MAX_READ_BYTES) -> bytes:
+    """Read a whole file. One over the `limit` is surely not the one that was meant."""
     with reading(path):
+        if (size := path.stat().st_size) > limit:
+            raise FedPromptError(
+                f"{path} has {size / 1e6:,.0f} MB, and such a file has {limit / 1e6:,.0f} MB at "
+                "most. Check that it is the right one."
+            )
         return path.read_bytes()
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse, as an output, what looks like a gallery, a backup, a config or a model."""
+    is_precious = path.suffix.lower() in _PRECIOUS_SUFFIXES
+    if path.is_file():
+        with suppress(OSError), path.open("rb") as stream:
+            is_precious |= stream.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+    if is_precious:
+        raise FedPromptError(
+            f"{path} looks like a gallery, a config or a model, and would be overwritten. "
+            "Give another file."
+        )
 
 
 def sha256_of(path: Path) -> str:

@@ -14,6 +14,7 @@ from fedprompt.core.files import read_bytes
 
 log = logging.getLogger(__name__)
 
+_MAX_BYTES = 250 * 10**6
 _WESTERN_ANSI = "windows-1252"
 _WESTERN_DOMAIN = b"fr"  # a hint, without which short Western files pass for other ANSIs
 _REMEDY = "Save it as UTF-8."
@@ -42,7 +43,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _lines(path: Path) -> list[str]:
     """Decode as a browser does, but refuse other ANSIs, which a short file cannot tell apart."""
-    content = read_bytes(path)
+    content = read_bytes(path, _MAX_BYTES)
     guess = chardetng_py.detect(content, allow_utf8=True, tld=_WESTERN_DOMAIN)
     with suppress(UnicodeDecodeError):
         text, encoding = webencodings.decode(

@@ -7,6 +7,7 @@ tasks, and runs one again if its worker or its node dies.
 
 import hashlib
 import logging
+import math
 import os
 import re
 import signal
@@ -112,7 +113,9 @@ class Cluster:
         try:
             for bundle, trials in runs:
                 names = (MANIFEST, *bundle.manifest.files)
-                files = ray.put({name: read_bytes(bundle.folder / name) for name in names})
+                files = ray.put(
+                    {name: read_bytes(bundle.folder / name, math.inf) for name in names}
+                )
                 for trial in trials:
                     while len(self._running) >= self._most_at_once():
                         self._store_next_checkpoint()

@@ -5,6 +5,7 @@ a machine that does not see the folder of results.
 """
 
 import logging
+import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -104,7 +105,7 @@ class Trial:
 
     def stored(self) -> bytes | None:
         """Read the last checkpoint, if there is one."""
-        return read_bytes(self.path) if self.path.exists() else None
+        return read_bytes(self.path, math.inf) if self.path.exists() else None
 
     def store(self, checkpoint: bytes) -> None:
         """Write a checkpoint, and log its round with any scores."""

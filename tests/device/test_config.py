@@ -11,6 +11,7 @@ from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Device, Embedder
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
+from fedprompt.identity.access import Access
 from tests.manual.pages import ROOT
 from tests.support.scenes import Walk, film
 
@@ -202,3 +203,29 @@ yard = { source = "rtsp://127.0.0.1/$${x}", user = "me", password = "${file:yard
 def test_a_mistake_is_named_with_its_file(site, text, words):
     with pytest.raises(FedPromptError, match=rf"device\.toml.*{words}"):
         load(site, text)
+
+
+@pytest.mark.parametrize("flag", ["--events", "--mot-out"])
+@pytest.mark.parametrize(
+    "name", ["state/gallery.sqlite", "backup", "link", "site.toml", "bundle/model.onnx"]
+)
+def test_an_output_cannot_overwrite_a_gallery_a_config_or_a_model(command, flag, name):
+    film(Path("a.mkv"), Walk(0, 1))
+    Path("site.toml").write_text('id = "door"')
+    Access(Path("state/gallery.sqlite")).service.people()
+    command("edge_runtime gallery backup --state state backup")
+    Path("link").symlink_to("site.toml")
+    before = Path(name).read_bytes()
+    run = "edge_runtime run --source a.mkv --detections a.txt --state state"
+    assert "would be overwritten" in command(run, flag, name, status=1)
+    assert "would be overwritten" in command(
+        "edge_runtime report --state state --csv", name, status=1
+    )
+    assert Path(name).read_bytes() == before
+
+
+@pytest.mark.parametrize("flags", ["--config", "--api 0 --prompts"])
+def test_a_huge_file_is_refused_unread(command, flags):
+    with Path("huge").open("wb") as sparse:
+        sparse.truncate(5 * 10**9)
+    assert "huge has 5,000 MB" in command(f"edge_runtime run {flags} huge", status=1)

@@ -1,5 +1,6 @@
 """Weight files: reading others' without running anything in them, and that of `pretrain`."""
 
+import math
 import pickle  # noqa: TID251 (only to recognise its error)
 import struct
 from dataclasses import replace
@@ -121,7 +122,7 @@ def save_backbone(backbone: Backbone, path: Path) -> None:
 
 def load_own(name: str, path: Path) -> Backbone:
     remedy = "Give the file that `fedprompt pretrain` wrote."
-    header, tensors = decode_tensors(_Header, read_bytes(path), path, remedy)
+    header, tensors = decode_tensors(_Header, read_bytes(path, math.inf), path, remedy)
     renamer = Renamer(name, {})
     renamer.weights = {key: torch.tensor(value) for key, value in tensors.items()}
     backbone = renamer.finish(header.architecture, antialias_positions=header.antialias_positions)
