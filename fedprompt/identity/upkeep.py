@@ -12,6 +12,7 @@ from fedprompt.core.errors import CancelledError, DamagedError, FedPromptError, 
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Worker
 from fedprompt.identity.limits import GALLERY
+from fedprompt.identity.store.copies import drop_abandoned_copies
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.expiry import expire
 from fedprompt.identity.store.rescue import rescue
@@ -148,5 +149,6 @@ def _bytes_under(folder: Path) -> int:
 
 def _opened(path: Path) -> Database:
     database = Database(path)
+    drop_abandoned_copies(database)
     database.clock.now()  # from here on, reading it takes no lock
     return database

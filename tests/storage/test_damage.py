@@ -251,3 +251,21 @@ def test_wrong_files_are_refused_and_nothing_changes(gallery, path, tmp_path, wh
         with pytest.raises(FedPromptError, match=source.name):
             backups.restore(source, path)
     assert (bytes_in(tmp_path), path.read_bytes()) == before
+
+
+def test_a_restore_keeps_the_retention_that_was_given_since(embedder, path, command):
+    add_tracks(Gallery(embedder, path, retention="30d"), 3, age_s=2 * DAY_S)
+    command(f"edge_runtime gallery backup --state {path.parent} b")
+    Gallery(embedder, path, retention="1h")
+    assert "0 people" in command(f"edge_runtime gallery restore --state {path.parent} b")
+    assert Gallery(embedder, path).service.retention_s() == 3600
+
+
+@pytest.mark.parametrize("purpose", ["rescued", "restored"])
+def test_what_a_killed_rescue_or_restore_left_goes_when_the_gallery_opens(
+    gallery, path, command, purpose
+):
+    gallery.enrol("Anastasia", PEOPLE[0])
+    shutil.copy(path, path.with_name(f".{path.name}.{purpose}"))
+    command(f"edge_runtime gallery forget --state {path.parent} 1")
+    assert b"Anastasia" not in bytes_in(path.parent)

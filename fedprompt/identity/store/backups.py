@@ -156,7 +156,7 @@ def _put_back(copy: Database, file: Path) -> None:
 
 
 def _carry_over(path: Path, copy: Database) -> None:
-    """What must not be undone: erasures, numbers given out, and events that wait."""
+    """What must not be undone: erasures, numbers given out, waiting events and the retention."""
     copy.set(OLDEST, oldest_track(copy))
     if not path.exists():
         return
@@ -175,6 +175,7 @@ def _carry_over_from(path: Path, copy: Database) -> None:
         erasing.repeat_erasures(copy, current.run("SELECT * FROM forgotten ORDER BY rowid"))
         count_on_from(copy, current.run("SELECT name, seq FROM sqlite_sequence"))
         _take_outbox(current, copy)
+        copy.set("retention_s", current.setting("retention_s") or copy.setting("retention_s"))
         age_s = current.clock.now() - oldest_track(current)
         copy.set(OLDEST, copy.clock.now() - age_s)
 

@@ -141,7 +141,8 @@ class Connection:
             if not self.path.exists():  # it holds pictures of people
                 os.close(os.open(self.path, os.O_CREAT, 0o600))
         # No write-ahead log, which would hold on to what was deleted.
-        pragmas = ["foreign_keys = ON", "secure_delete = ON"]
+        # Short of EXTRA, a power cut can bring the journal back, and so undo an erasure.
+        pragmas = ["foreign_keys = ON", "secure_delete = ON", "synchronous = EXTRA"]
         if self._is_scratch:
             pragmas += ["foreign_keys = OFF", "journal_mode = OFF", "synchronous = OFF"]
         if not size_of(self.path):

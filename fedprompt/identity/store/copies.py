@@ -6,7 +6,7 @@ One that is set aside shows people, so retention and `forget` apply to it.
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -92,6 +92,13 @@ def drop_set_aside(database: Database) -> None:
             with writing(aside):
                 aside.unlink(missing_ok=True)
             log.info("Deleted %s, as someone in it has expired or is forgotten", aside)
+
+
+def drop_abandoned_copies(database: Database) -> None:
+    """Delete what a killed rescue or restore has left. Only the file's writer makes those."""
+    for purpose in ("rescued", "restored", "patched"):
+        with suppress(OSError):
+            database.path.with_name(f".{database.path.name}.{purpose}").unlink()
 
 
 def expire_set_aside(database: Database, stored_before: float) -> None:
