@@ -73,7 +73,9 @@ class DeviceConfig(Config):
     The flags that describe cameras, such as --source, are folded into `cameras`.
     """
 
-    removed: ClassVar = {"threshold": "tracks are linked by appearance and travel time"}
+    removed: ClassVar[Mapping[str, str]] = {
+        "threshold": "tracks are linked by appearance and travel time"
+    }
 
     bundle: UserPath = flag("DIR", "The folder that export wrote.", Path("bundle"))
     mqtt: str | None = flag(

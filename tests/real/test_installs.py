@@ -5,13 +5,14 @@ import shutil
 import subprocess
 
 import pytest
+from PIL import Image
 
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.formats.prompts import Prompts
 from tests.manual.pages import ROOT
 from tests.support.fleet import get
 from tests.support.installs import UV, Install, run
-from tests.support.scenes import Walk, film
+from tests.support.scenes import PEOPLE, Walk, film
 
 pytestmark = pytest.mark.real
 
@@ -160,6 +161,9 @@ def test_a_light_install(version, source, resolution, wheel, sites, mosquitto, p
 
     film(tmp_path / "a.mkv", Walk(0, 1))
     video = "--source a.mkv --detections a.txt --video-out b.mp4 --api 0"
+    serving = programs.start(light / "edge_runtime", "run", "--api", 0, "--state", "running")
+    serving.wait_for("API: ")
+    Image.fromarray(PEOPLE[0]).save(tmp_path / "ana.png")
     clip = "--bundle v1/pfeddc/bundle --state v1/pfeddc/device"
     for line, words in {
         f"edge_runtime run {video}": '"identified"',
@@ -167,6 +171,10 @@ def test_a_light_install(version, source, resolution, wheel, sites, mosquitto, p
         f"edge_runtime classify {clip} {sites['c']}": ".png",
         "fedprompt provision --host 127.0.0.1 --device door": "mosquitto",
         "fedprompt status": "round 1",
+        "edge_runtime gallery enrol --state running Ana ana.png": "Ana is person 1",
+        "edge_runtime gallery show --state running 1 --crops ana": "(enrolled)",
+        "edge_runtime gallery rename --state running 1 Bo": "is Bo",
+        "edge_runtime report --state running": "Nobody",
     }.items():
         program, *arguments = line.split()
         assert words in run(light / program, *arguments, cwd=tmp_path)
