@@ -37,7 +37,7 @@ NAVIGATION = {
     "Your own data": ["data", "backbones", "experiments", "cluster"],
     "Methods": ["fedbprompt", "classifying"],
     "Operations and security": ["operations", "storage", "security", "secure-aggregation"],
-    "Formats and protocol": ["formats", "protocol"],
+    "Formats and protocol": ["formats", "protocol", "Changelog <CHANGELOG>"],
     "Architecture and contributing": ["contributing", "credits"],
     "Results": ["reid-results", "classifying-results", "speed", "scale"],
     "Reference": ["reference/commands", "reference/config", "reference/python", "_site/examples"],
