@@ -74,7 +74,8 @@ class CropEmbedder:
     def embedding(self, crops: Sequence[bytes | EmbeddedCrop]) -> Embedding:
         """Give the unit mean of their vectors."""
         current = self.current(crops)
-        return Embedding(unit(np.mean([crop.vector for crop in current], 0)), current[0].prompts)
+        vector = unit(np.mean([crop.vector for crop in current], 0))
+        return Embedding(vector, current[0].prompts, len(current))
 
     def refreshed(self, track: TrackUpdate) -> TrackUpdate:
         """Embed a track's crops again, if the gallery has moved to other prompts since."""

@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from fedprompt.core.files import atomic_file, writing
+from fedprompt.edge_runtime.events.interpolation import Row, interpolated
 from fedprompt.edge_runtime.events.line_file import LineFile, empty
-from fedprompt.edge_runtime.events.mending import Row, mended
 from fedprompt.protocol.events import (
     Connected,
     Corrected,
     Event,
     FrameTracked,
     Identified,
+    Left,
     Revised,
     Track,
 )
@@ -40,7 +41,8 @@ class _WaitingFrame:
 class MotSink:
     """A frame waits until its people are known, so that a track has its id from the start.
 
-    The rows of a recording are written once more at its end: mended, and with the settled ids.
+    The rows of a recording are written once more at its end: interpolated, with the settled
+    ids, and without the people who are only scraps.
     """
 
     def __init__(self, path: Path, *, appends: bool = False) -> None:
@@ -48,6 +50,7 @@ class MotSink:
         self._path = path
         self._waiting: deque[_WaitingFrame] = deque()
         self._people: dict[int, int] = {}  # by track
+        self._scraps: set[int] = set()  # tracks of a recording
         self._tracks_of_rows: array[int] | None = array("q")  # None for a stream
         self._seconds_of_rows = array("d")
         if not appends:
@@ -62,6 +65,8 @@ class MotSink:
                 self._assign(track.number, person.number)
             case Revised(track=Track() as track):
                 self._assign(track.number, event.person.number)
+            case Left(track=track) if track.is_scrap and self._tracks_of_rows is not None:
+                self._scraps.add(track.number)
             case Corrected():
                 self._correct(event)
             case FrameTracked():
@@ -111,13 +116,16 @@ class MotSink:
             taken.add(person)
 
     def _rewrite(self, tracks: Iterable[int]) -> None:
+        visitors = {person for track, person in self._people.items() if track not in self._scraps}
+        left_out = {track for track, person in self._people.items() if person not in visitors}
         with (
             writing(self._path),
             self._path.open() as old,
             atomic_file(self._path.resolve()) as new,
         ):
-            rows = mended(map(_read, old, tracks, self._seconds_of_rows))
-            for frame, group in groupby(rows, key=lambda row: row.frame):
+            rows = map(_read, old, tracks, self._seconds_of_rows)
+            kept = interpolated(row for row in rows if row.track not in left_out)
+            for frame, group in groupby(kept, key=lambda row: row.frame):
                 present = list(group)
                 ids = self._ids_in_frame(row.track for row in present)
                 for row, person in zip(present, ids, strict=True):

@@ -120,8 +120,7 @@ class Tracks:
                 certainty=partial(certainty, seen.key),
                 proxy=vector,
             )
-            for seen, vector in zip(evidence.tracks, evidence.vectors, strict=True)
-            if seen.device is not None
+            for seen, vector in labelled.proxies.items()
         ]
         return here + elsewhere
 

@@ -25,7 +25,7 @@ from fedprompt.protocol.tracks import (
     new_key,
 )
 
-_IMPROVES_AT = 3  # times its age when its crops were last sent
+_IMPROVES_AT = 1.5  # times its age when its crops were last sent
 
 
 class CropEmbedding(Protocol):
@@ -82,12 +82,6 @@ class Associator:
         self._changes = deque[Revision | Renamed | Erasure]()
         self._has_news = False
 
-    @property
-    def has_changes(self) -> bool:
-        """Until they are taken, tracklets may have outdated people."""
-        self._take_answers()
-        return bool(self._changes)
-
     def begin_recording(self) -> None:
         """Later tracks were not with earlier ones, even if a clock that was set back says so."""
         self._recording = new_key()
@@ -116,23 +110,18 @@ class Associator:
         if stale := [own for own in self._in_view.values() if own.told_end < tracklet.start]:
             self.link.update([self._update_of(own, with_crops=False) for own in stale])
         # Their times say so too, unless the disk is full.
-        beside = {
-            key: own
-            for key, own in self._in_view.items()
-            if own.camera == camera and own.overlaps(tracklet)
-        }
-        unstored = [own.sighting for own in beside.values() if own.sighting]
+        beside = [
+            own.sighting.person.number
+            for own in self._in_view.values()
+            if own.sighting and own.camera == camera and own.overlaps(tracklet)
+        ]
         tracklet.key, tracklet.camera = (key := new_key()), camera
         tracklet.has_had_last_try = tracklet.has_ended
         self._in_view[key] = tracklet
         self._on_identified[key] = on_identified
         self._has_news = True
         self.link.identify(
-            replace(
-                self._update_of(tracklet, with_crops=True),
-                beside=tuple(beside),
-                excluded=tuple(own.person.number for own in unstored if not own.is_stored),
-            )
+            replace(self._update_of(tracklet, with_crops=True), excluded=tuple(beside))
         )
         self._take_answers()
 
@@ -141,7 +130,13 @@ class Associator:
         album, sighting = tracklet.album, tracklet.sighting
         is_due = album.has_changed and tracklet.age_s >= _IMPROVES_AT * album.stored_at_age_s
         if sighting and sighting.is_stored and (tracklet.has_ended or is_due):
-            self.link.update([self._update_of(tracklet, with_crops=album.has_changed)])
+            updates = [self._update_of(tracklet, with_crops=album.has_changed)]
+            updates += [  # so that the service knows for how long they were beside it
+                self._update_of(own, with_crops=False)
+                for own in self._in_view.values()
+                if own.camera == tracklet.camera and own.told_end < own.last.time
+            ]
+            self.link.update(updates)
             self._has_news = True
         if sighting and tracklet.has_ended:
             self._in_view.pop(sighting.key, None)
@@ -190,9 +185,10 @@ class Associator:
     def _update_of(self, tracklet: Tracklet, *, with_crops: bool) -> TrackUpdate:
         """Describe it as it stands, and note that the service knows this much."""
         assert tracklet.key is not None and tracklet.camera is not None
-        crops = tracklet.album.crops if with_crops else []
-        if crops:
-            tracklet.album.mark_stored(tracklet.age_s)
+        album, embedding = tracklet.album, None
+        if crops := album.crops if with_crops else []:
+            embedding = album.embedding or self.link.crops.embedding(crops)
+            album.mark_stored(tracklet.age_s)
         tracklet.told_end = tracklet.last.time
         return TrackUpdate(
             key=tracklet.key,
@@ -200,8 +196,9 @@ class Associator:
             start=tracklet.start,
             end=tracklet.last.time,
             recording=self._recording,
-            embedding=self.link.crops.embedding(crops) if crops else None,
+            embedding=embedding,
             crops=tuple(crop.jpeg for crop in crops),
+            is_scrap=tracklet.is_scrap,
         )
 
 

@@ -1,6 +1,7 @@
 """The stages that each camera has for itself, and the events that come of them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -76,14 +77,12 @@ class CameraStages:
         for tracklet in self.tracklets.present:
             self._associator.identify(self._camera, tracklet, self._report_identified)
             self._associator.improve(tracklet)
-        if not self._associator.has_changes:
-            self.continuity.part_twins()
-        self._report_handovers()
         self._zones.follow(self.tracklets.open, self.tracklets.ended)
 
     def see_off_ended(self) -> None:
         """Report the tracklets that have ended, but for those that still await their person."""
         self._report_handovers()
+        self.tracklets.mark_scraps()
         for tracklet in list(self.tracklets.ended):
             self._associator.identify(self._camera, tracklet, self._report_identified)
             if not tracklet.awaits_person:
@@ -91,7 +90,16 @@ class CameraStages:
                 self.tracklets.ended.remove(tracklet)
 
     def report(self, frame: Frame) -> None:
-        tracks = tuple(tracklet.snapshot() for tracklet in self.tracklets.present)
+        """Emit the frame's tracks. Of two that have one person, only the surer is shown as them."""
+        present = self.tracklets.present
+        by_trust = sorted(present, key=lambda own: (not own.doubted, own.album.count))
+        shown = {own.sighting.person.number: own for own in by_trust if own.sighting}.values()
+        tracks = tuple(
+            own.snapshot()
+            if own in shown
+            else replace(own.snapshot(), person=None, similarity=None)
+            for own in present
+        )
         self._emit(FrameTracked(camera=self._camera, time=frame.time, picture=frame, tracks=tracks))
 
     def report_revision(self, revision: Revision, tracklet: Tracklet | None, time: float) -> None:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fedprompt.edge_runtime.video.tracklets import Observation, Tracklet, Tracklets
-from fedprompt.protocol.tracks import EmbeddedCrop
+from fedprompt.protocol.tracks import FIRST_CROPS, EmbeddedCrop
 
 # On the gallery's scale, where 0 is a typical stranger and 1 the same picture.
 _MENDS_ABOVE = 0.5
@@ -39,17 +39,8 @@ class Continuity:
         owner = self._mend(tracklet, crop) or self._check(tracklet, crop) or tracklet
         owner.add_crop(crop, seen)
 
-    def part_twins(self) -> None:
-        """If two in one frame have the same person, the one that was checked longer ago has not."""
-        people = set[int]()
-        for tracklet in sorted(self._tracklets.present, key=_trustworthiness, reverse=True):
-            if sighting := tracklet.sighting:
-                if sighting.person.number in people:
-                    self._tracklets.hand_over(tracklet, None, tracklet.last)
-                people.add(sighting.person.number)
-
     def _mend(self, newcomer: Tracklet, crop: EmbeddedCrop) -> Tracklet | None:
-        """The lost tracklet that a new one proves to be."""
+        """Find the lost tracklet that a new one proves to be."""
         if newcomer.key is not None or newcomer.has_ended:
             return None
         first = newcomer.history[0]
@@ -57,17 +48,18 @@ class Continuity:
         return self._tracklets.hand_over(newcomer, lost, first) if lost else None
 
     def _check(self, tracklet: Tracklet, crop: EmbeddedCrop) -> Tracklet | None:
-        """The lost or new tracklet that one in doubt has slipped to."""
+        """Find the lost or new tracklet that this one has slipped to since its last crop."""
         if not tracklet.crops:
             return None
         own = self._compare(tracklet.crops, [crop])
         usual = median(self._recent or [_USUAL_AT_FIRST])
         self._recent.append(own)
-        if not tracklet.doubted:
-            return None
-        lost = self._most_alike([crop], tracklet.doubted, max(own + _MARGIN, _MENDS_ABOVE))
+        if not tracklet.doubted and len(tracklet.crops) < FIRST_CROPS:
+            return None  # its first crops may be slivers of someone who was coming in
+        start = tracklet.doubted or _most_covered_since_its_crop(tracklet)
+        lost = self._most_alike([crop], start, max(own + _MARGIN, _MENDS_ABOVE))
         if lost or own < min(usual - _CUTS_AT_A_DROP_OF, _NEVER_CUTS_ABOVE):
-            return self._tracklets.hand_over(tracklet, lost, tracklet.doubted)
+            return self._tracklets.hand_over(tracklet, lost, start)
         return None
 
     def _most_alike(
@@ -89,5 +81,7 @@ def _is_within_reach(earlier: Observation, later: Observation) -> bool:
     return earlier.frame < later.frame and bool(np.hypot(*shift) <= reach * height)
 
 
-def _trustworthiness(tracklet: Tracklet) -> tuple[bool, int]:
-    return not tracklet.doubted, tracklet.cropped.frame if tracklet.cropped else 0
+def _most_covered_since_its_crop(tracklet: Tracklet) -> Observation:
+    cropped_at = tracklet.cropped.frame if tracklet.cropped else 0
+    since = [seen for seen in reversed(tracklet.history) if seen.frame > cropped_at]
+    return max(since, key=lambda seen: seen.covered, default=tracklet.last)

@@ -12,8 +12,9 @@ from fedprompt.edge_runtime.video.tracklets import MAX_COVERED, Observation, Poo
 
 ID_AFTER_S = 0.45  # from a tracklet's first box, whatever crops it has by then
 
-_BETWEEN_CROPS_S = 0.25
-_BETWEEN_CHECKS_S = 1.0
+_BETWEEN_FIRST_CROPS_S = 0.25
+_BETWEEN_CROPS_S = 0.45
+_PAUSE = 0.1  # between later ones, as a share of the tracklet's age
 _LONGEST_WITHOUT_CROP_S = 30.0
 _MIN_HEIGHT = 32  # pixels
 _EDGE = 2  # pixels
@@ -33,7 +34,7 @@ class Crop:
 
 
 def pick_crops(frame: Frame, present: Iterable[Tracklet]) -> list[Crop]:
-    """A few good ones of each newcomer, then ever fewer, and one of whoever is in doubt."""
+    """Pick two good ones a second of each newcomer, then ever fewer, and of whoever is in doubt."""
     crops = []
     for tracklet in present:
         seen = tracklet.last
@@ -60,9 +61,9 @@ def _is_due(tracklet: Tracklet) -> bool:
         return tracklet.is_confirmed
     waited_s = tracklet.last.seconds - tracklet.cropped.seconds
     if tracklet.key is not None:
-        pause_s = 0 if tracklet.doubted else min(tracklet.age_s / 3, _LONGEST_WITHOUT_CROP_S)
-        return waited_s >= max(pause_s, _BETWEEN_CHECKS_S)
-    return waited_s >= _BETWEEN_CROPS_S
+        pause_s = 0 if tracklet.doubted else min(_PAUSE * tracklet.age_s, _LONGEST_WITHOUT_CROP_S)
+        return waited_s >= max(pause_s, _BETWEEN_CROPS_S)
+    return waited_s >= _BETWEEN_FIRST_CROPS_S
 
 
 def _is_usable(seen: Observation) -> bool:

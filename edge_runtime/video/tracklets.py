@@ -4,13 +4,22 @@ import itertools
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import median
 
 import numpy as np
 
+from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime.video.boxes import Boxes, shares_inside
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.protocol.events import Track
-from fedprompt.protocol.tracks import CROPS_PER_SIGHTING, FIRST_CROPS, EmbeddedCrop, Sighting
+from fedprompt.protocol.tracks import (
+    CROPS_PER_SIGHTING,
+    FIRST_CROPS,
+    WELL_SEEN,
+    EmbeddedCrop,
+    Embedding,
+    Sighting,
+)
 
 MAX_COVERED = 0.2  # the share of a box that may lie in another, for it to show one person
 
@@ -21,6 +30,11 @@ _SAME_COLOURS = 0.7  # a cosine, from one box to the next
 # How likely a place for a slip each is, on the scale of the share that is covered.
 _DOUBT_IF_HIDDEN = 1.0
 _DOUBT_IF_RECOLOURED = 0.5
+_RECENT_TRACKS = 100  # that show how many crops are usual on a camera
+# A mannequin, a poster or a reflection stays this long within so many heights of where it began.
+_FIXTURE_AFTER_S = 7.0
+_FIXTURE_WITHIN = np.array([0.2, 0.4])  # across and down, as a box's height flickers most
+_SETTLED_AFTER_S = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,15 +59,29 @@ class PoorCrop:
 
 
 class Album:
-    """The few crops that stand for a track, spread from its first to its newest."""
+    """A track's appearance: the sum of its crops' vectors, and a few crops from first to newest."""
 
     def __init__(self) -> None:
         self.crops: list[EmbeddedCrop] = []
         self.has_changed = False  # since it was stored
         self.stored_at_age_s = 0.0
+        self.count = 0  # of all its crops
         self._seconds: list[float] = []
+        self._sum = np.zeros(0)
+        self._summed = 0  # crops, since the prompts last changed
+
+    @property
+    def embedding(self) -> Embedding | None:
+        """That of all its crops. Just after new prompts, the few that it keeps say more."""
+        if self._summed < len(self.crops):
+            return None
+        return Embedding(unit(self._sum), self.crops[-1].prompts, self._summed)
 
     def add(self, crop: EmbeddedCrop, seconds: float) -> None:
+        is_comparable = bool(self.crops) and self.crops[-1].prompts == crop.prompts
+        self._sum = self._sum + crop.vector if is_comparable else crop.vector
+        self._summed = self._summed + 1 if is_comparable else 1
+        self.count += 1
         self.crops.append(crop)
         self._seconds.append(seconds)
         if len(self.crops) > CROPS_PER_SIGHTING:
@@ -87,6 +115,9 @@ class Tracklet:
     sighting: Sighting | None = None  # its answer
     told_end: float = 0.0  # how long the service knows it to have lasted
     has_ended: bool = False
+    origin: np.ndarray | None = None  # the centre of its box, once that has settled
+    has_moved: bool = False  # from there
+    is_scrap: bool = False
     has_had_last_try: bool = False  # at getting a person
 
     @property
@@ -117,6 +148,11 @@ class Tracklet:
                 self.doubt = doubt
                 self.doubted = seen
         self.history.append(seen)
+        centre = seen.box.reshape(2, 2).mean(0)
+        if self.origin is None or seen.seconds - self.since < _SETTLED_AFTER_S:
+            self.origin = centre
+        if (abs(centre - self.origin) > _FIXTURE_WITHIN * (seen.box[3] - seen.box[1])).any():
+            self.has_moved = True
 
     def add_crop(self, crop: EmbeddedCrop, seen: Observation) -> None:
         self.crops = [*self.crops, crop][-FIRST_CROPS:]
@@ -154,6 +190,7 @@ class Tracklet:
             box=tuple(seen.box.tolist()),
             person=self.sighting.person if self.sighting else None,
             similarity=self.sighting.similarity if self.sighting else None,
+            is_scrap=self.is_scrap,
         )
 
 
@@ -176,6 +213,8 @@ class Tracklets:
         self._by_track: dict[int, Tracklet] = {}
         self._present_tracks: list[int] = []
         self._numbers = itertools.count(1)
+        self._recent_crop_counts = deque[int](maxlen=_RECENT_TRACKS)
+        self._has_seen_walkers = False
 
     @property
     def present(self) -> list[Tracklet]:
@@ -221,6 +260,21 @@ class Tracklets:
         self.handovers.append(Handover(giver.number, given[0], taker.snapshot()))
         return taker
 
+    def mark_scraps(self) -> None:
+        """Note which are too brief, or too still, to be visitors. The camera sets the standard.
+
+        One that sees everyone for a second, or nobody walk, thus has few scraps.
+        """
+        tracklets = [own for own in self.open + self.ended if own.album.count]
+        if not tracklets:
+            return
+        counts = [*self._recent_crop_counts, *(own.album.count for own in self.open if own.crops)]
+        enough = min(WELL_SEEN, median(counts or [0]) / 2)
+        self._has_seen_walkers |= any(own.has_moved for own in tracklets)
+        for own in tracklets:
+            is_fixture = not own.has_moved and own.last.seconds - own.since >= _FIXTURE_AFTER_S
+            own.is_scrap = own.album.count < enough or (is_fixture and self._has_seen_walkers)
+
     def end_all(self) -> None:
         self._present_tracks = []
         for tracklet in list(self.open):
@@ -234,4 +288,6 @@ class Tracklets:
         tracklet.has_ended = True
         self.open.remove(tracklet)
         self.ended.append(tracklet)
+        if tracklet.crops:
+            self._recent_crop_counts.append(tracklet.album.count)
         self._by_track = {t: own for t, own in self._by_track.items() if own is not tracklet}

@@ -51,7 +51,11 @@ class _Stay:
 
 
 def counts_of(visit: Visit) -> Iterator[Count]:
-    """Without what the tallies already have."""
+    """List what a visit adds, without what the tallies already have."""
+    if visit.passages:
+        yield from counts_of_passages(visit.passages)
+    if visit.is_scrap:
+        return
     on_cameras = _bridged(_Stay(p.start, p.end, p.camera, "", p.is_tallied) for p in visit.passes)
     if visit.tallied_until is None:
         yield Count(visit.start, "visit", seconds=visit.end - visit.start)
@@ -63,8 +67,6 @@ def counts_of(visit: Visit) -> Iterator[Count]:
             yield Count(
                 source.end, "route", source.camera, target.camera, target.start - source.end
             )
-    if visit.passages:
-        yield from counts_of_passages(visit.passages)
 
 
 def counts_of_passages(passages: Iterable[Passage]) -> Iterator[Count]:
@@ -82,6 +84,8 @@ def presence_of(
     visit: Visit, local: LocalTime, since: float = -inf, until: float = inf
 ) -> Iterator[Presence]:
     """Hour by hour within that time, without what the tallies already have."""
+    if visit.is_scrap:
+        return
     tallied_until = visit.tallied_until
     at = max(visit.start, since, -inf if tallied_until is None else tallied_until)
     is_arrival = tallied_until is None and at == visit.start

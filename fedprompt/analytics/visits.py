@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import inf
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ class Pass(NamedTuple):
     is_tallied: bool
     came_before: bool  # on a visit that has expired
     is_staff: bool
+    is_scrap: bool
 
 
 @dataclass(slots=True)
@@ -44,13 +45,18 @@ class Visit:
     passages: list[Passage]
     start: float
     end: float
-    is_return: bool
+    is_return: bool = False
     next_start: float = inf  # of that person's next visit
     tallied_until: float | None = None  # the part up to here is already in the tallies
 
     @property
     def is_staff(self) -> bool:
         return self.passes[0].is_staff
+
+    @property
+    def is_scrap(self) -> bool:
+        """Whether it is only scraps of tracks, which may show no visitor. Its passages count."""
+        return all(own.is_scrap for own in self.passes)
 
 
 def visits_of(
@@ -73,9 +79,7 @@ def _joined(
     visits: list[Visit] = []
     for own in passes:
         if not visits or own.start - visits[-1].end > gap_s:
-            if visits:
-                visits[-1].next_start = own.start
-            visits.append(Visit([], [], own.start, own.end, is_return=bool(visits)))
+            visits.append(Visit([], [], own.start, own.end))
         visit = visits[-1]
         visit.passes.append(own)
         visit.passages += passages.get(own.key, ())
@@ -85,4 +89,7 @@ def _joined(
             visit.is_return = True
         if own.is_tallied:
             visit.tallied_until = max(own.end, visit.tallied_until or 0)
+    for earlier, later in pairwise(visit for visit in visits if not visit.is_scrap):
+        earlier.next_start = later.start
+        later.is_return = True
     return visits

@@ -9,8 +9,7 @@ from fedprompt.core.errors import FedPromptError
 GALLERY = "gallery.sqlite"  # in a state folder
 
 MAX_ENROLLED_PICTURES = 32  # in one call
-SIGHTINGS_PER_CAMERA = 6  # of one person that keep their crops and vectors: the newest
-PEOPLE_TO_STANDARDISE = 16  # that one camera must have seen
+SIGHTINGS_PER_CAMERA = 12  # of one person that keep their crops and vectors: the newest
 MAX_SIGHTINGS = 100_000  # with crops and vectors
 MAX_HISTORY = 1_000_000  # with or without
 MAX_PEERS = 64

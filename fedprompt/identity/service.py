@@ -369,8 +369,10 @@ class IdentityService:
 
     def _search(self, embedding: Embedding, camera: str | None) -> Found:
         index = self._index(embedding.prompts)
-        looks = self._association.model(index).looks
-        return search(self._database, index, looks, index.standardise(embedding.vector, camera))
+        appearance = self._association.model(index).appearance
+        return search(
+            self._database, index, appearance, index.standardise(embedding.vector, camera)
+        )
 
     def _erased(self, erasure: Erasure) -> None:
         if erasure.keys or erasure.people:

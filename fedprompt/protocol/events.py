@@ -39,6 +39,7 @@ class Track:
     box: tuple[float, ...]  # left, top, right, bottom
     person: Person | None = None
     similarity: float | None = None  # None for someone new
+    is_scrap: bool = False  # too little of a track to be a visitor by itself
 
 
 @dataclass(frozen=True, kw_only=True)

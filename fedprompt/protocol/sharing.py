@@ -12,6 +12,7 @@ from fedprompt.core.vectors import unit
 from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors
 from fedprompt.protocol.mqtt.defaults import MAX_PAYLOAD_BYTES
 from fedprompt.protocol.mqtt.topics import MAX_NAME_BYTES
+from fedprompt.protocol.tracks import FIRST_CROPS
 
 MAX_SHARED = 1000  # the newest sightings of one device
 SIGHTINGS_PER_MESSAGE = 16
@@ -31,6 +32,7 @@ class SharedSighting(Extensible):
     age_s: float = Field(ge=0)  # since it was stored; not a time, since clocks differ
     began_s: float | None = Field(default=None, gt=-_AGES_S, lt=_AGES_S)  # ago
     duration_s: float = Field(default=0, ge=0, lt=_AGES_S)
+    crops_seen: int = Field(default=FIRST_CROPS, ge=1, lt=2**31)  # behind its vector
 
 
 class SharingHeader(Versioned, Extensible):

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 FIRST_CROPS = 4  # that a provisional id is given from
+WELL_SEEN = 6  # crops, which take about 2 s in clear view
 CROPS_PER_SIGHTING = 8
 BARE = "bare"  # in place of the prompts' digest, for a bundle as it was exported
 
@@ -61,6 +62,7 @@ class Embedding:
 
     vector: Vectors
     prompts: str  # their digest
+    crops_seen: int = FIRST_CROPS  # how many
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +75,8 @@ class TrackUpdate:
     end: float  # of its newest
     recording: int | None = None  # times in two runs over files may overlap by chance
     embedding: Embedding | None = None
-    crops: tuple[bytes, ...] = ()  # the JPEGs behind it, which the service only stores
+    crops: tuple[bytes, ...] = ()  # a few of the JPEGs behind it, which the service only stores
+    is_scrap: bool = False  # too little of a track to be a visitor, unless it is linked to more
     beside: tuple[int, ...] = ()  # keys of tracks that are other people, whatever their times
     excluded: tuple[int, ...] = ()  # numbers of people whom it is not
 

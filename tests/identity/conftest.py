@@ -31,8 +31,8 @@ class Site:
         version = version_of(self.gallery.crop_embedder.matching)
         return [EmbeddedCrop(vector.tobytes(), vector, version)]
 
-    def see(self, look, camera, start, seconds=5, noise=0.3, **more):
-        crops = self.crops(look, noise)
+    def see(self, look, camera, start, seconds=5, noise=0.3, count=1, **more):
+        crops = self.crops(look, noise) * count
         return identify_embedded(self.gallery, crops, camera, start, start + seconds, **more)
 
     def numbers(self, sightings):

@@ -95,7 +95,7 @@ def test_being_on_two_cameras_at_once_counts_only_against_those_that_are_apart(
 @pytest.mark.parametrize(("noise", "is_one"), [(1.0, True), (0.55, False)])
 def test_a_model_that_brings_people_closer_asks_more_of_a_lookalike(site, noise, is_one):
     site.numbers(corridor(site, 30, noise=noise)[1])
-    assert is_lookalike_joined(site, cosine=0.36, later_s=25) == is_one
+    assert is_lookalike_joined(site, cosine=0.25, later_s=25) == is_one
 
 
 def test_twins_seen_together_stay_two_whoever_resembles_both(site):
@@ -253,6 +253,6 @@ def test_a_merge_that_a_peer_has_not_followed_is_forgotten_whole(site, is_forgot
 
 
 def test_a_review_that_fails_holds_up_no_track(site, caplog):
-    with failing(association, "proposals"):
-        seen = [site.see(look, "door", 30 * look) for look in range(12)]
+    with failing(association, "Review"):
+        seen = [site.see(look, "door", look, seconds=30) for look in range(12)]
     assert "injected" in caplog.text and len(set(site.numbers(seen))) == 12

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime import Embedder, Gallery
+from fedprompt.identity.matching.sightings import FORGIVEN
 from fedprompt.identity.people import corrections, doubts
 from fedprompt.protocol.tracks import Revision
 from tests.support.insides import database_of, update
@@ -84,6 +85,13 @@ class Story:
 
     def settle(self):
         self.gallery.settle()
+        for person in self.gallery.people():
+            free = [seen for seen in self.own(person) if not self.is_fixed(seen)]
+            together_s = self.seconds_together(itertools.combinations(free, 2))
+            assert together_s <= FORGIVEN * self.seconds(*self.own(person))
+
+    def is_fixed(self, seen):
+        return database_of(self.gallery).sightings([seen.key])[seen.key].is_confirmed
 
     def restart(self):
         self.gallery = Gallery(self.embedder, self.path)
@@ -102,12 +110,21 @@ class Story:
         (camera, start, end), (other, its_start, its_end) = self.spans[first], self.spans[second]
         return camera == other and start <= its_end and its_start <= end
 
+    def seconds(self, *sightings):
+        return sum(self.spans[seen][2] - self.spans[seen][1] for seen in sightings)
+
+    def seconds_together(self, pairs):
+        spans = [(self.spans[a], self.spans[b]) for a, b in pairs if self.overlap(a, b)]
+        return sum(min(a[2], b[2]) - max(a[1], b[1]) + 0.1 for a, b in spans)
+
+    def own(self, person):
+        return [seen for seen in self.spans if self.person(seen) == person]
+
     def check(self):
         people = {seen: self.person(seen) for seen in self.spans}
         assert {seen for seen in people if people[seen] is None} == self.forgotten
         assert not any(map(self.gallery.person, self.forgotten_numbers))
-        together = [pair for pair in itertools.combinations(people, 2) if self.overlap(*pair)]
-        for first, second in together + self.apart:
+        for first, second in self.apart:
             assert people[first] is None or people[first] != people[second]
         for seen, name in self.names.items():
             assert people[seen] is None or people[seen].name == name
@@ -132,9 +149,6 @@ class CorrectedStory(Story):
         if isinstance(answer, Revision):
             self.heard[answer.key] = answer.person.number
 
-    def own(self, person):
-        return [seen for seen in self.spans if self.person(seen) == person]
-
     def say(self, is_same, firsts, seconds):
         pairs = map(frozenset, itertools.product(firsts, seconds))
         self.is_same |= {pair: is_same for pair in pairs if len(pair) == 2}
@@ -147,8 +161,9 @@ class CorrectedStory(Story):
         if not (first and second) or first == second:
             return
         pairs = list(itertools.product(self.own(first), self.own(second)))
-        were_together = any(
-            self.overlap(a, b) or {(a, b), (b, a)} & {*self.apart} for a, b in pairs
+        shorter_s = min(self.seconds(*self.own(one)) for one in (first, second))
+        were_together = self.seconds_together(pairs) > FORGIVEN * shorter_s or any(
+            {(a, b), (b, a)} & {*self.apart} for a, b in pairs
         )
         if were_together or (first.name and second.name):
             with pytest.raises(FedPromptError):

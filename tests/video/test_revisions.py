@@ -4,6 +4,7 @@ import json
 import time
 
 import numpy as np
+import pytest
 
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
@@ -11,6 +12,7 @@ from fedprompt.edge_runtime.events.mot import MotSink
 from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.edge_runtime.video.tracklets import Album
 from fedprompt.identity.store import erasing
+from fedprompt.protocol.tracks import EmbeddedCrop
 from tests.support.insides import database_of, pipeline_of
 from tests.support.scenes import PEOPLE, Walk
 from tests.support.stages import ScriptedSource, frames_of, run_to_end, true_boxes
@@ -53,12 +55,16 @@ def test_a_track_is_stored_with_its_times_and_crops_from_all_of_it(gallery, tmp_
     assert database_of(gallery).crop_count(seen.key) >= 6
 
 
-def test_an_album_stays_spread_over_a_long_track():
+def test_an_album_stays_spread_over_a_long_track_and_sums_all_of_it():
     album = Album()
     for second in range(1000):
-        album.add(second, second)
-    assert len(album.crops) == 8 and (album.crops[0], album.crops[-1]) == (0, 999)
-    assert max(np.diff(album.crops)) < 300
+        album.add(EmbeddedCrop(b"%d" % second, np.eye(2)[int(second < 200)], "old"), second)
+    kept = [int(crop.jpeg) for crop in album.crops]
+    assert len(kept) == 8 and (kept[0], kept[-1]) == (0, 999) and max(np.diff(kept)) < 300
+    assert album.embedding.crops_seen == 1000
+    assert album.embedding.vector[0] == pytest.approx(4 * album.embedding.vector[1])
+    album.add(EmbeddedCrop(b"", np.eye(2)[1], "new"), 1000)
+    assert album.embedding is None  # vectors from two sets of prompts are never added up
 
 
 def converge(network):

@@ -143,7 +143,8 @@ def test_a_message_has_the_fields_and_tensors_that_the_first_release_reads(netwo
     def form(payload):
         header, tensors = decode_tensors(AnyHeader, payload, "It")
         types = {name: (tensor.dtype, tensor.ndim) for name, tensor in tensors.items()}
-        fields = header.sightings[0].keys() - {"began_s", "duration_s"}  # it passes over those
+        later = {"began_s", "duration_s", "crops_seen"}  # which it passes over
+        fields = header.sightings[0].keys() - later
         return header.format_version, header.model_extra.keys(), fields, types
 
     (released,) = (Path(__file__).parents[1] / "released/v1").rglob("*sightings.door")

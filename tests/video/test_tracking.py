@@ -9,6 +9,7 @@ from benchmarks.unlinked import never_link
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.events.mot import MotSink
+from fedprompt.edge_runtime.video import tracklets
 from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.identity.matching.appearance import Scale
 from fedprompt.protocol.events import Corrected, FrameTracked, Identified, Left
@@ -142,6 +143,26 @@ def test_a_backbone_that_finds_no_one_much_alike_cuts_no_track(run, monkeypatch)
 def test_two_tracks_that_swapped_people_are_both_put_right(run):
     script = {n: [(int(n > 15), 100, 40), (int(n <= 15), 150, 40)] for n in range(1, 45)}
     assert run.ids_of_people(script) == {0: {1}, 1: {2}}
+
+
+def test_a_scrap_and_a_mannequin_are_left_out_of_the_settled_rows(run):
+    script = {n: [(0, 2 * n, 40), (1, 280, 40)] + [(2, 220, 100)] * (n < 8) for n in range(1, 80)}
+    ids = run([frame_with(n, *people) for n, people in script.items()])
+    assert set(ids) == {(n, 2 * n) for n in script}
+    assert sorted(left.track.is_scrap for left in run.events.of(Left)) == [False, True, True]
+
+
+@pytest.mark.parametrize(("step", "frames"), [(0, 80), (4, 8)])
+def test_a_camera_that_sees_only_still_or_only_brief_tracks_has_no_scraps(run, step, frames):
+    script = {n: [(0, 10 + step * n, 40), (1, 150 + step * n, 40)] for n in range(1, frames)}
+    assert run.ids_of_people(script) == {0: {1}, 1: {2}}
+
+
+def test_a_track_is_cut_where_its_crops_change_though_its_box_gave_no_sign(run, monkeypatch):
+    monkeypatch.setattr(tracklets, "_SAME_COLOURS", -1)
+    script = {n: [(int(n > 30), 2 * n, 40)] for n in range(1, 70)}
+    ids = run([frame_with(n, *people) for n, people in script.items()])
+    assert (ids[20, 40], ids[50, 100]) == (1, 2)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,31 +1,27 @@
 """Giving each track a person at once, and revising that as evidence arrives."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from fedprompt.core.errors import StorageError
 from fedprompt.identity.linking.index import EmbeddingIndex
 from fedprompt.identity.linking.neighbourhood import Neighbours
+from fedprompt.identity.linking.review import Review
 from fedprompt.identity.matching.appearance import Scale
 from fedprompt.identity.matching.evidence import Neighbourhood
 from fedprompt.identity.matching.fitting import SiteModel, fit
-from fedprompt.identity.matching.proposals import Proposal, proposals
-from fedprompt.identity.matching.sightings import SightingRecord
-from fedprompt.identity.store.cannot_link import clashes, may_be_one, people_with
+from fedprompt.identity.matching.sightings import MOST_OF_A_TRACK, SightingRecord
+from fedprompt.identity.store.cannot_link import people_with, seconds_together
 from fedprompt.identity.store.database import Database
-from fedprompt.identity.store.doubts import CloseCall, replace_close_calls
-from fedprompt.identity.store.regrouping import can_merge, can_move, merge, move
+from fedprompt.identity.store.regrouping import move
 from fedprompt.protocol.tracks import Person, Revision
 
 _TRACKS_LEARNT_FROM = 1500  # the newest
 _REFIT_AFTER = 1 / 8  # of those
 _YOUNG_UP_TO = 4 * _TRACKS_LEARNT_FROM  # sightings
 _MAX_SWEEPS = 4  # in a row
-_LEAST_DOUBT = math.log(1 / 19)  # the gain of a change that is worth a user's look
 _SPREADS_OF_STRANGERS = 2.2
-_HIGHEST_REACH = 0.95
 
 
 class Association:
@@ -46,19 +42,20 @@ class Association:
             tracks = sorted((t for t in newest if t.key in index.table), key=lambda t: t.start)
             vectors = index.table.get(track.key for track in tracks)
             people = self._database.count("people")
-            self._fitted = index, fit(tracks, vectors, index.strangers, people)
+            self._fitted = index, fit(tracks, vectors, index.standardiser, index.drawn, people)
             self._refit_at = index.changes + 1 + int(_REFIT_AFTER * len(tracks))
         return self._fitted[1]
 
     def scale(self) -> Scale:
         index = self._index()
-        reach = _SPREADS_OF_STRANGERS * self.model(index).looks.strangers_spread
-        return Scale(index.means, index.strangers.cosine, min(reach, _HIGHEST_REACH))
+        appearance = self.model(index).appearance
+        reach = float(np.tanh(_SPREADS_OF_STRANGERS * appearance.strangers_spread))
+        return Scale(index.standardiser, appearance.strangers_cosine, reach)
 
     def match(
         self, index: EmbeddingIndex, track: SightingRecord, vector: np.ndarray, excluded: set[int]
     ) -> tuple[Person, float] | None:
-        """Who a new track is, and its similarity with their closest sighting. None if new."""
+        """Say who a new track is, with its similarity to their closest sighting. None if new."""
         excluded = excluded | people_with(self._database, track)
         vector = index.standardise(vector, track.view)
         around = self._neighbours(index).around([track], vector[None], excluded)
@@ -68,8 +65,8 @@ class Association:
         if not likely:
             return None
         best = _agreed(likely[-1], likely, around)
-        theirs = index.table.get(evidence.tracks[row].key for row in around.rivals[best])
-        return best, index.similarity(min(float((theirs @ vector).max()), 1.0))
+        cosine = min(float(evidence.cosines[0, around.rivals[best]].max()), 1.0)
+        return best, evidence.model.appearance.similarity(cosine)
 
     def queue_everyone_if_grown(self, factor: float) -> None:
         """A young gallery decided its first people on little evidence.
@@ -115,20 +112,24 @@ class Association:
         return revisions
 
     def part_clashes(self, track: SightingRecord) -> list[Revision]:
-        """A track that goes on may come to overlap another of its person's. The later leaves."""
+        """Act on a track that has gone on until it overlaps others of its person's.
+
+        One that is mostly overlapped leaves at once. A review weighs anything less.
+        """
         database = self._database
-        others = database.sightings(clashes(database, [track], track.person.number)).values()
-        if not others:
+        if not (together := seconds_together(database, [track], track.person.number)):
             return []
-        stays = all(
-            (not track.is_confirmed, track.start) <= (not other.is_confirmed, other.start)
-            for other in others
-        )
+        database.queue(track.person)
         revisions = []
-        for leaving in others if stays else [track]:
-            database.confirm_sightings([leaving.key], False)
-            revisions += move(database, [leaving], person := database.get_or_create_person())
-            database.queue(person)
+        for other in database.sightings(together).values():
+            if together[other.key] > MOST_OF_A_TRACK * min(track.seconds, other.seconds):
+                leaving = max(track, other, key=lambda seen: (not seen.is_confirmed, seen.start))
+                database.confirm_sightings([leaving.key], False)
+                database.count_a_move([leaving.key])
+                revisions += move(database, [leaving], person := database.get_or_create_person())
+                database.queue(person)
+                if leaving is track:
+                    break
         return revisions
 
     def _neighbours(self, index: EmbeddingIndex) -> Neighbours:
@@ -140,41 +141,8 @@ class Association:
         if not (tracks := neighbours.tracks_of(person)):
             return []
         vectors = index.table.get(track.key for track in tracks)
-        weighed = proposals(neighbours.around(tracks, vectors, {person.number}))
-        for proposal in weighed:
-            if proposal.gain > 0 and (revisions := self._carry_out(person, proposal)) is not None:
-                return revisions
-        replace_close_calls(self._database, person.number, self._close_calls(person, weighed))
-        return []
-
-    def _close_calls(self, person: Person, declined: list[Proposal]) -> Iterator[CloseCall]:
-        """Pick those that a user should settle: merges, and the likeliest split."""
-        close = [one for one in declined if one.gain > _LEAST_DOUBT]
-        for one in close:
-            if one.to and one.part is None and may_be_one(self._database, person, one.to):
-                first, second = sorted((person.number, one.to.number))
-                yield CloseCall(first, second, [], one.gain)
-        if leaving := [one for one in close if one.part and not one.to]:
-            best = max(leaving, key=lambda one: one.gain)
-            part = sorted(seen.key for seen in best.part or ())
-            yield CloseCall(person.number, person.number, part, best.gain)
-
-    def _carry_out(self, person: Person, proposal: Proposal) -> list[Revision] | None:
-        """Make a change, and give its revisions, or None if it is not allowed."""
-        database = self._database
-        if proposal.part is None:
-            if not (proposal.to and can_merge(database, person, proposal.to)):
-                return None
-            merged, revisions = merge(database, person, proposal.to)
-            database.queue(merged)
-            return revisions
-        if proposal.to and not can_move(database, proposal.part, proposal.to):
-            return None
-        taker = proposal.to or database.get_or_create_person()
-        database.count_a_move(seen.key for seen in proposal.part)
-        revisions = move(database, proposal.part, taker)
-        database.queue(person, taker)
-        return revisions
+        around = neighbours.around(tracks, vectors, {person.number})
+        return Review(self._database, person, around).carry_out()
 
 
 def _agreed(best: Person, likely: list[Person], around: Neighbourhood) -> Person:

@@ -1,30 +1,25 @@
 """The vectors of one set of prompts, standardised by camera, in an index."""
 
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fedprompt.core.standardising import CameraMean
-from fedprompt.identity.limits import PEOPLE_TO_STANDARDISE
-from fedprompt.identity.matching.appearance import CameraMeans, Strangers, mean_cosine, similarity
+from fedprompt.identity.matching.appearance import weight_of
 from fedprompt.identity.matching.nearest import VectorTable
 from fedprompt.identity.matching.sightings import SightingRecord
+from fedprompt.identity.matching.standardising import Standardiser
 from fedprompt.identity.results import OtherPromptsError
-from fedprompt.identity.store.cannot_link import pairs_among
-from fedprompt.identity.store.database import Database, Embedded, pages
+from fedprompt.identity.store.database import Database, pages
 
-_RECENT_SIGHTINGS = 500  # that pairs seen together are taken from
-_MAX_PAIRS = 1000
-_PAIRS_A_GUESS_IS_WORTH = 3
-_RECENT_PEOPLE = 500  # that a camera's mean is taken from
+_SIGHTINGS_OF_A_MEAN = 500  # the newest of each view
 _OLD_AFTER_S = 600.0
 _QUICK_TO_BUILD = 2048  # vectors
 
 
 class EmbeddingIndex:
-    """The camera means, and the level of strangers, are as they were when it was built.
+    """Vectors by their sightings' keys, standardised by what was known when it was built.
 
     `drawn` holds vectors of a few different people, for a gallery that has too few.
     `table` may be one that is in use for the same prompts: its rows are then written over.
@@ -35,20 +30,15 @@ class EmbeddingIndex:
     ) -> None:
         self.version = version
         self.table = table
+        self.drawn = drawn
         self._database = database
-        rows = database.embedded(version)
-        self.means, people = _camera_means(database, version, rows)
-        keys = [key for key, *_ in rows]
-        del rows
+        views = dict(database.embedded(version))
+        self.standardiser = self._fit_standardiser(views)
         self.changes = 0
-        self.load(keys)
+        self.load(list(views))
         self.changes = 0
         self._built_at = time.monotonic()
-        self._built_size = len(keys)
-        guess = mean_cosine(drawn if people is None else self.standardise(people, None))
-        with database.lock:
-            cosine = self._measure_strangers(keys[:_RECENT_SIGHTINGS], guess)
-        self.strangers = Strangers(cosine, people is not None, drawn)
+        self._built_size = len(views)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -64,16 +54,14 @@ class EmbeddingIndex:
         return self.changes > 0 and time.monotonic() - self._built_at > _OLD_AFTER_S
 
     def standardise(self, vector: np.ndarray, view: str | None) -> np.ndarray:
-        return self.means.standardise(vector, view)
-
-    def similarity(self, cosine: float) -> float:
-        return similarity(cosine, self.strangers.cosine)
+        return self.standardiser(vector[None], [view])[0]
 
     def add(self, rows: Sequence[tuple[SightingRecord, np.ndarray]]) -> None:
         """Add their vectors, or replace them."""
         if rows:
-            vectors = np.stack([self.standardise(vector, seen.view) for seen, vector in rows])
-            self.table.put([seen.key for seen, _ in rows], vectors)
+            vectors = np.stack([vector for _, vector in rows])
+            views = [seen.view for seen, _ in rows]
+            self.table.put([seen.key for seen, _ in rows], self.standardiser(vectors, views))
             self.changes += len(rows)
 
     def load(self, keys: Sequence[int]) -> None:
@@ -94,13 +82,19 @@ class EmbeddingIndex:
         self.remove(set(self.table.keys()).difference(stored))
         self.load([key for key in stored if key not in self.table])
 
-    def _measure_strangers(self, newest: list[int], guess: float) -> float:
-        """People seen together are not the same, so they show what this model gives strangers."""
-        stored = self._database.sightings(newest)
-        recent = [stored[key] for key in newest if key in stored and key in self.table]
-        pairs = pairs_among(self._database, recent)[-_MAX_PAIRS:]
-        firsts, seconds = (self.table.get(pair[side] for pair in pairs) for side in (0, 1))
-        return float(np.mean([*(firsts * seconds).sum(1), *[guess] * _PAIRS_A_GUESS_IS_WORTH]))
+    def _fit_standardiser(self, newest_first: dict[int, str | None]) -> Standardiser:
+        keys, counts = [], Counter[str | None]()
+        for key, view in newest_first.items():
+            counts[view] += 1
+            if counts[view] <= _SIGHTINGS_OF_A_MEAN:
+                keys.append(key)
+        rows = list(self._database.vectors(keys, self.version))
+        return Standardiser.fit(
+            np.array([vector for _, vector in rows], np.float32).reshape(-1, self.drawn.shape[1]),
+            [seen.view for seen, _ in rows],
+            np.array([seen.person.number for seen, _ in rows], int),
+            weight_of([seen.crops_seen for seen, _ in rows]),
+        )
 
 
 class CurrentIndex:
@@ -145,7 +139,7 @@ class CurrentIndex:
         if stale is None or not (stale.is_stale or (or_old and stale.is_old)):
             return
         began = database.clock.now()
-        index = EmbeddingIndex(database, stale.version, stale.table, stale.strangers.drawn)
+        index = EmbeddingIndex(database, stale.version, stale.table, stale.drawn)
         with database.lock:
             if self._index is stale:
                 index.load(database.keys_stored_since(began))
@@ -155,28 +149,3 @@ class CurrentIndex:
     @property
     def _model(self) -> object:
         return self._database.setting("fingerprint"), self.version
-
-
-def _camera_means(
-    database: Database, version: str, newest_first: Iterable[Embedded]
-) -> tuple[CameraMeans, np.ndarray | None]:
-    """Measure each view's mean. Also give the vectors behind that of all cameras, if it has one."""
-    means, people = {}, None
-    for view, keys in _one_of_each_person(newest_first).items():
-        if len(keys) < PEOPLE_TO_STANDARDISE:
-            continue
-        if vectors := [vector for _, vector in database.vectors(keys, version)]:
-            means[view] = CameraMean.of(stacked := np.stack(vectors))
-            if view is None:
-                people = stacked
-    return CameraMeans(means), people
-
-
-def _one_of_each_person(newest_first: Iterable[Embedded]) -> dict[str | None, list[int]]:
-    """Pick one sighting a person and view, or someone who is always there would be the mean."""
-    people: dict[str | None, dict[int, int]] = defaultdict(dict)
-    for key, person, view in newest_first:
-        for own in (people[view], people[None]):
-            if len(own) < _RECENT_PEOPLE:
-                own.setdefault(person, key)
-    return {view: list(own.values()) for view, own in people.items()}

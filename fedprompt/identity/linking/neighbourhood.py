@@ -4,15 +4,16 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from fedprompt.core.vectors import unit
 from fedprompt.identity.linking.index import EmbeddingIndex
-from fedprompt.identity.matching.appearance import similarity
+from fedprompt.identity.matching.appearance import USUAL_RELIABILITY, score_of, weight_of
 from fedprompt.identity.matching.evidence import Evidence, Neighbourhood
 from fedprompt.identity.matching.fitting import SiteModel
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Person
 
-_RIVALS = 5
+_RIVALS = 4
 _MOST_ALIKE = 24  # sightings of the whole gallery
 _AROUND = 128  # sightings before in time, and as many after
 _MOST_ALIKE_AROUND = 12
@@ -28,7 +29,7 @@ class Neighbours:
         self._model = model
 
     def tracks_of(self, person: Person) -> list[SightingRecord]:
-        """Those that can be compared, in order of time."""
+        """List those that can be compared, in order of time."""
         tracks = self._database.kept_of(person)
         tracks = [track for track in tracks if track.key in self._table]
         older, newest = tracks[:-_TRACKS_PER_PERSON], tracks[-_TRACKS_PER_PERSON:]
@@ -37,10 +38,14 @@ class Neighbours:
     def around(
         self, tracks: Sequence[SightingRecord], vectors: np.ndarray, excluded: Collection[int]
     ) -> Neighbourhood:
-        """The vectors are standardised. `excluded` holds people's numbers."""
+        """Gather some tracks' rivals. The vectors are standardised.
+
+        `excluded` holds people's numbers.
+        """
         everyone = list(tracks)
         rivals = {}
-        for person in self._rivals(tracks, vectors.mean(0), excluded):
+        centre = unit(weight_of([track.crops_seen for track in tracks]) @ vectors)
+        for person in self._rivals(tracks, centre, excluded):
             theirs = self.tracks_of(person)
             rivals[person] = list(range(len(everyone), len(everyone) + len(theirs)))
             everyone += theirs
@@ -51,29 +56,23 @@ class Neighbours:
     def _rivals(
         self, tracks: Sequence[SightingRecord], centre: np.ndarray, excluded: Collection[int]
     ) -> list[Person]:
-        """By the odds of their most promising sighting alone."""
+        """Pick people by the odds of their most promising sighting alone."""
         first, last = tracks[0], tracks[-1]
         keys = [*self._table.nearest(centre, _MOST_ALIKE + len(tracks))]
         keys += self._alike_around(first, last, centre)
         found = self._database.kept(keys).values()
         others = [seen for seen in found if seen.person.number not in excluded]
-        looks, transits = self._model.looks, self._model.transits
-        cosines = self._table.get(seen.key for seen in others) @ centre
+        appearance = self._model.appearance
+        scores = score_of(appearance.similarity(self._table.get(s.key for s in others) @ centre))
         within = [seen.view == last.view for seen in others]
-        odds = looks.log_ratio(similarity(cosines, looks.strangers_cosine), within, 1.0)
-        for row, seen in enumerate(others):
-            if seen.camera is None:
-                odds[row] += transits.log_odds_untimed
-            elif seen.start < first.start:
-                odds[row] += transits.log_odds(seen, first)
-            else:
-                odds[row] += transits.log_odds(last, seen)
+        transit = self._model.transits.log_odds([first, last, *others])[0][:2, 2:].max(0)
+        odds = appearance.log_ratio(scores, within, USUAL_RELIABILITY) + transit
         return list(dict.fromkeys(others[row].person for row in np.argsort(-odds)))[:_RIVALS]
 
     def _alike_around(
         self, first: SightingRecord, last: SightingRecord, centre: np.ndarray
     ) -> list[int]:
-        """The right time can make up for looks that would be lost in a large gallery."""
+        """The right time can make up for a likeness that would be lost in a large gallery."""
         keys = self._database.keys_around(first.start, last.start, _AROUND)
         keys = [key for key in keys if key in self._table]
         best = np.argsort(-self._table.get(keys) @ centre)[:_MOST_ALIKE_AROUND]

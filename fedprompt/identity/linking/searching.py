@@ -3,17 +3,21 @@
 import numpy as np
 
 from fedprompt.identity.linking.index import EmbeddingIndex
-from fedprompt.identity.matching.appearance import Looks, cosine_at, similarity
+from fedprompt.identity.matching.appearance import Appearance, reliability_of, score_of, weight_of
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.results import Found, Match
 from fedprompt.identity.store.database import Database
+from fedprompt.protocol.tracks import FIRST_CROPS
 
 _SIGHTINGS_COMPARED = 256
 _UNSEEN = 20  # sightings' worth of strangers, whom even an empty gallery may be asked about
 _TRIED = np.linspace(0, 1, 201)  # similarities
+_RELIABILITY = reliability_of(weight_of(FIRST_CROPS), weight_of(FIRST_CROPS))
 
 
-def search(database: Database, index: EmbeddingIndex, looks: Looks, vector: np.ndarray) -> Found:
+def search(
+    database: Database, index: EmbeddingIndex, appearance: Appearance, vector: np.ndarray
+) -> Found:
     """Rank the people nearest to a standardised vector."""
     nearest = index.table.nearest(vector, _SIGHTINGS_COMPARED)
     stored = database.kept(nearest)
@@ -24,19 +28,20 @@ def search(database: Database, index: EmbeddingIndex, looks: Looks, vector: np.n
 
     def log_odds(similarities: np.ndarray) -> np.ndarray:
         """Beforehand, someone known is about as likely as a stranger."""
-        return looks.log_ratio(similarities, 0, 1.0) - np.log(len(index) + _UNSEEN)
+        return appearance.log_ratio(score_of(similarities), 0, _RELIABILITY) - np.log(
+            len(index) + _UNSEEN
+        )
 
-    cosines = np.array([nearest[seen.key] for seen in closest.values()])
-    odds = log_odds(similarity(cosines, looks.strangers_cosine))
+    similarities = appearance.similarity(np.array([nearest[s.key] for s in closest.values()]))
+    odds = log_odds(similarities)
     chances = np.exp(odds - np.logaddexp.reduce(np.append(odds, 0)))
     candidates = [
-        Match(seen.person, index.similarity(cosine), seen.device, seen.camera, seen.end, chance)
-        for seen, cosine, chance in zip(
-            closest.values(), cosines.tolist(), chances.tolist(), strict=True
+        Match(seen.person, similarity, seen.device, seen.camera, seen.end, chance)
+        for seen, similarity, chance in zip(
+            closest.values(), similarities.tolist(), chances.tolist(), strict=True
         )
     ]
-    even = float(np.interp(0, log_odds(_TRIED), _TRIED))
-    threshold = index.similarity(cosine_at(even, looks.strangers_cosine))
+    threshold = float(np.interp(0, log_odds(_TRIED), _TRIED))
     reached = [match for match in candidates if match.similarity >= threshold]
     return Found(_agreed(reached), candidates, threshold)
 

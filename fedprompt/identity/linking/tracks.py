@@ -38,7 +38,15 @@ class Intake:
         self._reviser.keep_up()
         index = self._index()
         times = database.clock.now(), track.start, track.end
-        seen = SightingRecord(track.key, NOBODY, None, track.camera, *times, track.recording)
+        seen = SightingRecord(
+            track.key,
+            NOBODY,
+            None,
+            track.camera,
+            *times,
+            track.recording,
+            crops_seen=track.embedding.crops_seen,
+        )
         match = None
         try:
             others = database.sightings(track.beside).values()
@@ -47,6 +55,7 @@ class Intake:
             with database.transaction():
                 seen = replace(seen, person=match[0] if match else database.get_or_create_person())
                 database.add(seen, track.crops)
+                database.set_scrap(seen.key, track.is_scrap)
                 database.put_vector(seen.key, index.version, vector)
                 note_together(database, seen, others)
                 database.queue(seen.person)
@@ -67,18 +76,21 @@ class Intake:
         with database.transaction():
             for track in tracks:
                 database.set_end(track.key, track.end, database.clock.now())
+                database.set_scrap(track.key, track.is_scrap)
+            for track in tracks:
                 for seen in database.sightings([track.key]).values():
                     revisions += self._association.part_clashes(seen)
         self._reviser.announce(revisions)
         for track in tracks:
             if track.embedding:
-                self._improve(track.key, track.embedding, track.crops)
+                self._improve(track, track.embedding)
 
-    def _improve(self, key: int, embedding: Embedding, crops: Sequence[bytes]) -> None:
+    def _improve(self, track: TrackUpdate, embedding: Embedding) -> None:
         database, index = self._database, self._index(embedding.prompts)
-        for seen in database.kept([key]).values():
+        for seen in database.kept([track.key]).values():
             with database.transaction():
-                database.replace_crops(key, crops)
-                database.put_vector(key, index.version, embedding.vector)
+                database.replace_crops(seen.key, track.crops)
+                database.set_crops_seen(seen.key, embedding.crops_seen)
+                database.put_vector(seen.key, index.version, embedding.vector)
                 database.queue(seen.person)
             index.add([(seen, embedding.vector)])

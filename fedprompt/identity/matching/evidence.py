@@ -1,107 +1,133 @@
-"""Weighing whether two groups of tracks are one person."""
+"""Weighing whether two groups of tracks are one person, by their appearance and their times."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
 
 import numpy as np
 
 from fedprompt.core.vectors import logistic
-from fedprompt.identity.matching.appearance import noise_of, similarity
+from fedprompt.identity.matching.appearance import reliability_of, score_of, weight_of
 from fedprompt.identity.matching.fitting import SiteModel
-from fedprompt.identity.matching.sightings import SightingRecord
+from fedprompt.identity.matching.sightings import FORGIVEN, SightingRecord, pairs_at_once
 from fedprompt.protocol.tracks import Person
 
 Rows = list[int]
 
-# The log odds that a link needs. Where looks are weak, most people are in pieces, and a wrong link
-# costs less than a missed one: one chance in three will do. A model that brings one person's
-# tracks close does the same for lookalikes, so it needs more, until the gallery is large enough
-# to show how alike strangers can get. Tuning makes such a model.
-_LEAST_LOG_ODDS = math.log(1 / 2)
-_WEAK_LOOKS = 0.5  # the similarity of one person across cameras
-_MORE_PER_SIMILARITY = 8.0
-_MORE_AT_MOST = 2.0
-_FEW_PEOPLE = 100
-_MORE_FOR_TWO_GROUPS = 1.2  # two who look alike do so in every track, which is not new evidence
+# The log odds that a link needs. A wrong one draws in more lookalikes, unless people are seen
+# together, which undoes it. Two groups in a crowd need most: two who look alike do so in every
+# track, which is not new evidence.
+_NEEDED = (-0.4, -1.3)  # at a closeness of 0 and of 1
+_MORE_FOR_TWO_GROUPS = 1.5  # in a crowd
+_NO_CROWD = 30
+_CROWD = 300
 
 
 class Evidence:
-    """A few tracks with their similarities. A group is a list of their rows."""
+    """What each two of a few tracks say of being one person. A group is a list of their rows."""
 
     def __init__(
         self, model: SiteModel, tracks: Sequence[SightingRecord], vectors: np.ndarray
     ) -> None:
+        self.model = model
         self.tracks = tracks
         self.vectors = vectors  # standardised
-        self.similarities = similarity(vectors @ vectors.T, model.looks.strangers_cosine)
-        self._model = model
-        self._link = cache(lambda a, b: model.transits.log_odds(tracks[a], tracks[b]))
-        self._views = [track.view for track in tracks]
-        strength = model.looks.same[0] - _WEAK_LOOKS
-        more = min(max(_MORE_PER_SIMILARITY * strength, 0), _MORE_AT_MOST)
-        doubt = _FEW_PEOPLE / max(model.transits.crowd.people, _FEW_PEOPLE)
-        self._needed = _LEAST_LOG_ODDS + more * doubt
+        self.cosines = vectors @ vectors.T
+        self.weights = weight_of([track.crops_seen for track in tracks])
+        self.seconds = np.array([track.seconds for track in tracks])
+        views = np.array([track.view or "" for track in tracks], str)
+        self.is_within = (views[:, None] == views) & (views != "")
+        self.transit, self.against = model.transits.log_odds(tracks)
+        self.together_s = np.zeros(self.cosines.shape)
+        for first, second, seconds in pairs_at_once(tracks):
+            self.together_s[first, second] = self.together_s[second, first] = seconds
 
     def margin(self, first: Rows, second: Rows) -> float:
-        """By how much their log odds of being one person exceed what a link needs."""
-        are_groups = min(len(first), len(second)) > 1
-        needed = self._needed + (_MORE_FOR_TWO_GROUPS if are_groups else 0)
-        return self.log_odds(first, second) - needed
+        """Say by how much their log odds of being one person exceed what a link needs."""
+        if self.were_together(first, second):
+            return -math.inf
+        return float(Groups(self, [first, second]).margins(0)[1])
+
+    def were_together(self, first: Rows, second: Rows) -> bool:
+        """Whether one camera saw both for longer than a tracker's faults explain."""
+        shorter_s = min(self.seconds[first].sum(), self.seconds[second].sum())
+        return self.together_s[first][:, second].sum() > FORGIVEN * shorter_s
 
     def certainty(self, first: int, second: int) -> float:
-        """The probability that two rows show one person, from those two alone.
+        """Give the probability that two rows show one person, from those two alone.
 
         Against the person's other tracks, each of two merged people would vouch for themselves.
         """
         if self.tracks[first].is_confirmed and self.tracks[second].is_confirmed:
             return 1.0
-        return float(logistic(self.log_odds([first], [second])))
+        return float(logistic(Groups(self, [[first], [second]]).log_odds(0)[1]))
 
-    def log_odds(self, first: Rows, second: Rows) -> float:
-        """From their looks, and from the route that they would make as one."""
-        within = [(a, b) for a in first for b in second if self._views[a] == self._views[b]]
-        if any(self.tracks[a].was_with(self.tracks[b]) for a, b in within):
-            return -math.inf
-        looks = max(
-            self._looks(one, other)
-            for one in self._outfits(first)
-            for other in self._outfits(second)
+
+class Groups:
+    """The evidence between each two of some groups, kept as sums so that a join is quick.
+
+    Their times count by the best transit between any two of their tracks. It would be wrong to
+    follow one route through them, as a person is in overlapping views at once.
+    """
+
+    def __init__(self, evidence: Evidence, groups: Sequence[Rows]) -> None:
+        self._appearance = evidence.model.appearance
+        self._needed = np.interp(evidence.model.closeness, (0, 1), _NEEDED)
+        people = max(evidence.model.transits.crowd.people, 1)
+        self._crowding = np.interp(math.log(people), np.log([_NO_CROWD, _CROWD]), (0, 1))
+        rows = [row for group in groups for row in group]
+        self._sizes = np.array([len(group) for group in groups])
+        firsts = self._sizes.cumsum() - self._sizes
+
+        def gathered(reduction: np.ufunc, pairs: np.ndarray) -> np.ndarray:
+            down = reduction.reduceat(pairs[rows], firsts, axis=0)
+            return reduction.reduceat(down[:, rows], firsts, axis=1)
+
+        people_now = np.array([track.person.number for track in evidence.tracks])
+        weights = evidence.weights[:, None] * evidence.weights
+        self._weights = np.add.reduceat(evidence.weights[rows], firsts)
+        self._products = gathered(np.add, weights * evidence.cosines)
+        self._within = gathered(np.add, weights * evidence.is_within)
+        self._linked = gathered(np.add, weights * (people_now[:, None] == people_now))
+        self._transit = gathered(np.maximum, evidence.transit)
+        self._against = gathered(np.minimum, evidence.against)
+
+    def join(self, group: int, other: int) -> None:
+        """Add the other to the group. Its own row means nothing from then on."""
+        for reduction, pairs in (
+            (np.add, self._products),
+            (np.add, self._within),
+            (np.add, self._linked),
+            (np.maximum, self._transit),
+            (np.minimum, self._against),
+        ):
+            pairs[group] = reduction(pairs[group], pairs[other])
+            pairs[:, group] = reduction(pairs[:, group], pairs[:, other])
+        self._weights[group] += self._weights[other]
+        self._sizes[group] += self._sizes[other]
+
+    def log_odds(self, group: int | np.ndarray) -> np.ndarray:
+        """Give those of a group being one person with each group. An array gives a row for each."""
+        squares = np.maximum(self._products.diagonal(), 1e-9)
+        cosines = self._products[group] / np.sqrt(squares[group, None] * squares)
+        weight = self._weights[group, None]
+        appearance = self._appearance.log_ratio(
+            score_of(self._appearance.similarity(cosines)),
+            self._within[group] / weight / self._weights,
+            reliability_of(weight, self._weights),
         )
-        return looks + self._route(first, second)
+        return appearance + self._transit[group] + self._against[group]
 
-    def _looks(self, first: Rows, second: Rows) -> float:
-        views = self._views
-        within = sum(views[a] == views[b] is not None for a in first for b in second)
-        mean = self.similarities[first][:, second].mean()
-        share = within / (len(first) * len(second))
-        return float(self._model.looks.log_ratio(mean, share, noise_of(len(first), len(second))))
+    def margins(self, group: int | np.ndarray) -> np.ndarray:
+        """Give the same, less what a link needs."""
+        are_groups = np.minimum(self._sizes[group, None], self._sizes) > 1
+        return (
+            self.log_odds(group) - self._needed - self._crowding * _MORE_FOR_TWO_GROUPS * are_groups
+        )
 
-    def _outfits(self, rows: Rows) -> list[Rows]:
-        """A user may have vouched for several looks. A mean over all would match none of them."""
-        anchors = [row for row in rows if self.tracks[row].is_confirmed]
-        if len(anchors) < 2:
-            return [rows]
-        nearest = self.similarities[rows][:, anchors].argmax(1)
-        return [np.array(rows)[nearest == anchor].tolist() for anchor in set(nearest.tolist())]
-
-    def _route(self, first: Rows, second: Rows) -> float:
-        first, second = self._in_order(first), self._in_order(second)
-        if not (first and second):
-            return self._model.transits.log_odds_untimed
-        joined = self._links(self._in_order(first + second))
-        gain = sum(joined) - sum(self._links(first)) - sum(self._links(second))
-        # Two who are both about all day would gain from every gap that the other halves.
-        return min(gain, max(joined))
-
-    def _in_order(self, rows: Rows) -> Rows:
-        timed = [row for row in rows if self._views[row] is not None]
-        return sorted(timed, key=lambda row: self.tracks[row].start)
-
-    def _links(self, rows: Rows) -> list[float]:
-        return [self._link(earlier, later) for earlier, later in pairwise(rows)]
+    def linked_now(self, group: int | np.ndarray) -> np.ndarray:
+        """Give the share of its pairs of tracks with each group that have one person already."""
+        return self._linked[group] / self._weights[group, None] / self._weights
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """What two cameras, and the time between them, say about two tracks being one person."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedprompt.identity.matching.sightings import SightingRecord
+from fedprompt.identity.matching.sightings import SightingRecord, spans_of
 
 # From the end of one track to the start of the next. The first bin is for being in both at once.
 GAP_EDGES_S = np.array(
@@ -14,7 +14,7 @@ GAP_EDGES_S = np.array(
 )
 GAP_BINS = len(GAP_EDGES_S) + 1
 
-_RETURNS = 0.4
+_RETURNS = 0.5
 _ALWAYS_ABOUT = 4  # people, even at a site that has seen none
 
 
@@ -26,7 +26,7 @@ class Crowd:
     arrivals_per_s: float
 
     def odds(self, gap_s: ArrayLike) -> np.ndarray:
-        """Of one given person coming next, against a newcomer, before anything has been learnt.
+        """Give those of one given person coming next, against a newcomer, before any learning.
 
         They are one among all who have come since they left. That is never more than the whole
         gallery, so no gap rules anyone out.
@@ -37,25 +37,29 @@ class Crowd:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Transits:
-    """By how much each pair of views, at each gap, beats the crowd's odds."""
+    """By how much each pair of views, at each gap, beats the crowd's odds.
+
+    The tables have a last row and column for any view that is too new or too quiet for its own.
+    """
 
     crowd: Crowd
     views: Mapping[str | None, int]
     factors: np.ndarray  # (views left, views entered, GAP_BINS)
-    usual_factors: np.ndarray  # (2, GAP_BINS), across cameras and within one; for a new view
+    at_once: np.ndarray  # (views, views): 1 if they may overlap, and near 0 if they prove not to
 
-    def log_odds(self, earlier: SightingRecord, later: SightingRecord) -> float:
-        """Of a track being the next of the earlier one's person, against a newcomer's first."""
-        gap_s = later.start - earlier.end
-        left = self.views.get(earlier.view)
-        entered = self.views.get(later.view)
-        if left is None or entered is None:
-            factors = self.usual_factors[int(earlier.view == later.view)]
-        else:
-            factors = self.factors[left, entered]
-        return float(np.log(self.crowd.odds(gap_s) * factors[GAP_EDGES_S.searchsorted(gap_s)]))
+    def log_odds(self, tracks: Sequence[SightingRecord]) -> tuple[np.ndarray, np.ndarray]:
+        """For each two tracks, give the log odds that the later continues the earlier's person.
 
-    @property
-    def log_odds_untimed(self) -> float:
-        """The same, for someone who is only known from an enrolment."""
-        return float(np.log(self.crowd.odds(np.inf)))
+        Also give what counts against them if they were at once, in views that do not overlap.
+        """
+        views = np.array([self.views.get(track.view, -1) for track in tracks], int)
+        starts, ends = spans_of(tracks)
+        is_earlier = starts[:, None] <= starts
+        is_timed = np.array([track.camera is not None for track in tracks], bool)
+        is_timed = is_timed[:, None] & is_timed
+        gaps_s = np.where(is_timed, starts - ends[:, None], np.inf)
+        factors = self.factors[views[:, None], views, GAP_EDGES_S.searchsorted(gaps_s)]
+        onwards = np.log(self.crowd.odds(gaps_s) * np.where(is_timed, factors, 1))
+        is_at_once = np.maximum(gaps_s, gaps_s.T) < 0
+        against = np.where(is_at_once, np.log(self.at_once[views[:, None], views]), 0)
+        return np.where(is_earlier, onwards, onwards.T), against

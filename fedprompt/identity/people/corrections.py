@@ -38,7 +38,17 @@ def enrol(
             person = alike
         person = database.rename(person or database.get_or_create_person(), name)
         stored_at, now = database.clock.now(), time.time()
-        seen = SightingRecord(new_key(), person, None, None, stored_at, now, now, is_confirmed=True)
+        seen = SightingRecord(
+            new_key(),
+            person,
+            None,
+            None,
+            stored_at,
+            now,
+            now,
+            is_confirmed=True,
+            crops_seen=len(crops),
+        )
         database.add(seen, crops)
         database.queue(person)
         audit.record(database, "enrol", person.number)

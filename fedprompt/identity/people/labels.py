@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.linking.neighbourhood import Neighbours
@@ -20,6 +22,7 @@ class LabelledPerson:
     person: Person
     crop_counts: dict[SightingRecord, int]  # of those tracks, the earliest first
     evidence: Evidence  # over their tracks that have vectors, on any device
+    proxies: dict[SightingRecord, np.ndarray]  # other devices' vectors, less their cameras' means
     is_corrected: bool  # a user has said who they are, or are not
 
 
@@ -41,11 +44,15 @@ def labelled_people(
             model = association.model(index := current())
             weighed = Neighbours(database, index, model).tracks_of(person)
             vectors = index.table.get(seen.key for seen in weighed)
+            shared = database.vectors([s.key for s in weighed if s.device], index.version)
+            proxies = {s: index.standardiser.centred(v[None], [s.view])[0] for s, v in shared}
             counts = {seen: database.crop_count(seen.key) for seen in own}
             is_apart = is_apart_from_anyone(database, person)
         is_corrected = is_apart or any(seen.is_confirmed for seen in weighed + own)
         if counts := {seen: count for seen, count in counts.items() if count}:
             people.append(
-                LabelledPerson(person, counts, Evidence(model, weighed, vectors), is_corrected)
+                LabelledPerson(
+                    person, counts, Evidence(model, weighed, vectors), proxies, is_corrected
+                )
             )
     return people

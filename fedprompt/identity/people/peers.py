@@ -38,9 +38,7 @@ def news_for_peers(database: Database, index: EmbeddingIndex, told: States) -> N
     ready = database.having_vectors(untold, index.version)  # the others once they are embedded
     keys = [key for key in untold if key in ready][:SIGHTINGS_PER_MESSAGE]
     rows = list(database.vectors(keys, index.version))
-    vectors = np.reshape(
-        [vector for _, vector in rows], (len(rows), index.strangers.drawn.shape[1])
-    )
+    vectors = np.reshape([vector for _, vector in rows], (len(rows), index.drawn.shape[1]))
     return News(
         held, index.version, [_as_shared(seen, database.clock.now()) for seen, _ in rows], vectors
     )
@@ -87,6 +85,7 @@ def _store(database: Database, device: str, sent: SharedSighting) -> None:
         start = time.time() - (sent.age_s if sent.began_s is None else sent.began_s)
         end = start + sent.duration_s
         database.add(SightingRecord(sent.key, person, device, sent.camera, stored_at, start, end))
+    database.set_crops_seen(sent.key, sent.crops_seen)
     database.queue(person)
 
 
@@ -97,5 +96,6 @@ def _as_shared(seen: SightingRecord, now: float) -> SharedSighting:
         camera=seen.camera or "",
         age_s=max(0.0, now - seen.stored_at),
         began_s=time.time() - seen.start,
-        duration_s=seen.end - seen.start,
+        duration_s=seen.seconds,
+        crops_seen=seen.crops_seen,
     )

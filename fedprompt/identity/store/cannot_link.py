@@ -5,9 +5,11 @@ person. Each holds a person's sightings, which binds them wherever they move, an
 which outlasts those sightings' retention.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from fedprompt.identity.matching.sightings import SightingRecord, pairs_at_once
+from fedprompt.identity.matching.sightings import FORGIVEN, SightingRecord, pairs_at_once
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Person
@@ -32,37 +34,55 @@ def people_with(database: Database, seen: SightingRecord) -> set[int]:
 def note_together(
     database: Database, seen: SightingRecord, others: Iterable[SightingRecord]
 ) -> None:
-    """Store that a caller saw them together, unless their times show it."""
+    """Store a caller's word that they are other people. Unlike times, it is never forgiven."""
     for other in others:
-        if not seen.was_with(other):
-            database.run("INSERT INTO together VALUES (?, ?)", seen.key, other.key)
+        database.run("INSERT INTO together VALUES (?, ?)", seen.key, other.key)
 
 
-def clashes(database: Database, sightings: Collection[SightingRecord], person: int) -> set[int]:
-    """The keys of a person's sightings that were together with any of these."""
+def said_to_differ(database: Database, keys: Iterable[int]) -> set[int]:
+    """Give the keys of the sightings that a caller said are other people than any of these."""
+    query = (
+        f"SELECT other FROM together WHERE sighting {AMONG} "
+        f"UNION SELECT sighting FROM together WHERE other {AMONG}"
+    )
+    return set(database.column(query, *[listed(keys)] * 2))
+
+
+def seconds_together(
+    database: Database, sightings: Collection[SightingRecord], person: int
+) -> dict[int, float]:
+    """Say for how long each of a person's other sightings was beside these, if at all."""
     if not sightings:
-        return set()
+        return {}
     keys = {seen.key for seen in sightings}
     meanwhile = database.where(
         "person = ? AND +device IS NULL AND +start_at <= ? AND +end_at >= ?",
         *(person, max(seen.end for seen in sightings), min(seen.start for seen in sightings)),
     )
-    pairs = pairs_at_once([*sightings, *(seen for seen in meanwhile if seen.key not in keys)])
-    found = {b if a in keys else a for a, b in pairs if (a in keys) != (b in keys)}
-    for ours, theirs in (("sighting", "other"), ("other", "sighting")):
-        query = (
-            f"SELECT key FROM together CROSS JOIN sightings ON key = {theirs} "
-            f"WHERE {ours} {AMONG} AND person = ?"
-        )
-        found.update(database.column(query, listed(keys), person))
-    return found
+    both = [*sightings, *(seen for seen in meanwhile if seen.key not in keys)]
+    found = defaultdict[int, float](float)
+    for *rows, seconds in pairs_at_once(both):
+        if min(rows) < len(sightings) <= max(rows):
+            found[both[max(rows)].key] += seconds
+    others = database.sightings(said_to_differ(database, keys)).values()
+    return found | {seen.key: math.inf for seen in others if seen.person.number == person}
 
 
-def pairs_among(database: Database, sightings: Collection[SightingRecord]) -> list[tuple[int, int]]:
-    """The keys of each two of them that were together."""
-    keys = listed(seen.key for seen in sightings)
-    query = f"SELECT * FROM together WHERE sighting {AMONG} AND +other {AMONG}"
-    return database.run(query, keys, keys) + pairs_at_once(sightings)
+def clashes(
+    database: Database,
+    sightings: Collection[SightingRecord],
+    person: int,
+    ignoring: Collection[int] = (),
+) -> set[int]:
+    """Give the keys of a person's sightings that were beside these, unless that is forgiven."""
+    together = seconds_together(database, sightings, person)
+    if not (together := {key: together[key] for key in together if key not in ignoring}):
+        return set()
+    theirs_s = database.one(
+        "SELECT total(end_at - start_at) FROM sightings WHERE person = ?", person
+    )
+    shorter_s = min(sum(seen.seconds for seen in sightings), theirs_s)
+    return set(together) if sum(together.values()) > FORGIVEN * shorter_s else set()
 
 
 def keep_apart(database: Database, first: Person, second: Person) -> None:
@@ -88,12 +108,14 @@ def is_apart_from_anyone(database: Database, person: Person) -> bool:
     return bool(_sides_of(database, person))
 
 
-def are_apart_from(
-    database: Database, sightings: Collection[SightingRecord], person: Person
+def is_ruled_out(
+    database: Database, sightings: Collection[SightingRecord], people: Collection[Person]
 ) -> bool:
+    """Say whether a user's ruling stands against all these being one person."""
     query = f"SELECT ruling, side FROM apart WHERE sighting {AMONG}"
     sides = set(database.run(query, listed(seen.key for seen in sightings)))
-    return bool(sides and _opposed(sides, _sides_of(database, person)))
+    sides = sides.union(*(_sides_of(database, person) for person in people))
+    return bool(_opposed(sides, sides))
 
 
 def overrule(database: Database, merged: Person) -> None:

@@ -19,11 +19,9 @@ from fedprompt.protocol.tracks import Person
 _JPEG = "CAST(ifnull(jpeg, '') AS BLOB)"  # bytes, even from a damaged row
 _QUEUE = "INSERT OR IGNORE INTO pending (person) SELECT"
 _PERSON = "number, fleet_id, name"
-_COLUMNS = "device, camera, stored_at, start_at, end_at, recording, is_confirmed, moves"
+_COLUMNS = "device, camera, stored_at, start_at, end_at, recording, is_confirmed, moves, crops_seen"
 _REGROUPED_REMEMBERED = 10_000
 _PAGE = 1000  # rows read at once, so that other threads get their turn
-
-Embedded = tuple[int, int, str | None]  # a sighting's key, its person's number, and its view
 
 
 class Database(Connection):
@@ -127,9 +125,9 @@ class Database(Connection):
 
     def add(self, seen: SightingRecord, jpegs: Sequence[bytes] = ()) -> None:
         self.run(
-            f"INSERT INTO sightings (key, person, {_COLUMNS}) VALUES (?,?,?,?,?,?,?,?,?,?)",
+            f"INSERT INTO sightings (key, person, {_COLUMNS}) VALUES (?,?,?,?,?,?,?,?,?,?,?)",
             *(seen.key, seen.person.number, seen.device, seen.camera, seen.stored_at),
-            *(seen.start, seen.end, seen.recording, seen.is_confirmed, seen.moves),
+            *(seen.start, seen.end, seen.recording, seen.is_confirmed, seen.moves, seen.crops_seen),
         )
         for jpeg in jpegs:
             self.run("INSERT INTO crops VALUES (?, ?)", seen.key, jpeg)
@@ -139,6 +137,12 @@ class Database(Connection):
     def set_end(self, key: int, end: float, stored_at: float) -> None:
         query = "UPDATE sightings SET end_at = max(start_at, ?), stored_at = ? WHERE key = ?"
         self.run(query, end, stored_at, key)
+
+    def set_scrap(self, key: int, is_scrap: bool) -> None:
+        self.run("UPDATE sightings SET is_scrap = ? WHERE key = ?", is_scrap, key)
+
+    def set_crops_seen(self, key: int, count: int) -> None:
+        self.run("UPDATE sightings SET crops_seen = ? WHERE key = ?", count, key)
 
     def replace_crops(self, key: int, jpegs: Sequence[bytes]) -> None:
         """Give a sighting other crops. The vectors of the old ones go too."""
@@ -171,6 +175,11 @@ class Database(Connection):
     def kept_of(self, person: Person) -> list[SightingRecord]:
         """Theirs that are more than history, the earliest first."""
         return self.where("person = ? AND is_kept = 1 ORDER BY start_at", person.number)
+
+    def has_history(self, person: Person) -> bool:
+        """Say whether any of their sightings has lost its vector."""
+        query = "SELECT 1 FROM sightings WHERE person = ? AND is_kept = 0 LIMIT 1"
+        return bool(self.one(query, person.number))
 
     def newest_tracks(self, limit: int, *, with_history: bool = False) -> list[SightingRecord]:
         """Those of every device that were stored last."""
@@ -254,10 +263,10 @@ class Database(Connection):
         query = f"SELECT sighting FROM vectors WHERE sighting {AMONG} AND prompts = ?"
         return set(self.column(query, listed(keys), prompts))
 
-    def embedded(self, prompts: str) -> list[Embedded]:
-        """The sightings that have a vector from these prompts, the newest first."""
+    def embedded(self, prompts: str) -> list[tuple[int, str | None]]:
+        """List the keys and views of those with a vector from these prompts, the newest first."""
         return self.run(
-            "SELECT key, person, ifnull(device || '/', '') || camera FROM vectors "
+            "SELECT key, ifnull(device || '/', '') || camera FROM vectors "
             "CROSS JOIN sightings ON key = sighting WHERE prompts = ? ORDER BY stored_at DESC",
             prompts,
         )

@@ -31,7 +31,8 @@ _PEOPLE_A_PAGE = 256  # by their numbers
 # A track during which the clock was set forward must not fill years.
 _PASSES = (
     f"SELECT person, start_at, min(end_at, start_at + {DAY_S}), camera, key, is_tallied, "
-    "came_before, is_staff FROM sightings CROSS JOIN people ON person = number "
+    "came_before, is_staff, is_scrap AND NOT is_confirmed "
+    "FROM sightings CROSS JOIN people ON person = number "
     f"WHERE person {AMONG} AND {OWN_TRACK}"
 )
 _PASSAGES = (

@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from fedprompt.identity.matching.sightings import SightingRecord
-from fedprompt.identity.store.cannot_link import are_apart, are_apart_from, clashes
+from fedprompt.identity.store.cannot_link import are_apart, clashes
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.erasing import former_fleet_ids
-from fedprompt.protocol.tracks import Person, Revision
+from fedprompt.protocol.tracks import WELL_SEEN, Person, Revision
 
 _OF_PERSON = "person = ? AND +device IS NULL"
 
@@ -30,14 +30,11 @@ def move(
     return [seen.revised(person, previous) for seen in sightings]
 
 
-def can_move(database: Database, sightings: Collection[SightingRecord], person: Person) -> bool:
-    if are_apart_from(database, sightings, person):
-        return False
-    return not clashes(database, sightings, person.number)
+def can_merge(database: Database, first: Person, second: Person, weighed: Collection[int]) -> bool:
+    """Say whether a review may merge them. The larger fleet id gives way, where it was seen.
 
-
-def can_merge(database: Database, first: Person, second: Person) -> bool:
-    """Say whether a review may merge them. The larger fleet id gives way, where it was seen."""
+    The review answers for the sightings that it has `weighed`, some of which may be leaving.
+    """
     if _is_vouched_for(database, first) and _is_vouched_for(database, second):
         return False  # or confirmed sightings would be one person on nobody's word
     if are_apart(database, first, second):
@@ -45,20 +42,33 @@ def can_merge(database: Database, first: Person, second: Person) -> bool:
     larger = max(first, second, key=lambda person: person.fleet_id)
     if not database.one(f"SELECT 1 FROM sightings WHERE {_OF_PERSON} LIMIT 1", larger.number):
         return False
-    return not clashes(database, database.own_sightings(first), second.number)
+    others = [seen for seen in database.own_sightings(first) if seen.key not in weighed]
+    return not clashes(database, others, second.number, weighed)
+
+
+def survivor_of(
+    database: Database, people: Iterable[Person], preferred: Person | None = None
+) -> Person:
+    """Choose whose number stays in a merge: the named, else the preferred, else the older.
+
+    One who was barely seen gives way, or a scrap would renumber all of someone's tracks.
+    """
+
+    def claim(person: Person) -> tuple[bool, bool, bool, int]:
+        query = f"SELECT total(crops_seen) FROM sightings WHERE {_OF_PERSON}"
+        is_well_seen = database.one(query, person.number) >= WELL_SEEN
+        return bool(person.name), person == preferred, is_well_seen, -person.number
+
+    return max(people, key=claim)
 
 
 def merge(
     database: Database, first: Person, second: Person, *, preferred: Person | None = None
 ) -> tuple[Person, list[Revision]]:
-    """Make two people one, and return who survives.
-
-    That is the named one, else the preferred one, else the one with more sightings, else the older.
-    """
+    """Make two people one, and return who survives."""
     own = {person: database.own_sightings(person) for person in (first, second)}
-    other, keeper = sorted(
-        own, key=lambda p: (bool(p.name), p == preferred, len(own[p]), -p.number)
-    )
+    keeper = survivor_of(database, own, preferred)
+    other = second if keeper == first else first
     _inherit_staff(database, other, keeper)
     revisions = []
     if other.fleet_id < keeper.fleet_id and _are_shared(database, keeper, other):

@@ -33,7 +33,7 @@ PRAGMA application_id = {APPLICATION_ID}
 """
 
 # A sighting that is not `is_kept` has lost its crops and vectors, and is only history.
-# `together` has only the pairs that their times do not show.
+# `together` has the pairs that a caller said are two people.
 # An alias follows its `sighting`, should a merge be undone.
 # A row of `apart` holds a sighting or a person. A doubt with a `part` is within one person.
 # A passage is a stay in a zone, or a crossing of a line. An unmatched one's track had no person.
@@ -127,7 +127,10 @@ INSERT OR IGNORE INTO settings SELECT 'reviewed_at_size', count(*) FROM sighting
 """
 
 # A gallery that linked by a fixed threshold has its people reviewed like any other's.
+# `crops_seen` counts the crops behind a sighting's vector. A scrap makes no visit by itself.
 _VERSION_3 = """
+ALTER TABLE sightings ADD COLUMN crops_seen INTEGER NOT NULL DEFAULT 4;
+ALTER TABLE sightings ADD COLUMN is_scrap INTEGER NOT NULL DEFAULT 0;
 INSERT OR IGNORE INTO pending (person) SELECT number FROM people
     WHERE (SELECT value FROM settings WHERE name = 'threshold');
 DELETE FROM settings WHERE name IN ('threshold', 'older_prompts', 'older_prompts_digest')

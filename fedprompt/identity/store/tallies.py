@@ -53,9 +53,12 @@ def tally_expiring(database: Database, stored_before: float) -> None:
     later: list[Visit] = []
     for visits in History(database, set(expiring.values())).visits(rules.visit_gap_s):
         # Earlier visits go along, as recordings may have been stored in any order.
-        while not any(own.key in expiring for own in visits[-1].passes):
-            later.append(visits.pop())
-        due += visits
+        count = len(visits)
+        while not any(own.key in expiring for own in visits[count - 1].passes):
+            count -= 1
+        due += visits[:count]
+        if not all(visit.is_scrap for visit in visits[:count]):
+            later += visits[count:]
     _raise_peaks(database, due, rules)
     for visit in due:
         _add_counts(database, counts_of(visit), rules.local, is_staff=visit.is_staff)

@@ -1,4 +1,4 @@
-"""Mending a recording's tracks with hindsight: gaps are filled, and stray boxes put in line."""
+"""Interpolating a recording's tracks: gaps are filled, and stray boxes put in line."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-_LONGEST_GAP_S = 2.0
+_LONGEST_GAP_S = 3.0
 _REACH_S = 0.35  # either side of a box, within which a walk counts as straight
 _STRAY_BEYOND = 0.1  # of the box's width or height, at any edge
 _IN_LINE_WITHIN = 0.02  # likewise
@@ -24,8 +24,8 @@ class Row:
     box: np.ndarray  # left, top, width, height
 
 
-def mended(rows: Iterable[Row]) -> Iterator[Row]:
-    """In order of frames, as they come. Only a few seconds of them are held."""
+def interpolated(rows: Iterable[Row]) -> Iterator[Row]:
+    """Give the rows in order of frames, as they come. Only a few seconds of them are held."""
     nearby = defaultdict[int, list[Row]](list)  # by track
     waiting: list[tuple[int, int, Row]] = []
     for row in rows:
