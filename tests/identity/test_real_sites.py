@@ -33,7 +33,11 @@ def test_a_few_people_on_overlapping_cameras_get_one_id_each_and_count_once(site
         assert whole_people(who, site.numbers(seen)) == 8
     assert sum(isinstance(answer, Revision) for answer in heard) < len(seen) / 2
     report = site.gallery.service.report(since=DAY, timezone="UTC")
-    assert (report.people, report.visits, report.days[0].peak) == (8, 8, 8)
+    assert (report.people, report.visits, max(hour.peak_occupancy for hour in report.hours)) == (
+        8,
+        8,
+        8,
+    )
 
 
 @pytest.mark.parametrize("people", [1, 2])
