@@ -21,7 +21,7 @@ _TRACKS_LEARNT_FROM = 1500  # the newest
 _REFIT_AFTER = 1 / 8  # of those
 _YOUNG_UP_TO = 4 * _TRACKS_LEARNT_FROM  # sightings
 _MAX_SWEEPS = 4  # in a row
-_SPREADS_OF_STRANGERS = 2.2
+_SPREADS_OF_STRANGERS = 3
 
 
 class Association:

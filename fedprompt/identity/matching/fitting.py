@@ -48,6 +48,7 @@ _FEW_PEOPLE = (25, 50)  # up to which a site can be close, and from which it can
 _TOGETHER = (0.3, 0.6)  # the shares of pairs seen at once, for a closeness of 0 and of 1
 _PAIRS_APART = 2  # a prior, so that a site's first few tracks do not make it close
 _STRANGERS_SPREADS = (0.03, 0.3)  # the bounds; a wider one is of people who are in pieces
+_WIDEST_DRAWN_SPREAD = 0.8  # at which a near copy still stands out
 _LEAST_SEPARATION = 1.5  # of the two means, in the strangers' spreads
 _NEWEST_FOR_STRANGERS = 300  # tracks
 _ONE_SIGMA = 84.1  # a percentile
@@ -287,7 +288,7 @@ def _prior_appearance(
     # A backbone that finds many drawn strangers alike can vouch only for near copies.
     drawn_spread = np.percentile(score_of(similarity(drawn_cosines, drawn_level)), _ONE_SIGMA)
     drawn_spread /= widening(reliability_of(weight_of(1), weight_of(1)))
-    spread = max(_STRANGERS_SPREAD, float(drawn_spread))
+    spread = float(np.clip(drawn_spread, _STRANGERS_SPREAD, _WIDEST_DRAWN_SPREAD))
     narrowest, widest = _STRANGERS_SPREADS[0], max(_STRANGERS_SPREADS[1], spread)
     same = float(np.interp(closeness, (0, 1), _SAME)) * spread / _STRANGERS_SPREAD
     if others:
