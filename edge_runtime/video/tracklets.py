@@ -4,7 +4,6 @@ import itertools
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from statistics import median
 
 import numpy as np
 
@@ -31,9 +30,11 @@ _SAME_COLOURS = 0.7  # a cosine, from one box to the next
 _DOUBT_IF_HIDDEN = 1.0
 _DOUBT_IF_RECOLOURED = 0.5
 _RECENT_TRACKS = 100  # that show how many crops are usual on a camera
-# A mannequin, a poster or a reflection stays this long within so many heights of where it began.
+_PASSES_BEYOND = 1.5  # heights from where it began
+# A mannequin, a poster or a reflection stays this long within so many heights.
 _FIXTURE_AFTER_S = 7.0
-_FIXTURE_WITHIN = np.array([0.2, 0.4])  # across and down, as a box's height flickers most
+_FIXTURE_WITHIN = 0.2
+_WORTH_OF_A_SHIFT = (1, 0.5)  # across and down, as a box's height flickers most
 _SETTLED_AFTER_S = 0.3
 
 
@@ -116,7 +117,7 @@ class Tracklet:
     told_end: float = 0.0  # how long the service knows it to have lasted
     has_ended: bool = False
     origin: np.ndarray | None = None  # the centre of its box, once that has settled
-    has_moved: bool = False  # from there
+    travel: float = 0.0  # the furthest that it has been from there, in heights
     is_scrap: bool = False
     has_had_last_try: bool = False  # at getting a person
 
@@ -151,8 +152,8 @@ class Tracklet:
         centre = seen.box.reshape(2, 2).mean(0)
         if self.origin is None or seen.seconds - self.since < _SETTLED_AFTER_S:
             self.origin = centre
-        if (abs(centre - self.origin) > _FIXTURE_WITHIN * (seen.box[3] - seen.box[1])).any():
-            self.has_moved = True
+        shift = (abs(centre - self.origin) * _WORTH_OF_A_SHIFT).max()
+        self.travel = max(self.travel, shift / (seen.box[3] - seen.box[1]))
 
     def add_crop(self, crop: EmbeddedCrop, seen: Observation) -> None:
         self.crops = [*self.crops, crop][-FIRST_CROPS:]
@@ -263,17 +264,21 @@ class Tracklets:
     def mark_scraps(self) -> None:
         """Note which are too brief, or too still, to be visitors. The camera sets the standard.
 
-        One that sees everyone for a second, or nobody walk, thus has few scraps.
+        A brief one has under half the crops of its long tracks, or of its median track if it
+        passed through. So a camera that sees most for a second, or nobody walk, has few scraps.
         """
-        tracklets = [own for own in self.open + self.ended if own.album.count]
-        if not tracklets:
+        if not (tracklets := [own for own in self.open + self.ended if own.crops]):
             return
         counts = [*self._recent_crop_counts, *(own.album.count for own in self.open if own.crops)]
-        enough = min(WELL_SEEN, median(counts or [0]) / 2)
-        self._has_seen_walkers |= any(own.has_moved for own in tracklets)
+        counts.sort()
+        median, long = counts[len(counts) // 2], counts[len(counts) * 9 // 10]
+        self._has_seen_walkers |= any(own.travel > _FIXTURE_WITHIN for own in tracklets)
         for own in tracklets:
-            is_fixture = not own.has_moved and own.last.seconds - own.since >= _FIXTURE_AFTER_S
-            own.is_scrap = own.album.count < enough or (is_fixture and self._has_seen_walkers)
+            usual = median if own.travel > _PASSES_BEYOND else long
+            is_brief = own.album.count < min(WELL_SEEN, usual / 2)
+            has_stayed = own.last.seconds - own.since >= _FIXTURE_AFTER_S
+            is_fixture = has_stayed and own.travel <= _FIXTURE_WITHIN and self._has_seen_walkers
+            own.is_scrap = bool(is_brief or is_fixture)
 
     def end_all(self) -> None:
         self._present_tracks = []
