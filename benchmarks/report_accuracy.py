@@ -13,7 +13,7 @@ from fedprompt.identity.limits import GALLERY
 
 
 def true_figures(passes_file: Path, gap_s: float) -> dict[str, float]:
-    """Counted with none of the report's code. One person's passes never overlap in a scene."""
+    """Counted with none of the report's code. One person's passes never overlap if `--easy`."""
     by_person = defaultdict(list)
     with passes_file.open(encoding="utf-8-sig", newline="") as stream:
         for row in csv.DictReader(stream):

@@ -128,7 +128,8 @@ class Gallery:
         """Give one track's crops a person, who may be new, and may be revised.
 
         `start` and `end` are the times of its first and last frame, in seconds since 1970, and
-        default to now. It is never anyone whom the camera saw meanwhile, nor anyone `beside` it.
+        default to now. It is never anyone `beside` it, nor anyone whom the camera saw through
+        much of that time.
         """
         camera = checked_name(camera, "camera name")
         start, end = checked_span(start, end)

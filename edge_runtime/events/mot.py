@@ -42,7 +42,7 @@ class MotSink:
     """A frame waits until its people are known, so that a track has its id from the start.
 
     The rows of a recording are written once more at its end: interpolated, with the settled
-    ids, and without the people who are only scraps.
+    ids, and without the people who are only scraps on this camera.
     """
 
     def __init__(self, path: Path, *, appends: bool = False) -> None:
