@@ -30,6 +30,7 @@ _SAME_COLOURS = 0.7  # a cosine, from one box to the next
 _DOUBT_IF_HIDDEN = 1.0
 _DOUBT_IF_RECOLOURED = 0.5
 _RECENT_TRACKS = 100  # that show how many crops are usual on a camera
+_FEW_TRACKS = 20  # whose longest say little
 _PASSES_BEYOND = 1.5  # heights from where it began
 # A mannequin, a poster or a reflection stays this long within so many heights.
 _FIXTURE_AFTER_S = 7.0
@@ -274,7 +275,7 @@ class Tracklets:
         median, long = counts[len(counts) // 2], counts[len(counts) * 9 // 10]
         self._has_seen_walkers |= any(own.travel > _FIXTURE_WITHIN for own in tracklets)
         for own in tracklets:
-            usual = median if own.travel > _PASSES_BEYOND else long
+            usual = median if own.travel > _PASSES_BEYOND or len(counts) < _FEW_TRACKS else long
             is_brief = own.album.count < min(WELL_SEEN, usual / 2)
             has_stayed = own.last.seconds - own.since >= _FIXTURE_AFTER_S
             is_fixture = has_stayed and own.travel <= _FIXTURE_WITHIN and self._has_seen_walkers

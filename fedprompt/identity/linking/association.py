@@ -1,6 +1,7 @@
 """Giving each track a person at once, and revising that as evidence arrives."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -109,7 +110,7 @@ class Association:
         self._has_regrouped |= bool(revisions)
         if not (self._has_regrouped or database.count("pending")):
             self._sweeps_left = 0
-        return revisions
+        return _net(revisions)
 
     def part_clashes(self, track: SightingRecord) -> list[Revision]:
         """Act on a track that has gone on until it overlaps others of its person's.
@@ -143,6 +144,13 @@ class Association:
         vectors = index.table.get(track.key for track in tracks)
         around = neighbours.around(tracks, vectors, {person.number})
         return Review(self._database, person, around).carry_out()
+
+
+def _net(revisions: list[Revision]) -> list[Revision]:
+    """Give one revision for a track that moved several times, and none if it came back."""
+    before = {own.key: own.previous for own in reversed(revisions)}
+    newest = {own.key: replace(own, previous=before[own.key]) for own in revisions}
+    return [own for own in newest.values() if own.person != own.previous]
 
 
 def _agreed(best: Person, likely: list[Person], around: Neighbourhood) -> Person:
