@@ -30,7 +30,6 @@ _SAME_COLOURS = 0.7  # a cosine, from one box to the next
 _DOUBT_IF_HIDDEN = 1.0
 _DOUBT_IF_RECOLOURED = 0.5
 _RECENT_TRACKS = 100  # that show how many crops are usual on a camera
-_FEW_TRACKS = 20  # whose longest say little
 _PASSES_BEYOND = 1.5  # heights from where it began
 # A mannequin, a poster or a reflection stays this long within so many heights.
 _FIXTURE_AFTER_S = 7.0
@@ -265,8 +264,8 @@ class Tracklets:
     def mark_scraps(self) -> None:
         """Note which are too brief, or too still, to be visitors. The camera sets the standard.
 
-        A brief one has under half the crops of its long tracks, or of its median track if it
-        passed through. So a camera that sees most for a second, or nobody walk, has few scraps.
+        A brief one has under half the crops of its median track, or, if it went nowhere, under a
+        quarter of a long one's. So one that sees most for a second, or nobody walk, has few scraps.
         """
         if not (tracklets := [own for own in self.open + self.ended if own.crops]):
             return
@@ -275,8 +274,8 @@ class Tracklets:
         median, long = counts[len(counts) // 2], counts[len(counts) * 9 // 10]
         self._has_seen_walkers |= any(own.travel > _FIXTURE_WITHIN for own in tracklets)
         for own in tracklets:
-            usual = median if own.travel > _PASSES_BEYOND or len(counts) < _FEW_TRACKS else long
-            is_brief = own.album.count < min(WELL_SEEN, usual / 2)
+            enough = median / 2 if own.travel > _PASSES_BEYOND else max(median / 2, long / 4)
+            is_brief = own.album.count < min(WELL_SEEN, enough)
             has_stayed = own.last.seconds - own.since >= _FIXTURE_AFTER_S
             is_fixture = has_stayed and own.travel <= _FIXTURE_WITHIN and self._has_seen_walkers
             own.is_scrap = bool(is_brief or is_fixture)
