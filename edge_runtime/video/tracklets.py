@@ -271,7 +271,7 @@ class Tracklets:
             return
         counts = [*self._recent_crop_counts, *(own.album.count for own in self.open if own.crops)]
         counts.sort()
-        median, long = counts[len(counts) // 2], counts[len(counts) * 9 // 10]
+        median, long = counts[(len(counts) - 1) // 2], counts[len(counts) * 9 // 10]
         self._has_seen_walkers |= any(own.travel > _FIXTURE_WITHIN for own in tracklets)
         for own in tracklets:
             enough = median / 2 if own.travel > _PASSES_BEYOND else max(median / 2, long / 4)
