@@ -74,22 +74,23 @@ def test_a_person_is_shown_named_split_merged_and_forgotten(device_app, page):
         page.find(".failure", "no person 1")
 
 
-def in_doubt(gallery, pair):
+def in_doubt(gallery, pair, others):
     """Two people whom no review may merge, though one was enrolled with the other's picture."""
-    people = []
+    seen = []
     for number, camera in enumerate(["door", "till"], 2 * pair):
         start = time.time() - 1000 * (number + 1)
-        people.append(gallery.identify(PEOPLE[number], camera, start=start, end=start).person)
+        seen.append(gallery.identify(PEOPLE[number], camera, others, start=start, end=start))
         gallery.settle()
-        gallery.mark_staff(people[-1].number)
-    gallery.enrol(f"{MARKUP} {pair}", PEOPLE[2 * pair], person=people[1].number)
+        gallery.mark_staff(seen[-1].person.number)
+    gallery.enrol(f"{MARKUP} {pair}", PEOPLE[2 * pair], person=seen[1].person.number)
     gallery.settle()
+    return seen
 
 
 def test_a_doubt_is_settled_with_one_click_or_key(device_app, page):
     with device_app() as (app, client):
-        for pair in range(2):
-            in_doubt(app.gallery, pair)
+        # The tiny model would take some of the second pair for the first.
+        in_doubt(app.gallery, 1, others=in_doubt(app.gallery, 0, others=()))
         doubts = client.get("/v1/doubts").json()[:2]
         pairs = [[own[side]["person"]["number"] for side in ("first", "second")] for own in doubts]
         page.open(app, "people")

@@ -256,3 +256,13 @@ def test_a_review_that_fails_holds_up_no_track(site, caplog):
     with failing(association, "Review"):
         seen = [site.see(look, "door", look, seconds=30) for look in range(12)]
     assert "injected" in caplog.text and len(set(site.numbers(seen))) == 12
+
+
+def test_someone_enrolled_in_many_outfits_is_known_at_once_in_each(embedder, tmp_path):
+    gallery = Gallery(embedder, tmp_path / "gallery")
+    for look in range(4):
+        ana = gallery.enrol("Ana", PEOPLE[look])
+    seen = [gallery.identify(PEOPLE[look], "door", start=100 * look) for look in range(4)]
+    assert [one.person for one in seen] == [ana] * 4
+    gallery.settle()
+    assert [gallery.person_of(one) for one in seen] == [ana] * 4

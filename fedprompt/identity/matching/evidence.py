@@ -46,7 +46,22 @@ class Evidence:
         """Say by how much their log odds of being one person exceed what a link needs."""
         if self.were_together(first, second):
             return -math.inf
-        return float(Groups(self, [first, second]).margins(0)[1])
+        ours, theirs = self._outfits(first), self._outfits(second)
+        margins = Groups(self, ours + theirs).margins(np.arange(len(ours)))
+        return float(margins[:, len(ours) :].max())
+
+    def _outfits(self, rows: Rows) -> list[Rows]:
+        """Part a person whom a user has vouched for in several outfits. Their sum matches none."""
+        confirmed = [row for row in rows if self.tracks[row].is_confirmed]
+        if len(confirmed) < 2:
+            return [rows]
+        margins = Groups(self, [[row] for row in confirmed]).margins(np.arange(len(confirmed)))
+        distinct: list[int] = []
+        for position in range(len(confirmed)):
+            if not (margins[position, distinct] > 0).any():
+                distinct.append(position)
+        nearest = self.cosines[rows][:, np.array(confirmed)[distinct]].argmax(1)
+        return [np.array(rows)[nearest == outfit].tolist() for outfit in np.unique(nearest)]
 
     def were_together(self, first: Rows, second: Rows) -> bool:
         """Whether one camera saw both for longer than a tracker's faults explain."""
