@@ -9,6 +9,8 @@ from fedprompt.core.errors import FedPromptError
 DEFAULT_FLEET = "default"
 MAX_NAME_BYTES = 64
 EACH_DEVICE = "{device}"
+DISCOVERY = "homeassistant"  # the root under which Home Assistant looks for entities
+_OWN_LEVELS = {"devices", "aggregator", "sightings", "sites"}
 _MAX_TOPIC_LENGTH = 256
 _RECENT_NAMES = 256  # as an update's chunks all come under one
 
@@ -77,6 +79,48 @@ class Topics:
         return device, is_status
 
 
+class SiteTopics:
+    """The topics of one site, which only that site's service and devices may use.
+
+    A `kind` is one or more levels that the site's protocol chooses, such as "tracks". With "#" as
+    the kind, a method gives the filter for all of them.
+    """
+
+    def __init__(self, site: str, fleet: str = DEFAULT_FLEET) -> None:
+        self.site = checked_name(site, "site name")
+        self.fleet = checked_name(fleet, "fleet name")
+        self._root = f"fedprompt/{_level(self.fleet)}/sites/{_level(self.site)}"
+        self.from_devices = f"{self._root}/up/#"
+        self.written_by_site = [f"{self._root}/down/#", self.to_all("#"), self.public("#")]
+
+    def up(self, device: str, kind: str) -> str:
+        """From one device to the site."""
+        return f"{self._root}/up/{_level(device)}/{kind}"
+
+    def down(self, device: str, kind: str) -> str:
+        """From the site to one device."""
+        return f"{self._root}/down/{_level(device)}/{kind}"
+
+    def to_all(self, kind: str) -> str:
+        """From the site to each of its devices."""
+        return f"{self._root}/all/{kind}"
+
+    def public(self, kind: str) -> str:
+        """Counts and health, with no identity in them."""
+        return f"{self._root}/public/{kind}"
+
+    def read_by(self, device: str) -> list[str]:
+        return [self.down(device, "#"), self.to_all("#")]
+
+    def sender(self, topic: str) -> tuple[str, str]:
+        """The device that a topic of `from_devices` belongs to, and the message's kind."""
+        level, _, kind = topic.removeprefix(f"{self._root}/up/").partition("/")
+        device = checked_name(unquote(level), "device id")
+        if topic != self.up(device, kind):
+            raise FedPromptError("It is not a topic of a device of this site.")
+        return device, kind
+
+
 @lru_cache(_RECENT_NAMES)
 def _level(name: str) -> str:
     """Percent-encoded, so that /, + and # in a name stay text."""
@@ -95,7 +139,7 @@ def checked_event_topic(topic: str) -> str:
         cause = "A topic to publish on has no + or #, and does not begin with $"
     elif set(literal) & set("{}"):
         cause = f"Braces in a topic are only for {EACH_DEVICE}, as a whole level"
-    elif levels[0] == "fedprompt" and set(levels[2:3]) & {"devices", "aggregator", "sightings"}:
+    elif levels[0] == "fedprompt" and set(levels[2:3]) & _OWN_LEVELS:
         cause = "That topic is the fleet's own"
     else:
         return topic
