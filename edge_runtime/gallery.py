@@ -20,8 +20,9 @@ from fedprompt.edge_runtime.crops.reembedding import Reembedder
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Images, each_image
 from fedprompt.identity.access import Access
+from fedprompt.identity.found import Found
 from fedprompt.identity.limits import MAX_ENROLLED_PICTURES, checked_key, checked_span
-from fedprompt.identity.results import Found, Link, Profile, ShownSighting, UnknownCameraError
+from fedprompt.identity.results import Link, Profile, ShownSighting, UnknownCameraError
 from fedprompt.protocol.mqtt.topics import checked_name
 from fedprompt.protocol.tracks import Person, Sighting, TrackUpdate, new_key
 

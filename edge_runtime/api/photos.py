@@ -14,7 +14,7 @@ from PIL import Image
 from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.images import cut_out, decode_image
 from fedprompt.edge_runtime.gallery import Gallery
-from fedprompt.identity.results import Found
+from fedprompt.identity.found import Found
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.video.detectors import Detector

@@ -16,7 +16,8 @@ from fedprompt.core.workers import Supervisor, WorkerState
 from fedprompt.edge_runtime.api.photos import Picture, picture_body
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
-from fedprompt.identity.results import Found, NotFoundError
+from fedprompt.identity.found import Found
+from fedprompt.identity.results import NotFoundError
 from fedprompt.protocol.tracks import BARE, Person
 from fedprompt.site.api import add_console, add_site_routes, is_console
 from fedprompt.web.admission import MAX_BODY_BYTES, Admission

@@ -18,7 +18,8 @@ from fedprompt.protocol.mqtt.topics import checked_name
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery import Gallery
-    from fedprompt.identity.results import Link, Match
+    from fedprompt.identity.found import Match
+    from fedprompt.identity.results import Link
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -20,15 +20,16 @@ from fedprompt.core.errors import StorageError
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.identity import upkeep
+from fedprompt.identity.found import Found
 from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.linking.prompts import MatchingPrompts
 from fedprompt.identity.linking.reviser import Listener, Reviser
 from fedprompt.identity.linking.searching import search
 from fedprompt.identity.linking.tracks import Intake
-from fedprompt.identity.people import corrections, doubts, labels, peers, profiles
+from fedprompt.identity.people import corrections, doubts, enrolment, labels, peers, profiles
 from fedprompt.identity.people.labels import LabelledPerson
-from fedprompt.identity.results import Changes, Found, NoSuchPersonError, Summary
+from fedprompt.identity.results import Changes, NoSuchPersonError, Summary
 from fedprompt.identity.store import audit, directory, erasing, history
 from fedprompt.identity.store.backups import back_up, check_backup, restore
 from fedprompt.identity.store.database import Database
@@ -215,7 +216,7 @@ class IdentityService:
             match = self._search(embedding, None).match
             index = self._index(embedding.prompts)
             with database.transaction():
-                seen = corrections.enrol(
+                seen = enrolment.enrol(
                     database, name, crops, person, match.person if match else None
                 )
                 database.put_vector(seen.key, index.version, embedding.vector)

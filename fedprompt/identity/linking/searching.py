@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fedprompt.identity.found import Found, Match
 from fedprompt.identity.linking.index import EmbeddingIndex
 from fedprompt.identity.matching.appearance import Appearance, reliability_of, score_of, weight_of
 from fedprompt.identity.matching.sightings import SightingRecord
-from fedprompt.identity.results import Found, Match
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import FIRST_CROPS
 
