@@ -13,7 +13,7 @@ from PIL import Image
 from fedprompt.core.records import suggest
 from fedprompt.edge_runtime.api.photos import shares_of
 from fedprompt.edge_runtime.gallery import Gallery
-from fedprompt.edge_runtime.layouts import Layouts
+from fedprompt.edge_runtime.layouts import Layouts, version_of
 from fedprompt.geometry.layout import Layout
 from fedprompt.protocol.events import FrameTracked, Picture
 from fedprompt.protocol.mqtt.health import CameraHealth
@@ -129,6 +129,8 @@ class CameraZones(Layout):
     """A camera's zones, counting lines and ignored regions, by name. Points go from 0 to 1."""
 
     drawn: bool = False  # or else they are the config's. A request's is passed over.
+    overruled: tuple[str, ...] = ()  # drawn shapes that the config has replaced since. Likewise.
+    version: str | None = None  # a request's must be that of the shapes in force, or else: 409
 
 
 def add_zone_routes(app: FastAPI, layouts: Layouts) -> None:
@@ -139,7 +141,13 @@ def add_zone_routes(app: FastAPI, layouts: Layouts) -> None:
         return name
 
     def in_force(camera: str) -> CameraZones:
-        return CameraZones(**dict(layouts.of(camera)), drawn=layouts.is_drawn(camera))
+        layout = layouts.of(camera)
+        return CameraZones(
+            **dict(layout),
+            drawn=layouts.is_drawn(camera),
+            overruled=tuple(layouts.overruled(camera)),
+            version=version_of(layout),
+        )
 
     @app.get(_ZONES)
     def zones(name: Annotated[str, Depends(known)]) -> CameraZones:
@@ -148,11 +156,13 @@ def add_zone_routes(app: FastAPI, layouts: Layouts) -> None:
     @app.put(_ZONES)
     def draw_zones(name: Annotated[str, Depends(known)], shapes: CameraZones) -> CameraZones:
         """Replace all of its shapes, from the next frame on, and beyond a restart."""
-        layouts.draw(name, shapes)
+        layouts.draw(name, shapes, shapes.version)
         return in_force(name)
 
     @app.delete(_ZONES)
-    def reset_zones(name: Annotated[str, Depends(known)]) -> CameraZones:
+    def reset_zones(
+        name: Annotated[str, Depends(known)], version: str | None = None
+    ) -> CameraZones:
         """Drop what was drawn, and go back to the config's."""
-        layouts.reset(name)
+        layouts.reset(name, version)
         return in_force(name)

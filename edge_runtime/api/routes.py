@@ -17,14 +17,14 @@ from fedprompt.edge_runtime.api.photos import Picture, picture_body
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.identity.found import Found
-from fedprompt.identity.results import NotFoundError
+from fedprompt.identity.results import ChangedError, NotFoundError
 from fedprompt.protocol.tracks import BARE, Person
 from fedprompt.site.api import add_console, add_site_routes, is_console
 from fedprompt.web.admission import MAX_BODY_BYTES, Admission
 from fedprompt.web.guard import Guard
 
 _PICTURE = picture_body("One person's crop")
-_STATUSES = {NotFoundError: 404, StorageError: 507, DamagedError: 500}
+_STATUSES = {NotFoundError: 404, ChangedError: 409, StorageError: 507, DamagedError: 500}
 
 
 async def _explain_mistakes(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -22,8 +22,9 @@ Action = Literal[
     "same",
     "different",
     "forget",
+    "shapes",
 ]
-Via = Literal["python", "command", "api", "fleet"]
+Via = Literal["python", "command", "api", "fleet", "config"]
 
 # Text in JSON, as JavaScript and jq round numbers of this size.
 Key = Annotated[int, PlainSerializer(lambda key: str(key), return_type=str, when_used="json")]
@@ -35,6 +36,10 @@ class NotFoundError(FedPromptError):
 
 class NoSuchPersonError(NotFoundError):
     """The number was never given out, or its person has expired or been forgotten."""
+
+
+class ChangedError(FedPromptError):
+    """What was to be acted on has changed since the caller read it, so nothing was done."""
 
 
 class UnknownCameraError(FedPromptError):
@@ -133,6 +138,8 @@ class Summary:
     """Those that have seen them."""
     portrait: Key | None
     """The key of their newest sighting that has crops."""
+    version: str
+    """Give it with a correction or an erasure, which is then refused if they have changed since."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +150,8 @@ class Profile(Summary):
     """The newest first."""
     way: list[Stop]
     """The stops of those sightings, the earliest first."""
+    expires_at: float | None
+    """When they and their name are deleted, unless they are seen again. None if enrolled."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,3 +210,4 @@ class AuditEntry:
     by: str | None  # the system's user, or the client's address
     person: int | None  # None for a search that found nobody
     other: int | None  # who was merged into them, split from them, or compared with them
+    camera: str | None  # whose shapes were changed

@@ -37,6 +37,9 @@ _Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]
 _Offset = Annotated[int, Query(ge=0, le=LARGEST_NUMBER)]
 _MaybeNumber = Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER)]
 _Time = Annotated[float | None, Query(allow_inf_nan=False, description="Seconds since 1970")]
+_Version = Annotated[
+    str | None, Query(description="The person's, as you read it. If they have changed since: 409.")
+]
 
 _CONSOLE = pathlib.Path(__file__).with_name("console")
 # Not the system's table, which may call a script plain text.
@@ -83,6 +86,7 @@ class Merge(_Body):
     """The person whose number stays, unless only the other has a name."""
 
     into: int = Field(strict=True)
+    into_version: str | None = None
 
 
 class Split(_Body):
@@ -95,6 +99,7 @@ class Verdict(_Body):
     """Whether a doubt's two sides are one person."""
 
     verdict: Literal["same", "different"]
+    sightings: list[int] = []  # the keys of those that were shown, which must still be theirs
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,13 @@ def _add_views(app: FastAPI, service: IdentityService) -> None:
         """A person with their newest sightings, and their way across the cameras."""
         return service.profile(number, limit=limit, offset=offset)
 
+    @app.get("/v1/people/{number}/lookalikes")
+    def lookalikes(
+        number: _Number, limit: Annotated[int, Query(ge=1, le=50)] = 12
+    ) -> list[Summary]:
+        """The other people who look most like them."""
+        return service.lookalikes(number, limit)
+
     @app.get("/v1/sightings/{key}/crops/{position}", response_class=JpegResponse)
     def crop(key: _Number, position: _Number) -> JpegResponse:
         """One of a sighting's crops, counted from 0."""
@@ -173,26 +185,27 @@ def _add_views(app: FastAPI, service: IdentityService) -> None:
 
 def _add_corrections(app: FastAPI, service: IdentityService) -> None:
     @app.patch("/v1/people/{number}")
-    def change(number: _Number, changes: Changes) -> Summary:
+    def change(number: _Number, changes: Changes, version: _Version = None) -> Summary:
         """Name them, or mark them as staff."""
         if not changes.model_fields_set:
             raise FedPromptError("Nothing was given to change. Give name, is_staff, or both.")
-        return service.change(number, cast(results.Changes, changes.model_dump(exclude_unset=True)))
+        given = cast(results.Changes, changes.model_dump(exclude_unset=True))
+        return service.change(number, given, version)
 
     @app.delete("/v1/people/{number}", status_code=204)
-    def forget(number: Annotated[int, Path(ge=1)]) -> None:
+    def forget(number: Annotated[int, Path(ge=1)], version: _Version = None) -> None:
         """Erase a person's name, crops and vectors."""
-        service.forget(number)
+        service.forget(number, version)
 
     @app.post("/v1/people/{number}/merge")
-    def merge(number: _Number, body: Merge) -> Person:
+    def merge(number: _Number, body: Merge, version: _Version = None) -> Person:
         """Make two people one. The answer is who stays."""
-        return service.merge(number, body.into)
+        return service.merge(number, body.into, version, body.into_version)
 
     @app.post("/v1/people/{number}/split")
-    def split(number: _Number, body: Split) -> Person:
+    def split(number: _Number, body: Split, version: _Version = None) -> Person:
         """Give some of their sightings to a new person, who is the answer."""
-        return service.split(number, list(map(checked_key, body.sightings)))
+        return service.split(number, list(map(checked_key, body.sightings)), version)
 
     @app.get("/v1/doubts")
     def list_doubts(limit: Annotated[int, Query(ge=1, le=100)] = 20) -> list[Doubt]:
@@ -202,7 +215,8 @@ def _add_corrections(app: FastAPI, service: IdentityService) -> None:
     @app.post("/v1/doubts/{number}")
     def settle_doubt(number: _Number, body: Verdict) -> Settled:
         """Say whether its two sides are one person. It is not asked again."""
-        return Settled(service.settle_doubt(number, body.verdict == "same"))
+        shown = list(map(checked_key, body.sightings))
+        return Settled(service.settle_doubt(number, body.verdict == "same", shown))
 
 
 def _add_report(app: FastAPI, service: IdentityService) -> None:

@@ -207,3 +207,69 @@ def test_a_command_beside_a_device_that_stays_gives_a_revised_event(device_app, 
         (revised,) = wait_until(lambda: events("revised"))
         assert (revised["track"], revised["previous_person"], revised["person"]) == (2, 2, 1)
         assert app.problems() == []
+
+
+ACTIONS = [
+    ("DELETE", "", None),
+    ("PATCH", "", {"name": "Eve"}),
+    ("PATCH", "", {"is_staff": True}),
+    ("POST", "/merge", {"into": 2}),
+    ("POST", "/split", {"sightings": [1]}),
+]
+
+
+def test_a_number_that_was_merged_away_acts_on_nobody(device_app, command):
+    with device_app() as (app, client):
+        app.gallery.split(1, walk_through(app.gallery)[3:])
+        app.gallery.rename(1, "Ana")
+        app.gallery.merge(3, 1)
+        before = client.get("/v1/directory").json()
+        for method, part, body in ACTIONS:
+            answer = client.request(method, f"/v1/people/3{part}", json=body)
+            assert (answer.status_code, "merged into person 1" in answer.text) == (409, True)
+        assert client.post("/v1/people/2/merge", json={"into": 3}).status_code == 409
+        for words in ("forget 3", "rename 3 Eve"):
+            refusal = command(f"edge_runtime gallery {words} --state device", status=1)
+            assert "merged into person 1" in refusal
+        assert client.get("/v1/directory").json() == before
+        assert client.get("/v1/people/3").json()["name"] == "Ana"
+
+
+def test_an_action_on_someone_who_has_changed_is_refused(device_app):
+    def version():
+        return client.get("/v1/people/1/profile").json()["version"]
+
+    with device_app() as (app, client):
+        gallery = app.gallery
+        seen = walk_through(gallery)
+        for change in [
+            lambda: gallery.split(1, seen[3:]),
+            lambda: gallery.merge(3, 1),
+            lambda: gallery.rename(1, "Ana"),
+            lambda: gallery.mark_staff(1),
+        ]:
+            old = version()
+            change()
+            for method, part, body in ACTIONS:
+                answer = client.request(method, f"/v1/people/1{part}?version={old}", json=body)
+                assert (answer.status_code, "has changed" in answer.text) == (409, True)
+            into = {"into": 1, "into_version": old}
+            assert client.post("/v1/people/2/merge", json=into).status_code == 409
+        assert client.delete("/v1/people/1?version=nonsense").status_code == 409
+
+        old = version()
+        again = gallery.identify(PEOPLE[0], "door", start=100, end=105)
+        gallery.settle()
+        assert gallery.person_of(again).number == 1
+        assert client.delete(f"/v1/people/1?version={old}").is_success
+
+
+def test_the_audit_log_has_only_what_changed_something(device_app):
+    with device_app() as (app, client):
+        app.gallery.split(1, walk_through(app.gallery)[3:])
+        app.gallery.rename(1, "Ana")
+        before = client.get("/v1/audit").json()
+        client.patch("/v1/people/1", json={"name": " Ana", "is_staff": False})
+        client.patch("/v1/people/2", json={"name": None})
+        assert [own["number"] for own in client.get("/v1/people/1/lookalikes").json()] == [3, 2]
+        assert client.get("/v1/audit").json() == before

@@ -77,7 +77,7 @@ def test_names_and_the_staff_mark_follow_a_merge(site):
         gallery.merge(2, 1)
     gallery.rename(2, None)
     gallery.merge(1, 2)
-    gallery.merge(3, 2)
+    gallery.merge(3, 1)
     shown = gallery.show(3)
     assert (shown.number, shown.name, shown.is_staff) == (1, "Ana\u00a0María", True)
 

@@ -43,6 +43,8 @@ def test_filters_and_orders(database):
         ({"text": "ZOE L"}, [1]),
         ({"text": "%"}, [3]),
         ({"text": " 1 "}, [1, 3]),
+        ({"text": "Person 2"}, [2]),
+        ({"text": "#4"}, [4]),
         ({"text": "9" * 99}, []),
         ({"named": False, "staff": False}, [4]),
         ({"camera": "till"}, [1, 4]),

@@ -31,7 +31,7 @@ def shop(site):
     site.see("ben", "door", NINE + 60, 20, ("in", "gate", 5, 0))
     site.see("ben", "till", NINE + 120, 20, ("stay", "queue", 0, 20))
     site.see("cem", "till", NINE - 1800, 7200, ("stay", "queue", 0, 600))
-    corrections.mark_staff(site.database, site.number("cem"), True)
+    site.service.change(site.number("cem"), {"is_staff": True})
     return site
 
 
@@ -209,7 +209,7 @@ def crowd(site, rng):
             visits.setdefault(who, []).append((start, end))
             clock = end + rng.uniform(700, DAY / 2)
         if rng.random() < 0.2:
-            corrections.mark_staff(site.database, site.number(who), True)
+            site.service.change(site.number(who), {"is_staff": True})
     return visits
 
 

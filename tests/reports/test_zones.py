@@ -204,7 +204,7 @@ def test_a_bad_shape_names_its_camera_and_the_remedy(tmp_path, table, message):
         DeviceConfig.load(path)
 
 
-def test_drawn_zones_outlast_a_restart_until_the_config_changes(device_app, tmp_path, caplog):
+def test_each_drawn_shape_lasts_until_the_config_changes_it(device_app, tmp_path, caplog):
     film(tmp_path / "a.mkv", Walk(0, 1, frames=45))
     events = tmp_path / "events.jsonl"
     name = "Hall/Tür 1"
@@ -219,13 +219,22 @@ def test_drawn_zones_outlast_a_restart_until_the_config_changes(device_app, tmp_
         wait_until(lambda: app.pipeline.has_ended)
         return {json.loads(line)["event"] for line in events.read_text().splitlines()}
 
-    configured = {"zones": {"middle": MIDDLE}, "lines": {}, "ignore": {}, "drawn": False}
-    drawn = {"zones": {}, "lines": {"gate": GATE}, "ignore": {}, "drawn": True}
+    def shapes_of(answer):
+        return {key: answer.json()[key] for key in ("zones", "lines", "drawn", "overruled")}
+
+    def changes(client):
+        return [(own["camera"], own["via"]) for own in client.get("/v1/audit").json()]
+
+    configured = {"zones": {"middle": MIDDLE}, "lines": {}, "drawn": False, "overruled": []}
+    drawn = {"zones": {}, "lines": {"gate": GATE}, "drawn": True, "overruled": []}
     with running(zones={"middle": MIDDLE}) as (app, client):
         assert kinds(app) == {"identified", "entered", "exited", "left"}
-        assert client.get(url).json() == configured
-        assert client.put(url, json=configured).status_code == 200
-        assert client.put(url, json={"lines": {"gate": GATE}}).json() == drawn
+        assert shapes_of(first := client.get(url)) == configured
+        assert client.put(url, json=first.json()).status_code == 200
+        assert shapes_of(client.put(url, json={"lines": {"gate": GATE}})) == drawn
+        assert client.put(url, json=first.json()).status_code == 409
+        assert client.delete(url, params={"version": first.json()["version"]}).status_code == 409
+        assert changes(client) == [(name, "api")]
         refused = client.put(url, json={"lines": {"gate": MIDDLE}})
         assert refused.status_code == 400 and "two ends" in refused.json()["detail"]
         assert "Content-Type" in client.put(url, content=b"\xff{}").json()["detail"]
@@ -234,14 +243,17 @@ def test_drawn_zones_outlast_a_restart_until_the_config_changes(device_app, tmp_
         assert client.get("/v1/cameras/yard/zones").status_code == 404
         assert client.get("/openapi.json").status_code == 200
     with running(zones={"middle": MIDDLE}) as (app, client):
-        assert client.get(url).json() == drawn
+        assert shapes_of(client.get(url)) == drawn
         assert kinds(app) == {"identified", "crossed", "left"}
     with running(zones={"centre": MIDDLE}) as (app, client):
-        assert list(client.get(url).json()["zones"]) == ["centre"]
-        assert "replace those drawn" in caplog.text
+        assert shapes_of(client.get(url)) == drawn | {"zones": {"centre": MIDDLE}}
+        assert changes(client) == [(name, "config"), (name, "api")]
+    other_gate = {"lines": {"gate": GATE[::-1]}}
+    with running(zones={"centre": MIDDLE}, **other_gate) as (app, client):
+        assert client.get(url).json().items() >= (other_gate | {"overruled": ["gate"]}).items()
         client.put(url, json=drawn)
         assert list(client.delete(url).json()["zones"]) == ["centre"]
     (tmp_path / "device" / "zones.json").write_text('{"format_version": 1, "cam')
     with running(zones={"middle": MIDDLE}) as (app, client):
-        assert client.get(url).json() == configured
+        assert shapes_of(client.get(url)) == configured
         assert "zones.json" in caplog.text

@@ -5,56 +5,52 @@ from collections.abc import Collection, Sequence
 from fedprompt.core.errors import FedPromptError
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people import doubts
+from fedprompt.identity.results import ChangedError, Changes
 from fedprompt.identity.store import audit, cannot_link, regrouping
 from fedprompt.identity.store.cannot_link import clashes
 from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.directory import summary_of, unchanged
+from fedprompt.identity.store.history import rules_of
 from fedprompt.protocol.mqtt.topics import checked_name
 from fedprompt.protocol.tracks import Person
 
 
-def rename(database: Database, number: int, name: str | None) -> Person:
-    """Name a person. None takes their name away."""
-    name = None if name is None else checked_name(name, "name")
+def change(database: Database, number: int, changes: Changes, version: str | None = None) -> Person:
+    """Name a person, mark them as staff, or both. `version` is as for `unchanged`."""
     with database.transaction():
-        person = database.numbered(number)
-        if name and (namesake := database.named(name)) and namesake != person:
-            raise FedPromptError(
-                f"{name!r} is person {namesake.number}. Choose another name, or merge the two."
-            )
-        if name:
-            database.confirm(person)
-        audit.record(database, "name" if name else "unname", person.number)
-        database.queue(person)
-        return database.rename(person, name)
-
-
-def mark_staff(database: Database, number: int, is_staff: bool) -> Person:
-    with database.transaction():
-        person = database.numbered(number)
-        database.set_staff(person, is_staff)
-        if is_staff:
-            database.confirm(person)
-        audit.record(database, "staff" if is_staff else "unstaff", person.number)
+        person = unchanged(database, number, version)
+        if "name" in changes:
+            person = _rename(database, person, changes["name"])
+        if "is_staff" in changes:
+            _mark_staff(database, person, changes["is_staff"])
         return person
 
 
-def merge(database: Database, number: int, into: int) -> Person:
+def merge(
+    database: Database,
+    number: int,
+    into: int,
+    version: str | None = None,
+    into_version: str | None = None,
+) -> Person:
     """Make two people one, and return who stays: `into`, unless only the other has a name."""
     with database.transaction():
-        first, second = database.numbered(number), database.numbered(into)
+        merged = database.numbered(number)
         if number == into:
             raise FedPromptError(f"Person {number} was given twice. Give two people to merge.")
         # Two numbers that a review has just joined are still worth confirming.
-        merged = first if first == second else _join(database, first, second)
+        if merged != database.numbered(into) or merged.number not in (number, into):
+            pair = unchanged(database, number, version), unchanged(database, into, into_version)
+            merged = _join(database, *pair)
         database.confirm(merged)
         audit.record(database, "merge", merged.number, into if merged.number == number else number)
         return merged
 
 
-def split(database: Database, number: int, keys: list[int]) -> Person:
+def split(database: Database, number: int, keys: list[int], version: str | None = None) -> Person:
     """Give some of their sightings to a new person, and return that person."""
     with database.transaction():
-        person = database.numbered(number)
+        person = unchanged(database, number, version)
         part = _checked_part(database, person, keys)
         new = _part(database, person, part)
         database.confirm_sightings(keys)
@@ -62,17 +58,26 @@ def split(database: Database, number: int, keys: list[int]) -> Person:
         return new
 
 
-def answer(database: Database, doubt: int, is_same: bool) -> list[Person]:
+def answer(
+    database: Database, doubt: int, is_same: bool, shown: list[int] | None = None
+) -> list[Person]:
     """Settle a doubt, and return the one or two people who come of it.
 
-    Only the sightings that the doubt shows are confirmed, as the user saw no others.
+    Only the sightings that were `shown` are confirmed, as the user saw no others. By default,
+    those are the ones that the doubt shows now.
     """
     with database.transaction():
         question = doubts.take(database, doubt)
         first, second = question.first.person, question.second.person
+        shown = shown or question.shown
+        owners = [seen.person for seen in database.sightings(shown).values()]
+        if len(owners) < len(set(shown)) or set(owners) != {first, second}:
+            raise ChangedError(
+                "These people have changed since you looked, so nothing was done. Look again."
+            )
         if is_same:
             people = [first if first == second else _join(database, second, first)]
-            database.confirm_sightings(question.shown)
+            database.confirm_sightings(shown)
         elif question.part:
             people = [first, second := _part(database, first, question.part)]
         else:
@@ -82,6 +87,30 @@ def answer(database: Database, doubt: int, is_same: bool) -> list[Person]:
         other = None if first == second else second.number
         audit.record(database, "same" if is_same else "different", first.number, other)
         return people
+
+
+def _rename(database: Database, person: Person, name: str | None) -> Person:
+    name = None if name is None else checked_name(name, "name")
+    if name == person.name:
+        return person
+    if name and (namesake := database.named(name)) and namesake != person:
+        raise FedPromptError(
+            f"{name!r} is person {namesake.number}. Choose another name, or merge the two."
+        )
+    if name:
+        database.confirm(person)
+    audit.record(database, "name" if name else "unname", person.number)
+    database.queue(person)
+    return database.rename(person, name)
+
+
+def _mark_staff(database: Database, person: Person, is_staff: bool) -> None:
+    if is_staff == summary_of(database, person).is_staff:
+        return
+    database.set_staff(person, is_staff)
+    if is_staff:
+        database.confirm(person)
+    audit.record(database, "staff" if is_staff else "unstaff", person.number)
 
 
 def _join(database: Database, person: Person, into: Person) -> Person:
@@ -96,9 +125,12 @@ def _join(database: Database, person: Person, into: Person) -> Person:
                 f"Person {one.number} was seen only by other devices. Correct them there."
             )
     if together := clashes(database, database.own_sightings(person), into.number):
+        seen = database.sightings(together)[min(together)]
+        when = rules_of(database).local.clock(seen.start)
         raise FedPromptError(
-            f"{both} were seen at the same time, so they are two people. If sighting "
-            f"{min(together)} of person {into.number} is someone else, split it off first."
+            f"{both} were seen at the same time, so they are two people. If the sighting of "
+            f"person {into.number} on {seen.camera} at {when:%Y-%m-%d %H:%M:%S %Z} is someone "
+            "else, split it off first."
         )
     merged, revisions = regrouping.merge(database, person, into, preferred=into)
     cannot_link.overrule(database, merged)

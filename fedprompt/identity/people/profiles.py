@@ -8,6 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from fedprompt.analytics.visits import LONGEST_WALK_S
+from fedprompt.core.vectors import unit
+from fedprompt.identity.linking.index import EmbeddingIndex
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.results import (
     CameraMap,
@@ -16,14 +18,16 @@ from fedprompt.identity.results import (
     Profile,
     ShownSighting,
     Stop,
+    Summary,
     UnknownCameraError,
 )
 from fedprompt.identity.store.database import Database
-from fedprompt.identity.store.directory import has_camera, sightings_by_view, summary_of
+from fedprompt.identity.store.directory import expiry_of, has_camera, sightings_by_view, summary_of
 
 _LEAST_WALKS = 3
 _NEWEST = 20_000  # sightings that links are measured on
 _NAMED_IN_A_MESSAGE = 12
+_COMPARED = 256  # other sightings, for lookalikes
 
 
 def profile_of(database: Database, number: int, *, limit: int = -1, offset: int = 0) -> Profile:
@@ -34,7 +38,25 @@ def profile_of(database: Database, number: int, *, limit: int = -1, offset: int 
             **vars(summary_of(database, person)),
             sightings=shown(database, sightings),
             way=_way_of(sightings[::-1]),
+            expires_at=expiry_of(database, person),
         )
+
+
+def lookalikes(database: Database, index: EmbeddingIndex, number: int, limit: int) -> list[Summary]:
+    """List the other people whose sightings are nearest to theirs, to offer for a merge."""
+    person = database.numbered(number)
+    theirs = [seen.key for seen in database.kept_of(person)]
+    vectors = [
+        index.standardise(vector, seen.view)
+        for seen, vector in database.vectors(theirs, index.version)
+    ]
+    if not vectors:
+        return []
+    nearest = index.table.nearest(unit(np.mean(vectors, axis=0)), len(theirs) + _COMPARED)
+    stored = database.kept(nearest)
+    people = dict.fromkeys(stored[key].person for key in nearest if key in stored)
+    others = [other for other in people if other != person]
+    return [summary_of(database, other) for other in others[:limit]]
 
 
 def shown(database: Database, sightings: Sequence[SightingRecord]) -> list[ShownSighting]:

@@ -1,4 +1,4 @@
-"""The audit log: who searched, corrected or erased, and when.
+"""The audit log: who searched, corrected, erased or drew, and when.
 
 It holds people's numbers, and never a name, a fleet id or a picture, so `forget` leaves it whole.
 """
@@ -15,7 +15,12 @@ MAX_CHANGES = 50_000
 
 
 def record(
-    database: Connection, action: Action, person: int | None, other: int | None = None
+    database: Connection,
+    action: Action,
+    person: int | None,
+    other: int | None = None,
+    *,
+    camera: str | None = None,
 ) -> None:
     """Add an entry. Within the transaction of a change, it is stored with that or not at all."""
     via, by = current_actor()
@@ -23,9 +28,9 @@ def record(
     with database.transaction():
         turn = (database.one("SELECT max(turn) FROM audit WHERE is_search = ?", is_search) or 0) + 1
         database.run(
-            "INSERT INTO audit (is_search, turn, at, action, via, actor, person, other) "
-            "VALUES (?,?,?,?,?,?,?,?)",
-            *(is_search, turn, time.time(), action, via, by, person, other),
+            "INSERT INTO audit (is_search, turn, at, action, via, actor, person, other, camera) "
+            "VALUES (?,?,?,?,?,?,?,?,?)",
+            *(is_search, turn, time.time(), action, via, by, person, other, camera),
         )
         oldest = turn - (MAX_SEARCHES if is_search else MAX_CHANGES)
         database.run("DELETE FROM audit WHERE is_search = ? AND turn <= ?", is_search, oldest)
@@ -36,7 +41,7 @@ def entries(
 ) -> list[AuditEntry]:
     """List entries, the newest first. `before` is an entry's number."""
     rows = database.run(
-        "SELECT number, at, action, via, actor, person, other FROM audit "
+        "SELECT number, at, action, via, actor, person, other, camera FROM audit "
         "WHERE (?1 IS NULL OR number < ?1) AND (?2 IS NULL OR ?2 IN (person, other)) "
         "ORDER BY number DESC LIMIT ?3",
         *(before, person, limit),

@@ -1,12 +1,17 @@
 """Listing a gallery's people and cameras. It reads the sightings' indexes, and few rows."""
 
+import hashlib
 import json
+import re
+import time
 import unicodedata
 from collections import Counter
 from contextlib import suppress
+from typing import Any, Literal
 
 from fedprompt.core.errors import StorageError
-from fedprompt.identity.results import Filter, NoSuchPersonError, Order, Page, Summary
+from fedprompt.identity.results import ChangedError, Filter, NoSuchPersonError, Order, Page, Summary
+from fedprompt.identity.store import audit
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Person
@@ -53,17 +58,66 @@ def summary_of(database: Database, person: Person) -> Summary:
         "AND EXISTS (SELECT 1 FROM crops WHERE sighting = key) ORDER BY start_at DESC LIMIT 1",
         person.number,
     )
+    query = "SELECT is_staff FROM people WHERE number = ?"
+    is_staff = bool(database.one(query, person.number))
     return Summary(
         number=person.number,
         fleet_id=person.fleet_id,
         name=person.name,
-        is_staff=bool(database.one("SELECT is_staff FROM people WHERE number = ?", person.number)),
+        is_staff=is_staff,
         sighting_count=sum(row[1] for row in views),
         first_seen=min((row[2] for row in tracks), default=None),
         last_seen=max((row[3] for row in tracks), default=None),
         cameras=[row[0] for row in tracks],
         portrait=portrait,
+        version=_version(database, person),
     )
+
+
+def unchanged(database: Database, number: int, version: str | None = None) -> Person:
+    """Give the person to act on, or raise `ChangedError`. Hold the lock until that is done.
+
+    A number that a merge has retired is always refused, as its caller may not know who stayed.
+    """
+    person = database.numbered(number)
+    if person.number != number:
+        raise ChangedError(
+            f"Person {number} has been merged into person {person.number}, so nothing was done. "
+            f"Check that person {person.number} is whom you mean, and try again."
+        )
+    if version is not None:
+        seen_until = re.match(r"-?\d{1,18}", version)
+        if not seen_until or version != _version(database, person, int(seen_until[0])):
+            raise ChangedError(
+                f"Person {number} has changed since you looked, so nothing was done. "
+                "Check that they are still whom you mean, and try again."
+            )
+    return person
+
+
+def expiry_of(database: Database, person: Person) -> float | None:
+    """Say when their last sighting expires, in seconds since 1970. An enrolment never does."""
+    query = "SELECT max(stored_at), max(camera IS NULL) FROM sightings WHERE person = ?"
+    ((stored_at, is_enrolled),) = database.run(query, person.number)
+    if is_enrolled or stored_at is None:
+        return None
+    return round(time.time() - database.clock.now() + stored_at + database.retention_s)
+
+
+def _version(database: Database, person: Person, seen_until_ms: int | None = None) -> str:
+    """Digest their name, their mark and their sightings, without those that began after a time.
+
+    The version starts with that time, which is by default that of the gallery's newest sighting.
+    """
+    rows = database.run(
+        "WITH horizon(ms) AS (SELECT coalesce(?2, CAST(1000 * newest AS INTEGER) + 1, 0) "
+        "FROM (SELECT max(start_at) AS newest FROM sightings WHERE is_kept)) "
+        "SELECT ms, is_staff, key FROM horizon, people LEFT JOIN sightings ON person = number "
+        "AND (+start_at * 1000 <= ms OR is_confirmed) WHERE number = ?1 ORDER BY +key",
+        *(person.number, seen_until_ms),
+    )
+    digest = hashlib.sha256(json.dumps([person.name, rows]).encode())
+    return f"{rows[0][0]}.{digest.hexdigest()[:16]}"
 
 
 def has_camera(database: Database, name: str) -> bool:
@@ -77,10 +131,40 @@ def note_cameras(database: Database, names: list[str]) -> None:
         database.set("cameras", listed(sorted(names)))
 
 
+def note_shapes(
+    database: Database, camera: str, zones: list[str], lines: list[str], version: str
+) -> None:
+    """Store the names of a camera's zones and lines, so that reports list those that nobody used.
+
+    Another `version` than the last goes into the audit log.
+    """
+    with database.transaction(is_urgent=True):
+        shapes = _stored_shapes(database)
+        if camera in shapes and shapes[camera]["version"] != version:
+            audit.record(database, "shapes", None, camera=camera)
+        shapes[camera] = {"zones": zones, "lines": lines, "version": version}
+        database.set("shapes", json.dumps(shapes))
+
+
+def noted_cameras(database: Database) -> list[str]:
+    return json.loads(str(database.setting("cameras") or "[]"))
+
+
+def noted_shapes(database: Database, kind: Literal["zones", "lines"]) -> list[tuple[str, str]]:
+    """List the camera and the name of each that is in force."""
+    shapes = _stored_shapes(database)
+    cameras = shapes.keys() & noted_cameras(database)
+    return [(camera, name) for camera in cameras for name in shapes[camera][kind]]
+
+
+def _stored_shapes(database: Database) -> dict[str, dict[str, Any]]:
+    return json.loads(str(database.setting("shapes") or "{}"))
+
+
 def sightings_by_view(database: Database) -> Counter[str]:
     """Count each camera's. That reads only indexes, and other devices' few sightings."""
     with database.lock:
-        configured = json.loads(str(database.setting("cameras") or "[]"))
+        configured = noted_cameras(database)
         everyones = database.run(
             "SELECT camera, count(*) FROM sightings WHERE camera IS NOT NULL GROUP BY camera"
         )
@@ -126,8 +210,9 @@ def _given(conditions: dict[str, object]) -> dict[str, object]:
 def _answering_to(database: Database, text: str) -> list[int]:
     part = _folded(text)
     numbers = [person.number for person in database.with_names() if part in _folded(person.name)]
-    with suppress(ValueError, NoSuchPersonError):
-        numbers.append(database.numbered(int(text.removeprefix("#"))).number)
+    if numbered := re.fullmatch(r"(?:person)?#?(\d{1,19})", part):
+        with suppress(NoSuchPersonError):
+            numbers.append(database.numbered(int(numbered[1])).number)
     return numbers
 
 

@@ -32,6 +32,11 @@ export async function personView({ argument, query }) {
   ];
 }
 
+/** For an action, which is refused if they have changed since this page was drawn. */
+function pathOf(person, part = "") {
+  return `people/${person.number}${part}?version=${person.version}`;
+}
+
 function noteOf(person) {
   const seen =
     person.first_seen === null
@@ -116,7 +121,7 @@ function askName(person) {
     content: [field("Name", input), h("p.quiet", "Leave it empty for no name.")],
     verb: "Save",
     async act(form) {
-      await send("PATCH", `people/${person.number}`, { name: form.get("name").trim() || null });
+      await send("PATCH", pathOf(person), { name: form.get("name").trim() || null });
       reload();
     },
   });
@@ -124,7 +129,7 @@ function askName(person) {
 }
 
 async function toggleStaff(person) {
-  await send("PATCH", `people/${person.number}`, { is_staff: !person.is_staff });
+  await send("PATCH", pathOf(person), { is_staff: !person.is_staff });
   await reload();
 }
 
@@ -146,7 +151,7 @@ function askMerge(person) {
     verb: "Merge",
     async act(form) {
       if (!form.has("other")) throw new Error("Choose the person to merge with.");
-      const kept = await send("POST", `people/${form.get("other")}/merge`, { into: person.number });
+      const kept = await send("POST", `people/${form.get("other")}/merge`, { into: person.number, into_version: person.version });
       notify(`Merged into ${nameOf(kept)}.`);
       go(address("people", kept.number));
     },
@@ -180,7 +185,7 @@ function askSplit(person, keys) {
     ],
     verb: "Split",
     async act() {
-      const other = await send("POST", `people/${person.number}/split`, { sightings: keys });
+      const other = await send("POST", pathOf(person, "/split"), { sightings: keys });
       notify(`They are now ${nameOf(other)}.`);
       go(address("people", person.number));
     },
@@ -194,7 +199,7 @@ function askForget(person) {
     verb: "Forget",
     isDangerous: true,
     async act() {
-      await send("DELETE", `people/${person.number}`);
+      await send("DELETE", pathOf(person));
       notify(`Person ${person.number} is forgotten.`);
       location.replace(address("people"));
     },
