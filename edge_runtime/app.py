@@ -122,6 +122,7 @@ class DeviceApp:
                 stack.enter_context(self.gallery.maintained(self.supervisor, budget))
                 if self.device and config.share:
                     stack.enter_context(self.device.sharing(self.gallery))
+                self._layouts.report_to(self.gallery.service.note_shapes)
                 if self._endpoint:
                     self.api_url = self._serve_api(self._endpoint, self.gallery, stack)
                 if self._cameras:

@@ -148,11 +148,8 @@ def forget(
             raise FedPromptError(f"Nobody is named {name!r}. List the gallery to see the names.")
         person = named.number
 
-    number = service.numbered(person or 0).number
-    service.forget(number)
-    print(
-        f"Person {number} is forgotten" + ("" if number == person else f", who was also {person}")
-    )
+    service.forget(person or 0)
+    print(f"Person {person} is forgotten")
 
 
 @app.command()

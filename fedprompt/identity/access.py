@@ -50,7 +50,7 @@ _ERRORS = {
     kind.__name__: kind
     for kind in (
         *(DamagedError, StorageError, results.OtherPromptsError, results.UnknownCameraError),
-        *(results.NotFoundError, results.NoSuchPersonError),
+        *(results.NotFoundError, results.NoSuchPersonError, results.ChangedError),
     )
 }
 _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")

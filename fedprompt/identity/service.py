@@ -174,6 +174,11 @@ class IdentityService:
         seen = self._database.sightings([key]).get(key)
         return seen.person if seen else None
 
+    def lookalikes(self, number: int, limit: int) -> list[Summary]:
+        """List who else looks most like them. That is no search, as no picture is brought."""
+        with self._database.lock:
+            return profiles.lookalikes(self._database, self._index(), number, limit)
+
     def search(self, embedding: Embedding, camera: str | None, limit: int) -> Found:
         with self._database.lock:
             found = self._search(embedding, camera)
@@ -224,21 +229,17 @@ class IdentityService:
             self._reviser.announce([Renamed(seen.person)])
             return seen.person
 
-    def change(self, number: int, changes: Changes) -> Summary:
+    def change(self, number: int, changes: Changes, version: str | None = None) -> Summary:
         """Name a person, mark them as staff, or both."""
-        database = self._database
-        with database.lock:
-            with database.transaction():
-                if "name" in changes:
-                    corrections.rename(database, number, changes["name"])
-                if "is_staff" in changes:
-                    corrections.mark_staff(database, number, changes["is_staff"])
-            self._reviser.announce([Renamed(person := database.numbered(number))])
-            return directory.summary_of(database, person)
+        with self._database.lock:
+            person = corrections.change(self._database, number, changes, version)
+            self._reviser.announce([Renamed(person)])
+            return directory.summary_of(self._database, person)
 
-    def forget(self, number: int) -> None:
+    def forget(self, number: int, version: str | None = None) -> None:
         """Erase a person's name, crops and vectors."""
         with self._database.lock:
+            directory.unchanged(self._database, number, version)
             self._erased(erasing.forget(self._database, number))
 
     # Prompts
@@ -306,6 +307,7 @@ class IdentityService:
     # Upkeep
 
     note_cameras = _operation(directory.note_cameras)
+    note_shapes = _operation(directory.note_shapes)
     store_rules = _operation(history.store_rules)
 
     def now(self) -> float:

@@ -131,6 +131,7 @@ INSERT OR IGNORE INTO settings SELECT 'reviewed_at_size', count(*) FROM sighting
 _VERSION_3 = """
 ALTER TABLE sightings ADD COLUMN crops_seen INTEGER NOT NULL DEFAULT 4;
 ALTER TABLE sightings ADD COLUMN is_scrap INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE audit ADD COLUMN camera TEXT;
 INSERT OR IGNORE INTO pending (person) SELECT number FROM people
     WHERE (SELECT value FROM settings WHERE name = 'threshold');
 DELETE FROM settings WHERE name IN ('threshold', 'older_prompts', 'older_prompts_digest')
