@@ -11,6 +11,7 @@ from fedprompt.edge_runtime.video.cropping import ID_AFTER_S, Crop
 from fedprompt.edge_runtime.video.tracklets import Tracklet
 from fedprompt.protocol.tracks import (
     FIRST_CROPS,
+    Alert,
     Answer,
     EmbeddedCrop,
     Embedding,
@@ -79,7 +80,7 @@ class Associator:
         self._recording = new_key()
         self._in_view: dict[int, Tracklet] = {}  # those that it has been told of, by their keys
         self._on_identified: dict[int, Callable[[Tracklet], None]] = {}
-        self._changes = deque[Revision | Renamed | Erasure]()
+        self._changes = deque[Revision | Alert | Renamed | Erasure]()
         self._has_news = False
 
     def begin_recording(self) -> None:
@@ -152,19 +153,21 @@ class Associator:
             self._has_news = False
             self.link.review()
 
-    def take_revisions(self) -> Iterator[tuple[Revision, Tracklet | None]]:
-        """Apply what has changed. Give each revision with its tracklet, if that is still open."""
+    def take_revisions(self) -> Iterator[tuple[Revision | Alert, Tracklet | None]]:
+        """Apply what has changed. Give each revision or alert with its tracklet, if still open."""
         self._take_answers()
         while self._changes:
             match change := self._changes.popleft():
                 case Revision():
                     if (tracklet := self._in_view.get(change.key)) and tracklet.sighting:
-                        tracklet.sighting = replace(tracklet.sighting, person=change.person)
+                        tracklet.sighting = tracklet.sighting.after(change)
                     yield change, tracklet
+                case Alert():
+                    yield change, self._in_view.get(change.key)
                 case Renamed():
                     for own in self._in_view.values():
                         if own.sighting and own.sighting.person.number == change.person.number:
-                            own.sighting = replace(own.sighting, person=change.person)
+                            own.sighting = own.sighting.after(change)
                 case Erasure():
                     for key, own in list(self._in_view.items()):
                         if own.sighting and _is_erased(own.sighting, change):

@@ -17,6 +17,7 @@ from fedprompt.edge_runtime.video.tracklets import Tracklet, Tracklets
 from fedprompt.edge_runtime.video.zone_watch import ZoneWatch
 from fedprompt.geometry.layout import Layout
 from fedprompt.protocol.events import (
+    Alerted,
     Corrected,
     Event,
     FrameTracked,
@@ -25,7 +26,7 @@ from fedprompt.protocol.events import (
     Revised,
     Track,
 )
-from fedprompt.protocol.tracks import Revision
+from fedprompt.protocol.tracks import Alert, Revision
 
 _TRACKS_REMEMBERED = 2000
 
@@ -97,12 +98,16 @@ class CameraStages:
         tracks = tuple(
             own.snapshot()
             if own in shown
-            else replace(own.snapshot(), person=None, similarity=None)
+            else replace(
+                own.snapshot(), person=None, similarity=None, probability=None, possibly=None
+            )
             for own in present
         )
         self._emit(FrameTracked(camera=self._camera, time=frame.time, picture=frame, tracks=tracks))
 
-    def report_revision(self, revision: Revision, tracklet: Tracklet | None, time: float) -> None:
+    def report_revision(
+        self, revision: Revision | Alert, tracklet: Tracklet | None, time: float
+    ) -> None:
         track = tracklet.snapshot() if tracklet else self._gone.get(revision.key)
         self._emit(revised(revision, track, time))
 
@@ -137,11 +142,22 @@ class CameraStages:
             self._emit(Left(camera=self._camera, time=time, track=tracklet.snapshot()))
 
 
-def revised(revision: Revision, track: Track | None, time: float) -> Revised:
+def revised(revision: Revision | Alert, track: Track | None, time: float) -> Revised | Alerted:
+    """Make the event. An alert has the time at which its person was seen."""
+    if isinstance(revision, Alert):
+        return Alerted(
+            camera=revision.camera,
+            time=revision.end,
+            track=track,
+            person=revision.person,
+            probability=revision.probability,
+        )
     return Revised(
         camera=str(revision.camera),
         time=time,
         track=track,
         person=revision.person,
         previous=revision.previous,
+        probability=revision.probability,
+        possibly=revision.possibly,
     )

@@ -191,6 +191,8 @@ class Tracklet:
             box=tuple(seen.box.tolist()),
             person=self.sighting.person if self.sighting else None,
             similarity=self.sighting.similarity if self.sighting else None,
+            probability=self.sighting.probability if self.sighting else None,
+            possibly=self.sighting.possibly if self.sighting else None,
             is_scrap=self.is_scrap,
         )
 

@@ -4,6 +4,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from fedprompt.protocol.events import (
+    Alerted,
     Connected,
     Crossed,
     Disconnected,
@@ -47,11 +48,12 @@ def record_of(event: Event) -> dict[str, object] | None:
             way = {"line": event.line, "direction": event.direction}
             return _common_keys("crossed", event) | _track_keys(event.track) | way
         case Revised():
-            keys = _track_keys(event.track) if event.track else dict.fromkeys(_TRACK_KEYS)
-            keys |= {"status": "known", **_person_keys(event.person), "similarity": None}
+            keys = _later_keys(event) | {"possibly": event.possibly}
             keys["previous_person"] = event.previous.number
             keys["previous_fleet_id"] = event.previous.fleet_id
             return _common_keys("revised", event) | keys
+        case Alerted():
+            return _common_keys("alert", event) | _later_keys(event) | {"possibly": None}
     return None
 
 
@@ -70,7 +72,16 @@ def _track_keys(track: Track) -> dict[str, object]:
         "status": _status_of(track),
         **_person_keys(track.person),
         "similarity": track.similarity and round(track.similarity, 3),
+        "probability": track.probability,
+        "possibly": track.possibly,
     }
+
+
+def _later_keys(event: Revised | Alerted) -> dict[str, object]:
+    """Give the keys of an event that may come when its track is long gone."""
+    keys = _track_keys(event.track) if event.track else dict.fromkeys(_TRACK_KEYS)
+    keys |= {"status": "known", **_person_keys(event.person), "similarity": None}
+    return keys | {"probability": event.probability}
 
 
 def _person_keys(person: Person | None) -> dict[str, object]:

@@ -39,6 +39,8 @@ class Track:
     box: tuple[float, ...]  # left, top, right, bottom
     person: Person | None = None
     similarity: float | None = None  # None for someone new
+    probability: float | None = None  # that it shows whom the person's name was given to
+    possibly: str | None = None  # that name, which `person` lacks while it is in doubt
     is_scrap: bool = False  # too little of a track to be a visitor by itself
 
 
@@ -85,11 +87,22 @@ class Corrected(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Revised(Event):
-    """A track, in view or long gone, has another person than it was given."""
+    """A track, in view or long gone, has another person than it was given, or another name."""
 
     track: Track | None  # None for one of an earlier run
     person: Person
     previous: Person
+    probability: float | None = None  # these two are as in `Track`
+    possibly: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alerted(Event):
+    """Someone who is enrolled was seen. It comes once a visit."""
+
+    track: Track | None  # None for one of an earlier run
+    person: Person
+    probability: float
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ database, so a recorded stream of updates can be replayed.
 """
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from pydantic import PlainSerializer, PlainValidator
 FIRST_CROPS = 4  # that a provisional id is given from
 WELL_SEEN = 6  # crops, which take about 2 s in clear view
 CROPS_PER_SIGHTING = 8
+SURE = 0.98  # the probability from which a name, or a search's match, is given
 BARE = "bare"  # in place of the prompts' digest, for a bundle as it was exported
 
 PassageKind: TypeAlias = Literal["stay", "in", "out"]
@@ -88,11 +89,29 @@ class Sighting:
     key: int
     """The sighting's own number."""
     person: Person
-    """Whom it was given. A revision may change that."""
+    """Whom it was given. A revision may change that. Their name is None unless it is sure."""
     similarity: float | None
     """To that person, or None for someone new."""
     is_stored: bool = True
     """False on a full disk."""
+    probability: float | None = None
+    """That it shows whom the person's name was given to. None if they have no name."""
+    possibly: str | None = None
+    """Their name, if that probability is under 0.98."""
+
+    def after(self, change: "Revision | Renamed") -> "Sighting":
+        """Give it as it stands after a change to it, or to its person's name."""
+        person = change.person
+        if isinstance(change, Revision):
+            return replace(
+                self, person=person, probability=change.probability, possibly=change.possibly
+            )
+        if person.name is None:
+            return replace(self, person=person, probability=None, possibly=None)
+        if self.possibly:
+            return replace(self, possibly=person.name)
+        # Whoever first names a person vouches for the tracks that they have.
+        return replace(self, person=person, probability=self.probability or 1.0)
 
 
 @dataclass(frozen=True)
@@ -104,13 +123,26 @@ class Unassigned:
 
 @dataclass(frozen=True, kw_only=True)
 class Revision:
-    """One of this device's sightings has another person, or another fleet id, than it had."""
+    """A sighting has another person or fleet id than it had, or has earned or lost their name."""
 
     key: int
     camera: str | None  # None for an enrolment
     end: float
-    person: Person
+    person: Person  # this and the last two are as in `Sighting`
     previous: Person
+    probability: float | None = None
+    possibly: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alert:
+    """A track is the first of a visit to earn the name of someone who is enrolled."""
+
+    key: int
+    camera: str
+    end: float
+    person: Person
+    probability: float
 
 
 @dataclass(frozen=True)
@@ -128,7 +160,7 @@ class Erasure:
     people: frozenset[int] = frozenset()  # the numbers of those who were forgotten
 
 
-Answer: TypeAlias = Sighting | Unassigned | Revision | Renamed | Erasure
+Answer: TypeAlias = Sighting | Unassigned | Revision | Alert | Renamed | Erasure
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -101,6 +101,8 @@ def test_an_event_has_the_released_keys_and_the_time_of_its_frame(site, tmp_path
         "fleet_id": site.gallery.person(1).fleet_id,
         "name": None,
         "similarity": None,
+        "probability": None,
+        "possibly": None,
     }
 
 

@@ -128,10 +128,18 @@ INSERT OR IGNORE INTO settings SELECT 'reviewed_at_size', count(*) FROM sighting
 
 # A gallery that linked by a fixed threshold has its people reviewed like any other's.
 # `crops_seen` counts the crops behind a sighting's vector. A scrap makes no visit by itself.
+# A naming is the probability that a sighting shows its named person. It lapses if that one moves.
 _VERSION_3 = """
 ALTER TABLE sightings ADD COLUMN crops_seen INTEGER NOT NULL DEFAULT 4;
 ALTER TABLE sightings ADD COLUMN is_scrap INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE audit ADD COLUMN camera TEXT;
+CREATE TABLE namings (
+    sighting INTEGER PRIMARY KEY REFERENCES sightings ON DELETE CASCADE,
+    person INTEGER NOT NULL REFERENCES people ON DELETE CASCADE,
+    probability REAL NOT NULL, has_alerted INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX namings_by_person ON namings (person);
+INSERT OR IGNORE INTO pending (person) SELECT number FROM people WHERE name IS NOT NULL;
 INSERT OR IGNORE INTO pending (person) SELECT number FROM people
     WHERE (SELECT value FROM settings WHERE name = 'threshold');
 DELETE FROM settings WHERE name IN ('threshold', 'older_prompts', 'older_prompts_digest')
