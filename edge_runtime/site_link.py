@@ -19,6 +19,7 @@ class LocalLink:
 
     def __init__(self, gallery: Gallery, new_worker: Callable[[str], Worker]) -> None:
         self.crops = gallery.crop_embedder
+        self.footage: dict[str, int] = {}
         self._service = gallery.service
         self._identifying = new_worker("association")
         self._revising = new_worker("revision")
@@ -58,6 +59,9 @@ class LocalLink:
 
     def store_passages(self, key: int | None, passages: list[Passage]) -> None:
         self._send(self._updating, partial(self._service.store_passages, key, passages))
+
+    def note_progress(self, camera: str, seconds: float) -> None:
+        pass
 
     def review(self, *, settles: bool = False) -> None:
         def call() -> None:

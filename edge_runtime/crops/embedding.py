@@ -5,6 +5,8 @@ A crop is embedded from its JPEG, so that it gets the same vector when it is emb
 
 import io
 import logging
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -50,6 +52,7 @@ class CropEmbedder:
     def __init__(self, live: Embedder, service: IdentityService, path: Path) -> None:
         self.live = live
         self.matching = live.trying(live.prompts)  # it is replaced, and never swaps
+        self.embedded_at = -math.inf  # on the monotonic clock: when it last had a new crop
         self._service = service
         self._path = path
 
@@ -67,6 +70,8 @@ class CropEmbedder:
         done = {c.jpeg: c for c in crops if isinstance(c, EmbeddedCrop) and c.prompts == version}
         jpegs = [crop if isinstance(crop, bytes) else crop.jpeg for crop in crops]
         missing = [jpeg for jpeg in jpegs if jpeg not in done]
+        if missing:
+            self.embedded_at = time.monotonic()
         for jpeg, vector in zip(missing, embedder(map(from_jpeg, missing)), strict=True):
             done[jpeg] = EmbeddedCrop(jpeg, vector, version)
         return [done[jpeg] for jpeg in jpegs]

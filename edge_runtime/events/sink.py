@@ -65,7 +65,7 @@ class QueuedSinks:
             for sink in self._sinks:
                 sink.worker.failed(FedPromptError("Events are lost, as an output takes none."))
 
-    def wait(self) -> None:
+    def wait(self, *, is_patient: bool = True) -> None:
         self._jobs.wait()
 
     def close(self) -> None:

@@ -104,6 +104,8 @@ class CameraStages:
             for own in present
         )
         self._emit(FrameTracked(camera=self._camera, time=frame.time, picture=frame, tracks=tracks))
+        if not (self.tracklets.open or self.tracklets.ended):
+            self._associator.note_quiet(self._camera, frame.seconds)
 
     def report_revision(
         self, revision: Revision | Alert, tracklet: Tracklet | None, time: float
@@ -135,8 +137,8 @@ class CameraStages:
     def _see_off(self, tracklet: Tracklet) -> None:
         self._associator.improve(tracklet)
         self._zones.see_off(tracklet)
-        if tracklet.sighting:
-            self._gone[tracklet.sighting.key] = tracklet.snapshot()
+        if tracklet.key:
+            self._gone[tracklet.key] = tracklet.snapshot()
         if tracklet.is_confirmed:
             time = tracklet.last.time
             self._emit(Left(camera=self._camera, time=time, track=tracklet.snapshot()))

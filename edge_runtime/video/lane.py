@@ -44,6 +44,10 @@ class Feed:
     def has_ended(self) -> bool:
         return self._next is None and (self._is_broken or self.source.has_ended)
 
+    @property
+    def was_read_whole(self) -> bool:
+        return self.has_ended and not self._is_broken
+
     def peek(self) -> Frame | None:
         if self._next is None and not self.has_ended and self._worker.is_due:
             try:

@@ -102,6 +102,7 @@ class Pipeline:
         if self._has_finished:
             return
         self._has_finished = True
+        is_complete = self.has_ended  # or else it is being stopped
         try:
             self._link.set_waiting(True)
             self.report_revisions()
@@ -113,7 +114,7 @@ class Pipeline:
             if not self._is_live:
                 self._link.review(settles=True)
             self.report_revisions()
-            self._shared_sinks.wait()
+            self._shared_sinks.wait(is_patient=is_complete)
         finally:
             self._link.set_waiting(False)
             for lane in self._lanes:
@@ -160,6 +161,8 @@ class Pipeline:
         if lane.feed.has_ended:
             self._end_tracks(lane)
             lane.finish()
+        if lane.feed.was_read_whole and not lane.stages.tracklets.ended:
+            self._associator.note_end(lane.name)
         return frame
 
     def _detect(self, frames: dict[Lane, Frame]) -> dict[Lane, Boxes]:

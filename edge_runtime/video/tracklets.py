@@ -114,6 +114,8 @@ class Tracklet:
     key: int | None = None  # under which the identity service has been asked about it
     camera: str | None = None  # likewise
     sighting: Sighting | None = None  # its answer
+    is_deferred: bool = False  # stored, while its site is out of reach
+    is_forgotten: bool = False  # then nothing more of it is stored
     told_end: float = 0.0  # how long the service knows it to have lasted
     has_ended: bool = False
     origin: np.ndarray | None = None  # the centre of its box, once that has settled
@@ -135,7 +137,11 @@ class Tracklet:
 
     @property
     def awaits_person(self) -> bool:
-        return self.key is not None and self.sighting is None
+        return self.key is not None and self.sighting is None and not self.is_deferred
+
+    @property
+    def is_stored(self) -> bool:
+        return self.sighting.is_stored if self.sighting else self.is_deferred
 
     def overlaps(self, other: "Tracklet") -> bool:
         return self.start <= other.last.time and other.start <= self.last.time
@@ -166,6 +172,8 @@ class Tracklet:
     def forget(self) -> None:
         """What was erased from the gallery must not be stored again."""
         self.key = self.sighting = None
+        self.is_deferred = False
+        self.is_forgotten = True
         self.crops = []
         self.album = Album()
         self.poor_crop = None
@@ -185,6 +193,7 @@ class Tracklet:
         seen = seen or self.last
         return Track(
             number=self.number,
+            key=self.key,
             frame=seen.frame,
             seconds=seen.seconds,
             since=self.since,

@@ -49,8 +49,8 @@ def record_of(event: Event) -> dict[str, object] | None:
             return _common_keys("crossed", event) | _track_keys(event.track) | way
         case Revised():
             keys = _later_keys(event) | {"possibly": event.possibly}
-            keys["previous_person"] = event.previous.number
-            keys["previous_fleet_id"] = event.previous.fleet_id
+            keys["previous_person"] = event.previous and event.previous.number
+            keys["previous_fleet_id"] = event.previous and event.previous.fleet_id
             return _common_keys("revised", event) | keys
         case Alerted():
             return _common_keys("alert", event) | _later_keys(event) | {"possibly": None}

@@ -33,6 +33,7 @@ class Track:
     """One tracklet, as it was when last seen."""
 
     number: int  # on its camera, in this run
+    key: int | None = None  # of its sighting
     frame: int
     seconds: float  # since the source began
     since: float  # when it was first seen, likewise
@@ -91,7 +92,7 @@ class Revised(Event):
 
     track: Track | None  # None for one of an earlier run
     person: Person
-    previous: Person
+    previous: Person | None  # None if it ended before its site gave it one
     probability: float | None = None  # these two are as in `Track`
     possibly: str | None = None
 

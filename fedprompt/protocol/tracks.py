@@ -75,6 +75,7 @@ class TrackUpdate:
     start: float  # of its first frame, in seconds since 1970
     end: float  # of its newest
     recording: int | None = None  # times in two runs over files may overlap by chance
+    footage: int | None = None  # names the file that it is from, which may be run again
     embedding: Embedding | None = None
     crops: tuple[bytes, ...] = ()  # a few of the JPEGs behind it, which the service only stores
     is_scrap: bool = False  # too little of a track to be a visitor, unless it is linked to more
@@ -121,6 +122,33 @@ class Unassigned:
     key: int
 
 
+@dataclass(frozen=True)
+class Deferred:
+    """A track is stored, and will get its person once its site can be reached."""
+
+    key: int
+
+
+@dataclass(frozen=True)
+class Assigned:
+    """A site has given a track its first person. The track may be long gone."""
+
+    sighting: Sighting
+    camera: str
+    end: float
+
+    def as_revision(self) -> "Revision":
+        return Revision(
+            key=self.sighting.key,
+            camera=self.camera,
+            end=self.end,
+            person=self.sighting.person,
+            previous=None,
+            probability=self.sighting.probability,
+            possibly=self.sighting.possibly,
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Revision:
     """A sighting has another person or fleet id than it had, or has earned or lost their name."""
@@ -129,7 +157,7 @@ class Revision:
     camera: str | None  # None for an enrolment
     end: float
     person: Person  # this and the last two are as in `Sighting`
-    previous: Person
+    previous: Person | None  # None if it ended before its site gave it one
     probability: float | None = None
     possibly: str | None = None
 
@@ -160,7 +188,9 @@ class Erasure:
     people: frozenset[int] = frozenset()  # the numbers of those who were forgotten
 
 
-Answer: TypeAlias = Sighting | Unassigned | Revision | Alert | Renamed | Erasure
+Answer: TypeAlias = (
+    Sighting | Unassigned | Deferred | Assigned | Revision | Alert | Renamed | Erasure
+)
 
 
 @dataclass(frozen=True, kw_only=True)

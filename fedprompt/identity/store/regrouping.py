@@ -93,6 +93,7 @@ def leave_unannounced(database: Database, revisions: Iterable[Revision]) -> None
     A sighting that is corrected again meanwhile keeps the person whom listeners last knew.
     """
     for own in revisions:
+        assert own.previous
         query = "INSERT OR IGNORE INTO unannounced VALUES (?, ?, ?)"
         database.run(query, own.key, own.previous.number, own.previous.fleet_id)
 
