@@ -24,7 +24,7 @@ from fedprompt.data.layouts import read_dataset
 from fedprompt.data.tracks import SettledPerson
 from fedprompt.diagnostics.scenes.plan import plan_scene
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.federation.rollout import is_worse
+from fedprompt.edge_runtime.federation.comparison import is_worse
 from fedprompt.edge_runtime.inference.tasks import score
 from fedprompt.edge_runtime.learning.track_validation import validator_of_people
 from fedprompt.edge_runtime.learning.tracks import Tracks

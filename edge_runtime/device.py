@@ -39,6 +39,7 @@ from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.health import Health
 from fedprompt.protocol.mqtt.link import Link
+from fedprompt.protocol.mqtt.messages import Gain
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
 from fedprompt.protocol.secure.signing import Signer
 
@@ -57,7 +58,8 @@ class Device:
     `data` is a folder of labelled images, or a `Gallery`, whose tracks need no labels.
     Without it, or with `tune=False`, it only follows the fleet's prompts, and needs no torch.
     `tuning` overrides the method's tuning settings, such as {"steps": 30}.
-    With `check`, new prompts go live only if they are no worse on the held-out data.
+    With `check`, new prompts go live only once they pass on its held-out data, or, if it has too
+    little to tell, on that of other devices.
     With `stay`, it remains in the fleet after the last round, in case the run is continued,
     and after an error in tuning, which it reports and tries again.
     With `secure_only`, it sends no update unless the aggregator runs secure rounds.
@@ -93,6 +95,8 @@ class Device:
         )
         warn_of_unused_tuning(self._bundle, tuning or {}, self._settings, tunes=self._tunes)
         self._data = own_data(self._bundle, data, check=check)
+        self._checks = check
+        self._rollout: Rollout | None = None
         self._seed = seed
         self._threads = threads
         self._stays = stay
@@ -149,7 +153,10 @@ class Device:
                 masking=masking,
             )
             wake = client.link.wake
-            rollout = Rollout(self._model, folder, self._data.validators, wake, supervisor)
+            validators = self._data.validators
+            verdict_on = client.verdict_on if self._checks else None
+            rollout = Rollout(self._model, folder, validators, verdict_on, wake, supervisor)
+            self._rollout = rollout
             stack.enter_context(closing(rollout))
             local = self._local_state(folder)
             rollout.restore(local.tensors or None)
@@ -169,6 +176,11 @@ class Device:
                 supervisor.running("fleet client", step, wake=wake, max_backoff_s=_MAX_BACKOFF_S)
             )
             yield
+
+    @property
+    def gain(self) -> Gain | None:
+        """What it serves against the untuned bundle, once it has enough held-out data to tell."""
+        return self._rollout.gain if self._rollout else None
 
     @property
     def can_tune(self) -> bool:
@@ -330,6 +342,9 @@ class DeviceMember:
             tunes=job is not None and job.may_answer(self.held),
             serves=self.model.round,
             check=check.model_copy(update={"score": None}) if check and budget else check,
+            vote=self.rollout.vote,
+            gain=None if budget else self.rollout.gain,
+            engine=self.model.engine.partition(" (")[0],  # without the reasons for the choice
             epsilon=budget.spent if budget else None,
             problem=" ".join(dict.fromkeys(filter(None, problems))) or None,
             health=self.health(),

@@ -11,6 +11,7 @@ from statistics import fmean
 from fedprompt.broker.limits import ATTEMPTS, Limits
 from fedprompt.broker.rounds.aggregation import Folding, next_prompts
 from fedprompt.broker.rounds.round import Round, Rules
+from fedprompt.broker.rounds.verdict import Votes
 from fedprompt.broker.storage.archive import Summary, apply_pending_rollback
 from fedprompt.broker.storage.inbox import Inbox, LostUpdateError, Receipt
 from fedprompt.broker.storage.store import DiskHealth, Store
@@ -66,6 +67,7 @@ class Coordinator:
         self._aggregations = supervisor.worker("aggregation")
         self._clean_ups = supervisor.worker("disk clean-ups")
         self.disk = DiskHealth()
+        self.votes = Votes(store.folder)
         self.closed: Round | None = None  # what gave the current prompts, in this process
         self.lost_updates: deque[str] = deque()  # devices that must be asked for theirs again
         self.fatal_error: FedPromptError | None = None  # which trying again did not mend

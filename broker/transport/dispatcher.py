@@ -18,6 +18,7 @@ from fedprompt.protocol.mqtt.messages import (
     Hello,
     Request,
     Status,
+    Verdict,
     digest_of,
 )
 from fedprompt.protocol.mqtt.topics import Topics
@@ -55,6 +56,11 @@ class Dispatcher:
         """For messages that can wait."""
         return self._link.connected and self._link.backlog < _MAX_BACKLOG
 
+    @property
+    def verdict(self) -> Verdict:
+        """What the devices have found of the current prompts."""
+        return self._coordinator.votes.verdict_on(self._coordinator.inbox.start.digest)
+
     def greet(self) -> None:
         self.downloads = Downloads()
         self._publish(self._topics.hello, Hello().encode())
@@ -68,6 +74,11 @@ class Dispatcher:
     def direct_in_turn(self, devices: Iterable[str]) -> None:
         """Direct these devices as the broker has room, in place of any that still wait."""
         self._untold = OrderedDict.fromkeys(devices)
+        self.send_directives()
+
+    def direct_also(self, devices: Iterable[str]) -> None:
+        """Direct these devices too, after any that still wait."""
+        self._untold.update(dict.fromkeys(devices))
         self.send_directives()
 
     def send_directives(self) -> None:
@@ -95,6 +106,8 @@ class Dispatcher:
             stored=device in self._coordinator.round.answered,
             secure=self._coordinator.policy.secure,
             endless=self._coordinator.round.rules.rounds is None,
+            verdict=self.verdict,
+            deadline_s=self._coordinator.round.rules.deadline_s,
             heartbeat_s=self._registry.heartbeat_s,
             refusal=refusal or (peer.refusal if peer else None),
             request=request,

@@ -130,7 +130,8 @@ class DeviceGateway:
         for device in self.registry.silent(now):
             self._coordinator.apply(Round.lose, device)
             self._mark_offline(device, "went silent")
-        self.registry.forget_absent(now)
+        for device in self.registry.forget_absent(now):
+            self._coordinator.votes.forget(device)
         self._intake.uploads.review(now)
         self.dispatcher.downloads.forget_sent(before=now - self._intake.uploads.timeout_s)
         state = self._coordinator.round
@@ -141,12 +142,14 @@ class DeviceGateway:
                 self.dispatcher.direct(device)
 
     def without_the_result(self) -> list[str]:
-        """List the devices that still need the last round's prompts."""
+        """List the devices that still need the last round's prompts, or are checking them."""
         online = self.registry.online()
         digest = self._intake.inbox.start.digest
         # A device that tunes confirms by leaving.
         waiting = {
-            device for device, status in online.items() if status.tunes or status.holds != digest
+            device
+            for device, status in online.items()
+            if status.tunes or status.holds != digest or status.vote == "checking"
         }
         closed = self._coordinator.closed
         contributors = closed.answered & closed.invited if closed else frozenset()
@@ -229,6 +232,7 @@ class DeviceGateway:
         peer.status = status
         peer.online = True
         peer.confirmed = True
+        self._count_vote(device, status)
         if status.tunes:
             self._coordinator.arrive(device)
         else:
@@ -244,6 +248,15 @@ class DeviceGateway:
                 self._refuse(device, str(error))
                 return
         self.dispatcher.answer(device, status.heard)
+
+    def _count_vote(self, device: str, status: Status) -> None:
+        votes = self._coordinator.votes
+        votes.note(device, status)
+        if votes.record(self._intake.inbox.start.digest):
+            online = self.registry.online()
+            self.dispatcher.direct_also(
+                name for name, own in online.items() if own.vote in (None, "undecided")
+            )
 
     def _on_chunk(self, device: str, peer: Peer, payload: bytes, now: float) -> None:
         chunk = Chunk.read(payload, self._intake.inbox.max_size)

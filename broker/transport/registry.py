@@ -85,7 +85,8 @@ class DeviceRegistry:
             if peer.online and now - peer.heard_at > silence_s
         ]
 
-    def forget_absent(self, now: float) -> None:
+    def forget_absent(self, now: float) -> list[str]:
+        """Drop the devices that have long been away, and return them."""
         kept_s = _REMEMBERED_S if len(self.peers) < self.limit else MUTED_S
         absent = [
             device
@@ -94,6 +95,7 @@ class DeviceRegistry:
         ]
         for device in absent:
             del self.peers[device]
+        return absent
 
 
 class Refusal(Record):

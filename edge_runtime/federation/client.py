@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from fedprompt import __version__
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.reminders import Reminders
 from fedprompt.edge_runtime.federation.masking import Masking
@@ -19,15 +20,19 @@ from fedprompt.protocol.mqtt.health import Health
 from fedprompt.protocol.mqtt.link import Channel, Connected, Event, Message
 from fedprompt.protocol.mqtt.messages import (
     HEARTBEAT_S,
+    MAX_LABEL,
     MAX_REQUESTED_CHUNKS,
     MAX_TEXT,
     SILENCE_S,
     Check,
     Directive,
+    Gain,
     Offer,
     Presence,
     Request,
     Status,
+    Verdict,
+    Vote,
     decode_message,
     digest_of,
 )
@@ -52,6 +57,9 @@ class Report:
     tunes: bool
     serves: int | None = None
     check: Check | None = None
+    vote: Vote | None = None
+    gain: Gain | None = None
+    engine: str | None = None
     epsilon: float | None = None
     problem: str | None = None
     health: Health | None = None
@@ -117,6 +125,16 @@ class FederatedClient:
     def run_has_an_end(self) -> bool:
         """Whether someone waits for a set number of rounds."""
         return self._directive is not None and not self._directive.endless
+
+    @property
+    def deadline_s(self) -> float | None:
+        """How long a round waits for an update, if the aggregator has said."""
+        return self._directive.deadline_s if self._directive else None
+
+    def verdict_on(self, prompts: Prompts) -> Verdict:
+        """What the fleet has found of these prompts."""
+        directive = self._directive
+        return directive.verdict if directive and directive.prompts == prompts.digest else "awaited"
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -299,6 +317,10 @@ class FederatedClient:
             holds=held.digest if held else None,
             serves=report.serves,
             check=report.check,
+            vote=report.vote,
+            gain=report.gain,
+            version=__version__,
+            engine=report.engine and report.engine[:MAX_LABEL],
             epsilon=report.epsilon,
             problem=report.problem and report.problem[:MAX_TEXT],
             health=report.health,

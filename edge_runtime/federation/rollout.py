@@ -1,50 +1,50 @@
-"""Putting the fleet's prompts live, unless they are worse on this device's own data."""
+"""Putting the fleet's prompts live, once this device or others have found them good.
+
+A device scores each round's prompts on its held-out data, in the background, and its vote goes to
+the aggregator. If it cannot tell, it keeps what it serves until the fleet's verdict is "passed",
+and looks again as its data grows. Every check also scores what is served, and drops that if it
+turns out worse than the bundle as exported.
+"""
 
 import logging
-import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
-
-import numpy as np
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.machine import run_in_background
 from fedprompt.core.progress import Cancelled
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.workers import Supervisor
-from fedprompt.edge_runtime.federation.validation import Validator, ValidatorSource
+from fedprompt.edge_runtime.federation.comparison import Comparison, Finding, digest_of
+from fedprompt.edge_runtime.federation.validation import ValidatorSource
 from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.state_folder import SERVING, StateFolder
 from fedprompt.formats.prompts import LATEST, Prompts
 from fedprompt.formats.tensorfile import Tensors
-from fedprompt.protocol.mqtt.messages import Check
+from fedprompt.methods import method_of, options_of
+from fedprompt.methods.own_part import with_own_part
+from fedprompt.protocol.mqtt.messages import Check, Gain, Verdict, Vote
 
 log = logging.getLogger(__name__)
 
-_TOLERATED_POINTS = 1.0
-_TOLERATED_STANDARD_ERRORS = 2.0
-
-_Scores: TypeAlias = tuple[np.ndarray, np.ndarray] | None  # of the new prompts, and those to beat
+FIRST_RECHECK_S = 60.0  # the pause doubles each time
+_MAX_RECHECK_S = 3600.0
 
 
-def is_worse(new: np.ndarray, old: np.ndarray) -> bool:
-    """By more than a point, and by more than chance would give on this many queries."""
-    drops = old - new
-    error = drops.std() / math.sqrt(len(drops))
-    return bool(drops.mean() > max(_TOLERATED_POINTS, _TOLERATED_STANDARD_ERRORS * error))
-
-
-@dataclass(frozen=True)
+@dataclass
 class _Candidate:
-    """Prompts that are not live yet, with the local tensors that came of the same round."""
+    """The fleet's newest prompts, and how far this device has got with them."""
 
     prompts: Prompts
     local_tensors: Tensors | None
-    has_failed: bool = False
+    vote: Vote | None = "checking"
+    awaits_verdict: bool = False
+    check_at: float | None = 0.0
+    pause_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -53,167 +53,217 @@ class _Validation:
 
     candidate: _Candidate
     cancelled: threading.Event
-    scores: Future[_Scores]
+    finding: Future[Finding | None]
 
 
 class Rollout:
-    """Validates new prompts in the background, and swaps them in on the client's thread."""
+    """Validates new prompts in the background, and swaps them in on the client's thread.
+
+    Without `validators`, it goes by `verdict_on` alone. Without either, it serves all prompts.
+    """
 
     def __init__(
         self,
         model: Runner,
         folder: StateFolder,
         validators: ValidatorSource | None,
+        verdict_on: Callable[[Prompts], Verdict] | None,
         wake: Callable[[], None],
         supervisor: Supervisor,
     ) -> None:
         self._model = model
         self._folder = folder
         self._validators = validators
+        self._verdict_on = verdict_on
         self._wake = wake
         self._worker = supervisor.worker("checking prompts")
         self._pool = ThreadPoolExecutor(1, "checking", run_in_background)
-        self._last_validator: Validator | None = None
+        self._comparison = Comparison(model)
         self._validation: _Validation | None = None
-        self._waiting: _Candidate | None = None
+        self._candidate: _Candidate | None = None
         self._served: Prompts | None = None
-        self._best: np.ndarray | None = None  # of all that were served, or small drops would add up
-        self.held: Prompts | None = None
+        self._gains: dict[str | None, Gain] = {}
         self.check: Check | None = None
 
     @property
+    def held(self) -> Prompts | None:
+        """The fleet's newest prompts, whether or not they are served."""
+        return self._candidate.prompts if self._candidate else None
+
+    @property
+    def vote(self) -> Vote | None:
+        """What this device says of the held prompts, or None if it checks none."""
+        if not self._validators:
+            return None
+        return self._candidate.vote if self._candidate else "checking"
+
+    @property
+    def gain(self) -> Gain | None:
+        """What is served, against the bundle as exported."""
+        return self._gains.get(digest_of(self._served))
+
+    @property
     def is_checking(self) -> bool:
-        return bool(self._validation or (self._waiting and not self._waiting.has_failed))
+        return bool(self._validation or (self._candidate and self.vote == "checking"))
 
     def restore(self, local_tensors: Tensors | None) -> None:
+        """Serve the stored prompts at once, and check them again in the background."""
         load = partial(Prompts.load, bundle=self._model.bundle)
         try:
-            self.held = self._folder.read(LATEST, load)
+            held = self._folder.read(LATEST, load)
             self._served = self._folder.read(SERVING, load)
         except FedPromptError as error:
             raise FedPromptError(f"{error} To start afresh, give another --state.") from error
         if self._served:
             self._model.load_prompts(self._served, local_tensors)
             log.info("Serving the stored %s", self._describe(self._served))
-        if self.held and not (self._served and self._served.digest == self.held.digest):
-            self._consider(_Candidate(self.held, local_tensors))
+        if held:
+            self._consider(held, local_tensors)
 
     def take(self, prompts: Prompts, local_tensors: Tensors | None) -> None:
         before = self.held
-        self.held = prompts
         if before and before.header.round and before.header.run != prompts.header.run:
             # If the aggregator lost its state, this may be the last copy of all that was learnt.
             name = f"replaced-{stable_hash(before.header.run):016x}.safetensors"
             self._folder.write(name, before.content)
             log.warning("The aggregator began a new run. The last run's prompts are in %s", name)
         self._folder.write(LATEST, prompts.content)
-        self._consider(_Candidate(prompts, local_tensors))
+        self._consider(prompts, local_tensors)
 
     def advance(self) -> None:
-        """Act on a validation that has ended, and begin the next. It raises nothing."""
-        if (validation := self._validation) and validation.scores.done():
+        """Act on a validation that has ended, and on the fleet's verdict. It raises nothing."""
+        if (validation := self._validation) and validation.finding.done():
             self._validation = None
             if not validation.cancelled.is_set():
                 self._try(validation.candidate, partial(self._decide, validation))
-        candidate = self._waiting
-        if not candidate or (candidate.has_failed and not self._worker.is_due):
+        if not (candidate := self._candidate):
             return
-        if not self._needs_validation(candidate):
-            self._waiting = None
-            self._try(candidate, partial(self._go_live, candidate.prompts, candidate.local_tensors))
-        elif not self._validation:
-            self._waiting = None
+        if candidate.awaits_verdict and self._worker.is_due:
+            self._try(candidate, partial(self._follow_the_fleet, candidate))
+        is_due = candidate.check_at is not None and time.monotonic() >= candidate.check_at
+        if is_due and not self._validation and self._worker.is_due:
             self._try(candidate, partial(self._begin_validation, candidate))
 
     def close(self) -> None:
         self._cancel()
         self._pool.shutdown(cancel_futures=True)
 
-    def _needs_validation(self, candidate: _Candidate) -> bool:
-        """An operator's rollback overrules the check."""
-        return bool(self._validators and not candidate.prompts.header.rollback)
-
-    def _consider(self, candidate: _Candidate) -> None:
-        if self._needs_validation(candidate):
-            self._waiting = candidate
-        else:
+    def _consider(self, prompts: Prompts, local_tensors: Tensors | None) -> None:
+        self._candidate = candidate = _Candidate(prompts, local_tensors)
+        if prompts.header.rollback or not self._validators:  # a rollback overrules the check
             self._cancel()
-            self._waiting = candidate
-            self.advance()
+            candidate.vote = "undecided"
+            candidate.check_at = None
+            candidate.awaits_verdict = True
+            self._try(candidate, partial(self._follow_the_fleet, candidate))
 
     def _try(self, candidate: _Candidate, action: Callable[[], None]) -> None:
-        """After an error the old prompts stay live, and the newest candidate is tried later."""
+        """After an error the old prompts stay live, and the action is tried again later."""
         try:
             action()
         except Exception as error:
             self._worker.failed(error)
             self.check = Check(round=candidate.prompts.header.round, passed=False)
-            self._waiting = self._waiting or replace(candidate, has_failed=True)
+            candidate.vote = "undecided"
+
+    def _follow_the_fleet(self, candidate: _Candidate) -> None:
+        prompts = candidate.prompts
+        self._drop_if_withdrawn(candidate)
+        if self._verdict_on is None or prompts.header.rollback:
+            self._serve(with_own_part(prompts, candidate.local_tensors), candidate)
+        elif (verdict := self._verdict_on(prompts)) == "passed" or self._change_nothing(prompts):
+            self._serve(prompts, candidate)  # nobody has checked the own part
+        elif verdict == "unchecked" and not self._validators:
+            self._serve(with_own_part(prompts, candidate.local_tensors), candidate)
+        else:
+            return
+        candidate.awaits_verdict = False
+        self.check = None
+        self._worker.recovered()
+
+    def _change_nothing(self, prompts: Prompts) -> bool:
+        """Whether they are a run's first, and as good as the bundle that is being served."""
+        bundle = self._model.bundle
+        is_faithful = bundle.spec.starter or method_of(bundle).starts_gently(
+            options_of(bundle, prompts)
+        )
+        return bool(is_faithful and not prompts.header.round and not self._served)
+
+    def _drop_if_withdrawn(self, candidate: _Candidate) -> None:
+        """Return to the bundle as exported, after a rollback that this device was away for."""
+        new = candidate.prompts.header
+        if self._served and not new.rollback:
+            served = self._served.header
+            if new.rollbacks > (served.rollbacks if served.run == new.run else 0):
+                self._serve(None, candidate)
 
     def _begin_validation(self, candidate: _Candidate) -> None:
-        if self._missed_a_rollback(candidate.prompts):
-            self._go_live(None, candidate.local_tensors)
+        self._drop_if_withdrawn(candidate)
+        candidate.awaits_verdict = False  # so that what is served stays as it is meanwhile
         cancelled = threading.Event()
-        scores = self._pool.submit(self._score, candidate, self._best, cancelled.is_set)
-        scores.add_done_callback(lambda _: self._wake())
-        self._validation = _Validation(candidate, cancelled, scores)
+        finding = self._pool.submit(self._find, candidate, self._served, cancelled.is_set)
+        finding.add_done_callback(lambda _: self._wake())
+        self._validation = _Validation(candidate, cancelled, finding)
 
-    def _missed_a_rollback(self, prompts: Prompts) -> bool:
-        """Then what is served was withdrawn, and the bundle as exported is the one to beat."""
-        if not self._served:
-            return False
-        served = self._served.header
-        new = prompts.header
-        return new.rollbacks > (served.rollbacks if served.run == new.run else 0)
-
-    def _score(
-        self, candidate: _Candidate, best: np.ndarray | None, cancelled: Cancelled
-    ) -> _Scores:
+    def _find(
+        self, candidate: _Candidate, served: Prompts | None, cancelled: Cancelled
+    ) -> Finding | None:
         if not (validator := self._validators and self._validators()):
             return None
-        new = validator(self._model.trying(candidate.prompts, candidate.local_tensors), cancelled)
-        has_changed = validator != self._last_validator  # then earlier scores do not compare
-        if best is None or best.shape != new.shape or has_changed:
-            rivals = [self._model]
-            if has_changed and self._model.prompts:  # or small losses could add up to below it
-                rivals.append(self._model.trying(None))
-            scores = (_score_of_rival(validator, rival, cancelled) for rival in rivals)
-            best = max((np.zeros_like(new) if s is None else s for s in scores), key=np.mean)
-        self._last_validator = validator
-        return new, best
+        shared, local = candidate.prompts, candidate.local_tensors
+        with_own = with_own_part(shared, local)
+        return self._comparison.find(validator, served, shared, with_own, local, cancelled)
 
     def _decide(self, validation: _Validation) -> None:
-        prompts = validation.candidate.prompts
-        local_tensors = validation.candidate.local_tensors
-        if (scores := validation.scores.result()) is None:
-            self._go_live(prompts, local_tensors)
-            return
-        new, best = scores
-        if passed := not is_worse(new, best):
-            self._go_live(prompts, local_tensors)
-        else:
-            self._worker.recovered()
+        candidate = validation.candidate
+        finding = validation.finding.result()
+        here, shared = (finding.here, finding.shared) if finding else ("unknown", "unknown")
+        if finding:
+            self._act_on(finding, candidate)
+        self._worker.recovered()
+        candidate.vote = shared if shared in ("passed", "refused") else "undecided"
+        candidate.awaits_verdict = here == "unknown" and shared in ("unknown", "passed")
+        if here == "unknown" and not candidate.pause_s and candidate.prompts.header.round:
+            log.info(
+                "Round %d: this device cannot tell yet whether its prompts are better. "
+                "It serves them if other devices pass them",
+                candidate.prompts.header.round,
+            )
+        candidate.pause_s = min(2 * candidate.pause_s or FIRST_RECHECK_S, _MAX_RECHECK_S)
+        candidate.check_at = None if here == "passed" else time.monotonic() + candidate.pause_s
+
+    def _act_on(self, finding: Finding, candidate: _Candidate) -> None:
+        number = candidate.prompts.header.round
+        if self._served and finding.serve is None:
             log.warning(
+                "The %s score worse on held-out data than the %s, and are dropped",
+                self._describe(self._served),
+                self._model.bundle.base,
+            )
+        self._serve(finding.serve, candidate)
+        self._gains = finding.gains
+        check = Check(round=number, passed=finding.here != "refused", score=finding.score)
+        is_news = not self.check or (self.check.round, self.check.passed) != (number, check.passed)
+        if is_news and finding.here in ("refused", "no gain"):
+            log.log(
+                logging.INFO if check.passed else logging.WARNING,
                 "Round %d: its prompts score %.1f on held-out data, against %.1f. Keeping the %s",
-                prompts.header.round,
-                new.mean(),
-                best.mean(),
+                number,
+                finding.score,
+                finding.score_to_beat,
                 self._describe(self._served),
             )
-        self._best = max(best, new, key=np.mean) if passed else best
-        self.check = Check(round=prompts.header.round, passed=passed, score=new.mean())
+        self.check = check
 
-    def _go_live(self, prompts: Prompts | None, local_tensors: Tensors | None) -> None:
-        self._model.load_prompts(prompts, local_tensors)
+    def _serve(self, prompts: Prompts | None, candidate: _Candidate) -> None:
+        if (prompts and prompts.digest) == (self._served and self._served.digest):
+            return
+        self._model.load_prompts(prompts, candidate.local_tensors)
         self._served = prompts
-        self._best = None
-        self.check = None
         self._folder.write(SERVING, prompts.content if prompts else None)
-        self._worker.recovered()
         log.info("Serving the %s", self._describe(prompts))
 
     def _cancel(self) -> None:
-        self._waiting = None
         if self._validation:
             self._validation.cancelled.set()
 
@@ -221,13 +271,3 @@ class Rollout:
         if prompts is None or prompts.is_bare:
             return self._model.bundle.base
         return f"prompts of round {prompts.header.round}"
-
-
-def _score_of_rival(validator: Validator, model: Runner, cancelled: Cancelled) -> np.ndarray | None:
-    """None for a classifier whose head is in the prompts that it lacks."""
-    try:
-        return validator(model, cancelled)
-    except FedPromptError:
-        if model.prompts or not model.bundle.spec.classes:
-            raise
-        return None

@@ -1,10 +1,10 @@
 """Scoring prompts quickly, on a fixed sample of a device's held-out data."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeAlias, cast
+from typing import Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -21,8 +21,22 @@ from fedprompt.edge_runtime.inference.runner import Runner
 from fedprompt.edge_runtime.inference.tasks import EmbeddedCrops, correctness
 from fedprompt.formats.bundle import Bundle
 
-# Scores a model, in percent for each query.
-Validator: TypeAlias = Callable[[Runner, Cancelled], np.ndarray]
+# What a score rests on. Stand-ins, such as restyled crops, can show harm but never a gain.
+Evidence: TypeAlias = Literal["labels", "tracks", "stand-ins"]
+
+
+@dataclass(frozen=True)
+class Validator:
+    """Scores a model, in percent for each query. The scores of equal validators compare."""
+
+    scores: Callable[[Runner, Cancelled], np.ndarray] = field(compare=False)
+    evidence: Evidence = "labels"
+    sample: Hashable = None  # names the queries, where they can change
+
+    def __call__(self, model: Runner, cancelled: Cancelled) -> np.ndarray:
+        return self.scores(model, cancelled)
+
+
 # Gives the validator for now, since a device's data may change, or be lacking.
 ValidatorSource: TypeAlias = Callable[[], Validator | None]
 
@@ -36,7 +50,7 @@ def validator_for(bundle: Bundle, data: Dataset | ClassData) -> Validator | None
     if isinstance(data, ClassData):
         held_out = among(bundle.spec.classes, data.test, data.root)
         examples = sorted(held_out, key=lambda e: stable_hash(e.label, e.path.name))[:_EXAMPLES]
-        return partial(_accuracies, examples) if examples else None
+        return Validator(partial(_accuracies, examples)) if examples else None
     people = {crop.person for trial in data.trials for crop in trial.query}
     sampled = set(sorted(people, key=partial(stable_hash, "check"))[:_PEOPLE])
     trials = [
@@ -48,7 +62,7 @@ def validator_for(bundle: Bundle, data: Dataset | ClassData) -> Validator | None
         check_scorable(sample)
     except FedPromptError:
         return None
-    return partial(_average_precisions, sample)
+    return Validator(partial(_average_precisions, sample))
 
 
 def _sample_crops(crops: Crops, people: set[str]) -> list[Crop]:

@@ -68,5 +68,5 @@ def own_data(
     )
     validator = validator_for(bundle, data) if check else None
     if check and not validator:
-        log.info("Too little is held out to check new prompts, so all will be served")
+        log.info("Too little is held out to check new prompts, so the fleet's verdict decides")
     return OwnData(items, (lambda: validator) if validator else None, prior=prior_of(bundle, items))

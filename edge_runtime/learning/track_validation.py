@@ -41,18 +41,22 @@ def validator_of_people(
 ) -> Validator | None:
     """Held-out people must be found across cameras. None if there are too few people.
 
-    Until two cameras have seen enough of them, a restyled crop stands in for the second camera.
-    At a very small site, it makes do with people who are tuned on.
+    Until two cameras have seen enough of them, a restyled crop stands in for the second camera,
+    and a very small site makes do with people who are tuned on. That can only show harm.
     """
+    tracks = [track for person in (*held_out, *others) for track in person]
+    sample = stable_hash(*(track.key for track in tracks), len(held_out), len(others))
     across = [views for person in held_out if len(views := _by_camera(person)) > 1]
     if len(across) >= _MIN_PEOPLE:
         scored = [Views(views) for views in across[:_MAX_PEOPLE]]
         missing = max(_MIN_STRANGERS - len(scored), 0)
         strangers = [Views(_by_camera(person), is_scored=False) for person in others[:missing]]
-        return partial(_scores, scored + strangers)
+        return Validator(partial(_scores, scored + strangers), "tracks", sample)
     people = held_out if len(held_out) >= _MIN_PEOPLE else [*held_out, *others]
     restyled = [Views(_restyled(person)) for person in people[:_MAX_PEOPLE]]
-    return partial(_scores, restyled) if len(restyled) >= _MIN_PEOPLE else None
+    if len(restyled) < _MIN_PEOPLE:
+        return None
+    return Validator(partial(_scores, restyled), "stand-ins", sample)
 
 
 def match_scores(vectors: np.ndarray, people: np.ndarray, cameras: np.ndarray) -> dict[int, float]:

@@ -84,9 +84,7 @@ class Tracks:
         people = self.people()
         held_out = [own for person, own in people.items() if _is_held_out(person)]
         others = [own for person, own in people.items() if not _is_held_out(person)]
-        if not (validator := validator_of_people(held_out, others)):
-            log.info("Too few people have passed to check new prompts, so they will be served")
-        return validator
+        return validator_of_people(held_out, others)
 
     def people(self) -> dict[Person, SettledPerson]:
         """Give those of the newest tracks, the newest first."""

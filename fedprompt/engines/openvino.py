@@ -1,9 +1,11 @@
 """OpenVINO, on the CPU."""
 
 import importlib
+import os
 import sys
 import threading
 from types import ModuleType
+from typing import Any
 
 from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.engines.base import Engine, Graph
@@ -17,19 +19,19 @@ def import_openvino() -> ModuleType:
 
 
 class OpenVinoEngine(Engine):
-    """One compiled model, with a request for each thread that calls."""
+    """A compiled model for each priority of the threads that call, and a request for each thread.
+
+    The requests of one compiled model take turns. So a background thread that shared it would hold
+    up serving for as long as the scheduler kept that thread waiting.
+    """
 
     def __init__(self, graph: Graph, threads: int) -> None:
-        settings = {
-            "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": "f32",  # or it would pick bf16 where the CPU has it
-            "ENABLE_CPU_PINNING": False,  # the cores are shared with tuning
-        }
         try:
             openvino = import_openvino()
-            core = openvino.Core()
-            core.set_property({"ENABLE_MMAP": False})  # a bundle may be replaced while it serves
-            self._model = core.compile_model(graph.path, "CPU", settings)
+            self._core = openvino.Core()
+            self._core.set_property({"ENABLE_MMAP": False})  # a bundle may be replaced meanwhile
+            self._model = self._core.read_model(graph.path)
+            self._compiled = {_niceness(): self._compile(threads)}
         except (ImportError, RuntimeError) as error:
             raise FedPromptError(
                 f"OpenVINO cannot load {graph.path}: {first_line(error)}. Upgrade openvino."
@@ -40,6 +42,22 @@ class OpenVinoEngine(Engine):
 
     def run_all(self, inputs: Tensors) -> Tensors:
         if not hasattr(self._own, "request"):
-            self._own.request = self._model.create_infer_request()
+            if (niceness := _niceness()) not in self._compiled:
+                # One thread, as OpenVINO's pool would do the work at the priority of serving.
+                self._compiled[niceness] = self._compile(threads=1)
+            self._own.request = self._compiled[niceness].create_infer_request()
         found = self._own.request.infer(inputs, share_inputs=True)
         return {name: found[index] for index, name in enumerate(self._outputs)}
+
+    def _compile(self, threads: int) -> Any:
+        settings = {
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": "f32",  # or it would pick bf16 where the CPU has it
+            "ENABLE_CPU_PINNING": False,  # the cores are shared with tuning
+        }
+        return self._core.compile_model(self._model, "CPU", settings)
+
+
+def _niceness() -> int:
+    """That of the calling thread on Linux, and of the process elsewhere."""
+    return os.getpriority(os.PRIO_PROCESS, 0)

@@ -245,6 +245,10 @@ class Method(ABC, Generic[Options, Tuning]):
     def first_tensors(self, towers: Towers, options: Options, seed: int) -> Tensors:
         """What a run starts from."""
 
+    def starts_gently(self, options: Options) -> bool:
+        """Whether the first tensors are about as good as the backbone without them."""
+        return True
+
     @abstractmethod
     def network(self, towers: Towers) -> nn.Module:
         """The image graph to export. It takes images, then the engine inputs in their order."""

@@ -14,7 +14,7 @@ from fedprompt.core.vectors import unit
 from fedprompt.data.crops import by_person
 from fedprompt.data.tracks import Track, crops_to_tune_on
 from fedprompt.edge_runtime.crops.embedding import as_jpegs
-from fedprompt.edge_runtime.federation.rollout import is_worse
+from fedprompt.edge_runtime.federation.comparison import is_worse
 from fedprompt.edge_runtime.learning.track_validation import match_scores
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.formats.prompts import Prompts

@@ -19,7 +19,7 @@ from fedprompt.diagnostics.scenes.mot_files import read_boxes
 from fedprompt.diagnostics.scenes.plan import plan_scene
 from fedprompt.diagnostics.scenes.scores import score
 from fedprompt.edge_runtime import Embedder, Gallery
-from fedprompt.edge_runtime.federation.rollout import is_worse
+from fedprompt.edge_runtime.federation.comparison import is_worse
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.edge_runtime.state_folder import SERVING
 from fedprompt.export import export_bundle
@@ -82,11 +82,13 @@ def test_a_config_file_takes_real_video_through_a_round_and_a_swap(
     log = programs.run(UNLINKED, "run", "--config", "site/device.toml", timeout_s=300)
     hub.finish()
 
-    assert "Round 1: tuned" in log and "Serving the prompts of round 1" in log
+    assert "Round 1: tuned" in log
     served = Prompts.load(site / "state" / "square" / SERVING, reid.bundle)
-    assert served.digest == Prompts.load(site / "state" / "aggregator" / LATEST, reid.bundle).digest
+    assert served.header.round == 0  # one camera proves no gain
+    held = Prompts.load(site / "state" / "square" / LATEST, reid.bundle)
+    assert held.digest == Prompts.load(site / "state" / "aggregator" / LATEST, reid.bundle).digest
     first = first_prompts(reid.bundle, "0", {})
-    assert any((tensor != first.tensors[name]).any() for name, tensor in served.tensors.items())
+    assert any((tensor != first.tensors[name]).any() for name, tensor in held.tensors.items())
     events = [json.loads(line) for line in (site / "events.jsonl").read_text().splitlines()]
     assert {event["camera"] for event in events} == {"The square"}
     assert max(event["frame"] for event in events) == 795

@@ -18,8 +18,7 @@ def updates_in(capture, bundle, tensors=("prompts", "bias", "centre", "variation
             fields = {
                 *("format_version", "presence", "instance", "fingerprint", "tunes", "holds"),
                 *("serves", "check", "epsilon", "problem", "health", "offer", "request"),
-                "masks",
-                "heard",
+                *("masks", "heard", "vote", "gain", "version", "engine"),
             }
             assert set(json.loads(message.payload)) == fields
             continue

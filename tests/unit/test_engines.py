@@ -1,9 +1,11 @@
 """What every engine must do. The GPU's run on stand-ins, and again for real where there is one."""
 
+import os
 import subprocess
 import sys
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -11,6 +13,7 @@ import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.core.errors import is_installed
+from fedprompt.core.machine import run_in_background
 from fedprompt.edge_runtime import Embedder
 from fedprompt.engines.base import MAX_BATCH, NotHereError
 from fedprompt.engines.graphs import ProjectingEngine
@@ -157,3 +160,13 @@ def test_openvino_is_imported_without_its_telemetry(bundle, tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
     program = "import sys, fedprompt.edge_runtime as e; e.Embedder(sys.argv[1], engine='openvino')"
     subprocess.run([sys.executable, "-c", program, bundle.folder], cwd=tmp_path, check=True)
+
+
+@pytest.mark.skipif(not is_installed("openvino"), reason="needs openvino")
+def test_on_openvino_a_background_thread_does_not_queue_with_serving(bundle):
+    embedder = Embedder(bundle, engine="openvino")
+    image = np.zeros((1, *bundle.architecture.size, 3), np.uint8)
+    with ThreadPoolExecutor(1, initializer=run_in_background) as pool:
+        assert pool.submit(embedder, image).result() == pytest.approx(embedder(image), abs=1e-5)
+        priorities = {pool.submit(os.nice, 0).result(), os.nice(0)}
+    assert embedder._engine.for_images._compiled.keys() == priorities

@@ -1,5 +1,6 @@
 """Tuning with nothing but tracks."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,8 @@ def test_a_camera_joins_rounds_with_nothing_but_its_video(bundle, mosquitto, pro
     video = ["--source", "a.mkv", "--detections", "a.txt", "--stay"]
     output = programs.run(UNLINKED, "run", *shared, *video, "--id", "door", "--steps", 2)
     assert "Round 2 closed with door" in serve.finish()
-    assert "prompts of round" in output
+    assert "cannot tell yet" in output or "Keeping the" in output  # one camera proves no gain
+    assert not re.search("Serving the prompts of round [12]", output)
     assert output.count("joins no round yet. It has 0 of the 16 people") == 1
 
 

@@ -80,6 +80,9 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
             return random_start(towers.spec.architecture, options, seed) | neck
         return gentle_start(towers.image, options, seed) | neck
 
+    def starts_gently(self, options: PromptOptions) -> bool:
+        return options.start == "gentle"
+
     def network(self, towers: Towers) -> nn.Module:
         return towers.image
 

@@ -20,13 +20,18 @@ MAX_HEARTBEAT_S = 160.0  # of an idle device in a large fleet
 MAX_MESSAGE_BYTES = 8 * 1024
 MAX_REQUESTED_CHUNKS = 32
 MAX_TEXT = 500  # characters of a reason
+MAX_LABEL = 100  # characters of a version or an engine
 
 Presence: TypeAlias = Literal["online", "left", "lost"]  # the broker sends "lost", as the will
 Action: TypeAlias = Literal["wait", "tune", "done"]
+Vote: TypeAlias = Literal["checking", "passed", "refused", "undecided"]  # one device's, on prompts
+Verdict: TypeAlias = Literal["passed", "refused", "awaited", "unchecked"]  # the fleet's
 
 _Token = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
 _Count = Annotated[int, Field(ge=0, lt=2**32)]
 _Text = Annotated[str, Field(max_length=MAX_TEXT)]
+_Label = Annotated[str, Field(max_length=MAX_LABEL)]
+_Score = Annotated[float, Field(ge=0, le=100)]
 
 
 class Hello(Versioned, Extensible):
@@ -53,7 +58,15 @@ class Check(Extensible):
 
     round: _Count
     passed: bool
-    score: float | None = Field(default=None, ge=0, le=100)
+    score: _Score | None = None
+
+
+class Gain(Extensible):
+    """What a device serves, against its bundle as exported, on the same held-out data."""
+
+    tuned: _Score
+    untuned: _Score
+    margin: float = Field(ge=0, le=200)  # two standard errors of their difference
 
 
 class Status(Versioned, Extensible):
@@ -67,6 +80,10 @@ class Status(Versioned, Extensible):
     holds: _Token | None = None  # the digest of the newest global prompts that it has
     serves: _Count | None = None  # the round of its live prompts; None for the bare backbone
     check: Check | None = None  # the last
+    vote: Vote | None = None  # on the prompts that it holds; None from a device that checks none
+    gain: Gain | None = None
+    version: _Label | None = None  # of fedprompt
+    engine: _Label | None = None
     epsilon: float | None = Field(default=None, ge=0)  # spent so far
     problem: _Text | None = None
     health: Health | None = None
@@ -109,6 +126,8 @@ class Directive(Versioned, Extensible):
     stored: bool = False  # this device's update from these prompts is on disk, and will count
     secure: bool = False  # updates must be masked
     endless: bool = False  # the run has no last round, so devices with nothing new may rest
+    verdict: Verdict = "unchecked"  # on these prompts, for the devices that cannot tell
+    deadline_s: float | None = Field(default=None, gt=0)  # how long a round waits for an update
     heartbeat_s: float = Field(default=HEARTBEAT_S, ge=HEARTBEAT_S, le=3600)  # if it has no offer
     refusal: _Text | None = None
     request: Request | None = None

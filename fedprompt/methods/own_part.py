@@ -1,0 +1,35 @@
+"""Splitting what a device has learnt into the fleet's shared part and the site's own.
+
+Long tuning at one site harms others, while a part of the same change does not, as with weight
+interpolation in WiSE-FT (Wortsman et al., 2022). So a device sends only a share of the way from
+the bundle's first tensors to its tuned ones. It keeps the rest, and adds that to the fleet's
+prompts whenever it tunes or serves. Each round then moves every site's tensors by that share
+towards the fleet's mean, and a lone device loses nothing.
+"""
+
+from collections.abc import Collection
+
+from fedprompt.formats.prompts import Prompts
+from fedprompt.formats.tensorfile import Tensors, prefixed, under
+
+
+def with_own_part(shared: Prompts, local_state: Tensors | None) -> Prompts:
+    """Add the site's own part to the fleet's prompts. Without one, they are returned."""
+    if not (own := under(_prefix(shared), local_state or {})):
+        return shared
+    whole = {name: shared.tensors[name] + part for name, part in own.items()}
+    return Prompts.create(shared.header, shared.tensors | whole)
+
+
+def split_off_own_part(
+    tuned: Tensors, first: Tensors, names: Collection[str], share: float, start: Prompts
+) -> tuple[Tensors, Tensors]:
+    """Return the tensors to send, and the local state that holds the rest of those named."""
+    own = {name: (1 - share) * (tuned[name] - first[name]) for name in names if name in tuned}
+    shared = tuned | {name: tuned[name] - part for name, part in own.items()}
+    return shared, prefixed(_prefix(start), own)
+
+
+def _prefix(prompts: Prompts) -> str:
+    """A new run or a rollback withdraws all that was learnt, the site's own part included."""
+    return f"own/{prompts.header.run}/{prompts.header.rollbacks}/"
