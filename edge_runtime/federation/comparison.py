@@ -96,12 +96,14 @@ class Comparison:
                 raise
             untuned = scores[None] = self._scores[None] = np.zeros_like(score(candidate))
             has_baseline = False  # a classifier whose head is in its prompts
+        fallback = served
         if served and served.header.rollback:  # an operator's order stands until it is beaten
-            best, fallback = score(served), served
+            best = score(served)
         else:
             rivals = [untuned, score(served), *([] if self._peak is None else [self._peak])]
             best = max(rivals, key=np.mean)
-            fallback = None if is_worse(score(served), untuned) else served
+            if is_worse(score(served), untuned):
+                fallback = None
 
         here = for_fleet = judge(score(candidate), best, untuned, validator.evidence)
         if with_own is not shared:
