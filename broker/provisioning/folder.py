@@ -117,7 +117,7 @@ def provision(
         roster = before.model_copy(update=changes)
         if not (out / ROSTER).exists():  # which marks the folder as ours
             write_atomically(out / ROSTER, roster.encode())
-        write_atomically(out / ".gitignore", b"*\n")
+        write_atomically(out / ".gitignore", b"*\n", is_public=True)
         authority = _authority(out)
         _write_broker(out / BROKER, authority, roster)
         _write_member(out / AGGREGATOR, authority, roster.aggregator, roster.fleet, None)
@@ -287,4 +287,3 @@ def _write_private(folder: Path, files: Mapping[str, bytes]) -> None:
     folder.chmod(0o700)
     for name, content in files.items():
         write_atomically(folder / name, content)
-        (folder / name).chmod(0o600)

@@ -1,12 +1,19 @@
-"""Writing files so that a crash or a power cut leaves the old content or the new, never a mix."""
+"""Writing files so that a crash or a power cut leaves the old content or the new, never a mix.
+
+Most of what is written here can identify people, so it is private to its owner unless the caller
+says that it is public.
+"""
 
 import errno
 import fcntl
 import hashlib
+import logging
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,11 +21,14 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from fedprompt.core.errors import FedPromptError, StorageError
 
+log = logging.getLogger(__name__)
+
 MAX_READ_BYTES = 10**9
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 _PRECIOUS_SUFFIXES = (".sqlite", ".toml", ".safetensors", ".onnx", ".xml", ".bin")
 _PARTIAL_SUFFIX, _LOCK = ".partial", ".lock"
+_SHARED = stat.S_IRWXG | stat.S_IRWXO
 _PROBE_S = 0.3  # `is_held` takes the lock for an instant
 
 
@@ -32,14 +42,63 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def open_private(path: str | Path, flags: int) -> int:
+    """Open a file that others must not read. Pass this as the `opener` of `open` or `io.FileIO`."""
+    is_new = not os.path.lexists(path)
+    descriptor = os.open(path, flags, 0o600)
+    if is_new:
+        _give_to_folders_owner(Path(path), descriptor)
+    else:
+        make_private(Path(path))
+    return descriptor
+
+
+def make_private(path: Path) -> None:
+    """Leave to its owner a file or folder that everyone may read.
+
+    One that was opened to a group alone stays so. So do pipes, devices and the likes of /tmp.
+    """
+    mode = path.stat().st_mode
+    is_own = stat.S_ISREG(mode) or (stat.S_ISDIR(mode) and not mode & stat.S_ISVTX)
+    if is_own and mode & stat.S_IRWXO:
+        with suppress(OSError):
+            path.chmod(stat.S_IMODE(mode) & ~_SHARED)
+        if path.stat().st_mode & stat.S_IRWXO:  # it is another user's, or on FAT
+            _warn_once_of(path)
+
+
+@cache
+def _warn_once_of(path: Path) -> None:
+    log.warning("Every user can read %s. Have its owner run `chmod go=` on it, or move it.", path)
+
+
+def make_private_folder(folder: Path) -> None:
+    """Make a folder that others cannot enter, or close one that is there."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    make_private(folder)
+
+
+def _give_to_folders_owner(path: Path, descriptor: int) -> None:
+    """What root writes within a user's private folder is theirs, or their service would fail."""
+    if os.geteuid() != 0:
+        return
+    folders = (folder.stat() for folder in path.resolve().parents)
+    if private := next((own for own in folders if not own.st_mode & stat.S_IRWXO), None):
+        with suppress(OSError):  # root in a container may lack the right
+            os.fchown(descriptor, private.st_uid, private.st_gid)
+
+
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """Give a stream whose content replaces `path` only if the block ends without an error."""
+def atomic_file(path: Path, *, is_public: bool = False) -> Iterator[BinaryIO]:
+    """Give a stream whose content replaces `path` only if the block ends without an error.
+
+    A file that `is_public` holds nothing about people, and gets the rights that the umask allows.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL_SUFFIX}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as stream:
+            with open(partial, "wb", opener=None if is_public else open_private) as stream:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
@@ -49,8 +108,8 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         flush_to_disk(path.parent)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    with atomic_file(path) as stream:
+def write_atomically(path: Path, content: bytes, *, is_public: bool = False) -> None:
+    with atomic_file(path, is_public=is_public) as stream:
         stream.write(content)
 
 
@@ -126,10 +185,15 @@ def reserved(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def exclusive_folder(folder: Path) -> Iterator[None]:
-    """Hold a state folder for this process alone, and clear what a killed one left half written."""
+def exclusive_folder(folder: Path, *, is_public: bool = False) -> Iterator[None]:
+    """Hold a state folder for this process alone, and clear what a killed one left half written.
+
+    Unless it `is_public`, other users are shut out, also from what an earlier release left there.
+    """
     taken = f"{folder} is in use by another process. Stop it, or give each one its own --state."
     with _locked(folder / _LOCK, _PROBE_S, taken, f"keep state in {folder}", "--state"):
+        if not is_public:
+            make_private(folder)
         clear_partial_files(folder)
         yield
 
