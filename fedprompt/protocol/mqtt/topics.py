@@ -7,9 +7,10 @@ from urllib.parse import quote, unquote
 from fedprompt.core.errors import FedPromptError
 
 DEFAULT_FLEET = "default"
-MAX_NAME_BYTES = 64
+MAX_NAME_BYTES = MAX_NAME_CHARACTERS = 64
 EACH_DEVICE = "{device}"
 DISCOVERY = "homeassistant"  # the root under which Home Assistant looks for entities
+_ROLES_IN_TOPICS = ("device id", "fleet name", "site name")
 _OWN_LEVELS = {"devices", "aggregator", "sightings", "sites"}
 _MAX_TOPIC_LENGTH = 256
 _RECENT_NAMES = 256  # as an update's chunks all come under one
@@ -19,13 +20,19 @@ _JOINERS = "\u200c\u200d"  # of zero width; part of spelling in Persian and in I
 
 @lru_cache(_RECENT_NAMES)
 def checked_name(name: str, role: str) -> str:
-    """Check a device id or fleet name, and spell it one way however it was typed."""
+    """Check a name, and spell it one way however it was typed.
+
+    One that enters topics and folders' names is counted in bytes, as brokers and disks count.
+    """
     name = unicodedata.normalize("NFC", name).strip()
     visible = "".join(c for c in name if c not in _JOINERS and unicodedata.category(c) != "Zs")
-    if not (visible and visible.isprintable() and len(name.encode()) <= MAX_NAME_BYTES):
+    if role in _ROLES_IN_TOPICS:
+        length, limit, unit = len(name.encode(errors="replace")), MAX_NAME_BYTES, "bytes"
+    else:
+        length, limit, unit = len(name), MAX_NAME_CHARACTERS, "characters"
+    if not (visible and visible.isprintable() and length <= limit):
         raise FedPromptError(
-            f"The {role} {name[:80]!r} cannot be used. "
-            f"Give 1 to {MAX_NAME_BYTES} bytes of printable text."
+            f"The {role} {name[:80]!r} cannot be used. Give 1 to {limit} {unit} of printable text."
         )
     return name
 
