@@ -89,7 +89,8 @@ class AggregatorApp:
             require_extra("serve", "The embedded broker")
             return None
         holder = Holder(fleet=config.fleet, device=None)
-        return Address.parse(config.mqtt).opened_by(holder, config.credentials)
+        address = Address.parse(config.mqtt)
+        return address.opened_by(holder, config.credentials, is_trusted=config.trusted_network)
 
     def _check_server_step(self, start: Prompts) -> None:
         """One that trains needs torch and the weights, which is better found before round 1."""

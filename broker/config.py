@@ -15,7 +15,7 @@ from fedprompt.broker.storage.archive import DEFAULT_KEPT_ROUNDS
 from fedprompt.core.config_files import Assignments, Config, UserPath, Word, flag, switch
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import R, parse_settings
-from fedprompt.core.urls import is_loopback
+from fedprompt.core.urls import TRUSTED_NETWORK_HELP, check_plain_link, is_loopback
 from fedprompt.methods.averaging import Averaging
 from fedprompt.protocol.mqtt.defaults import DEFAULT_PORT, LOOPBACK
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name
@@ -83,6 +83,7 @@ class AggregatorConfig(Config):
     credentials: UserPath | None = flag(
         "DIR", "Holds any of ca.crt, client.crt with client.key, and password."
     )
+    trusted_network: bool = switch(TRUSTED_NETWORK_HELP)
     set: Assignments = flag("KEY=VALUE", "A new run's options, such as mask=none.", default={})
     json_logs: bool = switch("Log one JSON object a line.")
 
@@ -146,6 +147,10 @@ class AggregatorConfig(Config):
                 f"Anyone who reaches {self.status_host!r} could read the status page. Set a token "
                 f"with --status-token-file or {TOKEN_VARIABLE}, or add --allow-unauthenticated."
             )
+        if self.status_token():  # without one, the page has no secret to give away
+            page = f"The status page on {self.status_host}"
+            remedy = "Listen on loopback, behind a proxy with TLS."
+            check_plain_link(page, [self.status_host], remedy, is_trusted=self.trusted_network)
         self.policy()
         if self.trim is not None and self.aggregation != "trimmed":
             raise FedPromptError(

@@ -1,8 +1,13 @@
-"""The parts that the URLs of cameras, brokers and webhooks share: a login, a host and a port."""
+"""What the URLs of cameras, brokers and webhooks share: their parts, and when they need TLS."""
 
 import ipaddress
 import re
+from collections.abc import Iterable
 from urllib.parse import unquote, urlsplit
+
+from fedprompt.core.errors import FedPromptError
+
+TRUSTED_NETWORK_HELP = "Allow mqtt:// and http:// beyond this machine, as within a VPN."
 
 _HOST_AND_PORT = re.compile(r"(\[[\w:.%]+\]|[^\s:/?#@\[\]]+)(:[0-9]*)?")
 
@@ -35,3 +40,13 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def check_plain_link(link: object, hosts: Iterable[str], remedy: str, *, is_trusted: bool) -> None:
+    """Refuse a link without TLS that leaves this machine, unless the user trusts its network."""
+    if not (is_trusted or all(map(is_loopback, hosts))):
+        raise FedPromptError(
+            f"{link} is not encrypted, so anyone on the way could read and change what it carries. "
+            f"{remedy} If you trust everyone on that network, give --trusted-network "
+            "(trusted_network=True in Python)."
+        )

@@ -61,7 +61,7 @@ def test_beyond_loopback_it_takes_a_token_or_the_flag(monkeypatch):
         AggregatorConfig(status_host="0.0.0.0")
     assert not AggregatorConfig(status_host="0.0.0.0", allow_unauthenticated=True).status_token()
     monkeypatch.setenv("FEDPROMPT_STATUS_TOKEN", TOKEN)
-    assert AggregatorConfig(status_host="0.0.0.0").status_token() == TOKEN
+    assert AggregatorConfig(status_host="0.0.0.0", trusted_network=True).status_token() == TOKEN
     monkeypatch.setenv("FEDPROMPT_STATUS_TOKEN", "short")
     with pytest.raises(FedPromptError, match="16 or more"):
         AggregatorConfig()

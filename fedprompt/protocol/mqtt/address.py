@@ -1,6 +1,5 @@
 """Where a broker is, and how to get in."""
 
-import logging
 import os
 import re
 import secrets
@@ -9,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.urls import format_host, is_loopback, parse_host, parse_login
+from fedprompt.core.urls import check_plain_link, format_host, parse_host, parse_login
 from fedprompt.protocol.mqtt.credentials import (
     PASSWORD,
     PASSWORD_VARIABLE,
@@ -19,14 +18,12 @@ from fedprompt.protocol.mqtt.credentials import (
 )
 from fedprompt.protocol.mqtt.defaults import DEFAULT_PORT, DEFAULT_TLS_PORT, LOOPBACK
 
-log = logging.getLogger(__name__)
-
 MAX_NODES = 16
 _USES_TLS = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True}
 _MAX_CLIENT_ID = 100  # characters, which leaves room for a role within a common limit of 128
 _CLIENT_ID = re.compile(rf"[\w:.-]{{1,{_MAX_CLIENT_ID}}}", re.ASCII)
 # A URL is never echoed, as any part of it could be a secret.
-_MALFORMED = f"The broker URL is not valid. Write it like mqtt://192.168.1.10:{DEFAULT_PORT}"
+_MALFORMED = f"The broker URL is not valid. Write it like mqtts://hub.local:{DEFAULT_TLS_PORT}"
 
 
 @dataclass(frozen=True)
@@ -61,8 +58,7 @@ class Address:
             )
         if (tls := _USES_TLS.get(scheme.lower())) is None:
             raise FedPromptError(
-                "The broker URL's scheme is not supported. "
-                "Use mqtts://, or mqtt:// on a network that you trust."
+                "The broker URL's scheme is not supported. Use mqtts://, or mqtt:// without TLS."
             )
         places, _, query = rest.partition("?")
         (host, port), *others = _nodes(places, DEFAULT_TLS_PORT if tls else DEFAULT_PORT)
@@ -76,16 +72,25 @@ class Address:
         return [replace(self, host=host, port=port, other_nodes=()) for host, port in places]
 
     def opened_by(
-        self, holder: Holder, folder: str | os.PathLike[str] | None, *, is_shared: bool = False
+        self,
+        holder: Holder,
+        folder: str | os.PathLike[str] | None,
+        *,
+        is_shared: bool = False,
+        is_trusted: bool = False,
     ) -> "Address":
-        """Return it with the credentials in `folder` and in the environment."""
+        """Return it with the credentials in `folder` and in the environment.
+
+        Beyond this machine it must use TLS, unless the network `is_trusted`.
+        """
         path = None if folder is None else Path(folder).expanduser()
         found = read_credentials(
             path, holder, tls=self.tls, logs_in=self.user is not None, is_shared=is_shared
         )
-        is_local = all(is_loopback(node.host) for node in self.nodes)
-        if found.password and not self.tls and not is_local:
-            log.warning("Anyone on the way to %s can read the password. Use mqtts://", self)
+        if not self.tls:
+            remedy = "Use mqtts://, for which `fedprompt provision` makes the certificates."
+            hosts = [node.host for node in self.nodes]
+            check_plain_link(self, hosts, remedy, is_trusted=is_trusted)
         return replace(self, credentials=found)
 
     def for_role(self, role: str) -> "Address":

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from urllib.parse import quote, unquote
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.urls import format_host, parse_host, parse_login
+from fedprompt.core.urls import check_plain_link, format_host, parse_host, parse_login
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.topics import checked_event_topic
 
@@ -46,6 +46,11 @@ class WebhookUrl:
 
     def __str__(self) -> str:
         return f"{'https' if self.tls else 'http'}://{format_host(self.host, self.port)}"
+
+    def check_link(self, *, is_trusted: bool) -> None:
+        """Beyond this machine it must use TLS, unless the network `is_trusted`."""
+        if not self.tls:
+            check_plain_link(self, [self.host], "Use https://.", is_trusted=is_trusted)
 
 
 Destination: TypeAlias = Path | Literal["-"] | TopicUrl | WebhookUrl
