@@ -69,8 +69,16 @@ def for_client(authority: KeyPair, name: str, *, is_device: bool = False) -> Key
 
 
 def for_broker(authority: KeyPair, hosts: Sequence[str]) -> KeyPair:
+    return _for_server(authority, "broker", hosts)
+
+
+def for_console(authority: KeyPair, hosts: Sequence[str]) -> KeyPair:
+    return _for_server(authority, "console", hosts)
+
+
+def _for_server(authority: KeyPair, name: str, hosts: Sequence[str]) -> KeyPair:
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
-    return _issue("broker", authority, [usage, x509.SubjectAlternativeName(map(_name_of, hosts))])
+    return _issue(name, authority, [usage, x509.SubjectAlternativeName(map(_name_of, hosts))])
 
 
 def _name_of(host: str) -> x509.GeneralName:

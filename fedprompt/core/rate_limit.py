@@ -20,6 +20,10 @@ class TokenBucket:
         self._spent += 1
         return True
 
+    def wait_s(self, now: float) -> float:
+        """How long until there is a token."""
+        return max(0.0, self._missing(now) + 1 - self.burst) / self.rate_per_s
+
     def is_full(self, now: float) -> bool:
         """Whether it is as good as new, and so may be forgotten."""
         return not self._missing(now)
