@@ -28,10 +28,12 @@ from fedprompt.core.tables import aligned
 from fedprompt.diagnostics.scenes.mot_files import read_boxes, read_truth
 from fedprompt.diagnostics.scenes.scores import score_site
 from fedprompt.edge_runtime import Embedder
+from fedprompt.geometry.layout import Layout
 
 AS_FILMED = "as-filmed"
 VARIANTS = (AS_FILMED, "swapped", "mirrored", "half-rate", "alone")
 MARKET = "Market-1501-v15.09.15"
+REPORT = "report.json"
 
 _DAY = "2025-01-01"
 _REPOSITORY = Path(__file__).resolve().parents[1]
@@ -45,6 +47,7 @@ class Camera:
     video: Path
     truth: Path | None
     detections: Path | None  # in place of the detector's
+    layout: Layout | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +93,10 @@ def cameras_of(scene: Path, detections: Path | None = None) -> list[Camera]:
     return cameras
 
 
+def named(cameras: Sequence[Camera]) -> dict[str, Camera]:
+    return {f"cam{number}": camera for number, camera in enumerate(cameras, 1)}
+
+
 def measure(
     bundle: Path,
     cameras: Sequence[Camera],
@@ -99,17 +106,18 @@ def measure(
     flags: Sequence[str] = (),
 ) -> Result:
     """Run a new device on these cameras, in a folder that is to hold all that it writes."""
-    named = {f"cam{number}": camera for number, camera in enumerate(cameras, 1)}
+    by_name = named(cameras)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "device.toml").write_text(_config(bundle, named, annotates))
+    (folder / "device.toml").write_text(_config(bundle, by_name, annotates))
     started_s = _childrens_cpu_s()
     _edge_runtime(folder, "run", "--config", "device.toml", *flags)
     cpu_s = _childrens_cpu_s() - started_s
 
     report = _edge_runtime(folder, "report", "--state", "state", "--since", _DAY, "--json")
+    (folder / REPORT).write_text(report)
     lines = (folder / "events.jsonl").read_text().splitlines()
     events = Counter(json.loads(line)["event"] for line in lines)
-    settled = {name: read_boxes(folder / f"{name}.mot.txt") for name in named}
+    settled = {name: read_boxes(folder / f"{name}.mot.txt") for name in by_name}
     ids = {id_ for frames in settled.values() for boxes in frames.values() for id_ in boxes}
     result = Result(
         reported=json.loads(report)["people"],
@@ -117,10 +125,10 @@ def measure(
         revisions_each=events["revised"] / max(events["identified"], 1),
         cpu_s=cpu_s,
     )
-    truths = {name: read_truth(camera.truth) for name, camera in named.items() if camera.truth}
+    truths = {name: read_truth(own.truth) for name, own in by_name.items() if own.truth}
     if not truths:
         return result
-    shown = {name: read_boxes(folder / f"{name}.shown.txt") for name in named}
+    shown = {name: read_boxes(folder / f"{name}.shown.txt") for name in by_name}
     at_end, live = (
         score_site({name: (truth, found[name]) for name, truth in truths.items()}).overall
         for found in (settled, shown)
@@ -156,6 +164,8 @@ def _config(bundle: Path, cameras: dict[str, Camera], annotates: bool) -> str:
             lines.append(f"detections = {json.dumps(str(camera.detections))}")
         if annotates:
             lines.append(f'video-out = "{name}.annotated.mp4"')
+        for kind, shapes in camera.layout or ():
+            lines += [f'{kind}."{own}" = {json.dumps(points)}' for own, points in shapes.items()]
     return "\n".join(lines) + "\n"
 
 

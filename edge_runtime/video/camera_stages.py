@@ -48,20 +48,26 @@ class CameraStages:
         self._camera = camera
         self._associator = associator
         self._emit = emit
-        self._zones = ZoneWatch(camera, layout, emit, associator.store_passages)
+        self._zones = ZoneWatch(camera, self.tracklets, layout, emit, associator.store_passages)
         self._tracker: Tracker | None = None
+        self._first_size: tuple[int, int] | None = None
+        self._seconds = 0.0  # of the last frame that had its boxes
         self._gone: dict[int, Track] = {}  # by their sightings' keys
 
     def track(self, frame: Frame, boxes: Boxes, rate: float) -> None:
         boxes = self._zones.admit(frame, boxes.within(frame))
         # An empty frame's pixels are never converted.
         colours = colours_of(frame.pixels, boxes.corners) if len(boxes.scores) else np.empty(0)
+        # So that tracks go on through a change of resolution.
+        self._first_size = self._first_size or frame.size
+        places = boxes.corners * np.tile(np.divide(self._first_size, frame.size), 2)
+        self._seconds = frame.seconds
         if boxes.tracks is None:
             self._tracker = self._tracker or Tracker(rate)
-            rows = self._tracker(boxes, colours, frame.seconds)
+            rows = self._tracker(replace(boxes, corners=places), colours, frame.seconds)
         else:
             rows = {track: row for row, track in enumerate(boxes.tracks.tolist())}
-        self.tracklets.update(frame, boxes, colours, rows)
+        self.tracklets.update(frame, boxes, places, colours, rows)
 
     def end_tracks(self) -> None:
         self._tracker = None
@@ -78,7 +84,7 @@ class CameraStages:
         for tracklet in self.tracklets.present:
             self._associator.identify(self._camera, tracklet, self._report_identified)
             self._associator.improve(tracklet)
-        self._zones.follow(self.tracklets.open, self.tracklets.ended)
+        self._zones.follow(self._seconds)
 
     def see_off_ended(self) -> None:
         """Report the tracklets that have ended, but for those that still await their person."""

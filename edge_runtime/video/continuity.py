@@ -75,8 +75,8 @@ class Continuity:
 
 
 def _is_within_reach(earlier: Observation, later: Observation) -> bool:
-    height = max(seen.box[3] - seen.box[1] for seen in (earlier, later))
-    shift = (later.box - earlier.box).reshape(2, 2).mean(0)
+    height = max(seen.place[3] - seen.place[1] for seen in (earlier, later))
+    shift = (later.place - earlier.place).reshape(2, 2).mean(0)
     reach = _REACH + _HEIGHTS_A_SECOND * (later.seconds - earlier.seconds)
     return earlier.frame < later.frame and bool(np.hypot(*shift) <= reach * height)
 

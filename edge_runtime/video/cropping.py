@@ -78,7 +78,8 @@ def _is_upright(seen: Observation) -> bool:
 
 def _is_good(seen: Observation, frame: Frame) -> bool:
     is_inside = seen.box[0] >= _EDGE and seen.box[2] <= frame.size[0] - _EDGE
-    return _is_usable(seen) and is_inside and _is_upright(seen) and seen.covered <= MAX_COVERED
+    is_whole = is_inside and _is_upright(seen) and not seen.stance.are_legs_hidden
+    return _is_usable(seen) and is_whole and seen.covered <= MAX_COVERED
 
 
 def _keep_if_best(tracklet: Tracklet, frame: Frame) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedprompt.core.vectors import unit
 from fedprompt.edge_runtime.video.boxes import Boxes, shares_inside
+from fedprompt.edge_runtime.video.feet import RECENT_S, Stance, stance_of
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.protocol.events import Track
 from fedprompt.protocol.tracks import (
@@ -21,11 +22,12 @@ from fedprompt.protocol.tracks import (
 )
 
 MAX_COVERED = 0.2  # the share of a box that may lie in another, for it to show one person
+SAME_COLOURS = 0.7  # a cosine, between two boxes of one person
 
 _ENDS_AFTER_S = 3.0  # unseen
 _MIN_BOXES = 3  # a shorter track is likely a false detection
-_HISTORY = 128  # boxes
-_SAME_COLOURS = 0.7  # a cosine, from one box to the next
+_HISTORY = 256  # boxes
+_HEADING_S = 1.0  # over which a velocity is taken
 # How likely a place for a slip each is, on the scale of the share that is covered.
 _DOUBT_IF_HIDDEN = 1.0
 _DOUBT_IF_RECOLOURED = 0.5
@@ -38,17 +40,19 @@ _WORTH_OF_A_SHIFT = (1, 0.5)  # across and down, as a box's height flickers most
 _SETTLED_AFTER_S = 0.3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Observation:
     """One box in one frame."""
 
     frame: int
     seconds: float  # since the source began
     time: float  # since 1970
-    box: np.ndarray
+    box: np.ndarray  # in its frame's pixels
+    place: np.ndarray  # the same in those of the camera's first frame, to compare with other boxes
     score: float
     covered: float  # the largest share of it that lies in another
     colours: np.ndarray
+    stance: Stance = field(init=False)  # from the tracklet that has it
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +124,7 @@ class Tracklet:
     has_ended: bool = False
     origin: np.ndarray | None = None  # the centre of its box, once that has settled
     travel: float = 0.0  # the furthest that it has been from there, in heights
+    is_fixture: bool = False
     is_scrap: bool = False
     has_had_last_try: bool = False  # at getting a person
 
@@ -136,6 +141,10 @@ class Tracklet:
         return len(self.history) >= _MIN_BOXES or self.key is not None
 
     @property
+    def has_moved(self) -> bool:
+        return self.travel > _FIXTURE_WITHIN
+
+    @property
     def awaits_person(self) -> bool:
         return self.key is not None and self.sighting is None and not self.is_deferred
 
@@ -146,20 +155,36 @@ class Tracklet:
     def overlaps(self, other: "Tracklet") -> bool:
         return self.start <= other.last.time and other.start <= self.last.time
 
+    def recent(self, seconds: float) -> list[Observation]:
+        """Its boxes from that long before its last."""
+        since = self.last.seconds - seconds if self.history else 0
+        newest = itertools.takewhile(lambda seen: seen.seconds >= since, reversed(self.history))
+        return list(newest)[::-1]
+
+    def velocity(self) -> np.ndarray:
+        """Of its feet when it was last seen, in pixels a second."""
+        first, last = self.recent(_HEADING_S)[0], self.last
+        shift = np.subtract(last.stance.feet, first.stance.feet)
+        return shift / max(last.seconds - first.seconds, _HEADING_S / 2)
+
+    def append(self, seen: Observation) -> None:
+        seen.stance = stance_of(seen.place, [own.stance for own in self.recent(RECENT_S)])
+        self.history.append(seen)
+
     def add_box(self, seen: Observation, was_hidden: bool = False) -> None:
         if self.cropped:
             doubt = _DOUBT_IF_HIDDEN if was_hidden else seen.covered
-            if seen.colours @ self.last.colours < _SAME_COLOURS:
+            if seen.colours @ self.last.colours < SAME_COLOURS:
                 doubt = max(doubt, _DOUBT_IF_RECOLOURED)
             if doubt > max(self.doubt, MAX_COVERED):
                 self.doubt = doubt
                 self.doubted = seen
-        self.history.append(seen)
-        centre = seen.box.reshape(2, 2).mean(0)
+        self.append(seen)
+        centre = np.subtract(seen.stance.feet, (0, seen.stance.height / 2))
         if self.origin is None or seen.seconds - self.since < _SETTLED_AFTER_S:
             self.origin = centre
         shift = (abs(centre - self.origin) * _WORTH_OF_A_SHIFT).max()
-        self.travel = max(self.travel, shift / (seen.box[3] - seen.box[1]))
+        self.travel = max(self.travel, shift / seen.stance.height)
 
     def add_crop(self, crop: EmbeddedCrop, seen: Observation) -> None:
         self.crops = [*self.crops, crop][-FIRST_CROPS:]
@@ -222,11 +247,11 @@ class Tracklets:
         self.open: list[Tracklet] = []
         self.ended: list[Tracklet] = []  # until they have been reported
         self.handovers: list[Handover] = []  # likewise
+        self.has_seen_walkers = False
         self._by_track: dict[int, Tracklet] = {}
         self._present_tracks: list[int] = []
         self._numbers = itertools.count(1)
         self._recent_crop_counts = deque[int](maxlen=_RECENT_TRACKS)
-        self._has_seen_walkers = False
 
     @property
     def present(self) -> list[Tracklet]:
@@ -234,9 +259,14 @@ class Tracklets:
         return [self._by_track[track] for track in self._present_tracks]
 
     def update(
-        self, frame: Frame, boxes: Boxes, colours: np.ndarray, rows: Mapping[int, int]
+        self,
+        frame: Frame,
+        boxes: Boxes,
+        places: np.ndarray,
+        colours: np.ndarray,
+        rows: Mapping[int, int],
     ) -> None:
-        """`rows` says which box each track has."""
+        """Add a frame's boxes. `rows` says which each track has."""
         unbroken = {self._by_track[track] for track in self._present_tracks if track in rows}
         for tracklet in list(self.open):
             if tracklet not in unbroken and frame.seconds - tracklet.last.seconds > _ENDS_AFTER_S:
@@ -248,6 +278,7 @@ class Tracklets:
                 seconds=frame.seconds,
                 time=frame.time,
                 box=boxes.corners[row],
+                place=places[row],
                 score=boxes.scores[row],
                 covered=covered,
                 colours=colours[row],
@@ -261,7 +292,8 @@ class Tracklets:
         """Give a track, with its boxes from `start` on, to a lost tracklet or else a new one."""
         given = giver.give_up(start)
         taker = taker or self._begin(given[0], given[-1])
-        taker.history.extend(given)
+        for seen in given:
+            taker.append(seen)
         self._by_track = {
             track: taker if own is giver else own
             for track, own in self._by_track.items()
@@ -283,13 +315,13 @@ class Tracklets:
         counts = [*self._recent_crop_counts, *(own.album.count for own in self.open if own.crops)]
         counts.sort()
         median, long = counts[(len(counts) - 1) // 2], counts[len(counts) * 9 // 10]
-        self._has_seen_walkers |= any(own.travel > _FIXTURE_WITHIN for own in tracklets)
+        self.has_seen_walkers |= any(own.has_moved for own in tracklets)
         for own in tracklets:
             enough = median / 2 if own.travel > _PASSES_BEYOND else max(median / 2, long / 4)
             is_brief = own.album.count < min(WELL_SEEN, enough)
             has_stayed = own.last.seconds - own.since >= _FIXTURE_AFTER_S
-            is_fixture = has_stayed and own.travel <= _FIXTURE_WITHIN and self._has_seen_walkers
-            own.is_scrap = bool(is_brief or is_fixture)
+            own.is_fixture = has_stayed and not own.has_moved and self.has_seen_walkers
+            own.is_scrap = bool(is_brief or own.is_fixture)
 
     def end_all(self) -> None:
         self._present_tracks = []

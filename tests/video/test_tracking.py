@@ -159,7 +159,7 @@ def test_a_camera_that_sees_only_still_or_only_brief_tracks_has_no_scraps(run, s
 
 
 def test_a_track_is_cut_where_its_crops_change_though_its_box_gave_no_sign(run, monkeypatch):
-    monkeypatch.setattr(tracklets, "_SAME_COLOURS", -1)
+    monkeypatch.setattr(tracklets, "SAME_COLOURS", -1)
     script = {n: [(int(n > 30), 2 * n, 40)] for n in range(1, 70)}
     ids = run([frame_with(n, *people) for n, people in script.items()])
     assert (ids[20, 40], ids[50, 100]) == (1, 2)
