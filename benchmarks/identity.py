@@ -24,8 +24,10 @@ _MARKET_CAMERAS = range(1, 6)  # an hour is missing from the sixth's clock
 _NEW_TRACK_AFTER_S = 20
 
 
-def market_passes(root: Path) -> list[Pass]:
-    """The test people at their real times. A camera's sequences follow each other."""
+def market_passes(
+    root: Path, folders: tuple[str, ...] = ("bounding_box_test", "query")
+) -> list[Pass]:
+    """The people of these folders at their real times. A camera's sequences follow each other."""
     fields = {
         path: tuple(map(int, found.groups()))
         for path in sorted(root.glob("*/*.jpg"))
@@ -36,8 +38,7 @@ def market_passes(root: Path) -> list[Pass]:
         lengths[camera, sequence] = max(lengths[camera, sequence], frame)
     timed = defaultdict(list)
     for path, (person, camera, sequence, frame) in fields.items():
-        is_test = path.parent.name in ("bounding_box_test", "query")
-        if is_test and person > 0 and camera in _MARKET_CAMERAS:
+        if path.parent.name in folders and person > 0 and camera in _MARKET_CAMERAS:
             frame += sum(lengths[camera, earlier] for earlier in range(sequence))
             timed[str(person), f"c{camera}"].append((frame / _MARKET_RATE, path))
     passes = []
