@@ -3,14 +3,17 @@
 import base64
 import io
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Query
 from PIL import Image
 
 from fedprompt.core.records import suggest
+from fedprompt.edge_runtime.api.heat import HeatMap, HeatMaps
 from fedprompt.edge_runtime.api.photos import shares_of
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.layouts import Layouts, version_of
@@ -25,9 +28,11 @@ if TYPE_CHECKING:
     from fedprompt.edge_runtime.video.pipeline import Pipeline
 
 _QUALITY = 80
+_STOPPED_AFTER_S = 3.0
 _encoding = threading.Lock()  # one at a time, so that viewers leave the cameras their cores
 
 _Width = Annotated[int, Query(ge=16, le=1920, description="At most, in pixels")]
+_Time = Annotated[float | None, Query(allow_inf_nan=False, description="Seconds since 1970")]
 
 _ZONES = "/v1/cameras/{camera:path}/zones"  # a name may hold a /
 
@@ -60,7 +65,7 @@ class Camera:
 class View(Camera):
     """A camera with the very frame that its boxes belong to."""
 
-    jpeg: str | None  # in base64
+    jpeg: str | None  # in base64. None while there is no frame, or no newer one than was asked for.
 
 
 def add_camera_routes(
@@ -85,11 +90,12 @@ def add_camera_routes(
         return [look_at(state)[0] for state in states()]
 
     @app.get("/v1/cameras/{name:path}/view")
-    def view(name: str, width: _Width = 960) -> View:
-        """The same of one camera, with the frame that the boxes belong to."""
+    def view(name: str, width: _Width = 960, unless: _Time = None) -> View:
+        """The same of one camera, with the frame of the boxes, `unless` that is of this time."""
         camera, frame = look_at(named(name))
-        jpeg = base64.b64encode(_jpeg_of(frame.picture, width)).decode() if frame else None
-        return View(**vars(camera), jpeg=jpeg)
+        if not frame or frame.time == unless:
+            return View(**vars(camera), jpeg=None)
+        return View(**vars(camera), jpeg=base64.b64encode(_jpeg_of(frame.picture, width)).decode())
 
     @app.get("/v1/cameras/{name:path}/picture", response_class=JpegResponse)
     def picture(name: str, width: _Width = 960) -> JpegResponse:
@@ -105,8 +111,11 @@ def _described(
     """A camera that has stopped keeps its last frame, but not past the people in it."""
     health = state.name, state.connected, state.fps, state.dropped, state.ended
     tracks = frame.tracks if frame else ()
-    people = [track.person and gallery.person(track.person.number) for track in tracks]
-    if not frame or (not state.connected and None in people):
+    people = [track.person for track in tracks]
+    has_stopped = frame and (not state.connected or time.time() - frame.time > _STOPPED_AFTER_S)
+    if has_stopped:  # they may have been named, merged or forgotten since
+        people = [person and gallery.person(person.number) for person in people]
+    if not frame or (has_stopped and None in people):
         return Camera(*health, None, None, None, []), None
     size = frame.picture.size
     in_view = [
@@ -133,12 +142,23 @@ class CameraZones(Layout):
     version: str | None = None  # a request's must be that of the shapes in force, or else: 409
 
 
+def _known(layouts: Layouts, camera: str) -> str:
+    if (name := checked_name(camera, "camera name")) not in layouts.configured:
+        advice = suggest(name, layouts.configured)
+        raise HTTPException(404, f"This device has no camera {name!r}. {advice}")
+    return name
+
+
+def add_heat_route(app: FastAPI, layouts: Layouts, heat: HeatMaps) -> None:
+    @app.get("/v1/cameras/{camera:path}/heat")
+    def heat_map(camera: str, since: _Time = None, until: _Time = None) -> HeatMap:
+        """Where people stood, in the hours that touch this period."""
+        return heat.of(_known(layouts, camera), since or 0, inf if until is None else until)
+
+
 def add_zone_routes(app: FastAPI, layouts: Layouts) -> None:
     def known(camera: str) -> str:
-        if (name := checked_name(camera, "camera name")) not in layouts.configured:
-            advice = suggest(name, layouts.configured)
-            raise HTTPException(404, f"This device has no camera {name!r}. {advice}")
-        return name
+        return _known(layouts, camera)
 
     def in_force(camera: str) -> CameraZones:
         layout = layouts.of(camera)

@@ -32,6 +32,7 @@ def build_report(records: Records, rules: Rules, *, staff: bool) -> Report:
     visits = totals.of("visit")
     people, returning = count_people(activity.presence, period.since, period.until)
     calendar = _Calendar(activity, local)
+    is_empty = not (people or totals.places("stay", "in", "out"))
     return Report(
         since=_shown(period.since, local),
         until=_shown(period.until, local),
@@ -47,11 +48,27 @@ def build_report(records: Records, rules: Rules, *, staff: bool) -> Report:
         mean_dwell_s=visits.mean_s,
         days=list(calendar.days()),
         hours=list(calendar.hours()),
-        cameras=list(_cameras(totals)),
-        zones=list(_zones(totals)),
-        lines=list(_lines(totals)),
+        cameras=list(_cameras(totals, records)),
+        zones=list(_zones(totals, records)),
+        lines=list(_lines(totals, records)),
         routes=sorted(_routes(totals), key=lambda route: -route.walks),
+        is_empty=is_empty,
+        notes=tuple(_notes(records, local, tallied_until, is_empty=is_empty)),
     )
+
+
+def _notes(
+    records: Records, local: LocalTime, tallied_until: float | None, *, is_empty: bool
+) -> Iterator[str]:
+    if is_empty:
+        yield "Nobody was seen in this period. Recordings count at the time when they were filmed."
+    if tallied_until is not None:
+        yield (
+            f"Until {local.clock(tallied_until):%Y-%m-%d %H:%M}, hourly counts stand in for "
+            "expired sightings. Someone who came back after theirs had expired counts as new."
+        )
+    if records.unsettled:
+        yield f"{records.unsettled:,} of the ids are yet to be reviewed, so counts may change."
 
 
 class _Calendar:
@@ -70,13 +87,16 @@ class _Calendar:
     def days(self) -> Iterator[Day]:
         visits = self._activity.totals.visits_by_day
         for day, presence in self._by_day.items():
-            people, returning = count_people(presence, *self._span_of(day))
+            since, until = self._span_of(day)
+            people, returning = count_people(presence, since, until)
+            whole = self._local.midnight(day), self._local.midnight(day, 1)
             yield Day(
                 date=day.isoformat(),
                 people=people,
                 visits=visits[day].times,
                 returning=returning,
                 median_dwell_s=visits[day].median_s,
+                is_partial=(since, min(until, time.time())) != whole,
             )
 
     def hours(self) -> Iterator[Hour]:
@@ -107,8 +127,9 @@ class _Calendar:
         return since, min(self._local.midnight(day, 1), period.until)
 
 
-def _cameras(totals: Totals) -> Iterator[CameraDwell]:
-    for camera, zone in totals.places("stay", "began", "ended"):
+def _cameras(totals: Totals, records: Records) -> Iterator[CameraDwell]:
+    in_force = [(camera, "") for camera in records.cameras]
+    for camera, zone in totals.places("stay", "began", "ended", also=in_force):
         if not zone:
             yield CameraDwell(
                 **_dwell(totals, camera, zone),
@@ -117,8 +138,8 @@ def _cameras(totals: Totals) -> Iterator[CameraDwell]:
             )
 
 
-def _zones(totals: Totals) -> Iterator[ZoneDwell]:
-    for camera, zone in totals.places("stay"):
+def _zones(totals: Totals, records: Records) -> Iterator[ZoneDwell]:
+    for camera, zone in totals.places("stay", also=records.zones):
         if zone:
             yield ZoneDwell(**_dwell(totals, camera, zone), zone=zone)
 
@@ -135,8 +156,8 @@ def _dwell(totals: Totals, camera: str, zone: str) -> dict[str, Any]:
     }
 
 
-def _lines(totals: Totals) -> Iterator[Crossings]:
-    for camera, line in totals.places("in", "out"):
+def _lines(totals: Totals, records: Records) -> Iterator[Crossings]:
+    for camera, line in totals.places("in", "out", also=records.lines):
         yield Crossings(
             camera=camera,
             line=line,

@@ -11,7 +11,7 @@ from fedprompt.analytics.local_time import LocalTime
 from fedprompt.analytics.visits import Visit
 from fedprompt.protocol.tracks import Passage
 
-_SAME_STAY_S = 10.0  # that someone may be hidden, or lost by the tracker
+SAME_STAY_S = 10.0  # that someone may be hidden, or lost by the tracker
 
 # "reached" is a visit's first stay at a place. "began" and "ended" are its first and last camera.
 Kind: TypeAlias = Literal["visit", "began", "ended", "stay", "reached", "route", "in", "out"]
@@ -121,7 +121,7 @@ def _bridged(pieces: Iterable[_Stay]) -> list[_Stay]:
     latest: dict[tuple[str, str], _Stay] = {}
     for piece in pieces:
         stay = latest.get((piece.camera, piece.zone))
-        if stay and piece.start - stay.end <= _SAME_STAY_S:
+        if stay and piece.start - stay.end <= SAME_STAY_S:
             stay.end = max(stay.end, piece.end)
         else:
             latest[piece.camera, piece.zone] = piece

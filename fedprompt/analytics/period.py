@@ -12,7 +12,8 @@ from fedprompt.core.errors import FedPromptError
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _DAY_AND_TIME = re.compile(
-    r"(?:(?P<word>today|yesterday)|(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?))?"
+    r"(?:(?P<word>today|yesterday)(?:-(?P<days_back>\d{1,4})d)?"
+    r"|(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?))?"
     r"(?:[t ]?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d+)?)?"
     # A + that was not escaped in a URL arrives as a space.
     r"(?: ?(?P<utc>z|utc)| ?(?P<sign>[-+ ])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?"
@@ -56,7 +57,7 @@ def _moment(field: str, typed: str, local: LocalTime, now: float) -> float:
     except (FedPromptError, ValueError) as error:
         raise FedPromptError(
             f"Cannot read {field} {typed[:40]!r} as a time. Give one such as 2026-03-01, "
-            "'2026-03-01 08:00', 08:00, today, yesterday, or 7d for a week ago."
+            "'2026-03-01 08:00', 08:00, today, yesterday, today-6d, or 12h for that long ago."
         ) from error
 
 
@@ -64,7 +65,8 @@ def _day_and_time(parts: re.Match[str], local: LocalTime, now: float, *, is_end:
     if parts["year"]:
         day = date(*map(int, parts.group("year", "month", "day")))
     else:
-        day = date.fromordinal(local.day(now).toordinal() - _DAYS_AGO[parts["word"] or "today"])
+        days_ago = _DAYS_AGO[parts["word"] or "today"] + int(parts["days_back"] or 0)
+        day = date.fromordinal(local.day(now).toordinal() - days_ago)
     if not 1970 <= day.year <= _LATEST_YEAR:
         raise ValueError("the year is out of range")
     if not parts["hour"]:

@@ -2,29 +2,48 @@
 
 from collections.abc import Iterable, Iterator
 
+from fedprompt.analytics.chain import ChainDay, ChainReport, Counts, SiteCounts
 from fedprompt.analytics.types import Day, Dwell, Report
 from fedprompt.core.tables import aligned
 
+_COUNTS = ["people", "visits", "returning"]
 _DWELL = ["visits", "stays", "median", "mean", "total"]
 _MOST_DAYS_BY_HOUR = 7
 
 
 def report_as_text(report: Report) -> str:
-    return "\n\n".join([_heading(report), *filter(None, _tables(report)), *_notes(report)])
+    heading = _heading(report, f"in {report.timezone}")
+    return "\n\n".join([heading, *filter(None, _tables(report)), *_notes(report)])
 
 
-def _heading(report: Report) -> str:
+def chain_as_text(chain: ChainReport) -> str:
+    def row(name: str, own: ChainReport | SiteCounts) -> list[object]:
+        return [name, *_counts(own), _length(own.mean_dwell_s), own.crossed_in, own.crossed_out]
+
+    sites = [*(row(own.site, own) for own in chain.sites), row("all", chain)]
+    days = [[_day(day), *_counts(day)] for day in chain.days]
+    parts = [
+        _heading(chain, f"at {len(chain.sites)} sites, each by its own clocks"),
+        _table(["site", *_COUNTS, "mean visit", "crossed in", "crossed out"], sites),
+        _table(["day", *_COUNTS], days if len(days) > 1 else []),
+        "Sites share no identity, so someone who came to two is a person at each.",
+        *chain.notes,
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _heading(report: Report | ChainReport, place: str) -> str:
     since = _time(report.since) if report.since else "the beginning"
     until = f" until {_time(report.until)}" if report.until else ""
     staff = "" if report.staff else ", without staff"
-    return f"From {since}{until}, in {report.timezone}{staff}"
+    return f"From {since}{until}, {place}{staff}"
 
 
 def _tables(report: Report) -> Iterator[str]:
-    totals = ["people", "visits", "returning", "median visit"]
+    totals = [*_COUNTS, "median visit"]
     yield _table(totals, [_totals(report)])
     if len(report.days) > 1:
-        yield _table(["day", *totals], ([day.date, *_totals(day)] for day in report.days))
+        yield _table(["day", *totals], ([_day(day), *_totals(day)] for day in report.days))
     if len(report.days) <= _MOST_DAYS_BY_HOUR:
         yield _table(
             ["hour", "arrived", "present", "on average", "at most"],
@@ -58,18 +77,21 @@ def _table(headings: list[str], rows: Iterable[list[object]]) -> str:
 
 
 def _totals(own: Report | Day) -> list[object]:
-    return [own.people, own.visits, own.returning, _length(own.median_dwell_s)]
+    return [*_counts(own), _length(own.median_dwell_s)]
+
+
+def _counts(own: Report | Day | Counts) -> list[object]:
+    return [own.people, own.visits, own.returning]
 
 
 def _notes(report: Report) -> Iterator[str]:
-    if not (report.people or report.zones or report.lines):
-        yield "Nobody was seen in this period. Recordings count at the time when they were filmed."
+    yield from report.notes
     if len(report.days) > _MOST_DAYS_BY_HOUR:
         yield "For occupancy by hour, give a shorter period, --json or --csv."
-    if report.tallied_until:
-        yield f"Until {_time(report.tallied_until)}, hourly counts stand in for expired sightings."
-    if report.unsettled:
-        yield f"The device has yet to review {report.unsettled} of the ids, so counts may change."
+
+
+def _day(day: Day | ChainDay) -> str:
+    return f"{day.date}, in part" if day.is_partial else day.date
 
 
 def _dwell(own: Dwell) -> list[object]:

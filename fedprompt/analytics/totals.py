@@ -35,6 +35,10 @@ class Records:
     tallied_presence: list[Presence]
     tallied_peaks: dict[float, int]  # by hour
     last_tallied_hour: float | None
+    # What is in force, and so is listed even if nobody came there. Shapes are by camera and name.
+    cameras: list[str]
+    zones: list[tuple[str, str]]
+    lines: list[tuple[str, str]]
 
 
 class Total:
@@ -88,9 +92,10 @@ class Totals:
     def of(self, kind: Kind, camera: str = "", name: str = "") -> Total:
         return self._totals.get((kind, camera, name)) or Total()
 
-    def places(self, *kinds: Kind) -> list[tuple[str, str]]:
+    def places(self, *kinds: Kind, also: Iterable[tuple[str, str]] = ()) -> list[tuple[str, str]]:
         """The cameras and names that have any of these, in order."""
-        return sorted({(camera, name) for kind, camera, name in self._totals if kind in kinds})
+        counted = {(camera, name) for kind, camera, name in self._totals if kind in kinds}
+        return sorted(counted.union(also))
 
 
 class Activity:

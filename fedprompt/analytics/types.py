@@ -15,6 +15,7 @@ class Day:
     visits: int
     returning: int
     median_dwell_s: float | None
+    is_partial: bool = False  # the period cuts it, or it is not over
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,7 @@ class Route:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """One period at one device's cameras."""
+    """One period at one site's cameras."""
 
     format_version: int = 1
     since: str | None  # None from the beginning
@@ -98,3 +99,5 @@ class Report:
     zones: list[ZoneDwell]
     lines: list[Crossings]
     routes: list[Route]  # the busiest first
+    is_empty: bool = False  # nobody was seen: by a camera, in a zone or at a line
+    notes: tuple[str, ...] = ()  # what a reader of these figures must know

@@ -1,6 +1,5 @@
 """The console's files, and the routes that need only the identity service."""
 
-import pathlib
 import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal, cast
@@ -10,7 +9,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fedprompt.analytics.spreadsheet import report_as_csv
+from fedprompt.analytics.spreadsheet import file_name_of, report_as_csv
 from fedprompt.analytics.types import Report
 from fedprompt.core.errors import FedPromptError
 from fedprompt.identity import results
@@ -30,8 +29,7 @@ from fedprompt.identity.results import (
 )
 from fedprompt.identity.service import IdentityService
 from fedprompt.protocol.tracks import Person
-
-_DOWNLOAD = {"Content-Disposition": 'attachment; filename="report.csv"'}
+from fedprompt.site.console import MEDIA_TYPES, static_files
 
 _Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]
 _Offset = Annotated[int, Query(ge=0, le=LARGEST_NUMBER)]
@@ -40,15 +38,6 @@ _Time = Annotated[float | None, Query(allow_inf_nan=False, description="Seconds 
 _Version = Annotated[
     str | None, Query(description="The person's, as you read it. If they have changed since: 409.")
 ]
-
-_CONSOLE = pathlib.Path(__file__).with_name("console")
-# Not the system's table, which may call a script plain text.
-_TYPES = {
-    ".css": "text/css",
-    ".html": "text/html",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
 
 
 class JpegResponse(Response):
@@ -238,7 +227,8 @@ def _add_report(app: FastAPI, service: IdentityService) -> None:
                 since, until, staff=staff, timezone=timezone, visit_gap=visit_gap
             )
         if format == "csv":
-            return Response(report_as_csv(built), headers=_DOWNLOAD, media_type="text/csv")
+            saved_as = {"Content-Disposition": f'attachment; filename="{file_name_of(built)}"'}
+            return Response(report_as_csv(built), headers=saved_as, media_type="text/csv")
         return built
 
 
@@ -248,19 +238,15 @@ def is_console(path: str) -> bool:
 
 
 def add_console(app: FastAPI) -> None:
-    files = {
-        path.relative_to(_CONSOLE).as_posix(): path
-        for path in _CONSOLE.rglob("*")
-        if path.suffix in _TYPES
-    }
+    files = static_files()
     page = files.pop("index.html")
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def console() -> FileResponse:
-        return FileResponse(page, media_type=_TYPES[page.suffix])
+        return FileResponse(page, media_type=MEDIA_TYPES[page.suffix])
 
     @app.get("/console/{name:path}", include_in_schema=False)
     async def file(name: str) -> FileResponse:
         if name not in files:
             raise HTTPException(404, "The console has no such file. Open it at /.")
-        return FileResponse(files[name], media_type=_TYPES[files[name].suffix])
+        return FileResponse(files[name], media_type=MEDIA_TYPES[files[name].suffix])

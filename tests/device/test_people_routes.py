@@ -39,7 +39,8 @@ def test_people_are_listed_shown_and_corrected(device_app):
         profile = client.get("/v1/people/1/profile").json()
         assert [own["key"] for own in profile["sightings"]] == [str(seen[n].key) for n in (3, 2, 0)]
         assert [list(stop.values()) for stop in profile["way"]] == [
-            ["door", 0, 25],
+            ["door", 0, 5],
+            ["door", 20, 25],
             ["till", 60, 65],
         ]
         first = client.get("/v1/directory", params={"limit": 1}).json()

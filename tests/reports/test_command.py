@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -117,3 +118,61 @@ def test_mistakes(command, tmp_path, flags, message):
 def test_a_device_checks_its_time_zone_at_the_start(command):
     error = command("edge_runtime run --api 0 --timezone Europe/Berln --check", status=1)
     assert "Did you mean 'Europe/Berlin'" in error
+
+
+def test_a_sheet_says_what_it_holds(device_app):
+    with device_app() as (_, client):
+        for query, name in {
+            "since=2026-03-01&until=2026-03-01": "report_2026-03-01.csv",
+            "since=2026-03-01&until=2026-03-07": "report_2026-03-01_to_2026-03-07.csv",
+            "until=2026-03-07&staff=false": "report_all_to_2026-03-07_without-staff.csv",
+        }.items():
+            sheet = client.get(f"/v1/report?format=csv&{query}")
+            assert f'"{name}"' in sheet.headers["content-disposition"]
+    rows = rows_of(sheet.content)
+    assert {row["staff"] for row in rows} == {"left out"} and "Nobody was" in rows[-1]["note"]
+
+
+@pytest.fixture
+def chain(command, tmp_path):
+    """Two shops, each with visitors at nine by its own clocks. One's report is in a file."""
+    berlin, london = Site(tmp_path / "berlin"), Site(tmp_path / "london", "Europe/London")
+    berlin.see("ana", "door", NINE, 10, ("in", "gate", 1, 0))
+    berlin.service.change(berlin.number("ana"), {"name": "Anastasia"})
+    for who in ("ben", "cem"):
+        london.see(who, "door", NINE + 3600, 40, ("in", "gate", 1, 0), ("out", "gate", 9, 0))
+    day = "--since 2025-03-03 --until 2025-03-03"
+    saved = command(f"edge_runtime report --state london --json {day}")
+    Path("london.json").write_text(saved, "utf-16")  # as PowerShell's > does
+    return f"edge_runtime report --chain Berlin=berlin --chain London=london.json {day}"
+
+
+def test_a_chain_adds_up_its_sites(command, chain):
+    report = json.loads(command(chain, "--json"))
+    totals = {"people": 3, "visits": 3, "mean_dwell_s": 30, "crossed_in": 3, "crossed_out": 2}
+    assert totals.items() <= report.items()
+    assert [(own["site"], own["people"]) for own in report["sites"]] == [
+        *(("Berlin", 1), ("London", 2))
+    ]
+    assert report["hours"] == [{"date": "2025-03-03", "hour": 9, "visits": 3, "present": 3}]
+    command(chain, "--csv", "chain.csv")
+    sheet = Path("chain.csv").read_bytes()
+    assert [row["people"] for row in rows_of(sheet)[:4]] == ["3", "1", "2", "3"]
+    text = command(chain)
+    assert re.search(r"all +3 +3 +0 +30\.0 s +3 +2", text)
+    assert "Anastasia" not in f"{report}{sheet}{text}"
+
+
+def test_a_chain_refuses_what_does_not_add_up(command, chain):
+    Path("other.json").write_text('{"people": 3}')
+    for flags, message in {
+        "--no-staff": "Staff are left out at only one",
+        "--since 2025-03-01": "the same --since and --until",
+        "--chain Again=./berlin": "repeats a name or a path",
+        "--chain york": "Give NAME=PATH",
+        "--chain York=other.json": "other.json is no site's report",
+        "--chain York=missing.json": "missing.json",
+    }.items():
+        assert message in command(f"{chain} {flags}", status=1)
+    only_files = "edge_runtime report --chain London=london.json --since today"
+    assert "already counted" in command(only_files, status=1)

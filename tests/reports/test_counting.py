@@ -1,7 +1,9 @@
 """What a report counts, from sightings and from the tallies that they leave."""
 
 import random
+import time
 from dataclasses import asdict
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -47,7 +49,10 @@ def test_every_figure_of_a_small_shop(shop):
     report = shop.report(staff=False)
     assert totals(report) == (2, 4, 1)
     assert (report.median_dwell_s, report.mean_dwell_s) == (55, 62.5)
-    assert rows(report.days) == [("2025-03-03", 2, 3, 1, 80), ("2025-03-04", 1, 1, 1, 30)]
+    assert rows(report.days) == [
+        ("2025-03-03", 2, 3, 1, 80, False),
+        ("2025-03-04", 1, 1, 1, 30, False),
+    ]
     assert rows(report.cameras) == [
         ("door", 4, 5, 20, 18, 90, 4, 3),
         ("till", 2, 2, 45, 45, 90, 0, 1),
@@ -269,3 +274,27 @@ def test_expiry_at_any_moment_changes_nothing_but_medians_a_little(site, seed):
                 )
                 assert found[key] == pytest.approx(value, **slack), key
     assert not site.database.people()
+
+
+def test_a_period_is_empty_only_if_nothing_at_all_was_counted(site):
+    site.service.note_cameras(["door"])
+    site.service.note_shapes("door", ["mat"], ["gate", "hatch"], "1")
+    site.service.note_shapes("removed", [], ["old"], "1")
+    site.see("ana", "door", at("2025-03-03T23:50+01:00"), 1200)
+    store_passages(site.database, None, [Passage("in", "door", "gate", *[NINE + 2 * DAY] * 2)])
+    past_midnight, only_a_line, nothing = (
+        site.report(day, day) for day in ("2025-03-04", "2025-03-05", "2025-03-06")
+    )
+    assert [own.is_empty for own in (past_midnight, only_a_line, nothing)] == [False, False, True]
+    assert not only_a_line.notes and "Nobody was seen" in nothing.notes[0]
+    assert rows(only_a_line.lines) == [("door", "gate", 1, 0), ("door", "hatch", 0, 0)]
+    assert [(own.zone, own.visits) for own in nothing.zones] == [("mat", 0)]
+
+
+def test_a_day_that_is_cut_says_so_and_whole_days_can_be_asked_for(shop):
+    assert [day.is_partial for day in shop.report("2025-03-03 09:30").days] == [True, False]
+    shop.see("ana", "door", time.time() - 1, 1)
+    week = shop.report("today-6d")
+    today = datetime.fromisoformat(shop.report("today").since)
+    assert week.since.startswith(f"{today - timedelta(6):%Y-%m-%d}T00:00:00")
+    assert week.days[-1].is_partial

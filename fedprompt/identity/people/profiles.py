@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from fedprompt.analytics.counts import SAME_STAY_S
 from fedprompt.analytics.visits import LONGEST_WALK_S
 from fedprompt.core.vectors import unit
 from fedprompt.identity.linking.index import EmbeddingIndex
@@ -112,12 +113,16 @@ def checked_camera(database: Database, typed: str | None) -> str | None:
 
 
 def _way_of(in_order: Sequence[SightingRecord]) -> list[Stop]:
+    """Join sightings into stays, as reports do: over short breaks on one camera only."""
     way: list[Stop] = []
+    latest: dict[str, int] = {}  # each camera's last stop, by its position
     for seen in in_order:
         if seen.view is None:
             continue
-        if way and way[-1].camera == seen.view and seen.start - way[-1].end <= LONGEST_WALK_S:
-            way[-1] = Stop(seen.view, way[-1].start, max(seen.end, way[-1].end))
+        last = way[latest[seen.view]] if seen.view in latest else None
+        if last and seen.start - last.end <= SAME_STAY_S:
+            way[latest[seen.view]] = Stop(seen.view, last.start, max(seen.end, last.end))
         else:
+            latest[seen.view] = len(way)
             way.append(Stop(seen.view, seen.start, seen.end))
     return way

@@ -22,6 +22,7 @@ from fedprompt.analytics.totals import Records
 from fedprompt.analytics.visits import Rules, Visit
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.directory import noted_cameras, noted_shapes
 from fedprompt.identity.store.history import (
     OWN_TRACK,
     History,
@@ -105,6 +106,9 @@ def read_records(database: Database, asked: Period, rules: Rules, *, staff: bool
             ],
             tallied_peaks=dict(peaks),
             last_tallied_hour=_last_tallied_hour(database, *span),
+            cameras=noted_cameras(database),
+            zones=noted_shapes(database, "zones"),
+            lines=noted_shapes(database, "lines"),
         )
 
 
