@@ -48,6 +48,7 @@ class _Stay:
     camera: str
     zone: str
     is_tallied: bool
+    away_s: float = 0.0  # in its breaks
 
 
 def counts_of(visit: Visit) -> Iterator[Count]:
@@ -122,6 +123,8 @@ def _bridged(pieces: Iterable[_Stay]) -> list[_Stay]:
     for piece in pieces:
         stay = latest.get((piece.camera, piece.zone))
         if stay and piece.start - stay.end <= SAME_STAY_S:
+            if piece.zone:  # they were seen outside it, as a camera fills in for a broken track
+                stay.away_s += max(piece.start - stay.end, 0)
             stay.end = max(stay.end, piece.end)
         else:
             latest[piece.camera, piece.zone] = piece
@@ -133,7 +136,8 @@ def _counts_of_stays(stays: Iterable[_Stay]) -> Iterator[Count]:
     reached = set()
     for stay in stays:
         if not stay.is_tallied:
-            yield Count(stay.start, "stay", stay.camera, stay.zone, stay.end - stay.start)
+            seconds = stay.end - stay.start - stay.away_s
+            yield Count(stay.start, "stay", stay.camera, stay.zone, seconds)
             if (stay.camera, stay.zone) not in reached:
                 yield Count(stay.start, "reached", stay.camera, stay.zone)
         reached.add((stay.camera, stay.zone))

@@ -110,5 +110,5 @@ def _write(path: Path, content: bytes) -> None:
         with writing(path):
             path.write_bytes(content)
     else:
-        write_atomically(path.resolve(), content)
+        write_atomically(path.resolve(), content, is_public=True)
         print(f"Wrote {path}")

@@ -1,23 +1,29 @@
-"""The console's files, and the routes that need only the identity service."""
+"""What a device's API and a site's share: the app, the console, and the routes on people."""
 
 import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal, cast
 
-from fastapi import FastAPI, HTTPException, Path, Query, Response
-from fastapi.responses import FileResponse
+from fastapi import Depends, FastAPI, HTTPException, Path, Query, Request, Response
+from fastapi.exception_handlers import request_validation_exception_handler
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from fedprompt import __version__
 from fedprompt.analytics.spreadsheet import file_name_of, report_as_csv
 from fedprompt.analytics.types import Report
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
+from fedprompt.core.workers import Supervisor
 from fedprompt.identity import results
 from fedprompt.identity.actors import acting
 from fedprompt.identity.limits import LARGEST_NUMBER, checked_key
 from fedprompt.identity.results import (
     AuditEntry,
     CameraMap,
+    ChangedError,
     Doubt,
     Filter,
     Link,
@@ -30,6 +36,12 @@ from fedprompt.identity.results import (
 from fedprompt.identity.service import IdentityService
 from fedprompt.protocol.tracks import Person
 from fedprompt.site.console import MEDIA_TYPES, static_files
+from fedprompt.web.admission import MAX_BODY_BYTES, Admission
+from fedprompt.web.guard import Guard, caller_of
+from fedprompt.web.operators import Operators
+
+_ONLY_READING = ("/v1/embed", "/v1/search", "/v1/search/photo")  # a viewer may POST to these
+_STATUSES = {NotFoundError: 404, ChangedError: 409, StorageError: 507, DamagedError: 500}
 
 _Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]
 _Offset = Annotated[int, Query(ge=0, le=LARGEST_NUMBER)]
@@ -47,14 +59,13 @@ class JpegResponse(Response):
 
 
 class _Actors:
-    """Middleware that has the audit log put what a request does down to its client's address."""
+    """Middleware that has the audit log put what a request does down to whoever made it."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        client = scope.get("client")
-        with acting("api", client[0][:64] if client else None):  # a proxy may have set it
+        with acting("api", caller_of(scope)):
             await self._app(scope, receive, send)
 
 
@@ -98,8 +109,53 @@ class Settled:
     people: list[Person]
 
 
-def add_site_routes(app: FastAPI, service: IdentityService) -> None:
+def create_app(
+    title: str, supervisor: Supervisor, token: str | None, operators: Operators | None
+) -> FastAPI:
+    """Make an app with the guards, the answers to errors and the console, and no route yet."""
+    requests = supervisor.worker("API requests")
+    app = FastAPI(
+        title=title,
+        description=f"A request's body has {MAX_BODY_BYTES:,} bytes at most.",
+        version=__version__,
+        # Only for the schema.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token or operators else [],
+        docs_url=None,  # those pages load scripts from the internet
+        redoc_url=None,
+    )
+    app.add_middleware(Admission)
     app.add_middleware(_Actors)
+    app.add_middleware(  # last, so that it runs first
+        Guard, token=token, is_public=_is_public, operators=operators, only_reading=_ONLY_READING
+    )
+    app.exception_handler(RequestValidationError)(_explain_mistakes)
+
+    @app.exception_handler(FedPromptError)
+    def explain(_: Request, error: FedPromptError) -> JSONResponse:
+        status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 400)
+        if status >= 500:
+            requests.record(error, f"Answered with status {status}.")
+        return JSONResponse({"detail": str(error)}, status)
+
+    @app.exception_handler(Exception)
+    def apologise(_: Request, error: Exception) -> JSONResponse:
+        requests.record(error, "Answered with status 500.")
+        return JSONResponse({"detail": "An internal error. The server's log has its cause."}, 500)
+
+    _add_console(app)
+    return app
+
+
+async def _explain_mistakes(request: Request, error: RequestValidationError) -> JSONResponse:
+    """Answer a request that misses the schema. Its body may hold what JSON cannot quote."""
+    if isinstance(error.body, bytes):
+        detail = "Send the body as JSON, with the header Content-Type: application/json."
+        return JSONResponse({"detail": detail}, 422)
+    mistakes = [own | {"input": None} if own["loc"][0] == "body" else own for own in error.errors()]
+    return await request_validation_exception_handler(request, RequestValidationError(mistakes))
+
+
+def add_site_routes(app: FastAPI, service: IdentityService) -> None:
     _add_views(app, service)
     _add_corrections(app, service)
     _add_report(app, service)
@@ -232,12 +288,12 @@ def _add_report(app: FastAPI, service: IdentityService) -> None:
         return built
 
 
-def is_console(path: str) -> bool:
-    """Whether it is a static file, which holds nothing of the site's and needs no token."""
-    return path == "/" or path.startswith("/console/")
+def _is_public(path: str) -> bool:
+    """Whether it holds nothing of the site's, and so needs no token."""
+    return path in ("/", "/openapi.json") or path.startswith("/console/")
 
 
-def add_console(app: FastAPI) -> None:
+def _add_console(app: FastAPI) -> None:
     files = static_files()
     page = files.pop("index.html")
 

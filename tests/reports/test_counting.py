@@ -110,12 +110,12 @@ def test_the_visit_gap_divides_visits(shop):
     assert totals(shop.report(visit_gap="30s", staff=False)) == (2, 5, 2)
 
 
-def test_a_broken_track_is_one_stay(site):
+def test_a_short_break_is_one_stay_but_no_time_in_the_zone(site):
     site.see("ana", "door", NINE, 10, ("stay", "mat", 2, 8))
     site.see("ana", "door", NINE + 14, 6, ("stay", "mat", 0, 3))
     report = site.report()
     assert (report.cameras[0].stays, report.cameras[0].median_dwell_s) == (1, 20)
-    assert (report.zones[0].stays, report.zones[0].median_dwell_s) == (1, 15)
+    assert (report.zones[0].stays, report.zones[0].median_dwell_s) == (1, 11)
 
 
 def test_enrolments_and_other_devices_are_no_visits(site):
@@ -243,7 +243,7 @@ def test_any_period_agrees_with_plain_counting(site, seed):
 
 def figures(report):
     """Each under its path."""
-    whole = asdict(report) | {"tallied_until": None}
+    whole = asdict(report) | {"tallied_until": None, "notes": ()}
     tables = {key: whole.pop(key) for key in list(whole) if isinstance(whole[key], list)}
     for table, own in tables.items():
         whole |= {f"{table} {n} {k}": v for n, row in enumerate(own) for k, v in row.items()}
