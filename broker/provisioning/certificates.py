@@ -34,6 +34,11 @@ class KeyPair:
             raise ValueError("the key is not the certificate's")
         return cls(public, private)
 
+    def names(self, hosts: Sequence[str]) -> bool:
+        """Whether it is a server's at just these hosts."""
+        wanted = x509.SubjectAlternativeName(map(_name_of, hosts))
+        return any(extension.value == wanted for extension in self.certificate.extensions)
+
     @property
     def certificate_pem(self) -> bytes:
         return self.certificate.public_bytes(serialization.Encoding.PEM)

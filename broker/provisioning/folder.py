@@ -1,36 +1,26 @@
 """The folder that `provision` keeps: the authority, and a folder to hand to each member."""
 
-import ipaddress
 import logging
 import os
 import pwd
-import re
-import secrets
 import shutil
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from pydantic import Field
 
-from fedprompt.broker.provisioning import certificates
+from fedprompt.broker.provisioning import certificates, mosquitto
 from fedprompt.broker.provisioning.certificates import KeyPair
+from fedprompt.broker.provisioning.roster import Changes, Roster, new_login
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, reserved, write_atomically
-from fedprompt.core.records import Versioned, read_record, suggest
-from fedprompt.protocol.mqtt.address import Address
+from fedprompt.core.records import read_record
+from fedprompt.core.urls import is_loopback
 from fedprompt.protocol.mqtt.credentials import AUTHORITY, CERTIFICATE, HOLDER, KEY, Holder
-from fedprompt.protocol.mqtt.defaults import DEFAULT_TLS_PORT, MAX_PAYLOAD_BYTES
-from fedprompt.protocol.mqtt.topics import (
-    DEFAULT_FLEET,
-    Topics,
-    checked_event_topic,
-    checked_name,
-    event_topic,
-    folder_name,
-)
+from fedprompt.protocol.mqtt.topics import folder_name
 
 log = logging.getLogger(__name__)
 
@@ -38,98 +28,45 @@ ROSTER = "roster.json"
 AGGREGATOR = "aggregator"
 BROKER = "broker"
 LISTENER = "listener"
-CONFIGURATION = "mosquitto.conf"
-_ACL = "acl"
-_BROKER_CERTIFICATE = "broker.crt"
-_BROKER_KEY = "broker.key"
-_NOTICE = "# `fedprompt provision` rewrites this file."
+HOME_ASSISTANT = "home-assistant"
+CONSOLE_CERTIFICATE, CONSOLE_KEY = "console.crt", "console.key"
+
 _AUTHORITY_FOLDER = "authority"
 _AUTHORITY_KEY = "ca.key"
 _BROKER_ACCOUNT = "mosquitto"
-_HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[^\W\d][\w-]{0,62}", re.ASCII)
-
-
-class Roster(Versioned):
-    """A fleet's members and its broker's address, as roster.json holds them.
-
-    A certificate names its holder at random, so that one made again is not the revoked one.
-    """
-
-    fleet: str = DEFAULT_FLEET
-    hosts: tuple[str, ...] = ()
-    listen: str | None = None
-    port: int = DEFAULT_TLS_PORT
-    aggregator: str = Field(default_factory=lambda: _new_name())
-    devices: dict[str, str] = Field(default_factory=dict)  # id to the name in its certificate
-    share: bool = False  # devices may tell each other their sightings
-    events: str | None = None  # the topic on which devices may publish them
-    listener: str | None = None  # the name in the certificate that may read it
-
-    @property
-    def url(self) -> str:
-        return str(Address(self.hosts[0], self.port, tls=True))
 
 
 def device_folder(out: Path, device: str) -> Path:
     return out / folder_name(device)
 
 
-def provision(
-    out: Path,
-    *,
-    hosts: Sequence[str] = (),
-    add: Sequence[str] = (),
-    revoke: Sequence[str] = (),
-    fleet: str | None = None,
-    listen: str | None = None,
-    port: int | None = None,
-    renew_aggregator: bool = False,
-    share: bool | None = None,
-    events: str | None = None,
-    no_events: bool = False,
-) -> Roster:
-    """Make the folder, or change it. A run that fails or is cut off can be repeated as it was."""
+def site_folder(out: Path, site: str, kind: str = "site") -> Path:
+    """The service's, or with `kind`, that of the site's BROKER or HOME_ASSISTANT."""
+    return out / folder_name(site, kind)
+
+
+def provision(out: Path, **changes: Any) -> Roster:
+    """Make the folder, or apply `Changes` to it. A run that fails can be repeated as it was."""
     out = out.expanduser().resolve()
     if not str(out).isprintable():
         raise FedPromptError(f"Mosquitto cannot read the path {str(out)!r}. Choose another --out.")
     with reserved(out):
-        before = _read_roster(out)
-        if fleet is not None:
-            fleet = checked_name(fleet, "fleet name")
-            if before.hosts and fleet != before.fleet:
-                raise FedPromptError(
-                    f"This folder is of the fleet {before.fleet!r}. Choose another --out."
-                )
-        changes = {
-            "fleet": fleet or before.fleet,
-            "hosts": _with_hosts(before.hosts, hosts),
-            "devices": _with_devices(before.devices, add, revoke),
-            "listen": _checked_host(listen, to_listen=True) if listen else before.listen,
-            "port": port or before.port,
-            "share": before.share if share is None else share,
-            "aggregator": _new_name() if renew_aggregator else before.aggregator,
-            "listener": None if no_events else before.listener,
-            "events": None if no_events else before.events,
-        }
-        if events is not None:
-            changes["events"] = checked_event_topic(events)
-            changes["listener"] = changes["listener"] or _new_name()
-        roster = before.model_copy(update=changes)
+        roster = Changes(**changes).applied_to(_read_roster(out))
         if not (out / ROSTER).exists():  # which marks the folder as ours
             write_atomically(out / ROSTER, roster.encode())
         write_atomically(out / ".gitignore", b"*\n", is_public=True)
         authority = _authority(out)
-        _write_broker(out / BROKER, authority, roster)
-        _write_member(out / AGGREGATOR, authority, roster.aggregator, roster.fleet, None)
-        if roster.listener:
-            _write_member(out / LISTENER, authority, roster.listener, roster.fleet, LISTENER)
-        elif (out / LISTENER / HOLDER).exists():
-            shutil.rmtree(out / LISTENER)
-        folders = {device_folder(out, device): device for device in roster.devices}
-        for folder, device in folders.items():
-            _write_member(folder, authority, roster.devices[device], roster.fleet, device)
-        for revoked in {path.parent for path in out.glob(f"device-*/{HOLDER}")} - folders.keys():
-            shutil.rmtree(revoked)
+        brokers = _write_brokers(out, authority, roster)
+        members = dict(_members(out, roster))
+        devices = {device_folder(out, device) for device in roster.devices}
+        for folder, holder in members.items():
+            _write_member(folder, authority, holder, is_device=folder in devices)
+        for name, site in roster.sites.items():
+            _write_console(site_folder(out, name), authority, site.hosts)
+        made = [*out.glob(f"*/{HOLDER}"), *out.glob(f"{BROKER}-*/{mosquitto.KEY}")]
+        for revoked in {path.parent for path in made} - {*members, *brokers}:
+            if _was_made_here(revoked):
+                shutil.rmtree(revoked)
         write_atomically(out / ROSTER, roster.encode())
     return roster
 
@@ -144,47 +81,16 @@ def _read_roster(out: Path) -> Roster:
     return Roster()
 
 
-def _with_hosts(before: Sequence[str], typed: Sequence[str]) -> tuple[str, ...]:
-    if names := tuple(dict.fromkeys([*map(_checked_host, typed), *before])):
-        return names
-    raise FedPromptError("Give --host: the name or address at which devices reach the broker.")
-
-
-def _with_devices(
-    before: dict[str, str], add: Sequence[str], revoke: Sequence[str]
-) -> dict[str, str]:
-    devices = dict(before)
-    for device in {checked_name(name, "device id") for name in revoke}:
-        if devices.pop(device, None) is None:
-            raise FedPromptError(f"No device {device!r} to revoke. {suggest(device, devices)}")
-    for name in add:
-        devices.setdefault(checked_name(name, "device id"), _new_name())
-    if len({device.casefold() for device in devices}) < len(devices):
-        raise FedPromptError("Two ids differ in letter case alone. Spell a device one way.")
-    return devices
-
-
-def _checked_host(text: str, *, to_listen: bool = False) -> str:
-    host = text.strip().lower()
-    try:
-        is_valid = not ipaddress.ip_address(host).is_unspecified or to_listen
-    except ValueError:
-        is_valid = bool(_HOST_NAME.fullmatch(host))
-    if is_valid:
-        return host
-    raise FedPromptError(
-        f"{text!r} is not a host. Give one name or IP address of the broker, without a port."
-    )
-
-
-def _new_name() -> str:
-    return secrets.token_hex(16)
+def _was_made_here(folder: Path) -> bool:
+    """A user may keep a copy of a member's folder beside them, as the systemd units expect."""
+    prefixes = ("device-", "site-", f"{BROKER}-", f"{HOME_ASSISTANT}-")
+    return folder.name in (LISTENER, HOME_ASSISTANT) or folder.name.startswith(prefixes)
 
 
 def _authority(out: Path) -> KeyPair:
     folder = out / _AUTHORITY_FOLDER
     if not any(out.glob(f"*/{AUTHORITY}")):
-        new = certificates.new_authority(f"fedprompt {_new_name()}")
+        new = certificates.new_authority(f"fedprompt {new_login()}")
         _write_private(folder, {_AUTHORITY_KEY: new.key_pem, AUTHORITY: new.certificate_pem})
     if not folder.exists():
         raise FedPromptError(f"{folder} is missing. Put it back for as long as this command runs.")
@@ -194,33 +100,83 @@ def _authority(out: Path) -> KeyPair:
         raise FedPromptError(f"{folder} is damaged. Restore it from a backup.") from error
 
 
-def _write_member(
-    folder: Path, authority: KeyPair, name: str, fleet: str, device: str | None
+def _members(out: Path, roster: Roster) -> Iterator[tuple[Path, Holder]]:
+    """Give each client's folder, and whom it is for."""
+
+    def holder(login: str, device: str | None, site: str | None = None) -> Holder:
+        return Holder(fleet=roster.fleet, device=device, site=site, certificate=login)
+
+    yield out / AGGREGATOR, holder(roster.aggregator, None)
+    for name, login in ((LISTENER, roster.listener), (HOME_ASSISTANT, roster.home_assistant)):
+        if login:
+            yield out / name, holder(login, name)
+    for device, login in roster.devices.items():
+        yield device_folder(out, device), holder(login, device, roster.site_of(device))
+    for name, site in roster.sites.items():
+        yield site_folder(out, name), holder(site.service, None, name)
+        if login := site.home_assistant:
+            yield site_folder(out, name, HOME_ASSISTANT), holder(login, HOME_ASSISTANT, name)
+
+
+def _write_member(folder: Path, authority: KeyPair, holder: Holder, *, is_device: bool) -> None:
+    """Its key stays for as long as its login does, also when it moves to another site."""
+    files = {}
+    if _login_in(folder) != holder.certificate:
+        pair = certificates.for_client(authority, holder.certificate, is_device=is_device)
+        files = {
+            AUTHORITY: authority.certificate_pem,
+            CERTIFICATE: pair.certificate_pem,
+            KEY: pair.key_pem,
+        }
+        (folder / CONSOLE_CERTIFICATE).unlink(missing_ok=True)  # its key was lost with the other
+    _write_private(folder, files | {HOLDER: holder.encode()})
+
+
+def _login_in(folder: Path) -> str | None:
+    """None unless the folder is whole."""
+    if all((folder / file).exists() for file in (AUTHORITY, CERTIFICATE, KEY)):
+        with suppress(FedPromptError):
+            holder = read_record(Holder, folder / HOLDER)
+            return holder.certificate if holder else None
+    return None
+
+
+def _write_console(folder: Path, authority: KeyPair, hosts: Sequence[str]) -> None:
+    """One that names these hosts stays, as a browser may have been told to trust it."""
+    with suppress(FedPromptError, ValueError, TypeError, UnsupportedAlgorithm):
+        stored = (read_bytes(folder / name) for name in (CONSOLE_CERTIFICATE, CONSOLE_KEY))
+        if KeyPair.decode(*stored).names(hosts):
+            return
+    if hosts:
+        pair = certificates.for_console(authority, hosts)
+        files = {CONSOLE_KEY: pair.key_pem, CONSOLE_CERTIFICATE: pair.certificate_pem}
+        _write_private(folder, files)
+
+
+def _write_brokers(out: Path, authority: KeyPair, roster: Roster) -> list[Path]:
+    """Write the fleet's and the sites' own, and return their folders."""
+    folders = [out / BROKER]
+    settings = mosquitto.configuration(out / BROKER, roster.port, roster.listen)
+    _write_broker(out / BROKER, authority, roster.hosts, settings, mosquitto.fleet_acl(roster))
+    for name, site in roster.sites.items():
+        if site.has_broker:
+            folders.append(folder := site_folder(out, name, BROKER))
+            listen = site.hosts[0] if all(map(is_loopback, site.hosts)) else None
+            settings = mosquitto.configuration(folder, site.port, listen)
+            _write_broker(folder, authority, site.hosts, settings, mosquitto.site_acl(roster, name))
+    return folders
+
+
+def _write_broker(
+    folder: Path, authority: KeyPair, hosts: Sequence[str], settings: str, acl: str
 ) -> None:
-    holder = Holder(fleet=fleet, device=device, certificate=name).encode()
-    is_whole = all((folder / file).exists() for file in (AUTHORITY, CERTIFICATE, KEY, HOLDER))
-    if is_whole and read_bytes(folder / HOLDER) == holder:
-        return
-    pair = certificates.for_client(
-        authority, name, is_device=folder.name not in (AGGREGATOR, LISTENER)
-    )
+    pair = certificates.for_broker(authority, hosts)
     files = {
         AUTHORITY: authority.certificate_pem,
-        CERTIFICATE: pair.certificate_pem,
-        KEY: pair.key_pem,
-        HOLDER: holder,
-    }
-    _write_private(folder, files)
-
-
-def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
-    pair = certificates.for_broker(authority, roster.hosts)
-    files = {
-        AUTHORITY: authority.certificate_pem,
-        _BROKER_CERTIFICATE: pair.certificate_pem,
-        _BROKER_KEY: pair.key_pem,
-        _ACL: _acl(roster).encode(),
-        CONFIGURATION: _configuration(folder, roster).encode(),
+        mosquitto.CERTIFICATE: pair.certificate_pem,
+        mosquitto.KEY: pair.key_pem,
+        mosquitto.ACL: acl.encode(),
+        mosquitto.CONFIGURATION: settings.encode(),
     }
     _write_private(folder, files)
     if os.geteuid() == 0:
@@ -228,48 +184,7 @@ def _write_broker(folder: Path, authority: KeyPair, roster: Roster) -> None:
             _hand_over(folder, pwd.getpwnam(_BROKER_ACCOUNT))
     else:
         with suppress(OSError):  # a shared folder gives its own group, of which Mosquitto warns
-            os.chown(folder / _ACL, -1, os.getegid())
-
-
-def _configuration(folder: Path, roster: Roster) -> str:
-    return f"""{_NOTICE}
-listener {roster.port} {roster.listen or ""}
-cafile {folder / AUTHORITY}
-certfile {folder / _BROKER_CERTIFICATE}
-keyfile {folder / _BROKER_KEY}
-require_certificate true
-use_identity_as_username true
-allow_anonymous false
-acl_file {folder / _ACL}
-max_packet_size {MAX_PAYLOAD_BYTES}
-set_tcp_nodelay true
-"""
-
-
-def _acl(roster: Roster) -> str:
-    """Write each member's rights. Names reach them only percent-encoded, inside topics."""
-    topics = Topics(roster.fleet)
-    lines = [_NOTICE, *_rights(roster.aggregator, [topics.from_devices], [topics.from_aggregator])]
-    for device, user in roster.devices.items():
-        reads = topics.read_by(device)
-        writes = [topics.status(device), topics.update(device)]
-        if roster.share:
-            reads.append(topics.all_sightings)
-            writes.append(topics.sightings(device))
-        if roster.events:
-            writes.append(event_topic(roster.events, device))
-        lines += _rights(user, reads, writes)
-    if roster.events and roster.listener:
-        lines += _rights(roster.listener, [event_topic(roster.events, None)], [])
-    return "\n".join(lines) + "\n"
-
-
-def _rights(user: str, reads: list[str], writes: list[str]) -> list[str]:
-    return [
-        f"\nuser {user}",
-        *(f"topic read {topic}" for topic in reads),
-        *(f"topic write {topic}" for topic in writes),
-    ]
+            os.chown(folder / mosquitto.ACL, -1, os.getegid())
 
 
 def _hand_over(folder: Path, account: pwd.struct_passwd) -> None:

@@ -1,7 +1,11 @@
 """`fedprompt provision`"""
 
+from __future__ import annotations
+
 import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from fedprompt.cli import options
@@ -11,18 +15,34 @@ from fedprompt.core.errors import brief_list, require_extra
 from fedprompt.protocol.mqtt.defaults import DEFAULT_TLS_PORT
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name
 
+if TYPE_CHECKING:
+    from fedprompt.broker.provisioning.roster import Roster
+
 
 def provision(
     host: list[str] | None = flag("NAME", "A name or address at which devices reach the broker."),
-    device: list[str] | None = flag("ID", "A device to add."),
+    device: list[str] | None = flag("ID", "A device to add, or to move to --site."),
     revoke: list[str] | None = flag("ID", "A device to shut out."),
     renew_aggregator: bool = switch(
         "--renew-aggregator", "Replace the aggregator's key, and shut the old one out."
     ),
-    share: bool | None = switch(
-        "--share/--no-share", "Let devices use `run --share`. Default: no.", None
+    site: str | None = flag("NAME", "A site to add or change. Each --device joins it."),
+    site_host: list[str] | None = flag("NAME", "A name or address of that site's machine."),
+    own_broker: bool | None = switch(
+        "--own-broker/--no-own-broker", "Give that site a broker there. Default: no.", None
     ),
-    events: str | None = flag("TOPIC", "Let devices publish events on it, and a listener read."),
+    site_port: int | None = flag(
+        "N", f"That broker's port. Default: {DEFAULT_TLS_PORT}.", min=1, max=65535
+    ),
+    revoke_site: list[str] | None = flag("NAME", "A site to shut out. Its devices still learn."),
+    home_assistant: bool | None = switch(
+        "--home-assistant/--no-home-assistant",
+        "A login that reads the counts of --site, or else of all. Default: no.",
+        None,
+    ),
+    events: str | None = flag(
+        "TOPIC", "Let devices and sites publish events, and a listener read."
+    ),
     no_events: bool = switch("--no-events", "Undo --events, and shut the listener out."),
     out: Path = flag("DIR", "Holds every key. Run again on it to change it.", Path("credentials")),
     fleet: str | None = flag("NAME", f"The fleet's name. Default: {DEFAULT_FLEET}."),
@@ -34,7 +54,9 @@ def provision(
 ) -> None:
     """Make a fleet's certificates, and a Mosquitto configuration that admits only them.
 
+    \b
     Example: fedprompt provision --host hub.local --device door --device yard
+    Example: fedprompt provision --site shop --site-host box1.local --device door --device yard
     """
     require_extra("provision", "Provisioning")
     from fedprompt.broker.provisioning import folder
@@ -49,32 +71,92 @@ def provision(
         listen=listen,
         port=port,
         renew_aggregator=renew_aggregator,
-        share=share,
         events=events,
         no_events=no_events,
+        site=site,
+        site_hosts=site_host or (),
+        own_broker=own_broker,
+        site_port=site_port,
+        revoke_sites=revoke_site or (),
+        home_assistant=home_assistant,
     )
-    configuration = out / folder.BROKER / folder.CONFIGURATION
-    devices = {name: str(folder.device_folder(out, name)) for name in roster.devices}
+    places = _places(out, roster)
     if json:
-        places = {"mosquitto": str(configuration), "aggregator": str(out / folder.AGGREGATOR)}
-        if roster.events:
-            places |= {"events": roster.events, "listener": str(out / folder.LISTENER)}
-        print_json({"url": roster.url, "fleet": roster.fleet, **places, "devices": devices})
+        print_json(places)
         return
-    shared = ["--mqtt", roster.url]
-    if roster.fleet != DEFAULT_FLEET:
-        shared += ["--fleet", roster.fleet]
-    commands = [
-        ["mosquitto", "-c", str(configuration)],
-        ["fedprompt", "serve", *shared, "--credentials", str(out / folder.AGGREGATOR)],
-    ]
-    for name in (checked_name(typed, "device id") for typed in device or ()):
-        commands.append(
-            ["edge_runtime", "run", *shared, "--id", name, "--credentials", devices[name]]
-        )
-    print(f"Devices in {out}: {brief_list(list(devices)) or 'none'}")
+    site = None if site is None else checked_name(site, "site name")
+    devices = [checked_name(typed, "device id") for typed in device or ()]
+    print(f"Devices in {out}: {brief_list(list(roster.devices)) or 'none'}")
+    print(*_notes(roster, places, site), "", sep="\n")
+    print(*map(shlex.join, _commands(roster, places, site, devices)), sep="\n")
+
+
+def _places(out: Path, roster: Roster) -> dict[str, Any]:
+    """Where each member's folder and each broker is, as --json prints it."""
+    from fedprompt.broker.provisioning import folder
+    from fedprompt.broker.provisioning.mosquitto import CONFIGURATION
+
+    places: dict[str, Any] = {
+        "url": roster.url,
+        "fleet": roster.fleet,
+        "mosquitto": str(out / folder.BROKER / CONFIGURATION),
+        "aggregator": str(out / folder.AGGREGATOR),
+        "devices": {name: str(folder.device_folder(out, name)) for name in roster.devices},
+        "sites": {},
+    }
+    if roster.events:
+        places |= {"events": roster.events, "listener": str(out / folder.LISTENER)}
+    if roster.home_assistant:
+        places["home_assistant"] = str(out / folder.HOME_ASSISTANT)
+    for name, site in roster.sites.items():
+        service = folder.site_folder(out, name)
+        own = {"url": roster.url_of(name), "credentials": str(service), "devices": site.devices}
+        if site.hosts:
+            own["tls_cert"] = str(service / folder.CONSOLE_CERTIFICATE)
+            own["tls_key"] = str(service / folder.CONSOLE_KEY)
+        if site.has_broker:
+            own["mosquitto"] = str(folder.site_folder(out, name, folder.BROKER) / CONFIGURATION)
+        if site.home_assistant:
+            own["home_assistant"] = str(folder.site_folder(out, name, folder.HOME_ASSISTANT))
+        places["sites"][name] = own
+    return places
+
+
+def _notes(roster: Roster, places: dict[str, Any], site: str | None) -> Iterator[str]:
+    if roster.sites:
+        yield f"Sites: {brief_list(list(roster.sites))}"
     if roster.events:
         url = shlex.quote(f"{roster.url}/{quote(roster.events, safe='/{}')}")
-        print(f"Devices may use --events {url}, which {out / folder.LISTENER} may read.")
-    print("Give each its own folder alone. Restart Mosquitto if it runs already.\n")
-    print(*map(shlex.join, commands), sep="\n")
+        yield f"Devices may use --events {url}, which {places['listener']} may read."
+    own = places["sites"][site] if site else places
+    if "home_assistant" in own:
+        yield f"Home Assistant connects to {own['url']} with the files in {own['home_assistant']}."
+    yield "Give each its own folder alone. Restart Mosquitto if it runs already."
+    if with_brokers := [name for name, each in roster.sites.items() if each.has_broker]:
+        yield (
+            f"At {brief_list(with_brokers)}, a change holds only once you have copied the folder "
+            "broker-SITE to the same path on the site's machine, and restarted Mosquitto there."
+        )
+
+
+def _commands(
+    roster: Roster, places: dict[str, Any], site: str | None, devices: Sequence[str]
+) -> Iterator[list[str]]:
+    """Give those that start the fleet, and the site and the devices that this run named."""
+    fleet = [] if roster.fleet == DEFAULT_FLEET else ["--fleet", roster.fleet]
+    joining = ["--mqtt", roster.url, *fleet]
+    yield ["mosquitto", "-c", places["mosquitto"]]
+    yield ["fedprompt", "serve", *joining, "--credentials", places["aggregator"]]
+    if site:
+        own = places["sites"][site]
+        if "mosquitto" in own:
+            yield ["mosquitto", "-c", own["mosquitto"]]
+        login = ["--mqtt", own["url"], *fleet, "--credentials", own["credentials"]]
+        yield ["fedprompt", "site", "--name", site, *login]
+    for device in devices:
+        words = ["--id", device, "--credentials", places["devices"][device]]
+        if home := roster.site_of(device):
+            words += ["--site", home]
+            if roster.sites[home].has_broker:
+                words += ["--site-mqtt", roster.url_of(home)]
+        yield ["edge_runtime", "run", *joining, *words]

@@ -19,12 +19,26 @@ class Holder(Versioned):
     """Whom `provision` made a folder for. A broker drops anyone else's messages in silence."""
 
     fleet: str
-    device: str | None  # None for the aggregator
+    device: str | None  # None for the aggregator, or for a site's service
+    site: str | None = None
     certificate: str = ""  # the name in it
 
     def __str__(self) -> str:
-        who = "the aggregator" if self.device is None else f"--id {self.device!r}"
+        if self.device is None:
+            who = f"the site {self.site!r}" if self.site else "the aggregator"
+        else:
+            who = f"--id {self.device!r}" + (f" at --site {self.site!r}" if self.site else "")
         return f"{who} of --fleet {self.fleet!r}"
+
+    def encode(self) -> bytes:
+        """Leave out a missing site, so that a device which has yet to be upgraded can read it."""
+        return self.model_dump_json(exclude=None if self.site else {"site"}).encode()
+
+    def suits(self, user: "Holder") -> bool:
+        """A device's folder also serves its other links, and a site that it has joined since."""
+        is_open = self.device is not None and None in (self.site, user.site)
+        is_same = (self.fleet, self.device) == (user.fleet, user.device)
+        return is_same and (is_open or self.site == user.site)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +60,9 @@ def read_credentials(
     if HOLDER in present:
         remedy = "Copy the folder again."
         meant = decode_record(Holder, read_bytes(present[HOLDER]), present[HOLDER], remedy)
-        if (meant.fleet, meant.device) != (holder.fleet, holder.device):
+        if not meant.suits(holder):
             raise FedPromptError(
-                f"{folder} is for {meant}, but this is {holder}. Use its own folder."
+                f"{folder} is for {meant}, but this is {holder}. Copy its own folder here."
             )
     if not (tls or is_shared) and present.keys() & {AUTHORITY, CERTIFICATE, KEY}:
         raise FedPromptError(

@@ -1,5 +1,6 @@
 """Topic names. A device writes only under its own id, so a broker's ACL can hold it to that."""
 
+import hashlib
 import unicodedata
 from functools import lru_cache
 from urllib.parse import quote, unquote
@@ -98,7 +99,14 @@ class SiteTopics:
         self.fleet = checked_name(fleet, "fleet name")
         self._root = f"fedprompt/{_level(self.fleet)}/sites/{_level(self.site)}"
         self.from_devices = f"{self._root}/up/#"
-        self.written_by_site = [f"{self._root}/down/#", self.to_all("#"), self.public("#")]
+        # Home Assistant takes only ASCII letters, digits, _ and - in its topics and ids.
+        self.node_id = f"fedprompt_{hashlib.sha256(self._root.encode()).hexdigest()[:16]}"
+        self.written_by_site = [
+            f"{self._root}/down/#",
+            self.to_all("#"),
+            self.public("#"),
+            self.discovery("+"),
+        ]
 
     def up(self, device: str, kind: str) -> str:
         """From one device to the site."""
@@ -115,6 +123,10 @@ class SiteTopics:
     def public(self, kind: str) -> str:
         """Counts and health, with no identity in them."""
         return f"{self._root}/public/{kind}"
+
+    def discovery(self, part: str) -> str:
+        """Where Home Assistant finds one part of this site."""
+        return f"{DISCOVERY}/device/{self.node_id}/{part}/config"
 
     def read_by(self, device: str) -> list[str]:
         return [self.down(device, "#"), self.to_all("#")]
@@ -148,15 +160,17 @@ def checked_event_topic(topic: str) -> str:
         cause = f"Braces in a topic are only for {EACH_DEVICE}, as a whole level"
     elif levels[0] == "fedprompt" and set(levels[2:3]) & _OWN_LEVELS:
         cause = "That topic is the fleet's own"
+    elif levels[0] == DISCOVERY:
+        cause = "That topic is Home Assistant's, and is read by more than may see events"
     else:
         return topic
     raise FedPromptError(f"{cause}. Give one like shop/events or shop/{EACH_DEVICE}/events.")
 
 
-def event_topic(topic: str, device: str | None) -> str:
-    """One device's, or with None, the filter that matches every device's."""
-    return topic.replace(EACH_DEVICE, "+" if device is None else _level(device))
+def event_topic(topic: str, sender: str | None) -> str:
+    """One device's or site's, or with None, the filter that matches everyone's."""
+    return topic.replace(EACH_DEVICE, "+" if sender is None else _level(sender))
 
 
-def folder_name(device: str) -> str:
-    return f"device-{_level(device)}"
+def folder_name(name: str, kind: str = "device") -> str:
+    return f"{kind}-{_level(name)}"
