@@ -6,7 +6,14 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -15,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedprompt.core.errors import require_extra
 from fedprompt.core.files import exclusive_folder
+from fedprompt.core.progress import Cancelled
 from fedprompt.core.records import parse_settings, report_unused
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.data.classes import ClassData
@@ -27,13 +35,17 @@ from fedprompt.edge_runtime.health import health_of
 from fedprompt.edge_runtime.inference.classifier import Classifier
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
+from fedprompt.edge_runtime.learning.neck_tuner import NeckTuner
 from fedprompt.edge_runtime.learning.own_data import are_tracks, own_data
+from fedprompt.edge_runtime.learning.schedule import Shift
 from fedprompt.edge_runtime.learning.tuning_job import TuningJob
+from fedprompt.edge_runtime.learning.updates import UpdateMaker
 from fedprompt.edge_runtime.state_folder import LOCAL, LocalState, StateFolder, adopt_folder
 from fedprompt.formats.bundle import WEIGHTS, Bundle
 from fedprompt.formats.prompts import Prompts
+from fedprompt.formats.reference import ADAPTERS
 from fedprompt.methods import method_of, options_of, warn_of_unused
-from fedprompt.methods.base import TuningSettings
+from fedprompt.methods.base import TrackTuning, TuningSettings
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.chunks import Transfer
 from fedprompt.protocol.mqtt.credentials import Holder
@@ -45,11 +57,11 @@ from fedprompt.protocol.secure.signing import Signer
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery import Gallery
-    from fedprompt.edge_runtime.learning.tuner import Tuner
 
 log = logging.getLogger(__name__)
 
 _MAX_BACKOFF_S = 5.0  # of the client, which must be heard from to count as present
+_OF_TRACKS = TrackTuning.model_fields.keys() - TuningSettings.model_fields.keys()
 
 
 class Device:
@@ -94,7 +106,9 @@ class Device:
             self._bundle, tuning or {}, tunes=self._tunes, from_tracks=are_tracks(data)
         )
         warn_of_unused_tuning(self._bundle, tuning or {}, self._settings, tunes=self._tunes)
-        self._data = own_data(self._bundle, data, check=check)
+        if self._tunes and not are_tracks(data):
+            report_unused(tuning or {}, dict.fromkeys(_OF_TRACKS, "it tunes on labelled images"))
+        self._data = own_data(self._bundle, data, self._settings, check=check)
         self._checks = check
         self._rollout: Rollout | None = None
         self._seed = seed
@@ -247,22 +261,43 @@ class Device:
         self, local: LocalState, folder: StateFolder, client: FederatedClient
     ) -> TuningJob:
         budget = Budget(self._state, self._settings) if self._settings.privacy_noise else None
-        # Not on the tuning thread: at its low priority, it would hold the GIL for seconds.
-        importing = threading.Thread(target=_import_torch)
-        importing.start()
+        make_tuner: Callable[[], UpdateMaker] = self._neck_tuner
+        if method_of(self._bundle).needs_torch:
+            # Not on the tuning thread: at its low priority, it would hold the GIL for seconds.
+            importing = threading.Thread(target=_import_torch)
+            importing.start()
+            make_tuner = partial(self._tuner, importing)
         return TuningJob(
             local=local,
             store=lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
-            make_tuner=partial(self._tuner, importing),
+            make_tuner=make_tuner,
             on_done=client.link.wake,
             supervisor=self._supervisor,
             budget=budget,
             shortage=self._data.shortage,
-            is_wanted=lambda: client.run_has_an_end or self._data.has_new(),
+            is_wanted=partial(self._wants_a_round, client),
             outlives_errors=self._stays,
+            shifts=partial(self._shift, client),
         )
 
-    def _tuner(self, importing: threading.Thread) -> Tuner:
+    def _wants_a_round(self, client: FederatedClient) -> bool:
+        """Someone who has asked for a number of rounds should not have to wait for the night."""
+        schedule = self._data.schedule
+        return client.run_has_an_end or bool(schedule and schedule.is_open and self._data.has_new())
+
+    def _shift(
+        self, client: FederatedClient, cancelled: Cancelled
+    ) -> AbstractContextManager[Shift]:
+        if not (schedule := self._data.schedule):
+            return nullcontext(Shift(cancelled))
+        gives_way = not client.run_has_an_end
+        return schedule.shift(cancelled, gives_way=gives_way, deadline_s=client.deadline_s)
+
+    def _neck_tuner(self) -> UpdateMaker:
+        items = self._data.items
+        return NeckTuner(self._model, items, self._settings, name=self._id, seed=self._seed)
+
+    def _tuner(self, importing: threading.Thread) -> UpdateMaker:
         importing.join()
         from fedprompt.edge_runtime.learning.tuner import Tuner
         from fedprompt.model.towers import Towers
@@ -284,14 +319,20 @@ def tuning_settings(
 ) -> TuningSettings:
     """The method's settings with these values. All that tuning needs is checked now."""
     method = method_of(bundle)
-    is_careful = from_tracks or bundle.spec.starter is not None
-    settings = parse_settings(method.tuning_type, method.careful(values) if is_careful else values)
-    if tunes:
+    if from_tracks:
+        values = method.overnight(values)
+    elif bundle.spec.starter:
+        values = method.careful(values)
+    if ADAPTERS in bundle.spec.shapes and "privacy_shared_by" not in values:
+        values = {"encoding": "int8", **values}  # or an update would be 1% of the model
+    settings = parse_settings(method.tuning_type, values)
+    if tunes and method.needs_torch:
         require_extra("tune", "Tuning")
+        bundle.checked_path(WEIGHTS)
+    if tunes:
         check_privacy(bundle, settings)
         if settings.privacy_noise:
             require_extra("privacy", "Differential privacy")
-        bundle.checked_path(WEIGHTS)
     return settings
 
 

@@ -42,7 +42,7 @@ class _People(nn.Module):
 
 
 def export_detector(source: str, size: Size, out: Path) -> None:
-    with atomic_file(out) as stream:
+    with atomic_file(out, is_public=True) as stream:
         network = _load(source)
         log.info("Exporting it at %dx%d", *size)
         images = torch.rand(1, 3, *size, generator=torch.manual_seed(0))

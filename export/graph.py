@@ -69,13 +69,15 @@ class _AlignedKeys(nn.Module):
         super().__init__()
         self.backbone = backbone
 
-    def forward(self, images: Tensor, prompts: Tensor, mask: Tensor) -> Tensor:
+    def forward(
+        self, images: Tensor, prompts: Tensor, mask: Tensor, adapters: Tensor | None = None
+    ) -> Tensor:
         depth, _, width = map(int, prompts.shape)
         _, tokens, keys = map(int, mask.shape)
         if missing := -keys % _KEY_MULTIPLE:
             prompts = torch.cat([prompts, torch.zeros(depth, missing, width)], dim=1)
             mask = torch.cat([mask, torch.full((1, tokens, missing), BLOCKED)], dim=2)
-        return self.backbone(images, prompts, mask.half())
+        return self.backbone(images, prompts, mask.half(), adapters)
 
 
 def _prepared(graph: Graph, precision: Precision) -> nn.Module:

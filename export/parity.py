@@ -18,7 +18,7 @@ from fedprompt.core.seeding import seeded_rng
 from fedprompt.engines import open_on_cpu
 from fedprompt.export.graph import Graph
 from fedprompt.formats.bundle import GRAPH, TEXT_GRAPH, Precision
-from fedprompt.formats.reference import IMAGES, Reference
+from fedprompt.formats.reference import ADAPTERS, IMAGES, Reference
 from fedprompt.formats.sentences import causal_mask
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Method
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _MOST_AT_EXPORT = {"fp32": 1e-3, "fp16": 2e-2, "int8": 0.15}
 _LEAST_AT_LOAD = {"fp32": 2e-3, "fp16": 3e-2, "int8": 3e-2}
 _MARGIN_AT_LOAD = 2
+_ADAPTER_STD = 0.02  # larger ones would drown out the prompts
 
 _LIMIT = float(np.finfo(np.float16).max) / 2  # real images may reach higher than the probes do
 _CAN_GROW = ("MatMul", "Add", "Mul", "Cast")
@@ -48,6 +49,8 @@ def _image_graph(towers: Towers, method: Method, options: Record) -> Graph:
         images = np.stack([_scene(spec.architecture.size, rng) for _ in range(batch)])
         shapes = method.shapes(spec, options)
         tensors = {name: rng.standard_normal(shapes[name], np.float32) for name in shapes}
+        if ADAPTERS in tensors:
+            tensors[ADAPTERS] *= _ADAPTER_STD
         local_state = {PRIOR: rng.random(len(spec.classes), np.float32)}
         others = method.engine_inputs(spec, options, None if bare else tensors, local_state)
         return {IMAGES: images, **others}

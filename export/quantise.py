@@ -59,7 +59,7 @@ def quantise_weight(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def quantise(graph: onnx.GraphProto, *, is_rotated: bool = False) -> None:
-    """Change, in place, every MatMul of a block that has a stored weight."""
+    """Change, in place, every MatMul of a block that has a stored weight, but an adapter's."""
     stored = {tensor.name: tensor for tensor in graph.initializer}
     aliases = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
     writer = _Writer()
@@ -68,6 +68,7 @@ def quantise(graph: onnx.GraphProto, *, is_rotated: bool = False) -> None:
         if from_images.intersection(node.input):
             from_images.update(node.output)
         is_product = node.op_type == "MatMul" and "/blocks." in node.name
+        is_product &= "/adapter" not in node.name
         name = aliases.get(node.input[1], node.input[1]) if is_product else ""
         if name in stored:
             # Prompts keep a scale of their own, or ONNX Runtime would multiply them as floats.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.model.vit import Block, VisionTransformer
+from fedprompt.model.vit import Adapter, Block, VisionTransformer
 
 
 class Rotated(nn.Module):
@@ -29,15 +29,37 @@ class Rotated(nn.Module):
             _rotate_outputs(self.backbone.patches, rotation)
             self.backbone.positions.data = self.backbone.positions @ rotation
             self.backbone.prefix.data = self.backbone.prefix @ rotation
+        shared = nn.Parameter(rotation, requires_grad=False)  # so that the graph stores it once
         for block in self.backbone.blocks:
             assert isinstance(block, Block)
+            block.adapter = _RotatedAdapter(block.mlp_norm, shared)
             _rotate_block(block, rotation)
         self.backbone.norm = nn.Sequential(_linear(rotation), self.backbone.norm)  # type: ignore[assignment]
 
     def forward(
-        self, images: Tensor, prompts: Tensor | None = None, mask: Tensor | None = None
+        self,
+        images: Tensor,
+        prompts: Tensor | None = None,
+        mask: Tensor | None = None,
+        adapters: Tensor | None = None,
     ) -> Tensor:
-        return self.backbone(images, None if prompts is None else self.rotate(prompts), mask)
+        rotated = None if prompts is None else self.rotate(prompts)
+        return self.backbone(images, rotated, mask, adapters)
+
+
+class _RotatedAdapter(Adapter):
+    """Folds the block's norm and the rotation into factors that were tuned without either."""
+
+    def __init__(self, norm: nn.LayerNorm, rotation: nn.Parameter) -> None:
+        super().__init__()
+        self.scale = norm.weight
+        self.shift = norm.bias
+        self.rotation = rotation
+
+    def forward(self, normed: Tensor, factors: Tensor) -> Tensor:
+        down, up = factors[0], factors[1]
+        rotated_down = (down * self.scale) @ self.rotation
+        return (normed @ rotated_down.T + (down * self.shift).sum(1)) @ (up @ self.rotation)
 
 
 def _random_rotation(width: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Writing a graph's views. They point into its file, so no weight is stored twice."""
 
 import copy
+import math
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from onnx.utils import Extractor
 from fedprompt.core.files import sha256_of
 from fedprompt.export.quantise import make_signed
 from fedprompt.formats.bundle import FileEntry, Precision
-from fedprompt.formats.reference import FEATURES, PROMPTS
+from fedprompt.formats.reference import FEATURES, LEARNT
 from fedprompt.formats.views import (
     IMAGES_VIEW,
     PROJECTED,
@@ -64,9 +65,9 @@ def _without_weights(path: Path) -> onnx.ModelProto:
 
 
 def _prompt_projections(graph: onnx.GraphProto) -> list[str]:
-    """The last values that follow from the prompts alone, if a matrix product leads to them."""
-    from_others = {value.name for value in graph.input} - {PROMPTS}
-    from_prompts = {PROMPTS}
+    """The last values that follow from what is learnt alone, if a matrix product leads to them."""
+    from_others = {value.name for value in graph.input} - {*LEARNT}
+    from_prompts = {*LEARNT}
     last: dict[str, None] = {}
     has_product = False
     for node in graph.node:
@@ -82,44 +83,64 @@ def _prompt_projections(graph: onnx.GraphProto) -> list[str]:
 def _split_at(
     projections: list[str], model: onnx.ModelProto
 ) -> tuple[onnx.ModelProto, onnx.ModelProto]:
-    """Each projection is (1, P, D). They cross as one tensor, as every input costs a call time."""
+    """The projections cross as one flat tensor, as every input costs a call time."""
     model = onnx.shape_inference.infer_shapes(model)
     graph = model.graph
-    first = next(value for value in graph.value_info if value.name == projections[0])
-    shape = (1, len(projections), *_shape_of(first)[1:])
-    projected = helper.make_tensor_value_info(PROJECTED, first.type.tensor_type.elem_type, shape)
+    values = {value.name: value for value in graph.value_info}
+    shapes = {name: _shape_of(values[name]) for name in projections}
+    kind = values[projections[0]].type.tensor_type.elem_type
+    length = sum(map(math.prod, shapes.values()))
+    projected = helper.make_tensor_value_info(PROJECTED, kind, (1, length))
     extractor = Extractor(model)
 
-    prompts_view = extractor.extract_model([PROMPTS], projections)
+    learnt = [value.name for value in graph.input if value.name in LEARNT]
+    prompts_view = extractor.extract_model(learnt, projections)
+    _add_batch_axes(prompts_view.graph)
     _join_outputs(prompts_view.graph, projected)
-    others = [value.name for value in graph.input if value.name != PROMPTS]
+    others = [value.name for value in graph.input if value.name not in LEARNT]
     images_view = extractor.extract_model([*others, *projections], [FEATURES])
     del images_view.graph.input[len(others) :]
-    images_view.graph.input.append(projected)
-    images_view.graph.node.insert(0, helper.make_node("Split", ["each_projected"], projections))
-    _insert_squeeze(images_view.graph, PROJECTED, "each_projected")
+    _split_input(images_view.graph, projected, shapes)
     for view in (prompts_view, images_view):
         del view.graph.value_info[:]
     return prompts_view, images_view
 
 
+def _add_batch_axes(graph: onnx.GraphProto) -> None:
+    """Give each input a first axis of length 1, which engines expect."""
+    for value in graph.input:
+        name, shape = value.name, _shape_of(value)
+        for node in graph.node:
+            node.input[:] = [f"each/{name}" if own == name else own for own in node.input]
+        graph.node.insert(0, _reshape(graph, name, f"each/{name}", shape))
+        value.CopyFrom(helper.make_tensor_value_info(name, TensorProto.FLOAT, (1, *shape)))
+
+
 def _join_outputs(graph: onnx.GraphProto, projected: onnx.ValueInfoProto) -> None:
-    """Its input and its one output get a batch axis of length 1, which engines expect."""
-    for node in graph.node:
-        node.input[:] = ["each_prompt" if name == PROMPTS else name for name in node.input]
-    _insert_squeeze(graph, PROMPTS, "each_prompt")
-    shape = (1, *_shape_of(graph.input[0]))
-    graph.input[0].CopyFrom(helper.make_tensor_value_info(PROMPTS, TensorProto.FLOAT, shape))
-    outputs = [value.name for value in graph.output]
-    graph.node.append(helper.make_node("Concat", outputs, ["each_projected"], axis=0))
-    graph.node.append(helper.make_node("Unsqueeze", ["each_projected", "first_axis"], [PROJECTED]))
+    flat = {value.name: f"flat/{value.name}" for value in graph.output}
+    graph.node.extend(_reshape(graph, name, row, (1, -1)) for name, row in flat.items())
+    graph.node.append(helper.make_node("Concat", list(flat.values()), [PROJECTED], axis=1))
     del graph.output[:]
     graph.output.append(projected)
 
 
-def _insert_squeeze(graph: onnx.GraphProto, source: str, target: str) -> None:
-    graph.initializer.append(numpy_helper.from_array(np.array([0], np.int64), "first_axis"))
-    graph.node.insert(0, helper.make_node("Squeeze", [source, "first_axis"], [target]))
+def _split_input(
+    graph: onnx.GraphProto, projected: onnx.ValueInfoProto, shapes: dict[str, tuple[int, ...]]
+) -> None:
+    graph.input.append(projected)
+    for name, shape in shapes.items():
+        graph.node.insert(0, _reshape(graph, f"flat/{name}", name, shape))
+    lengths = np.array([math.prod(shape) for shape in shapes.values()], np.int64)
+    graph.initializer.append(numpy_helper.from_array(lengths, "lengths"))
+    flat = [f"flat/{name}" for name in shapes]
+    graph.node.insert(0, helper.make_node("Split", [PROJECTED, "lengths"], flat, axis=1))
+
+
+def _reshape(
+    graph: onnx.GraphProto, source: str, target: str, shape: tuple[int, ...]
+) -> onnx.NodeProto:
+    graph.initializer.append(numpy_helper.from_array(np.array(shape, np.int64), f"shape/{target}"))
+    return helper.make_node("Reshape", [source, f"shape/{target}"], [target])
 
 
 def _shape_of(value: onnx.ValueInfoProto) -> tuple[int, ...]:

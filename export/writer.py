@@ -1,42 +1,35 @@
 """From a backbone to a bundle. Nothing reaches the folder until the graph has passed its check."""
 
 import logging
-import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from safetensors import SafetensorError
-
 from fedprompt.core.architecture import ModelSpec, Size
-from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.core.files import flush_to_disk
+from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import parse_settings
 from fedprompt.export.graph import write_graph
 from fedprompt.export.parity import check_parity, plan_graphs
+from fedprompt.export.staging import MAX_WEIGHT_BYTES, seal, staging_folder
 from fedprompt.export.views import write_views
 from fedprompt.formats.bundle import (
     FIRST_PROMPTS,
     GRAPH,
-    MANIFEST,
     REFERENCES,
-    TEXT_CONTENTS,
     TOKENIZER,
     WEIGHTS,
     Bundle,
-    FileEntry,
     Identity,
     Manifest,
     Precision,
     check_destination,
 )
-from fedprompt.formats.prompts import Prompts, PromptsHeader, check_tensors
+from fedprompt.formats.prompts import Prompts, check_tensors, first_prompts_for
 from fedprompt.formats.reference import encode_references
 from fedprompt.formats.sentences import Tokenizer
-from fedprompt.formats.views import VIEW_FILES
 from fedprompt.methods import check_classes_given, get_method
 from fedprompt.methods.fedbprompt import FedBPrompt
+from fedprompt.methods.neck import NEEDS_A_GRAPH, NeckOnly
 from fedprompt.model.text import TextTransformer
 from fedprompt.model.towers import Towers
 from fedprompt.trainer.backbones import Backbone
@@ -44,8 +37,9 @@ from fedprompt.trainer.backbones.source import TextTower
 
 log = logging.getLogger(__name__)
 
-_MAX_WEIGHT_BYTES = 2_000_000_000  # ONNX's limit for one file
 _MAX_TOKENS = 4096
+_RANK_WITH_STARTER = 16
+_FREE_OF_A_STARTER = ("rank", "max_weight")  # options that leave what it serves as it is
 
 PACKAGED_STARTER = Path(__file__).with_name("starter.safetensors")
 
@@ -72,6 +66,8 @@ def export_bundle(
     """
     check_destination(out)
     chosen = get_method(method)
+    if isinstance(chosen, NeckOnly):
+        raise FedPromptError(NEEDS_A_GRAPH)
     check_classes_given(chosen, classes)
     if not isinstance(chosen, FedBPrompt):
         if isinstance(starter, Path):
@@ -87,29 +83,20 @@ def export_bundle(
         parsed = parse_settings(chosen.options_type, values)
         return chosen.identity(towers.spec, parsed, weights_sha256)
 
-    trained = choose_starter(starter, options or {}, identity_with, backbone.short_name)
+    typed = dict(options or {})
+    free = {key: typed.pop(key) for key in _FREE_OF_A_STARTER if key in typed}
+    trained = choose_starter(starter, typed, identity_with, backbone.short_name)
     if trained:
-        parsed = parse_settings(chosen.options_type, trained.header.options)
+        stored = trained.header.options
+        kept = {"rank": stored["rank"]} if "rank" in stored else {}  # its adapters are trained
+        values = {"rank": _RANK_WITH_STARTER, **stored, **free, **kept}
+        parsed = parse_settings(chosen.options_type, values)
     chosen.check(towers, parsed)
     identity = chosen.identity(towers.spec, parsed, weights_sha256)
     identity = identity.model_copy(update={"starter": trained.digest if trained else None})
-    manifest = Manifest(
-        backbone=backbone.short_name,
-        identity=identity,
-        fingerprint=identity.fingerprint(),
-        precision=precision,
-        options=parsed.model_dump(mode="json"),
-        files={},
-    )
-    header = PromptsHeader(
-        fingerprint=manifest.fingerprint,
-        made_for=Bundle(out, manifest).description,
-        run="",
-        round=0,
-        options=manifest.options,
-    )
-    with _staging(out, identity.contents) as staging:
-        log.info("Exporting %s, in %s", header.made_for, precision)
+    manifest = Manifest.of(backbone.short_name, identity, precision, parsed)
+    with staging_folder(out, identity.contents) as staging:
+        log.info("Exporting %s, in %s", identity.describe(manifest.backbone), precision)
         for name, graph in plan_graphs(towers, chosen, parsed).items():
             own: Precision = precision if name == GRAPH else "fp32"
             write_graph(graph, staging / name, own)
@@ -117,14 +104,12 @@ def export_bundle(
             (staging / REFERENCES[name]).write_bytes(encode_references(references))
             log.info("%s agrees with torch: relative error %.1e", name, error)
         write_views(staging / GRAPH, precision)
-        first = trained.tensors if trained else chosen.first_tensors(towers, parsed, seed)
-        (staging / FIRST_PROMPTS).write_bytes(Prompts.create(header, first).content)
+        first = chosen.first_tensors(towers, parsed, seed) | (trained.tensors if trained else {})
+        (staging / FIRST_PROMPTS).write_bytes(first_prompts_for(manifest, first).content)
         (staging / WEIGHTS).write_bytes(towers.encode_weights())
         if text:
             (staging / TOKENIZER).write_text(text.tokenizer_json, "utf-8")
-        files = {name: FileEntry.of(staging / name) for name in identity.contents}
-        manifest = manifest.model_copy(update={"files": files})
-        (staging / MANIFEST).write_text(manifest.as_file(), "utf-8")
+        manifest = seal(manifest, staging)
     return Bundle(out, manifest)
 
 
@@ -152,44 +137,16 @@ def _build(
 
 def _check_limits(backbone: Backbone, tokens: int) -> None:
     size = sum(tensor.nbytes for tensor in backbone.weights.values())
-    if size > _MAX_WEIGHT_BYTES:
+    if size > MAX_WEIGHT_BYTES:
         raise FedPromptError(
             f"{backbone.name} has {size / 1e9:.1f} GB of weights, and a bundle holds up to "
-            f"{_MAX_WEIGHT_BYTES / 1e9:.0f} GB. Choose a ViT-L or a smaller backbone."
+            f"{MAX_WEIGHT_BYTES / 1e9:.0f} GB. Choose a ViT-L or a smaller backbone."
         )
     if tokens > _MAX_TOKENS:
         raise FedPromptError(
             f"This size and stride give {tokens:,} tokens, and a bundle takes up to "
             f"{_MAX_TOKENS:,}. Use a smaller --size or a larger --stride."
         )
-
-
-@contextmanager
-def _staging(out: Path, contents: Sequence[str]) -> Iterator[Path]:
-    """Give a scratch folder, whose files move to `out` if the block ends without an error."""
-    staging, is_new = out / ".staging", not out.exists()
-    try:
-        staging.mkdir(parents=True, exist_ok=True)
-        yield staging
-        views = [name for name in VIEW_FILES if (staging / name).exists()]
-        names = (*contents, *views, MANIFEST)  # the manifest last: it exposes a cut-off move
-        for name in names:
-            flush_to_disk(staging / name)
-        for name in names:
-            (staging / name).replace(out / name)
-        for name in {*TEXT_CONTENTS, *VIEW_FILES} - set(names):  # of the bundle that was replaced
-            (out / name).unlink(missing_ok=True)
-        flush_to_disk(out)
-    except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or first_line(error)
-        raise FedPromptError(
-            f"Cannot write {out}: {cause}. Check the path, its rights and the free space."
-        ) from error
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-        if is_new:
-            with suppress(OSError):
-                out.rmdir()  # succeeds only when nothing was written
 
 
 def choose_starter(
@@ -207,14 +164,18 @@ def choose_starter(
     fits = identity.fingerprint() == prompts.header.fingerprint
     if starter == "auto":
         if fits and typed:
-            log.warning("--set leaves the starter prompts out, so ids are poor until it has tuned")
-        elif not fits:
+            raise FedPromptError(
+                f"The starter prompts were not trained with --set {next(iter(typed))}, and without "
+                "them this backbone finds almost nobody. Leave it out, give it to `fedprompt "
+                "starter`, or add --starter none to learn from nothing."
+            )
+        if not fits:
             log.info(
                 "The packaged starter prompts are for %s. If this backbone was not trained for "
                 "ReID, make its own with `fedprompt starter`",
                 prompts.header.made_for,
             )
-        return prompts if fits and not typed else None
+        return prompts if fits else None
     if typed:
         raise FedPromptError(
             f"{starter} decides the options. Give --set to `fedprompt starter` instead."

@@ -14,13 +14,14 @@ from fedprompt.core.seeding import seeded_rng, stable_hash
 from fedprompt.data.batches import augment
 from fedprompt.data.figures import lookalike, photograph, random_figure
 from fedprompt.formats.prompts import Prompts, PromptsHeader
+from fedprompt.formats.reference import ADAPTERS
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import Batch
 from fedprompt.methods.fedbprompt import FedBPrompt
 from fedprompt.methods.fedbprompt.learner import Trainee
 from fedprompt.methods.fedbprompt.losses import contrastive_loss
 from fedprompt.methods.fedbprompt.neck import neck_of, neck_tensors
-from fedprompt.methods.fedbprompt.settings import PromptOptions
+from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 from fedprompt.model.towers import Towers, choose_processor, gpu_memory_explained
 from fedprompt.model.vit import narrow
 from fedprompt.trainer.backbones import Backbone
@@ -85,7 +86,7 @@ def train_starter(
         progress=progress_path(out),
     )
     run.finish(run.resume(), lambda step: training.loss(step, seeded_rng(seed, "starter", step)))
-    write_atomically(out, Prompts.create(header, first | training.learnt()).content)
+    write_atomically(out, Prompts.create(header, first | training.learnt()).content, is_public=True)
     run.progress.unlink(missing_ok=True)
 
 
@@ -104,8 +105,12 @@ class _Training:
             "scatter": towers.tensor(np.zeros((width, width), np.float32)),
             "centre": towers.tensor(np.zeros(width, np.float32)),
         }
-        group = {"params": [self.tensors["prompts"]], "peak_rate": recipe.learning_rate}
-        self.optimiser = torch.optim.Adam([group], betas=(0.9, 0.99))
+        rates = {"prompts": recipe.learning_rate, ADAPTERS: Tuning().adapter_learning_rate}
+        groups = [
+            {"params": [tensor], "peak_rate": rates[name]}
+            for name, tensor in self._trainee.tensors.items()
+        ]
+        self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99))
 
     def loss(self, step: int, rng: np.random.Generator) -> torch.Tensor:
         batch = self._draw(rng)

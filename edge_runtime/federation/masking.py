@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedprompt.core.errors import FedPromptError, StorageError
-from fedprompt.core.files import write_atomically, writing
+from fedprompt.core.files import write_atomically
 from fedprompt.core.records import read_record
 from fedprompt.core.reminders import Reminders
 from fedprompt.edge_runtime.federation.privacy import check_shared_noise, largest_summand
@@ -123,8 +123,6 @@ class Masking:
     def _commit(self, participant: Participant) -> Participant:
         if participant is not self._participant:
             write_atomically(self._path, participant.encode())
-            with writing(self._path):
-                self._path.chmod(0o600)
             self._participant = participant
         if not participant.received:
             self._masked = None

@@ -15,6 +15,7 @@ from fedprompt.core.records import Versioned, read_record
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import PROTOTYPES
 from fedprompt.formats.tensorfile import Tensors
+from fedprompt.methods import method_of
 from fedprompt.methods.base import TuningSettings
 
 CLAIMED_SAMPLES = 100  # sent in place of the true count
@@ -25,6 +26,11 @@ _SENSITIVITY = 2  # in clipping norms: other images could give the opposite chan
 
 
 def check_privacy(bundle: Bundle, settings: TuningSettings) -> None:
+    if settings.privacy_noise and bundle.spec.shapes.keys() <= set(method_of(bundle).untuned):
+        raise FedPromptError(
+            "This bundle learns only a neck, which is never sent under differential privacy. "
+            "Leave privacy_noise out, or use a bundle with prompts."
+        )
     if settings.privacy_noise and PROTOTYPES in bundle.spec.update_shapes:
         raise FedPromptError(
             f"{bundle.spec.method} sends prototypes of the device's classes, which noise would "

@@ -65,7 +65,7 @@ class Embedder(Runner):
         if hidden is None:
             return self._embed(live, images)
         each = list(each_image(images))
-        architecture = self.bundle.architecture
+        architecture = self.bundle.transformer
         if len(hidden) != len(each):
             raise FedPromptError(
                 f"`hidden` has {len(hidden)} entries for {len(each)} images. Give one for each."

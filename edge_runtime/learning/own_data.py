@@ -14,10 +14,12 @@ from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset, Labelled
 from fedprompt.edge_runtime.federation.validation import ValidatorSource, validator_for
 from fedprompt.edge_runtime.inference.tasks import read_data, training_items
+from fedprompt.edge_runtime.learning.schedule import Schedule
 from fedprompt.edge_runtime.state_folder import prior_of
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors
+from fedprompt.methods.base import TrackTuning, TuningSettings
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery import Gallery
@@ -33,6 +35,7 @@ class OwnData:
     validators: ValidatorSource | None = None
     shortage: Callable[[], str | None] | None = None  # says why there is too little to tune on
     has_new: Callable[[], bool] = lambda: True  # whether a run without end has more to gain
+    schedule: Schedule | None = None  # of a device that also watches cameras
     prior: Tensors = field(default_factory=dict)
 
 
@@ -44,6 +47,7 @@ def are_tracks(data: object) -> bool:
 def own_data(
     bundle: Bundle,
     data: str | os.PathLike[str] | Dataset | ClassData | Gallery | None,
+    settings: TuningSettings,
     *,
     check: bool,
 ) -> OwnData:
@@ -54,9 +58,13 @@ def own_data(
     if not isinstance(data, Dataset | ClassData):
         from fedprompt.edge_runtime.learning.tracks import Tracks
 
-        tracks = Tracks(data)
+        assert isinstance(settings, TrackTuning)  # a gallery's bundle embeds
+        tracks = Tracks(data, settings.rounds_per_track)
+        schedule = Schedule(
+            tracks.seen_at, quiet_s=settings.quiet_s, hours_a_day=settings.hours_a_day
+        )
         validators = tracks.validator if check else None
-        return OwnData(tracks.to_tune_on, validators, tracks.shortage, tracks.has_new)
+        return OwnData(tracks.to_tune_on, validators, tracks.shortage, tracks.has_new, schedule)
     items = training_items(bundle, data)
     log.info(
         "Tuning on %d images with %d labels in %s (%s); %d images are held out",

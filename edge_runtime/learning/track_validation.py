@@ -20,7 +20,7 @@ from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
 
 _MIN_PEOPLE = 8
-_MAX_PEOPLE = 96
+_MAX_PEOPLE = 160
 _MIN_STRANGERS = 32
 _CAMERAS_EACH = 3
 _CROPS_A_TRACK = 2

@@ -1,6 +1,8 @@
 """A gallery's settled people as a device's data: most to tune on, some to check prompts with."""
 
 import logging
+import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -32,8 +34,9 @@ log = logging.getLogger(__name__)
 MIN_PEOPLE = 16  # to tune on
 
 _HELD_OUT_ONE_IN = 5
-_NEW_SHARE = 0.1  # of the tracks that it tunes on, for each round of a run without end
-_LEAST_NEW = 16  # tracks
+_TRACKS_A_ROUND = 3000  # at most, as each is embedded anew for its labels
+_LEAST_NEW = 16  # tracks, for each round of a run without end
+_REST_PER_READ = 50  # the list of tracks is asked for every second, and may be long
 _USED_UNTIL = "tuned_on_tracks_until"  # a setting: the last `stored_at` that paid for a round
 _UNWEIGHED = 0.8  # the certainty of a track that still waits to be embedded with new prompts
 
@@ -41,15 +44,22 @@ _UNWEIGHED = 0.8  # the certainty of a track that still waits to be embedded wit
 class Tracks:
     """Reads a gallery's people for the tuning job and the validator."""
 
-    def __init__(self, gallery: Gallery) -> None:
+    def __init__(self, gallery: Gallery, rounds_per_track: int = 1) -> None:
+        self._rounds_per_track = rounds_per_track
+        self._listed: list[tuple[Person, float]] = []
+        self._listed_until = -math.inf
         self._service = gallery.service
         self._crops = gallery.crop_embedder
         self._used_until = float(self._service.setting(_USED_UNTIL) or "-inf")
         self._said = ""
 
+    def seen_at(self) -> float:
+        """When a camera last had someone in view, on the monotonic clock."""
+        return self._crops.embedded_at
+
     def shortage(self) -> str | None:
         """Why it cannot tune yet."""
-        people = {seen.person for seen in self._service.newest_own_tracks(MAX_TRACKS)}
+        people = {person for person, _ in self._newest()}
         if (count := sum(not _is_held_out(person) for person in people)) >= MIN_PEOPLE:
             return None
         reason = f"It has {count} of the {MIN_PEOPLE} people that it needs to tune."
@@ -69,10 +79,9 @@ class Tracks:
     def to_tune_on(self, start: Prompts, cancelled: Cancelled = never) -> list[TrackCrop]:
         matching = self._crops.matching
         people = [own for person, own in self.people().items() if not _is_held_out(person)]
+        people = _of_this_round(people, start.header.round)
         is_embedded = all(t.vector is not None for own in people for t in own if t.crops)
-        if (
-            version_of(matching) != start.digest or not is_embedded
-        ):  # the gallery trails quick rounds
+        if version_of(matching) != start.digest or not is_embedded:  # it trails quick rounds
             people = _embedded(people, matching.trying(start), cancelled)
         crops = crops_to_tune_on(people, start.header.round)
         if len({crop.label for crop in crops}) < 2:
@@ -127,10 +136,19 @@ class Tracks:
             return from_jpeg(jpegs[turn % len(jpegs)])  # they may have been replaced since
         raise BrokenImageError("A track has left the gallery")
 
+    def _newest(self) -> list[tuple[Person, float]]:
+        """Give each track's person, and when it was stored."""
+        if (began := time.monotonic()) >= self._listed_until:
+            cpu_before = time.thread_time()
+            tracks = self._service.newest_own_tracks(MAX_TRACKS)
+            self._listed = [(seen.person, seen.stored_at) for seen in tracks]
+            self._listed_until = began + _REST_PER_READ * (time.thread_time() - cpu_before)
+        return self._listed
+
     def _unused(self) -> tuple[list[float], int]:
         """Give the storage times of tracks not yet tuned on, and how many a round requires."""
-        times = sorted(seen.stored_at for seen in self._service.newest_own_tracks(MAX_TRACKS))
-        price = max(_LEAST_NEW, round(_NEW_SHARE * len(times)))
+        times = sorted(stored_at for _, stored_at in self._newest())
+        price = max(_LEAST_NEW, round(len(times) / self._rounds_per_track))
         return [at for at in times if at > self._used_until], price
 
     def _pay_for_a_round(self) -> None:
@@ -138,6 +156,13 @@ class Tracks:
         self._used_until = max(unused[:price], default=self._used_until)
         with suppress(StorageError):  # then a restart forgets it
             self._service.store_setting(_USED_UNTIL, self._used_until)
+
+
+def _of_this_round(people: Sequence[SettledPerson], number: int) -> list[SettledPerson]:
+    """A large site's rounds take turns through its people, so that neighbours in time stay so."""
+    turns = max(math.ceil(sum(map(len, people)) / _TRACKS_A_ROUND), 1)
+    size = math.ceil(len(people) / turns)
+    return list(people[number % turns * size :][:size])
 
 
 def _embedded(

@@ -7,19 +7,19 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fedprompt.core.errors import CancelledError, FedPromptError, StorageError, TooFewImagesError
 from fedprompt.core.machine import run_in_background
+from fedprompt.core.progress import Cancelled
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.federation.privacy import Budget
+from fedprompt.edge_runtime.learning.schedule import Shift
+from fedprompt.edge_runtime.learning.updates import UpdateMaker
 from fedprompt.edge_runtime.state_folder import LocalState
 from fedprompt.formats.prompts import Prompts
 from fedprompt.protocol.mqtt.chunks import Transfer
-
-if TYPE_CHECKING:
-    from fedprompt.edge_runtime.learning.tuner import Tuner
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +45,14 @@ class TuningJob:
         *,
         local: LocalState,
         store: Callable[[LocalState], None],
-        make_tuner: Callable[[], Tuner],
+        make_tuner: Callable[[], UpdateMaker],
         on_done: Callable[[], None],
         supervisor: Supervisor,
         budget: Budget | None = None,
         shortage: Callable[[], str | None] | None = None,  # of data that comes and goes
         is_wanted: Callable[[], bool] = lambda: True,  # such data may also have been used up
         outlives_errors: bool = False,
+        shifts: Callable[[Cancelled], AbstractContextManager[Shift]] | None = None,
     ) -> None:
         self.local = local
         self.budget = budget
@@ -61,13 +62,14 @@ class TuningJob:
         self._on_done = on_done
         self._shortage = shortage
         self._is_wanted = is_wanted
+        self._shifts = shifts or (lambda cancelled: nullcontext(Shift(cancelled)))
         self._outlives_errors = outlives_errors
         self._worker = supervisor.worker("tuning")
         self._data_worker = supervisor.worker("reading tracks") if shortage else None
         self._failures_in_a_row = 0
         self._transfer = Transfer.of(local.update.encode()) if local.update else None
         self._unrecorded: str | None = None  # why the budget cannot be written
-        self._tuner: Tuner | None = None
+        self._tuner: UpdateMaker | None = None
         self._pool = ThreadPoolExecutor(1, "tuning", run_in_background)  # serving comes first
         self._task: _Task | None = self._begin(None)  # torch loads while the device connects
 
@@ -156,11 +158,12 @@ class TuningJob:
             return False
         return isinstance(error, FedPromptError) or self._failures_in_a_row >= _TRIES
 
-    def _tune(self, tuner: Tuner, start: Prompts, cancelled: threading.Event) -> None:
+    def _tune(self, tuner: UpdateMaker, start: Prompts, cancelled: threading.Event) -> None:
         number = start.header.round + 1
         log.info("Round %d: tuning", number)
         began = time.monotonic()
-        tuned = tuner.tune(start, self.local.tensors, cancelled.is_set)
+        with self._shifts(cancelled.is_set) as shift:
+            tuned = tuner.tune_in(shift, start, self.local.tensors)
         if self.budget:
             self._spend(self.budget, cancelled)
         local = LocalState(tuned.local_state, tuned.update, self.local.settings)

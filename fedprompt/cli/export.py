@@ -1,13 +1,19 @@
 """`fedprompt export` and `fedprompt export-detector`"""
 
+from __future__ import annotations
+
 import logging
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError, require_extra
+
+if TYPE_CHECKING:
+    from fedprompt.core.architecture import Size
+    from fedprompt.formats.bundle import Bundle
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +22,13 @@ def export(
     backbone: str | None = flag(
         "NAME|PATH",
         "A timm or open_clip name, a Hugging Face repository, a model folder or a file. "
+        "Or a finished ReID model: intel-0277, FILE.onnx or OpenVINO's FILE.xml. "
         "Default: facebook/dinov2-small, or ViT-B-16:openai for the methods that use CLIP.",
+    ),
+    preprocessing: str | None = flag(
+        "NAME",
+        "How FILE.onnx or FILE.xml takes pixels: intel, osnet, fastreid, tao, or such as "
+        "'channels=rgb mean=127.5 std=127.5'.",
     ),
     method: str = flag("NAME", "fedbprompt, pep-fedpt, gpr-niam or pfeddc.", "fedbprompt"),
     classes: Path | None = flag("FILE", "To classify: one name a line, or a folder of classes."),
@@ -45,14 +57,32 @@ def export(
     from fedprompt.core.architecture import parse_size
     from fedprompt.core.config_files import parse_assignments
     from fedprompt.core.records import parse_settings
-    from fedprompt.engines import check_tensorrt, open_engine
-    from fedprompt.formats.bundle import GRAPH, check_destination, parse_precision
-    from fedprompt.formats.prompts import tensor_bytes
+    from fedprompt.engines import check_tensorrt
+    from fedprompt.export.presets import is_fixed_model
+    from fedprompt.formats.bundle import check_destination, parse_precision
     from fedprompt.methods import check_classes_given, get_method, warn_of_unused
 
     values = parse_assignments(settings)
     pixels = parse_size(size) if size is not None else None
     number_format = parse_precision(precision)
+    if backbone and is_fixed_model(backbone):
+        unusable = {
+            "--method": method.strip().lower() not in ("fedbprompt", "neck"),
+            "--classes": classes,
+            "--stride": stride,
+            "--precision": number_format != "fp32",
+            "--architecture": architecture,
+            "--starter": starter.strip().lower() not in ("auto", "none"),
+        }
+        if given := [name for name, is_given in unusable.items() if is_given]:
+            raise FedPromptError(f"{backbone} is served as it is. Leave {given[0]} out.")
+        if tensorrt:
+            check_tensorrt(number_format)
+        bundle = _export_fixed(backbone, preprocessing, pixels, values, out)
+        _report(bundle, tensorrt=tensorrt, json=json)
+        return
+    if preprocessing is not None:
+        raise FedPromptError("--preprocessing is for FILE.onnx and FILE.xml. Leave it out.")
     chosen, names = get_method(method), options.read_classes(classes) if classes else []
     check_classes_given(chosen, names)
     parsed = parse_settings(chosen.options_type, values)  # before the download, not after
@@ -84,16 +114,42 @@ def export(
         seed=seed,
         starter=first,
     )
+    _report(bundle, tensorrt=tensorrt, json=json)
+
+
+def _export_fixed(
+    backbone: str, preprocessing: str | None, size: Size | None, values: dict[str, Any], out: Path
+) -> Bundle:
+    from fedprompt.engines.published import fetch
+    from fedprompt.export.presets import INTEL, is_intel, parse_preprocessing
+    from fedprompt.formats.bundle import check_destination
+
+    pixels = parse_preprocessing(preprocessing or ("intel" if is_intel(backbone) else None))
+    check_destination(out)
+    for extra in ("cpu", "video"):
+        require_extra(extra, "Exporting a finished model")
+    from fedprompt.export.fixed_model import export_fixed_model
+
+    path = fetch(INTEL) if is_intel(backbone) else Path(backbone.strip()).expanduser()
+    return export_fixed_model(path, out, pixels, size=size, options=values)
+
+
+def _report(bundle: Bundle, *, tensorrt: bool, json: bool) -> None:
+    from fedprompt.engines import open_engine
+    from fedprompt.formats.bundle import GRAPH
+    from fedprompt.formats.prompts import tensor_bytes
+
+    out = bundle.folder
     if tensorrt:
         log.info("Wrote %s, which other engines can serve whatever TensorRT makes of it", out)
-        log.info("%s agrees with torch", open_engine(bundle, "tensorrt").description)
+        log.info("%s gives the reference outputs", open_engine(bundle, "tensorrt").description)
     model_bytes, prompt_bytes = bundle.manifest.files[GRAPH].size, tensor_bytes(bundle.spec.shapes)
     if json:
         print_json(
             {
                 "bundle": str(out),
                 "fingerprint": bundle.manifest.fingerprint,
-                "precision": number_format,
+                "precision": bundle.manifest.precision,
                 "model_bytes": model_bytes,
                 "prompt_bytes": prompt_bytes,
             }

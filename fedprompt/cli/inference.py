@@ -93,7 +93,7 @@ def classify(
         for path, row in zip(files, probabilities, strict=True)
     ]
     if out:
-        write_atomically(out, as_csv([columns, *rows]))
+        write_atomically(out, as_csv([columns, *rows]), is_public=True)
     if json:
         predictions = [dict(zip(columns, row, strict=True)) for row in rows]
         print_json({"round": classifier.round, "predictions": predictions})

@@ -56,6 +56,27 @@ class Architecture(Transformer):
         return self.projection or self.width
 
 
+class Preprocessing(Record):
+    """How a published model takes its pixels. Mean and std are of 0 to 255, in its own order."""
+
+    channels: Literal["rgb", "bgr"]
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1)
+    layout: Literal["nchw", "nhwc"] = "nchw"
+    interpolation: Interpolation = "bilinear"
+
+
+class FixedModel(Preprocessing):
+    """A ReID model that came as a graph. It takes no prompts, and torch cannot run it."""
+
+    size: Size
+    embedding_width: PositiveInt
+    resize: Literal["stretch"] = "stretch"
+
+
+ImageModel: TypeAlias = Architecture | FixedModel
+
+
 class TextArchitecture(Transformer):
     """CLIP's text tower."""
 

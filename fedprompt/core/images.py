@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
-from fedprompt.core.architecture import Architecture
+from fedprompt.core.architecture import ImageModel
 from fedprompt.core.errors import BrokenImageError, FedPromptError, first_line
 
 ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -126,7 +126,7 @@ def cut_out(pixels: np.ndarray, box: np.ndarray) -> np.ndarray:
     return pixels[top:bottom, left:right]
 
 
-def to_pixels(image: Image.Image, architecture: Architecture) -> np.ndarray:
+def to_pixels(image: Image.Image, architecture: ImageModel) -> np.ndarray:
     """Resize to uint8 (H, W, 3). Normalisation is part of the model."""
     height, width = architecture.size
     resize = ImageOps.fit if architecture.resize == "crop" else Image.Image.resize

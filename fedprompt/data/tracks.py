@@ -11,7 +11,7 @@ from PIL import Image
 from fedprompt.core.seeding import seeded_rng, stable_hash
 from fedprompt.data.batches import restyle
 
-MAX_TRACKS = 1000  # the newest, that a device tunes on
+MAX_TRACKS = 10_000  # the newest, that a device tunes on
 
 _ENOUGH_MATCHED = 32  # people
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedprompt.engines.base import MAX_BATCH, USUAL_BATCH, Batches, Engine, Graph
 from fedprompt.formats.bundle import GRAPH, Bundle, checked_file
-from fedprompt.formats.reference import FEATURES, IMAGES, PROMPTS, Reference
+from fedprompt.formats.reference import FEATURES, IMAGES, LEARNT, Reference
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.formats.views import (
     IMAGES_VIEW,
@@ -47,15 +47,14 @@ class ImageGraphs:
         """As two views if the bundle has them, and else whole."""
         if not {PROMPTS_VIEW, IMAGES_VIEW} <= self._views.keys():
             return open_graph(self.whole)
-        others = dict(self.whole.inputs)
-        prompts = others.pop(PROMPTS)
+        learnt, others = _apart(self.whole.inputs)
         dtype = np.float16 if self._is_half else np.float32
         projected = {PROJECTED: np.zeros(self._index.projected_shape, dtype)}
         for_prompts = replace(
             self._views[PROMPTS_VIEW],
             batches=Batches(1, 1, 1),
-            batched=(PROMPTS,),
-            inputs={PROMPTS: prompts[None]},
+            batched=tuple(learnt),
+            inputs={name: array[None] for name, array in learnt.items()},
             outputs=projected,
         )
         for_images = replace(self._views[IMAGES_VIEW], inputs=others | projected)
@@ -76,17 +75,25 @@ class ProjectingEngine(Engine):
         self.for_images = for_images
         self.description = for_images.description
         self._for_prompts = for_prompts
-        # By the prompts' id, for as long as they exist: a candidate is tried beside the live ones.
-        self._projected: dict[int, np.ndarray] = {}
+        # By their arrays' ids, while those exist: a candidate is tried beside the live ones.
+        self._projected: dict[tuple[int, ...], np.ndarray] = {}
 
     def run_all(self, inputs: Tensors) -> Tensors:
-        others = {name: array for name, array in inputs.items() if name != PROMPTS}
-        return self.for_images.run_all(others | {PROJECTED: self._project(inputs[PROMPTS])})
+        learnt, others = _apart(inputs)
+        return self.for_images.run_all(others | {PROJECTED: self._project(learnt)})
 
-    def _project(self, prompts: np.ndarray) -> np.ndarray:
+    def _project(self, learnt: Tensors) -> np.ndarray:
         """Project prompts, without a lock that tuning could hold. Doing it twice does no harm."""
-        key = id(prompts)
+        key = tuple(map(id, learnt.values()))
         if key not in self._projected:
-            self._projected[key] = self._for_prompts.run({PROMPTS: prompts[None]})
-            weakref.finalize(prompts, self._projected.pop, key, None)
+            batched = {name: array[None] for name, array in learnt.items()}
+            self._projected[key] = self._for_prompts.run(batched)
+            for array in learnt.values():
+                weakref.finalize(array, self._projected.pop, key, None)
         return self._projected[key]
+
+
+def _apart(inputs: Tensors) -> tuple[Tensors, Tensors]:
+    """The inputs that are learnt, and the others."""
+    learnt = {name: array for name, array in inputs.items() if name in LEARNT}
+    return learnt, {name: array for name, array in inputs.items() if name not in LEARNT}

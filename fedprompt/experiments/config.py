@@ -154,7 +154,7 @@ class Experiment(Record):
         shared = {key: value for key, value in self.tuning.items() if key in kind.setting_names()}
         if run.method not in _REID_BASELINES:
             typed = shared | run.tuning
-            is_careful = run.labels == "tracks"  # as on a device
+            is_careful = run.labels == "tracks"  # whose labels may be wrong
             return parse_settings(kind, run.implementation.careful(typed) if is_careful else typed)
         values = {PRESET: "paper", "objective": run.method} | shared | run.tuning
         if values["objective"] != run.method:

@@ -111,9 +111,11 @@ def write_report(results: Results, out: Path) -> None:
         values = (value for key in keys for value in (last.scores[key].mean, last.scores[key].std))
         cells = [None if value is None else round(value, 2) for value in values]
         rows.append([run, *cells, last.round, round(last.megabytes_sent, 3)])
-    write_atomically(out / "results.csv", as_csv(rows))
-    write_atomically(out / "results.json", results.model_dump_json(indent=1).encode())
-    with atomic_file(out / "curves.png") as stream:
+    write_atomically(out / "results.csv", as_csv(rows), is_public=True)
+    write_atomically(
+        out / "results.json", results.model_dump_json(indent=1).encode(), is_public=True
+    )
+    with atomic_file(out / "curves.png", is_public=True) as stream:
         _curves(results, keys[0]).savefig(stream, format="png", dpi=120)
 
 

@@ -103,7 +103,7 @@ def run_experiment(
                 )
                 yield bundle, trials
 
-    with exclusive_folder(out), closing(exported_runs()) as runs:
+    with exclusive_folder(out, is_public=True), closing(exported_runs()) as runs:
         run_trials(runs)
         found = [_result_of(*case) for case in planned]
         results = Results(

@@ -244,7 +244,7 @@ def served(
     from fedprompt.export import export_bundle
     from fedprompt.trainer.backbones import Backbone
 
-    architecture = model.bundle.architecture
+    architecture = model.bundle.transformer
     backbone = Backbone(
         name="the trained backbone",
         architecture=architecture,

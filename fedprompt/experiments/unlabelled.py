@@ -12,7 +12,7 @@ import numpy as np
 from fedprompt.core.progress import Cancelled, never, with_progress
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.data.crops import Crop, Crops, by_person
-from fedprompt.data.tracks import MAX_TRACKS, SettledPerson, Track, TrackCrop, crops_to_tune_on
+from fedprompt.data.tracks import SettledPerson, Track, TrackCrop, crops_to_tune_on
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.formats.prompts import Prompts
@@ -22,6 +22,7 @@ _BROKEN_SHARE = 0.5  # of the passes that have two crops or more
 _AT_ONE_TIME = 3  # people
 _TURN_S = 30.0  # from one group on a camera to the next
 _PASS_S = 10.0
+_MAX_TRACKS = 1000  # as every round identifies them all anew
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Tracked:
         count = 0
         for index in rng.permutation(len(people)):
             own = {camera: _cut(seen, rng) for camera, seen in _by_camera(people[index]).items()}
-            if (count := count + sum(map(len, own.values()))) > MAX_TRACKS:
+            if (count := count + sum(map(len, own.values()))) > _MAX_TRACKS:
                 break
             for camera, parts in own.items():
                 passes[camera].append(parts)
@@ -66,7 +67,7 @@ class Tracked:
 
 def _renumbered(person: SettledPerson, number: int) -> SettledPerson:
     """A gallery draws its keys at random. They become labels, which must follow from the seed."""
-    drawn = {number * MAX_TRACKS + place: track.key for place, track in enumerate(person)}
+    drawn = {number * _MAX_TRACKS + place: track.key for place, track in enumerate(person)}
 
     def with_key(track: Track, key: int) -> Track:
         return replace(track, key=key, certainty=lambda other: track.certainty(drawn[other]))

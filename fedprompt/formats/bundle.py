@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias, cast, get_args
 
 from pydantic import JsonValue, NonNegativeInt, PositiveInt
 
-from fedprompt.core.architecture import Architecture, ModelSpec
+from fedprompt.core.architecture import Architecture, FixedModel, ImageModel, ModelSpec
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes, sha256_of
 from fedprompt.core.records import Record, Versioned, decode_record, suggest
@@ -33,6 +33,8 @@ REMEDY = "Copy the bundle again, or write a new one with `fedprompt export`."
 class Identity(ModelSpec):
     """What prompts must agree on with a bundle. Precision and the mask are not part of it."""
 
+    # Only the method neck has a fixed model, and it asks for nothing that a transformer has.
+    architecture: ImageModel  # type: ignore[assignment]
     weights_sha256: str  # of the backbone as published
     method: str
     shapes: Shapes  # of the global prompts
@@ -41,6 +43,8 @@ class Identity(ModelSpec):
 
     @property
     def contents(self) -> tuple[str, ...]:
+        if isinstance(self.architecture, FixedModel):
+            return tuple(name for name in CONTENTS if name != WEIGHTS)
         return CONTENTS + TEXT_CONTENTS if self.text else CONTENTS
 
     def describe(self, backbone: str) -> str:
@@ -75,6 +79,20 @@ class Manifest(Versioned):
     options: dict[str, JsonValue]  # the method's, as a run starts
     files: dict[str, FileEntry]
 
+    @classmethod
+    def of(
+        cls, backbone: str, identity: Identity, precision: Precision, options: Record
+    ) -> "Manifest":
+        """That of a bundle whose files are still to be written."""
+        return cls(
+            backbone=backbone,
+            identity=identity,
+            fingerprint=identity.fingerprint(),
+            precision=precision,
+            options=options.model_dump(mode="json"),
+            files={},
+        )
+
     def as_file(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
 
@@ -106,8 +124,18 @@ class Bundle:
         return self.manifest.identity
 
     @property
-    def architecture(self) -> Architecture:
+    def architecture(self) -> ImageModel:
         return self.manifest.identity.architecture
+
+    @property
+    def transformer(self) -> Architecture:
+        """Its architecture, for work that a fixed model cannot do."""
+        if isinstance(architecture := self.architecture, FixedModel):
+            raise FedPromptError(
+                f"This needs a vision transformer, and {self.folder} holds the fixed model "
+                f"{self.manifest.backbone}. Give a bundle from a bare `fedprompt export`."
+            )
+        return architecture
 
     @property
     def description(self) -> str:

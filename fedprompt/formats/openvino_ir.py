@@ -2,9 +2,10 @@
 
 An IR is an XML list of layers, with their weights in a .bin beside it. It states the shape of
 every layer's output. So the graph is walked back from its results with shapes taken as stated,
-and the layers that only work out shapes are never reached.
+and the layers that only work out shapes are never reached, or give constants.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -22,22 +23,29 @@ _TYPES = {"FP32": "<f4", "FP16": "<f2", "I64": "<i8", "I32": "<i4"}
 _SAME_IN_ONNX = {
     "Add": "Add",
     "Convert": "Identity",  # of weights stored as halves, which are all read as float32
+    "Divide": "Div",
+    "HSwish": "HardSwish",
     "Multiply": "Mul",
+    "Power": "Pow",
     "ReLU": "Relu",
     "Result": "Identity",
+    "Sigmoid": "Sigmoid",
+    "Sqrt": "Sqrt",
+    "Subtract": "Sub",
 }
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
 
 @dataclass(eq=False)
 class _Layer:
-    """One operation, whose first output is known by its name."""
+    """One output of an operation."""
 
     name: str
     kind: str
     settings: dict[str, str]
     shape: list[int]
     precision: str
+    output: int  # which of the operation's it is
     inputs: list["_Layer"] = field(default_factory=list)
 
     def numbers(self, key: str, kind: Callable[[str], Any] = int) -> list[Any]:
@@ -49,7 +57,7 @@ class _Layer:
     @property
     def needs(self) -> list["_Layer"]:
         """The inputs whose values count, and not only their shapes."""
-        if self.kind == "PriorBoxClustered":
+        if self.kind in ("PriorBoxClustered", "ShapeOf"):
             return []
         return self.inputs[:1] if self.kind in _RESHAPES else self.inputs
 
@@ -61,10 +69,10 @@ def convert_to_onnx(path: Path, onnx_path: Path) -> Path:
         raise FedPromptError(f"{path} needs its weights in {weights}. Copy that file there too.")
     try:
         model = _Converter(weights.read_bytes()).model(_read_results(path))
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
+    except (ElementTree.ParseError, LookupError, ValueError, TypeError, AttributeError) as error:
         raise FedPromptError(
             f"Cannot read {path} as OpenVINO IR: {first_line(error)}. Give the FP32 or FP16 form "
-            "of a model that docs/detectors.md lists, with its own .bin, or export it to ONNX."
+            "of the model, with fixed shapes and with its own .bin, or export it to ONNX."
         ) from error
     onnx_path.write_bytes(model.SerializeToString())
     return onnx_path
@@ -75,20 +83,25 @@ def _read_results(path: Path) -> list[_Layer]:
     net = ElementTree.parse(path).getroot()
     if net.get("version") not in ("10", "11"):
         raise ValueError(f"its version is {net.get('version')}, and not 10 or 11")
-    layers = {}
+    layers = {}  # by the ids of the operation and of its output's port
+    inputs = defaultdict[str | None, list[_Layer]](list)
     for element in net.iterfind("layers/layer"):
-        port = [*element.iterfind("output/port"), *element.iterfind("input/port")][0]
-        layers[element.get("id")] = _Layer(
-            name=f"layer{element.get('id')}",
-            kind=element.attrib["type"],
-            settings={key: text for data in element.iterfind("data") for key, text in data.items()},
-            shape=[int(side.text or "") for side in port.iterfind("dim")],
-            precision=port.get("precision", ""),
-        )
+        settings = {key: text for data in element.iterfind("data") for key, text in data.items()}
+        ports = element.findall("output/port") or element.findall("input/port")[:1]
+        for output, port in enumerate(ports):
+            layers[element.get("id"), port.get("id")] = _Layer(
+                name=f"layer{element.get('id')}",
+                kind=element.attrib["type"],
+                settings=settings,
+                shape=[int(side.text or "") for side in port.iterfind("dim")],
+                precision=port.get("precision", ""),
+                output=output,
+                inputs=inputs[element.get("id")],
+            )
     if any(side < 0 for layer in layers.values() for side in layer.shape):
         raise ValueError("its shapes are not fixed")
     for edge in sorted(net.iterfind("edges/edge"), key=lambda edge: int(edge.attrib["to-port"])):
-        layers[edge.get("to-layer")].inputs.append(layers[edge.get("from-layer")])
+        inputs[edge.get("to-layer")].append(layers[edge.get("from-layer"), edge.get("from-port")])
     return [layer for layer in layers.values() if layer.kind == "Result"]
 
 
@@ -122,6 +135,8 @@ class _Converter:
         return onnx.shape_inference.infer_shapes(model)
 
     def _convert(self, layer: _Layer, *inputs: Any) -> np.ndarray | str:
+        if layer.output and layer.kind != "Split":
+            raise ValueError(f"it uses a later output of a layer of the type {layer.kind}")
         are_constant = all(isinstance(value, np.ndarray) for value in inputs)
         match layer.kind:
             case "Parameter":
@@ -138,6 +153,21 @@ class _Converter:
                 return np.concatenate(inputs, int(layer.settings["axis"]))
             case "Concat" | "SoftMax":
                 return self._node(layer.kind.title(), *inputs, axis=int(layer.settings["axis"]))
+            case "ShapeOf":
+                return np.array(layer.inputs[0].shape, np.int64)
+            case "Range" if are_constant:
+                return np.arange(*(value.item() for value in inputs))
+            case "Split":
+                axis = inputs[1].reshape(1)
+                start = np.array([layer.output * layer.shape[axis.item()]])
+                return self._node("Slice", inputs[0], start, start + layer.shape[axis.item()], axis)
+            case "ReduceMean" | "ReduceL2" | "ReduceMax":
+                axes, keeps = inputs[1].ravel().tolist(), layer.is_set("keep_dims")
+                return self._node(layer.kind, inputs[0], axes=axes, keepdims=keeps)
+            case "MVN":
+                return self._instance_norm(layer, *inputs)
+            case "MatMul":
+                return self._product(layer, *inputs)
             case "Transpose":
                 return self._node("Transpose", inputs[0], perm=inputs[1].tolist())
             case "Clamp":
@@ -170,6 +200,32 @@ class _Converter:
         content = self._weights[start : start + int(layer.settings["size"])]
         array = np.frombuffer(content, _TYPES[layer.precision]).reshape(layer.shape)
         return array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+
+    def _instance_norm(self, layer: _Layer, image: str, axes: np.ndarray | None = None) -> str:
+        rank = len(layer.shape)
+        if axes is None:
+            is_per_channel = not layer.is_set("across_channels")
+        else:
+            is_inside = layer.settings["eps_mode"].upper() == "INSIDE_SQRT"
+            is_per_channel = is_inside and sorted(axes.ravel() % rank) == list(range(2, rank))
+        if not (is_per_channel and layer.is_set("normalize_variance")):
+            raise ValueError("one of its MVN layers is not an instance norm")
+        ones = np.ones(layer.shape[1], np.float32)
+        epsilon = float(layer.settings["eps"])
+        return self._node("InstanceNormalization", image, ones, 0 * ones, epsilon=epsilon)
+
+    def _product(self, layer: _Layer, *factors: Any) -> str:
+        def turned(factor: Any, rank: int) -> Any:
+            order = [*range(rank - 2), rank - 1, rank - 2]
+            if isinstance(factor, np.ndarray):
+                return factor.transpose(order)
+            return self._node("Transpose", factor, perm=order)
+
+        left, right = (
+            turned(factor, len(source.shape)) if layer.is_set(f"transpose_{side}") else factor
+            for factor, source, side in zip(factors, layer.inputs, "ab", strict=True)
+        )
+        return self._node("MatMul", left, right)
 
     def _detections(self, layer: _Layer, offsets: str, scores: str, priors: np.ndarray) -> str:
         """SSD's rows, but one for every prior and class: the caller picks and suppresses them."""

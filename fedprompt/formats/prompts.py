@@ -14,7 +14,7 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import read_bytes
 from fedprompt.core.records import Record, Versioned
-from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle, Shapes
+from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle, Manifest, Shapes
 from fedprompt.formats.compression import expand
 from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors
 
@@ -149,6 +149,18 @@ class Update:
 
     def encode(self) -> bytes:
         return encode_tensors(self.header, self.tensors)
+
+
+def first_prompts_for(manifest: Manifest, tensors: Tensors) -> Prompts:
+    """Make the prompts that a new bundle holds, which belong to no run yet."""
+    header = PromptsHeader(
+        fingerprint=manifest.fingerprint,
+        made_for=manifest.identity.describe(manifest.backbone),
+        run="",
+        round=0,
+        options=manifest.options,
+    )
+    return Prompts.create(header, tensors)
 
 
 def starter_of(bundle: Bundle) -> Prompts | None:

@@ -14,6 +14,8 @@ from fedprompt.formats.tensorfile import Tensors, decode_tensors, encode_tensors
 
 IMAGES = "images"  # the one input of an image graph that has a batch axis
 PROMPTS = "prompts"
+ADAPTERS = "adapters"
+LEARNT = (PROMPTS, ADAPTERS)  # the inputs that change only at a swap
 FEATURES = "features"  # every graph's output
 
 

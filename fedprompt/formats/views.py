@@ -14,7 +14,7 @@ from fedprompt.formats.bundle import GRAPH, REMEDY, Bundle, FileEntry
 View: TypeAlias = Literal["view-prompts.onnx", "view-images.onnx", "view-signed.onnx"]
 
 VIEW_INDEX = "views.json"
-PROMPTS_VIEW: View = "view-prompts.onnx"  # from prompts to each block's keys and values
+PROMPTS_VIEW: View = "view-prompts.onnx"  # all that follows from prompts and adapters alone
 IMAGES_VIEW: View = "view-images.onnx"  # the rest of the graph, which takes those
 SIGNED_VIEW: View = "view-signed.onnx"  # an int8 graph, in the form that TensorRT takes
 VIEW_FILES = (PROMPTS_VIEW, IMAGES_VIEW, SIGNED_VIEW, VIEW_INDEX)
@@ -26,7 +26,7 @@ class ViewIndex(Versioned):
 
     graph_sha256: str
     files: dict[View, FileEntry]
-    projected_shape: tuple[PositiveInt, ...] = ()  # (1, 2 x blocks, P, width)
+    projected_shape: tuple[PositiveInt, ...] = ()  # of PROJECTED
 
 
 def usable_views(bundle: Bundle) -> ViewIndex:

@@ -7,12 +7,13 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import Record, expand_preset, parse_settings, report_unused, suggest
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
-from fedprompt.methods import fedbprompt, fedotp, gpr_niam, pep_fedpt, pfeddc, promptfl, vpt
+from fedprompt.methods import fedbprompt, fedotp, gpr_niam, neck, pep_fedpt, pfeddc, promptfl, vpt
 from fedprompt.methods.base import Method, TuningSettings
 from fedprompt.methods.classifying.base import ClassifyingMethod
 
 _ALL: tuple[Method, ...] = (
     fedbprompt.FedBPrompt(),
+    neck.NeckOnly(),
     pep_fedpt.PepFedPt(),
     gpr_niam.GprNiam(),
     pfeddc.PFedDc(),

@@ -28,6 +28,11 @@ if TYPE_CHECKING:
     from fedprompt.model.towers import Towers
 
 _MAX_STEPS = 100_000
+_LEAST_STEPS = 10  # that `epochs_at_most` leaves
+_ADDED_LATER = (
+    *("privacy_shared_by", "share", "epochs_at_most", "adapter_learning_rate", "anneal"),
+    *("quiet_s", "hours_a_day", "rounds_per_track"),
+)
 
 Head: TypeAlias = Callable[[np.ndarray], np.ndarray]  # what follows the graph, on its features
 Reasons: TypeAlias = dict[str, str]  # by a setting's name, why it has no effect
@@ -39,7 +44,10 @@ class TuningSettings(Resources):
     erase_probability: float = Field(default=0.0, ge=0, le=1)
     """The chance that a part of an image is erased."""
     encoding: Encoding = "fp32"
-    """The type in which updates are sent."""
+    """The type in which updates are sent. With adapters, it is int8."""
+    share: float = Field(default=1.0, gt=0, le=1)
+    """How much of what the device learns goes to the fleet. The rest stays its own. On tracks, it
+    is 0.5."""
     privacy_noise: float = Field(default=0.0, ge=0)
     """The noise's standard deviation, in clip lengths. 0 turns privacy off."""
     privacy_clip: float = Field(default=1.0, gt=0)
@@ -67,7 +75,8 @@ class TuningSettings(Resources):
 
     def as_stored(self) -> str:
         """JSON, the same as earlier releases stored for the same settings."""
-        absent = {"privacy_shared_by"} if self.privacy_shared_by == 1 else None
+        fields = type(self).model_fields
+        absent = {n for n in _ADDED_LATER if n in fields and getattr(self, n) == fields[n].default}
         return self.model_dump_json(exclude=absent)
 
     def step_count(self, samples: int) -> int:
@@ -81,16 +90,33 @@ class TuningSettings(Resources):
         return dict.fromkeys(names, "privacy_noise is 0, which turns privacy off")
 
 
-class ReidTuning(TuningSettings):
+class TrackTuning(TuningSettings):
+    """When a device learns from its cameras, in a run without end."""
+
+    quiet_s: float = Field(default=20.0, ge=0, le=86_400)
+    """It tunes only once nobody has been in view for so many seconds. 0 tunes at any time."""
+    hours_a_day: float = Field(default=4.0, gt=0, le=24)
+    """It begins no round once it has tuned for so long in the last 24 hours."""
+    rounds_per_track: int = Field(default=40, ge=1, le=10_000)
+    """It rests once its tracks have had so many rounds, until new ones come."""
+
+
+class ReidTuning(TrackTuning):
     steps: int = Field(default=10, ge=1, le=_MAX_STEPS)
-    """Steps in a round."""
+    """Steps in a round. On tracks it is 200, cut short by `epochs_at_most` and the deadline."""
+    epochs_at_most: float | None = Field(default=None, gt=0, le=1000)
+    """Passes over the crops after which a round ends early. On tracks, it is 2 unless `steps` is
+    set."""
     people_per_batch: int = Field(default=16, ge=2, le=1024)
     """People in a batch."""
     crops_per_person: int = Field(default=2, ge=2, le=64)
     """Crops of each, from different cameras where possible."""
 
     def step_count(self, samples: int) -> int:
-        return self.steps
+        if self.epochs_at_most is None:
+            return self.steps
+        batch = self.people_per_batch * self.crops_per_person
+        return min(self.steps, max(_LEAST_STEPS, round(self.epochs_at_most * samples / batch)))
 
 
 class ClassTuning(TuningSettings):
@@ -157,6 +183,9 @@ class Learner(ABC):
     def survey(self, batches: Iterable[Batch]) -> None:  # noqa: B027 (optional)
         """Look at each example once, without augmentation, before the first step."""
 
+    def advance_to(self, progress: float) -> None:  # noqa: B027 (optional)
+        """Hear before each step what share of the round is over."""
+
     @abstractmethod
     def step(self, batch: Batch) -> float:
         """Take one optimiser step, and return the loss."""
@@ -201,7 +230,9 @@ class Method(ABC, Generic[Options, Tuning]):
     fixed_at_export: tuple[str, ...] = ()  # options that only decide the first tensors
     unstated_options: Mapping[str, str] = {}  # what a stored file means by leaving one out
     untuned: tuple[str, ...] = ()  # tensors that the optimiser leaves alone
+    shared_whole: tuple[str, ...] = ()  # tensors of which a site keeps no part of its own
     symmetric: tuple[str, ...] = ()  # matrices of a contribution, of which half is enough
+    needs_torch = True  # to tune
     uses_text = False
     caches_features = False  # its prompts leave the image tower alone, so one pass is enough
 
@@ -228,6 +259,10 @@ class Method(ABC, Generic[Options, Tuning]):
 
     def careful(self, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
         """Settings as typed, and the defaults for trained prompts or for labels that may err."""
+        return tuning
+
+    def overnight(self, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Settings as typed, and the defaults for a device that learns from its cameras."""
         return tuning
 
     def unused_settings(self, options: Options, tuning: Tuning) -> Reasons:

@@ -51,10 +51,11 @@ class Towers:
         """By default on the GPU, if there is one."""
         if threads:
             torch.set_num_threads(threads)
+        architecture = bundle.transformer
         processor, precision = choose_processor(processor, resources)
         weights = _read_weights(bundle.checked_path(WEIGHTS), processor)
         text = {k.removeprefix(_TEXT): weights.pop(k) for k in list(weights) if k.startswith(_TEXT)}
-        image = VisionTransformer.from_weights(bundle.architecture, weights)
+        image = VisionTransformer.from_weights(architecture, weights)
         if precision == "bf16":
             narrow(image, torch.bfloat16)
         towers = cls(bundle.spec, image, low_memory=resources.low_memory)

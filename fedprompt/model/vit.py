@@ -1,7 +1,9 @@
 """A plain vision transformer, from raw pixels to a feature, with optional deep prompts.
 
 Its pre-norm blocks read prompts as extra keys and values. CLIP's text tower has the same blocks.
-Shapes: B batch, T tokens, Q the tokens whose outputs are wanted, P prompts, D width, H heads.
+A block may also take an adapter, a low-rank change beside its MLP. Both are inputs, not weights.
+Shapes: B batch, T tokens, Q the tokens whose outputs are wanted, P prompts, D width, H heads,
+R the adapters' rank.
 """
 
 from collections.abc import Callable, Mapping
@@ -80,6 +82,18 @@ class Attention(nn.Module):
         return x.reshape(-1, x.shape[1], self.heads, self.head_width).transpose(1, 2)
 
 
+class Adapter(nn.Module):
+    """A parallel adapter (He et al., ICLR 2022) with no activation. Its factors are an input.
+
+    One beside the MLP costs far less to serve than a low-rank change to every linear layer, which
+    would keep engines from fusing those layers.
+    """
+
+    def forward(self, normed: Tensor, factors: Tensor) -> Tensor:
+        down, up = factors[0], factors[1]  # each (R, D)
+        return normed @ down.T @ up
+
+
 class Block(nn.Module):
     def __init__(self, architecture: Transformer) -> None:
         super().__init__()
@@ -90,6 +104,7 @@ class Block(nn.Module):
         self.mlp_in = nn.Linear(width, architecture.mlp_width)
         self.mlp_out = nn.Linear(architecture.mlp_width, width)
         self.activation = ACTIVATIONS[architecture.activation]
+        self.adapter = Adapter()
 
     def forward(
         self,
@@ -97,6 +112,7 @@ class Block(nn.Module):
         prompts: Tensor | None = None,  # (P, D)
         mask: Tensor | None = None,  # (1 or B, 1, T, T+P), added to the attention logits
         first_only: bool = False,
+        factors: Tensor | None = None,  # (2, R, D), of the adapter
     ) -> Tensor:
         inner, outer = self.mlp_in.weight.dtype, tokens.dtype  # they differ after `narrow`
         readers = normed = _as(self.attention_norm(tokens), inner)
@@ -106,8 +122,11 @@ class Block(nn.Module):
             tokens, readers = tokens[:, :1], normed[:, :1]
             mask = None if mask is None else mask[:, :, :1]
         tokens = tokens + _as(self.attention(readers, normed, prompts, mask), outer)
-        hidden = self.activation(self.mlp_in(_as(self.mlp_norm(tokens), inner)))
-        return tokens + _as(self.mlp_out(hidden), outer)
+        normed = _as(self.mlp_norm(tokens), inner)
+        tokens = tokens + _as(self.mlp_out(self.activation(self.mlp_in(normed))), outer)
+        if factors is None:
+            return tokens
+        return tokens + _as(self.adapter(normed, _as(factors, inner)), outer)
 
 
 def narrow(model: nn.Module, dtype: torch.dtype) -> None:
@@ -148,25 +167,34 @@ class VisionTransformer(Tower):
         images: Tensor,  # (B, H, W, 3), uint8
         prompts: Tensor | None = None,  # (depth, P, D)
         mask: Tensor | None = None,  # (1 or B, T, T+P): tokens read tokens, then prompts
+        adapters: Tensor | None = None,  # (depth, 2, R, D)
     ) -> Tensor:
-        return self.encode(self.tokenise(images), prompts, mask)
+        return self.encode(self.tokenise(images), prompts, mask, adapters)
 
     def encode(
-        self, tokens: Tensor, prompts: Tensor | None = None, mask: Tensor | None = None
+        self,
+        tokens: Tensor,
+        prompts: Tensor | None = None,
+        mask: Tensor | None = None,
+        adapters: Tensor | None = None,
     ) -> Tensor:
         for index in range(len(self.blocks)):
-            tokens = self.run_block(
-                index, tokens, mask, None if prompts is None else prompts[index]
-            )
+            own = (None if learnt is None else learnt[index] for learnt in (prompts, adapters))
+            tokens = self.run_block(index, tokens, mask, *own)
         return self.pool(tokens)
 
     def run_block(
-        self, index: int, tokens: Tensor, mask: Tensor | None, prompts: Tensor | None = None
+        self,
+        index: int,
+        tokens: Tensor,
+        mask: Tensor | None,
+        prompts: Tensor | None = None,
+        factors: Tensor | None = None,
     ) -> Tensor:
         """The last block is run for the class token alone, where the feature needs no other."""
         first_only = self.architecture.pooling == "class_token" and index == len(self.blocks) - 1
         return self.blocks[index](
-            tokens, prompts, None if mask is None else mask[:, None], first_only
+            tokens, prompts, None if mask is None else mask[:, None], first_only, factors
         )
 
     def tokenise_with(self, images: Tensor, prompts: Tensor) -> Tensor:

@@ -97,7 +97,7 @@ def test_a_proxy_comes_out_of_the_neck_as_it_was_sent_and_is_its_persons_match()
 
 def test_each_round_uses_up_new_tracks_even_across_a_restart(site):
     def rounds():
-        tracks, count = Tracks(site.gallery), 0
+        tracks, count = Tracks(site.gallery, rounds_per_track=10), 0
         while tracks.has_new():
             tracks.to_tune_on(loud_prompts(site.embedder.bundle))
             count += 1

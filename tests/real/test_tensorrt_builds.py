@@ -12,6 +12,8 @@ import transformers
 from fedprompt.edge_runtime.video.detectors.default import DEFAULT
 from fedprompt.export import export_bundle
 from fedprompt.export.detector import export_detector
+from fedprompt.export.fixed_model import export_fixed_model
+from fedprompt.export.presets import INTEL, PRESETS
 from fedprompt.formats.bundle import GRAPH
 from fedprompt.formats.openvino_ir import convert_to_onnx
 from fedprompt.formats.views import IMAGES_VIEW, PROMPTS_VIEW, SIGNED_VIEW
@@ -23,7 +25,7 @@ from tests.real.test_gpu_bindings import assert_same_calls
 from tests.support.detectors import spot_detector
 from tests.support.fake_gpu import tensorrt
 from tests.support.shapes import CLASSES
-from tests.support.tiny import tiny_backbone
+from tests.support.tiny import tiny_backbone, tiny_bundle
 
 pytestmark = [
     pytest.mark.real,
@@ -62,6 +64,8 @@ def test_every_methods_fp16_graph_builds(library, clip_folder, bundle, tmp_path)
     clip = load_backbone(str(clip_folder))
     graphs = {}  # by content, as some methods have the same
     for name, method in METHODS.items():
+        if not method.needs_torch:
+            continue  # its graph is a user's
         half = export_bundle(
             clip if method.uses_text else tiny_backbone(depth=6 if name == "pep-fedpt" else 2),
             tmp_path / name,
@@ -76,6 +80,16 @@ def test_every_methods_fp16_graph_builds(library, clip_folder, bundle, tmp_path)
 def test_the_views_build_in_fp16_and_the_signed_one_in_int8(library, bundle_in):
     half, int8 = bundle_in("fp16").folder, bundle_in("int8").folder
     assert_built(library, half / PROMPTS_VIEW, half / IMAGES_VIEW, int8 / SIGNED_VIEW)
+
+
+def test_adapters_and_intels_reid_model_build(library, real_data, tmp_path):
+    half, int8 = (
+        tiny_bundle(tmp_path / name, options={"rank": 2}, precision=name).folder
+        for name in ("fp16", "int8")
+    )
+    intel = export_fixed_model(real_data("peers") / INTEL.name, tmp_path / "i", PRESETS["intel"])
+    views = half / PROMPTS_VIEW, half / IMAGES_VIEW, int8 / SIGNED_VIEW
+    assert_built(library, *views, intel.checked_path(GRAPH))
 
 
 def test_the_default_detector_and_fastestdet_build(library, real_data, tmp_path):

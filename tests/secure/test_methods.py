@@ -13,10 +13,15 @@ from fedprompt.methods import METHODS, method_of, summands
 from fedprompt.methods.base import TuningSettings
 from fedprompt.methods.fedbprompt.neck import as_covariance
 from fedprompt.protocol.secure.fixed_point import common_scales
+from tests.support.reid_graphs import fixed_bundle
 
 _UNUSUAL = ["fedbprompt", "pep-fedpt", "gpr-niam"]
 # Each needs an export, and they only take the mean.
-_AVERAGED = [pytest.param(name, marks=pytest.mark.real) for name in METHODS if name not in _UNUSUAL]
+_AVERAGED = [
+    pytest.param(name, marks=pytest.mark.real)
+    for name in METHODS
+    if name not in (*_UNUSUAL, "neck")
+]
 
 
 def random_update(bundle, start, index):
@@ -88,3 +93,7 @@ def test_the_parts_of_shared_noise_add_up_to_the_whole():
     assert total.std() == pytest.approx(2, rel=0.02)
     with pytest.raises(FedPromptError, match="encoding=fp32"):
         parse_settings(TuningSettings, shared.model_dump() | {"encoding": "int8"})
+
+
+def test_a_fixed_models_neck_is_close_to_the_plain_one(tmp_path):
+    assert_close_to_plain(fixed_bundle(tmp_path))

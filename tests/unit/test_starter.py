@@ -80,7 +80,7 @@ def test_a_device_tunes_them_in_smaller_steps_unless_told_otherwise(started, bun
         return tuning_settings(of, typed, tunes=False).learning_rate
 
     assert (rate(bundle), rate(started), rate(started, learning_rate="0.01")) == (4e-3, 1e-3, 0.01)
-    assert tuning_settings(bundle, {}, tunes=False, from_tracks=True).learning_rate == 1e-3
+    assert tuning_settings(bundle, {}, tunes=False, from_tracks=True).learning_rate == 2e-3
 
 
 def test_a_resumed_run_gives_the_same_prompts(tmp_path):
@@ -102,8 +102,13 @@ def test_the_commands_take_them_only_where_they_fit(command, model_folder, monke
     assert not has_starter()
     monkeypatch.setattr(writer, "PACKAGED_STARTER", Path("starter.safetensors"))
     assert has_starter()
+    assert "adapters" in Bundle.open("bundle").spec.shapes
+    assert has_starter("--set", "rank=0")
+    assert "adapters" not in Bundle.open("bundle").spec.shapes
     assert not has_starter("--starter", "None")
-    assert not has_starter("--set", "mask=none")
+    unmasked = "fedprompt export --set mask=none --backbone"
+    assert "add --starter none" in command(unmasked, model_folder, status=1)
+    assert not has_starter("--set", "mask=none", "--starter", "none")
     export = "fedprompt export --starter starter.safetensors --backbone"
     assert "was made for" in command(export, model_folder, "--size", "32x32", status=1)
     assert "decides the options" in command(export, model_folder, "--set", "neck=2", status=1)

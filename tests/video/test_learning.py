@@ -25,7 +25,8 @@ def test_a_run_without_end_rests_once_the_tracks_are_used_up(bundle, mosquitto, 
     film(tmp_path / "a.mkv", *(Walk(n, 1 + 40 * (n // 4), lane=n % 4) for n in range(40)))
     shared = ["--bundle", bundle.folder, "--mqtt", mosquitto.url]
     video = ["--source", "a.mkv", "--detections", "a.txt", "--stay"]
-    device = programs.start(UNLINKED, "run", *shared, *video, "--id", "door", "--steps", 1)
+    brief = ["--steps", 1, "--set", "quiet_s=1"]
+    device = programs.start(UNLINKED, "run", *shared, *video, "--id", "door", *brief)
     device.wait_for("camera1: 377 frames")  # so that all 40 tracks are in before any round
     serve = programs.start("fedprompt", "serve", *shared)
     serve.wait_for("Round 2 closed with door")

@@ -117,7 +117,7 @@ def save_backbone(backbone: Backbone, path: Path) -> None:
         architecture=backbone.architecture, antialias_positions=backbone.antialias_positions
     )
     tensors = {name: tensor.numpy(force=True) for name, tensor in backbone.weights.items()}
-    write_atomically(path, encode_tensors(header, tensors))
+    write_atomically(path, encode_tensors(header, tensors), is_public=True)
 
 
 def load_own(name: str, path: Path) -> Backbone:

@@ -38,7 +38,7 @@ def backbone_of(bundle: Bundle) -> Backbone:
     """Its image tower, ready to be exported again."""
     return Backbone(
         name=bundle.manifest.backbone,
-        architecture=bundle.architecture,
+        architecture=bundle.transformer,
         weights=Towers.load(bundle, processor="cpu").image.state_dict(),
         antialias_positions=True,
     )

@@ -27,6 +27,8 @@ def check_can_export() -> None:
 
 def require_weights(bundle: Bundle, *modules: str) -> None:
     """Skip a check that runs the backbone in torch, where it cannot."""
+    if WEIGHTS not in bundle.spec.contents:
+        raise SkippedError("its model is fixed")
     if missing := _missing(*modules):
         raise SkippedError(f"it needs {missing}")
     if not (bundle.folder / WEIGHTS).exists():
@@ -53,7 +55,7 @@ class Baseline:
             method=HeadOnly.name,
             classes=("one", "other"),  # for a head that is never run
             size=self._of.architecture.size,
-            stride=self._of.architecture.stride,
+            stride=self._of.transformer.stride,
             precision=self._of.manifest.precision,
         )
 

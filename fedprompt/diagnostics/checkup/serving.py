@@ -23,6 +23,7 @@ from fedprompt.engines import GPU_ENGINES
 from fedprompt.engines.base import USUAL_BATCH
 from fedprompt.formats.bundle import FIRST_PROMPTS, Bundle
 from fedprompt.formats.prompts import Prompts
+from fedprompt.formats.reference import ADAPTERS
 from fedprompt.methods import method_of
 
 _FEWEST_SWAPS = 24
@@ -36,6 +37,7 @@ _TIMED_S = 1.0  # for each batch size, within the limits below
 _FEWEST_TURNS = 7
 _MOST_TURNS = 100
 _LEAST_GPU_RATIO = 0.95
+_NOISE = {ADAPTERS: 0.02}  # more could leave the range of float16
 
 
 class EngineCheck:
@@ -127,11 +129,12 @@ class EngineCheck:
 
 def _shaken(prompts: Prompts, bundle: Bundle) -> Prompts:
     """With noise on all that tuning would change."""
-    rng = seeded_rng("checkup")
+    rng, method = seeded_rng("checkup"), method_of(bundle)
+    untuned = method.untuned if method.needs_torch else ()  # or nothing would be left
     noisy = {
-        name: tensor + rng.standard_normal(tensor.shape, np.float32)
+        name: tensor + _NOISE.get(name, 1) * rng.standard_normal(tensor.shape, np.float32)
         for name, tensor in prompts.tensors.items()
-        if name not in method_of(bundle).untuned
+        if name not in untuned
     }
     return prompts.followed_by(prompts.tensors | noisy)
 

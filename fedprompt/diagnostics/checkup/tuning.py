@@ -14,7 +14,8 @@ from fedprompt.data.classes import Example
 from fedprompt.data.synthetic import draw_site
 from fedprompt.diagnostics.bench.figures import seconds
 from fedprompt.diagnostics.checkup.serving import EngineCheck
-from fedprompt.edge_runtime.learning.tuner import Tuned, Tuner
+from fedprompt.edge_runtime.learning.tuner import Tuner
+from fedprompt.edge_runtime.learning.updates import Tuned
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from fedprompt.methods import method_of

@@ -11,6 +11,7 @@ from fedprompt.core.architecture import BLOCKED, Architecture, ModelSpec, Size
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import PRESET
 from fedprompt.formats.bundle import Shapes
+from fedprompt.formats.reference import ADAPTERS
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.averaging import Contribution
 from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Reasons, Start
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_GRID = (12, 6)
 _CAREFUL_RATE = 1e-3  # the usual one undoes trained prompts, and learns wrong labels by heart
+_OVERNIGHT = {"learning_rate": 2e-3, "anneal": True, "share": 0.5}
+_OVERNIGHT_LENGTH = {"steps": 200, "epochs_at_most": 2}
 
 
 class FedBPrompt(Method[PromptOptions, Tuning]):
@@ -41,6 +44,7 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
     tuning_type = Tuning
     fixed_at_export = ("start",)
     untuned = ("bias", CENTRE, VARIATION)
+    shared_whole = ("bias", VARIATION)
     symmetric = (VARIATION,)  # as its covariance
 
     def default_size(self, native: Architecture) -> Size:
@@ -49,17 +53,24 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
         return _DEFAULT_GRID[0] * native.patch, _DEFAULT_GRID[1] * native.patch
 
     def shapes(self, spec: ModelSpec, options: PromptOptions) -> Shapes:
-        return {
-            "prompts": (spec.architecture.depth, options.count, spec.architecture.width),
-            "bias": (options.count,),
-        } | _neck_shapes(spec, options)
+        depth, width = spec.architecture.depth, spec.architecture.width
+        prompts: Shapes = {"prompts": (depth, options.count, width), "bias": (options.count,)}
+        adapters: Shapes = {ADAPTERS: (depth, 2, options.rank, width)} if options.rank else {}
+        return prompts | adapters | _neck_shapes(spec, options)
 
     def careful(self, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
         return tuning if PRESET in tuning else {"learning_rate": _CAREFUL_RATE, **tuning}
 
+    def overnight(self, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
+        if PRESET in tuning:
+            return tuning
+        return {**_OVERNIGHT, **({} if "steps" in tuning else _OVERNIGHT_LENGTH), **tuning}
+
     def unused_settings(self, options: PromptOptions, tuning: Tuning) -> Reasons:
         reasons = super().unused_settings(options, tuning)
         reasons["backbone_learning_rate"] = "only an experiment that trains the weights uses it"
+        if not options.rank:
+            reasons["adapter_learning_rate"] = "the bundle has no adapters"
         if options.holistic == options.count:
             reasons["mask"] = "upper, mid and lower are 0"
         return reasons
@@ -72,13 +83,14 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
             )
 
     def first_tensors(self, towers: Towers, options: PromptOptions, seed: int) -> Tensors:
-        from fedprompt.methods.fedbprompt.start import gentle_start, random_start
+        from fedprompt.methods.fedbprompt.start import first_adapters, gentle_start, random_start
 
         shapes = _neck_shapes(towers.spec, options)
         neck = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}  # no effect
+        others = neck | first_adapters(towers.spec.architecture, options, seed)
         if options.start == "random":
-            return random_start(towers.spec.architecture, options, seed) | neck
-        return gentle_start(towers.image, options, seed) | neck
+            return random_start(towers.spec.architecture, options, seed) | others
+        return gentle_start(towers.image, options, seed) | others
 
     def starts_gently(self, options: PromptOptions) -> bool:
         return options.start == "gentle"
@@ -90,12 +102,12 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
         self, spec: ModelSpec, options: PromptOptions, tensors: Tensors | None, local_state: Tensors
     ) -> Tensors:
         if tensors is None:
-            return {
-                "prompts": np.zeros(self.shapes(spec, options)["prompts"], np.float32),
-                "attention_mask": attention_mask(spec.architecture, options, BLOCKED),
-            }
+            shapes = self.shapes(spec, options)
+            tensors = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+            tensors["bias"][:] = BLOCKED
         mask = attention_mask(spec.architecture, options, tensors["bias"])
-        return {"prompts": tensors["prompts"], "attention_mask": mask}
+        adapters = {ADAPTERS: tensors[ADAPTERS]} if options.rank else {}
+        return {"prompts": tensors["prompts"], "attention_mask": mask} | adapters
 
     def neck(self, tensors: Tensors) -> Head | None:
         return neck_of(tensors)

@@ -39,7 +39,7 @@ class FedProx(PromptLearner):
 
     @cached_property
     def _global(self) -> dict[str, Tensor]:
-        return {name: self.towers.tensor(self.start.tensors[name]) for name in self.model.tensors}
+        return Trainee(self.towers, self.options, self.start.tensors).detached()
 
 
 class MixStyle(PromptLearner):

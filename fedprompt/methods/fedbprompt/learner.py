@@ -11,6 +11,7 @@ from torch import Tensor
 from fedprompt.core.architecture import BLOCKED
 from fedprompt.core.seeding import stable_hash
 from fedprompt.formats.prompts import BACKBONE
+from fedprompt.formats.reference import ADAPTERS
 from fedprompt.formats.tensorfile import Tensors, prefixed, under
 from fedprompt.methods.base import Batch, Learner, Start
 from fedprompt.methods.fedbprompt.losses import (
@@ -24,14 +25,15 @@ from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.neck import NeckEstimate, neck_of
 from fedprompt.methods.fedbprompt.settings import PromptOptions, Tuning
 from fedprompt.model.towers import Towers
-from fedprompt.model.vit import VisionTransformer
+from fedprompt.model.vit import Block, VisionTransformer
 
 _SGD_MOMENTUM = 0.9
+_WARM_UP = 0.08  # of an annealed round
 _CLASSIFIER, _CLASSIFIER_RATE_FACTOR = "classifier", 2  # as in the paper
 
 
 class Trainee:
-    """What a learner trains: any prompts in `tensors` that are not blocked, and any backbone."""
+    """What a learner trains: any prompts that are not blocked, any adapters and any backbone."""
 
     def __init__(self, towers: Towers, options: PromptOptions, tensors: Tensors) -> None:
         self._towers, self._network, self._prompted = towers, towers.image, list[Tensor]()
@@ -46,19 +48,27 @@ class Trainee:
             self.tensors["prompts"] = towers.tensor(tensors["prompts"], trained=True)
             mask = attention_mask(towers.spec.architecture, options, tensors["bias"])
             self._prompted = [self.tensors["prompts"], towers.tensor(mask)]
+            if ADAPTERS in tensors:
+                self._units = towers.tensor(_units_of_adapters(towers.image))
+                in_units = towers.tensor(tensors[ADAPTERS]) / self._units
+                self.tensors[ADAPTERS] = in_units.requires_grad_()
 
     def features(self, images: Tensor) -> Tensor:
-        return self._towers.features(self._network, images, *self._prompted)
+        return self._towers.features(self._network, images, *self._inputs())
 
     def restyled_features(self, images: Tensor, restyle: Callable[[Tensor], Tensor]) -> Tensor:
         """`restyle` changes the patch tokens (B, N, D) before the first block."""
         tokens, prefix = self._network.tokenise(images), self._network.architecture.prefix_tokens
         tokens = torch.cat([tokens[:, :prefix], restyle(tokens[:, prefix:])], dim=1)
-        return self._towers.features(self._network.encode, tokens, *self._prompted)
+        return self._towers.features(self._network.encode, tokens, *self._inputs())
 
     def frozen_features(self, images: Tensor) -> Tensor:
         """With a gradient for the images alone."""
-        return self._towers.features(self._frozen, images, *(t.detach() for t in self._prompted))
+        return self._towers.features(self._frozen, images, *(t.detach() for t in self._inputs()))
+
+    def _inputs(self) -> list[Tensor]:
+        adapters = [self.tensors[ADAPTERS] * self._units] if ADAPTERS in self.tensors else []
+        return self._prompted + adapters
 
     @cached_property
     def _frozen(self) -> VisionTransformer:
@@ -69,13 +79,30 @@ class Trainee:
     def groups(self, tuning: Tuning) -> list[dict[str, Any]]:
         """For an optimiser."""
         weights = list(under(BACKBONE, self.tensors).values())
+        adapters = [self.tensors[ADAPTERS]] if ADAPTERS in self.tensors else []
         return [
             {"params": self._prompted[:1], "lr": tuning.learning_rate},
+            {"params": adapters, "lr": tuning.adapter_learning_rate},
             {"params": weights, "lr": tuning.backbone_learning_rate},
         ]
 
+    def detached(self) -> dict[str, Tensor]:
+        return {name: tensor.detach() for name, tensor in self.tensors.items()}
+
     def arrays(self) -> Tensors:
-        return {name: tensor.numpy(force=True) for name, tensor in self.tensors.items()}
+        adapters = {ADAPTERS: self._inputs()[-1]} if ADAPTERS in self.tensors else {}
+        return {name: own.numpy(force=True) for name, own in (self.tensors | adapters).items()}
+
+
+def _units_of_adapters(backbone: VisionTransformer) -> np.ndarray:
+    """(depth, 2, 1, 1): what each factor is trained in multiples of.
+
+    A late block's MLP adds tens of times more to the tokens than an early one's, so one rate suits
+    all adapters only if each one's output is measured by its block's.
+    """
+    weights = (block.mlp_out.weight for block in backbone.blocks if isinstance(block, Block))
+    units = [(1, float(weight.detach().float().norm(dim=1).mean())) for weight in weights]
+    return np.array(units, np.float32)[:, :, None, None]
 
 
 class PromptLearner(Learner):
@@ -122,6 +149,12 @@ class PromptLearner(Learner):
 
     def to_keep(self) -> Tensors:
         return {} if self.classifier is None else {_CLASSIFIER: self.classifier.numpy(force=True)}
+
+    def advance_to(self, progress: float) -> None:
+        if self.tuning.anneal:
+            for group in self._optimiser.param_groups:
+                peak = group.setdefault("peak_rate", group["lr"])
+                group["lr"] = peak * min(progress / _WARM_UP, 1) * (1 - progress)
 
     def step(self, batch: Batch) -> float:
         loss, features = self.objective(batch)

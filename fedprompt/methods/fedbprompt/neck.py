@@ -66,6 +66,25 @@ class NeckEstimate:
         return neck_tensors(self._scatter, np.stack(self._means).mean(0), self._rank)
 
 
+def within_person_scatter(
+    features: np.ndarray, people: np.ndarray, cameras: np.ndarray
+) -> np.ndarray:
+    """(E, E): the mean outer product of one person's differences. Everyone counts the same.
+
+    They are taken between cameras, or within one for a person whom no other saw.
+    """
+    weighted = []
+    for person in np.unique(people):
+        rows = np.flatnonzero(people == person)
+        first, second = (rows[side] for side in np.triu_indices(len(rows), 1))
+        if (across := cameras[first] != cameras[second]).any():
+            first, second = first[across], second[across]
+        if len(first):
+            weighted.append((features[first] - features[second]) / len(first) ** 0.5)
+    differences = np.concatenate(weighted, dtype=np.float64)
+    return differences.T @ differences / len(weighted)
+
+
 def neck_tensors(scatter: np.ndarray, centre: np.ndarray, rank: int) -> Tensors:
     """`scatter` (E, E) sums the outer products of differences between one person's features."""
     variances, directions = _strongest(scatter, rank + 1)

@@ -1,9 +1,10 @@
 """FedBPrompt's settings."""
 
 import re
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_serializer, model_validator
 
 from fedprompt.core.records import Presets, Record
 from fedprompt.formats.prompts import MAX_SAMPLES
@@ -32,16 +33,29 @@ class PromptOptions(Record):
     """The first prompts. Gentle ones leave a trained backbone nearly as it is."""
     neck: int = Field(default=16, ge=0)
     """The neck's directions, or 0 for no neck."""
+    rank: int = Field(default=0, ge=0, le=64)
+    """That of a low-rank adapter in each block, or 0 for none. With starter prompts, it is 16."""
     max_weight: int = Field(default=500, ge=1, le=MAX_SAMPLES)
     """A device counts by its crops up to this, or the largest site would drown the rest."""
 
     presets: ClassVar[Presets] = {
-        "paper": {"mask": "official", "start": "random", "neck": 0, "max_weight": MAX_SAMPLES}
+        "paper": {
+            "mask": "official",
+            "start": "random",
+            "neck": 0,
+            "rank": 0,
+            "max_weight": MAX_SAMPLES,
+        }
     }
 
     @property
     def count(self) -> int:
         return self.upper + self.mid + self.lower + self.holistic
+
+    @model_serializer(mode="wrap")
+    def _without_a_rank_of_0(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        """So that a fleet on an earlier bundle can upgrade one device at a time."""
+        return {key: value for key, value in dump(self).items() if key != "rank" or value}
 
     @model_validator(mode="after")
     def _check_count(self) -> "PromptOptions":
@@ -71,7 +85,12 @@ class Tuning(LossSettings):
     optimiser: Literal["adam", "sgd"] = "adam"
     """It starts afresh each round."""
     learning_rate: float = Field(default=4e-3, gt=0, le=1)
-    """That of the prompts. With no preset, it is 0.001 from starter prompts and on tracks."""
+    """That of the prompts. With no preset, it is 0.001 from starter prompts, and 0.002 on
+    tracks."""
+    adapter_learning_rate: float = Field(default=3e-4, gt=0, le=1)
+    """That of the adapters, in a bundle that has them."""
+    anneal: bool = False
+    """Within each round, the rates warm up and then fall to 0. On tracks, it is on."""
     backbone_learning_rate: float = Field(default=3e-6, gt=0, le=1)
     """That of the weights, where an experiment trains them."""
     weight_decay: float = Field(default=0.0, ge=0)

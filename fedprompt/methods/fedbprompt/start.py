@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 from fedprompt.core.architecture import Architecture
 from fedprompt.core.seeding import seeded_rng
+from fedprompt.formats.reference import ADAPTERS
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.fedbprompt.masks import band_membership
 from fedprompt.methods.fedbprompt.settings import PromptOptions
@@ -19,6 +20,15 @@ _FIELDS = 16
 _FIELD_CELLS = (8, 4)
 _PROMPT_STD = 0.035  # LayerNorm hides the scale from the output; it only sets the step size
 _BIAS = -3.0
+
+
+def first_adapters(architecture: Architecture, options: PromptOptions, seed: int) -> Tensors:
+    """Random on the way down and zero on the way up, so that they change nothing yet."""
+    if not options.rank:
+        return {}
+    shape = (architecture.depth, options.rank, architecture.width)
+    down = seeded_rng(seed, "first adapters").normal(0, architecture.width**-0.5, shape)
+    return {ADAPTERS: np.stack([down, np.zeros(shape)], axis=1).astype(np.float32)}
 
 
 def random_start(architecture: Architecture, options: PromptOptions, seed: int) -> Tensors:

@@ -1,0 +1,15 @@
+"""Intel's person-reidentification-retail-0277 as a bundle."""
+
+import pytest
+
+from fedprompt.export.presets import INTEL
+from tests.support.reid_graphs import assert_as_openvino
+from tests.support.tiny import noise
+
+pytestmark = pytest.mark.real
+
+
+def test_it_is_the_pinned_one_and_gives_what_openvino_gives(real_data, tmp_path):
+    peers = real_data("peers")
+    assert all(file.is_at(peers / file.name) for file in INTEL.files)
+    assert_as_openvino(peers / INTEL.name, tmp_path, noise(3, (256, 128)))
