@@ -1,10 +1,10 @@
 """Learn from one day's tracks with no labels, and score ids on many days of other people.
 
-    python -m benchmarks.second_days DATA BUNDLE [--share]
+    python -m benchmarks.second_days DATA BUNDLE
 
 The first day is of training people, and each later one draws 80 of the test people. One day's IDF1
 moves by points from chance, so this takes a mean. It skips the video, and gives the gallery each
-pass's crops. With --share, each camera has a device of its own while they learn.
+pass's crops.
 """
 
 import argparse
@@ -29,8 +29,6 @@ DAYS = 20
 PEOPLE = 80  # on each of them
 CAMERAS = 3
 
-_HEARD_WITHIN_S = 0.3  # a sighting, by the other devices
-
 
 def of_people_on_every_camera(crops: Crops) -> Crops:
     cameras = set(sorted({crop.viewpoint for crop in crops})[:CAMERAS])
@@ -38,38 +36,26 @@ def of_people_on_every_camera(crops: Crops) -> Crops:
     return [crop for own in people if {one.camera for one in own} == cameras for crop in own]
 
 
-def learn(
-    model: Embedder, day: list[Pass], scratch: Path, rounds: int, *, share: bool, threads: int
-) -> None:
-    """Real devices and an aggregator, which leaves every round's prompts in `scratch`."""
-    device_of = {one.camera: one.camera if share else "all" for one in day}
+def learn(model: Embedder, day: list[Pass], scratch: Path, rounds: int, *, threads: int) -> None:
+    """A real device and an aggregator, which leaves every round's prompts in `scratch`."""
+    own = model.trying(None)
     with embedded_broker(free_port()) as address, ExitStack() as stack:
-        galleries, devices, embedders = {}, [], []
-        for name in sorted(set(device_of.values())):
-            embedders.append(own := model.trying(None))
-            galleries[name] = gallery = stack.enter_context(Gallery(own, scratch / f"{name}.db"))
-            state = scratch / name
-            devices.append(
-                Device(own, mqtt=str(address), id=name, state=state, data=gallery, threads=threads)
-            )
-            if share:
-                stack.enter_context(devices[-1].sharing(gallery))
+        gallery = stack.enter_context(Gallery(own, scratch / "gallery.sqlite"))
         began = time.time() - day[-1].end
         for one in day:
-            identify(galleries[device_of[one.camera]], one, began)
-            time.sleep(_HEARD_WITHIN_S if share else 0)
-        for gallery in galleries.values():
-            gallery.settle()
+            identify(gallery, one, began)
+        gallery.settle()
         processes = stack.enter_context(Processes(scratch / "logs"))
-        run = ["--rounds", rounds, "--keep-rounds", rounds + 1, "--min-clients", len(devices)]
+        run = ["--rounds", rounds, "--keep-rounds", rounds + 1, "--min-clients", 1]
         place = ["--bundle", model.bundle.folder, "--mqtt", address, "--state", scratch / "hub"]
         processes.start("aggregator", "fedprompt", ["serve", *place, *run])
-        for device in devices:
-            stack.enter_context(device)
-        processes.wait()
-        for device in devices:
+        state = scratch / "device"
+        with Device(
+            own, mqtt=str(address), id="all", state=state, data=gallery, threads=threads
+        ) as device:
+            processes.wait()
             device.wait()
-    print("The devices end on rounds", [own.round or 0 for own in embedders], flush=True)
+    print("The device ends on round", own.round or 0, flush=True)
 
 
 def scores_of_days(model: Embedder, crops: Crops) -> np.ndarray:
@@ -89,7 +75,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("--share", action="store_true")
     parser.add_argument("--people", type=int, default=280, help="those who are learnt from")
     parser.add_argument("--rounds", type=int, nargs="+", default=[5], help="those that are scored")
     parser.add_argument("--threads", type=int, default=1)
@@ -100,9 +85,7 @@ def main() -> None:
     model = RememberingEmbedder(given.bundle, given.threads)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        learn(
-            model, first_day, scratch, max(given.rounds), share=given.share, threads=given.threads
-        )
+        learn(model, first_day, scratch, max(given.rounds), threads=given.threads)
         untuned = scores_of_days(model, others)
         print(f"untuned: IDF1 {untuned.mean():.1f}, ± {untuned.std():.1f} between days", flush=True)
         for number in given.rounds:

@@ -7,12 +7,12 @@ from collections import Counter
 from pathlib import Path
 
 from fedprompt.cli.edge import main
-from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.edge_runtime.video.association import Associator
 from fedprompt.edge_runtime.video.detectors.detector import Detector
 from fedprompt.edge_runtime.video.lane import Feed
 from fedprompt.edge_runtime.video.pipeline import Pipeline
 from fedprompt.protocol.events import Event, FrameTracked
+from fedprompt.site.delivery.json_lines import JsonLinesSink
 
 STAGES = {
     "all": (Pipeline, "step"),

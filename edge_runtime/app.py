@@ -13,6 +13,7 @@ from fedprompt.core.files import check_writable, exclusive_folder
 from fedprompt.core.metrics import describe_scores
 from fedprompt.core.workers import Supervisor, describe
 from fedprompt.data.crops import Split
+from fedprompt.edge_runtime.api.heat import HeatMaps
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.device import (
     Device,
@@ -92,10 +93,17 @@ class DeviceApp:
         self._prompts = Prompts.load(config.prompts, bundle) if config.prompts else None
         self._tunes = bool(config.broker) and self._decide_tuning()
         if config.broker:
-            broker_address(config.broker, config.fleet, config.id, config.credentials)
+            broker_address(
+                config.broker,
+                config.fleet,
+                config.id,
+                config.credentials,
+                is_trusted=config.trusted_network,
+            )
             tuning_settings(bundle, config.tuning, tunes=self._tunes)
         self._cameras = self._read_cameras() if config.cameras else None
         self._layouts = Layouts(config.cameras, config.state_folder)
+        self._heat = HeatMaps(config.state_folder)
         self._detector = self._open_detector() if config.needs_detector else None
         self.model = open_runner(bundle, engine=config.engine, threads=config.threads)
 
@@ -120,14 +128,12 @@ class DeviceApp:
                 # Only now, as it follows the prompts that are served.
                 budget = parse_budget(config.disk_budget)
                 stack.enter_context(self.gallery.maintained(self.supervisor, budget))
-                if self.device and config.share:
-                    stack.enter_context(self.device.sharing(self.gallery))
                 self._layouts.report_to(self.gallery.service.note_shapes)
                 if self._endpoint:
                     self.api_url = self._serve_api(self._endpoint, self.gallery, stack)
                 if self._cameras:
                     pipeline = self._cameras.pipeline(
-                        self._detector, self.gallery, self.supervisor, self._layouts
+                        self._detector, self.gallery, self.supervisor, self._layouts, self._heat
                     )
                     self.pipeline = stack.enter_context(pipeline)
             stack.enter_context(self._watchdog.running(self.supervisor))
@@ -186,13 +192,23 @@ class DeviceApp:
 
     def _read_endpoint(self) -> Endpoint:
         require_extra("api", "--api")
+        from fedprompt.web.operators import Operators
         from fedprompt.web.server import Endpoint
 
-        return Endpoint.parse(self.config.api or "", self.config.api_token_file)
+        config = self.config
+        return Endpoint.parse(
+            config.api or "",
+            config.api_token_file,
+            operators=Operators(config.state_folder),
+            certificate=config.tls_cert,
+            key=config.tls_key,
+            is_trusted=config.trusted_network,
+        )
 
     def _read_cameras(self) -> Cameras:
         require_extra("video", "--source")
-        from fedprompt.edge_runtime.cameras import Cameras, EventOutputs
+        from fedprompt.edge_runtime.cameras import Cameras
+        from fedprompt.site.delivery.outputs import EventOutputs
 
         config = self.config
         events = EventOutputs(
@@ -201,6 +217,7 @@ class DeviceApp:
             credentials=config.events_credentials,
             fleet_broker=config.broker,
             fleet_credentials=config.credentials,
+            is_trusted=config.trusted_network,
         )
         return Cameras(config.cameras, events)
 
@@ -247,6 +264,7 @@ class DeviceApp:
             fleet=config.fleet,
             credentials=config.credentials,
             secure_only=config.secure_only,
+            trusted_network=config.trusted_network,
             seed=config.seed,
             threads=config.threads,
         )
@@ -258,15 +276,27 @@ class DeviceApp:
         return device
 
     def _serve_api(self, endpoint: Endpoint, gallery: Gallery, stack: ExitStack) -> str:
-        from fedprompt.edge_runtime.api.cameras import add_camera_routes, add_zone_routes
+        from fedprompt.edge_runtime.api.cameras import (
+            add_camera_routes,
+            add_heat_route,
+            add_zone_routes,
+        )
         from fedprompt.edge_runtime.api.photos import PhotoDetector, add_photo_route
         from fedprompt.edge_runtime.api.routes import create_api
 
         assert isinstance(self.model, Embedder)
         api = create_api(
-            self.model, gallery, endpoint.token, self.problems, self.supervisor, self.warnings
+            self.model,
+            gallery,
+            endpoint.token,
+            self.problems,
+            self.supervisor,
+            self.warnings,
+            operators=endpoint.operators,
+            gain=lambda: self.device.gain if self.device else None,
         )
         add_zone_routes(api, self._layouts)
+        add_heat_route(api, self._layouts, self._heat)
         add_camera_routes(api, gallery, lambda: self.pipeline)
         has_file = self.config.detector_file is not None
         photos = PhotoDetector(self._detector, self._open_detector, has_file=has_file)

@@ -31,6 +31,8 @@ from fedprompt.core.config_files import (
 from fedprompt.core.durations import parse_duration
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import check_replaceable
+from fedprompt.core.records import report_unused
+from fedprompt.core.urls import TRUSTED_NETWORK_HELP
 from fedprompt.edge_runtime.video.config import (
     ONE_FOR_EACH_CAMERA,
     CameraConfig,
@@ -51,7 +53,7 @@ from fedprompt.site.delivery.destinations import (
 )
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
-_FOR_THE_GALLERY = ("retention", "disk_budget", "share", "timezone", "visit_gap")
+_FOR_THE_GALLERY = ("retention", "disk_budget", "timezone", "visit_gap")
 _FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")
 
 
@@ -74,7 +76,8 @@ class DeviceConfig(Config):
     """
 
     removed: ClassVar[Mapping[str, str]] = {
-        "threshold": "tracks are linked by appearance and travel time"
+        "threshold": "tracks are linked by appearance and travel time",
+        "share": "devices now agree on ids through a site, which they join with --site",
     }
 
     bundle: UserPath = flag("DIR", "The folder that export wrote.", Path("bundle"))
@@ -122,11 +125,12 @@ class DeviceConfig(Config):
     )
     visit_gap: str | None = flag("TIME", "Unseen for longer, a visit is over. At first, 10min.")
     disk_budget: str | None = flag("SIZE", "The most that the state folder holds. Default: 10GB.")
-    share: bool = switch("Exchange embeddings with other devices, to agree on ids.")
     api: str | None = flag("[HOST:]PORT", "Serve the HTTP API at this port, or at HOST:PORT.")
     api_token_file: UserPath | None = flag(
         "FILE", "Holds the API's token. Default: FEDPROMPT_API_TOKEN."
     )
+    tls_cert: UserPath | None = flag("FILE", "The API's certificate chain, as PEM, for https://.")
+    tls_key: UserPath | None = flag("FILE", "That certificate's key, as PEM.")
 
     prompts: UserPath | None = flag(
         "FILE", "Prompts to serve without a fleet. Default: those last served."
@@ -151,6 +155,7 @@ class DeviceConfig(Config):
     credentials: UserPath | None = flag(
         "DIR", "Holds any of ca.crt, client.crt with client.key, and password."
     )
+    trusted_network: bool = switch(TRUSTED_NETWORK_HELP)
     engine: Word = flag("NAME", "auto, tensorrt, cuda, openvino or cpu.", "auto")
     threads: int | None = flag("N", "CPU threads. Default: every core.", ge=1, le=1024)
     json_logs: bool = switch("Log one JSON object a line.")
@@ -209,6 +214,8 @@ class DeviceConfig(Config):
     @classmethod
     def located(cls, table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         table = super().located({"bundle": "bundle"} | cls.with_tidy_keys(table), folder)
+        if table.pop("share", False):  # a file that release 0.2 ran with still opens
+            report_unused(["share"], cls.removed)
         if "events" in table:
             table["events"] = [
                 beside(folder, own) if isinstance(own, str) and names_a_file(own) else own
@@ -267,7 +274,7 @@ class DeviceConfig(Config):
         has_images = self.data or self.cameras
         uses_gallery = any(map(self._is_given, _FOR_THE_GALLERY))
         publishes = any(isinstance(own, TopicUrl) for own in self.destinations)
-        uses_fleet = self.tuning or self.share or (self.credentials and not publishes)
+        uses_fleet = self.tuning or (self.credentials and not publishes)
         uses_fleet = uses_fleet or self.secure_only
         for given, needed, message in (
             (self.tuning, has_images, "--steps and --set need images. Give --data or --source."),
@@ -279,6 +286,7 @@ class DeviceConfig(Config):
                 self.api,
                 "--api-token-file needs an API. Give its port with --api.",
             ),
+            (self.tls_cert or self.tls_key, self.api, "TLS is for the API. Give --api."),
             (self.prompts, not self.broker, "A fleet brings its own prompts. Leave out --prompts."),
         ):
             if given and not needed:

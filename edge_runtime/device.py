@@ -75,6 +75,7 @@ class Device:
     With `stay`, it remains in the fleet after the last round, in case the run is continued,
     and after an error in tuning, which it reports and tries again.
     With `secure_only`, it sends no update unless the aggregator runs secure rounds.
+    With `trusted_network`, it may use a plain `mqtt://` broker on another machine.
     """
 
     def __init__(
@@ -94,13 +95,16 @@ class Device:
         seed: int = 0,
         threads: int | None = None,
         secure_only: bool = False,
+        trusted_network: bool = False,
     ) -> None:
         self._model = model
         self._bundle = model.bundle
         self._id = checked_name(id, "device id")
         self._state = Path(state).expanduser()
         self._topics = Topics(fleet)
-        self._address = broker_address(mqtt, self._topics.fleet, self._id, credentials)
+        self._address = broker_address(
+            mqtt, self._topics.fleet, self._id, credentials, is_trusted=trusted_network
+        )
         self._tunes = tune and data is not None
         self._settings = tuning_settings(
             self._bundle, tuning or {}, tunes=self._tunes, from_tracks=are_tracks(data)
@@ -201,17 +205,6 @@ class Device:
         """Whether it has enough to tune on at this moment."""
         return self._tunes and not (self._data.shortage and self._data.shortage())
 
-    @contextmanager
-    def sharing(self, gallery: Gallery) -> Iterator[None]:
-        """Exchange embeddings of the people seen with other devices that do, to agree on ids."""
-        from fedprompt.edge_runtime.sharing import Sharing
-
-        topics = [self._topics.all_sightings]
-        address = self._address.for_role("sharing")
-        link = Link(address, topics, supervisor=self._supervisor, name="sharing link")
-        with Sharing(gallery, link, self._topics, self._id).running(self._supervisor):
-            yield
-
     def wait(self, timeout_s: float | None = None) -> bool:
         """Return whether the run has finished, or raise the error that stopped this device.
 
@@ -309,9 +302,15 @@ class Device:
 
 
 def broker_address(
-    url: str, fleet: str, device: str, credentials: str | os.PathLike[str] | None
+    url: str,
+    fleet: str,
+    device: str,
+    credentials: str | os.PathLike[str] | None,
+    *,
+    is_trusted: bool,
 ) -> Address:
-    return Address.parse(url).opened_by(Holder(fleet=fleet, device=device), credentials)
+    holder = Holder(fleet=fleet, device=device)
+    return Address.parse(url).opened_by(holder, credentials, is_trusted=is_trusted)
 
 
 def tuning_settings(

@@ -25,10 +25,17 @@ class JobQueue:
     def add(self, job: Callable[[], object]) -> None:
         self._jobs.put(job)
 
-    def wait(self) -> None:
-        """Return once all that was added is done."""
-        if self._thread.is_alive():
-            self._jobs.join()
+    def wait(self, patience_s: float | None = None) -> bool:
+        """Return True once all that was added is done, or False once a job takes too long."""
+        done = threading.Event()
+        self.add(done.set)
+        while self._thread.is_alive():
+            waiting = len(self)
+            if done.wait(patience_s):
+                break
+            if len(self) == waiting:
+                return False
+        return True
 
     def close(self) -> None:
         """Finish what was added, and end the thread."""

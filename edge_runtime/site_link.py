@@ -1,7 +1,7 @@
 """The seam between the cameras and an identity service in their own process."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -9,7 +9,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.job_queue import JobQueue
-from fedprompt.protocol.tracks import Answer, Passage, TrackUpdate, Unassigned
+from fedprompt.protocol.tracks import Answer, Erasure, Passage, TrackUpdate, Unassigned
 
 MAX_WAITING = 2000  # messages, each with a few crops
 
@@ -17,9 +17,15 @@ MAX_WAITING = 2000  # messages, each with a few crops
 class LocalLink:
     """A `SiteLink` that calls the service on a thread of its own. Errors end at its workers."""
 
-    def __init__(self, gallery: Gallery, new_worker: Callable[[str], Worker]) -> None:
+    def __init__(
+        self,
+        gallery: Gallery,
+        new_worker: Callable[[str], Worker],
+        footage: Mapping[str, int] | None = None,
+    ) -> None:
         self.crops = gallery.crop_embedder
-        self.footage: dict[str, int] = {}
+        self.footage = {} if footage is None else footage
+        self._unmatched = defaultdict[str, list[Passage]](list)  # of files, by camera
         self._service = gallery.service
         self._identifying = new_worker("association")
         self._revising = new_worker("revision")
@@ -48,7 +54,10 @@ class LocalLink:
 
     def identify(self, track: TrackUpdate) -> None:
         def call() -> None:
-            self._service.identify(self.crops.refreshed(track))
+            if track.footage and self._service.is_erased(track.key):  # in an earlier run
+                self._answers.append(Erasure(frozenset([track.key])))
+            else:
+                self._service.identify(self.crops.refreshed(track))
 
         self._send(self._identifying, call, partial(self._answers.append, Unassigned(track.key)))
 
@@ -58,10 +67,17 @@ class LocalLink:
         )
 
     def store_passages(self, key: int | None, passages: list[Passage]) -> None:
-        self._send(self._updating, partial(self._service.store_passages, key, passages))
+        if key is None and passages[0].camera in self.footage:
+            self._unmatched[passages[0].camera] += passages
+        else:
+            self._send(self._updating, partial(self._service.store_passages, key, passages))
 
     def note_progress(self, camera: str, seconds: float) -> None:
-        pass
+        if (footage := self.footage.get(camera)) is not None:
+            unmatched = self._unmatched.pop(camera, [])
+            self._send(
+                self._updating, partial(self._service.note_progress, footage, seconds, unmatched)
+            )
 
     def review(self, *, settles: bool = False) -> None:
         def call() -> None:

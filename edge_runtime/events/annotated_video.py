@@ -1,4 +1,4 @@
-"""A copy of the video with each person's box and id."""
+"""A copy of the video with each person's box and id, but no name, which could not be erased."""
 
 import colorsys
 import time
@@ -66,20 +66,15 @@ class AnnotatedVideoSink:
 def annotated(pixels: np.ndarray, tracks: Sequence[Track]) -> Image.Image:
     image = Image.fromarray(pixels)
     for track in tracks:
-        if person := track.person:
-            draw_person(image, track.box, person.number, person.name)
-        else:
-            draw_person(image, track.box, None)
+        draw_person(image, track.box, track.person.number if track.person else None)
     return image
 
 
-def draw_person(
-    image: Image.Image, box: Sequence[float], number: int | None, name: str | None = None
-) -> None:
+def draw_person(image: Image.Image, box: Sequence[float], number: int | None) -> None:
     draw = ImageDraw.Draw(image)
     font = _font_of_size(max(12, image.height // 40))
     colour = _GREY if number is None else _colour_of(number)
-    label = "?" if number is None else name or str(number)
+    label = "?" if number is None else str(number)
     draw.rectangle(box, outline=colour, width=2)
     corner = box[0] + 3, max(box[1] - 3, image.height // 30)
     left, top, right, bottom = draw.textbbox(corner, label, font, anchor="ls")

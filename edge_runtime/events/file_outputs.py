@@ -5,11 +5,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedprompt.core.errors import StorageError
+from fedprompt.core.rotation import HOUR_S, Retention, Rotation
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime.events.annotated_video import AnnotatedVideoSink
-from fedprompt.edge_runtime.events.line_file import empty, mend_last_line
 from fedprompt.edge_runtime.events.mot import MotSink
-from fedprompt.edge_runtime.events.rotation import HOUR_S, Retention, Rotation
+from fedprompt.site.delivery.line_file import empty, mend_last_line
 
 _LONGEST_REST_S = 10.0
 

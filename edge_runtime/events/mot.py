@@ -12,7 +12,6 @@ import numpy as np
 
 from fedprompt.core.files import atomic_file, writing
 from fedprompt.edge_runtime.events.interpolation import Row, interpolated
-from fedprompt.edge_runtime.events.line_file import LineFile, empty
 from fedprompt.protocol.events import (
     Connected,
     Corrected,
@@ -23,6 +22,7 @@ from fedprompt.protocol.events import (
     Revised,
     Track,
 )
+from fedprompt.site.delivery.line_file import LineFile, empty
 
 _MIN_DELAY_S = 3.0  # that a row waits for a correction
 _MAX_DELAY_S = 10.0  # that it waits for its person

@@ -1,5 +1,6 @@
 """Where events go."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
@@ -9,8 +10,11 @@ from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.job_queue import JobQueue
 from fedprompt.protocol.events import Event, FrameTracked
 
+log = logging.getLogger(__name__)
+
 MAX_QUEUED_EVENTS = 100_000
 
+_STALLED_AFTER_S = 2.0
 _MAX_QUEUED_FRAMES = 64  # each holds a picture
 
 
@@ -31,6 +35,7 @@ class SupervisedSink:
     def __init__(self, sink: Sink, worker: Worker) -> None:
         self._sink = sink
         self.worker = worker
+        self.may_stall: bool = getattr(sink, "may_stall", False)
 
     def write(self, event: Event) -> None:
         # With no backoff, which would lose events that could have been written.
@@ -48,31 +53,42 @@ class SupervisedSink:
 
 
 class QueuedSinks:
-    """Sinks that may wait, for the gallery's outbox or a pipe, on a thread of their own.
+    """Sinks that may wait, for the gallery's outbox or a pipe, on threads of their own.
 
-    Each event passes through all of them in their order before the next.
+    Each event passes through the sinks in their order before the next. One that `may_stall`, as a
+    pipe does, has a queue to itself, so that it holds up no other, and no stop.
     """
 
     def __init__(self, sinks: Sequence[SupervisedSink]) -> None:
-        self._sinks = list(sinks)
-        self._jobs = JobQueue("events")
+        groups = [[own for own in sinks if not own.may_stall]]
+        groups += [[own] for own in sinks if own.may_stall]
+        self._queues = {JobQueue("events"): group for group in groups if group}
 
     def write(self, event: Event) -> None:
         is_frame = isinstance(event, FrameTracked)  # which only has a sink catch up
-        if len(self._jobs) < (_MAX_QUEUED_FRAMES if is_frame else MAX_QUEUED_EVENTS):
-            self._jobs.add(partial(self._write, event))
-        elif not is_frame:
-            for sink in self._sinks:
-                sink.worker.failed(FedPromptError("Events are lost, as an output takes none."))
+        for jobs, sinks in self._queues.items():
+            if len(jobs) < (_MAX_QUEUED_FRAMES if is_frame else MAX_QUEUED_EVENTS):
+                jobs.add(partial(_write, sinks, event))
+            elif not is_frame:
+                for sink in sinks:
+                    sink.worker.failed(FedPromptError("Events are lost, as an output takes none."))
 
     def wait(self, *, is_patient: bool = True) -> None:
-        self._jobs.wait()
+        """Return once all is written. Unless it `is_patient`, it gives up on a stalled pipe."""
+        for jobs, sinks in list(self._queues.items()):
+            if not jobs.wait(None if is_patient or not sinks[0].may_stall else _STALLED_AFTER_S):
+                log.warning("%d events are not written, as nobody reads their pipe.", len(jobs) + 1)
+                del self._queues[jobs]
 
     def close(self) -> None:
-        self._jobs.close()
-        while self._sinks:
-            self._sinks.pop().close()
+        self.wait(is_patient=False)
+        while self._queues:
+            jobs, sinks = self._queues.popitem()
+            jobs.close()
+            for sink in reversed(sinks):
+                sink.close()
 
-    def _write(self, event: Event) -> None:
-        for sink in self._sinks:
-            sink.write(event)
+
+def _write(sinks: Sequence[SupervisedSink], event: Event) -> None:
+    for sink in sinks:
+        sink.write(event)

@@ -10,6 +10,7 @@ import av
 from PIL import Image
 
 from fedprompt.core.errors import FedPromptError
+from fedprompt.core.files import open_private
 
 _CONTAINERS = {".mp4": "mp4", ".mkv": "matroska", ".mov": "mov"}
 _TICK = Fraction(1, 1000)
@@ -93,7 +94,7 @@ class _MuxerFile:
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        self.disk = io.FileIO(path, "w")
+        self.disk = io.FileIO(path, "w", opener=open_private)
         self._is_seekable = self.disk.seekable()
         self._pending: list[tuple[int, bytearray]] = []  # each with its place
         self._position = 0

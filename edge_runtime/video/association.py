@@ -201,6 +201,7 @@ class Associator:
                         if key in change.keys or _is_among(own.sighting, change.people):
                             self._on_identified.pop(key, None)
                             self._in_view.pop(key).forget()
+                            own.is_forgotten = not change.has_expired
 
     def _take_answers(self) -> None:
         """People are given at once. Other changes wait for `take_revisions`, in their order."""

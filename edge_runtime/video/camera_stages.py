@@ -156,6 +156,7 @@ def revised(revision: Revision | Alert, track: Track | None, time: float) -> Rev
         return Alerted(
             camera=revision.camera,
             time=revision.end,
+            key=revision.key,
             track=track,
             person=revision.person,
             probability=revision.probability,
@@ -163,6 +164,7 @@ def revised(revision: Revision | Alert, track: Track | None, time: float) -> Rev
     return Revised(
         camera=str(revision.camera),
         time=time,
+        key=revision.key,
         track=track,
         person=revision.person,
         previous=revision.previous,

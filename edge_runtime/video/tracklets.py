@@ -198,7 +198,6 @@ class Tracklet:
         """What was erased from the gallery must not be stored again."""
         self.key = self.sighting = None
         self.is_deferred = False
-        self.is_forgotten = True
         self.crops = []
         self.album = Album()
         self.poor_crop = None

@@ -135,8 +135,9 @@ def forget(
     name: str | None = flag("NAME", "Or their name.", name="--name"),
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
+    json: bool = options.JSON,
 ) -> None:
-    """Erase a person's name, crops and vectors.
+    """Erase a person's name, crops and vectors, also from events files and backups.
 
     Example: edge_runtime gallery forget --id door --name Ana
     """
@@ -148,8 +149,18 @@ def forget(
             raise FedPromptError(f"Nobody is named {name!r}. List the gallery to see the names.")
         person = named.number
 
-    service.forget(person or 0)
+    erased = service.forget(person or 0)
+    if json:
+        print_json(asdict(erased))
+        return
     print(f"Person {person} is forgotten")
+    for heading, items in (
+        ("Erased", erased.erased),
+        ("Beyond reach", erased.beyond_reach),
+        ("Yet to confirm, as `gallery devices` shows", erased.awaited),
+    ):
+        if items:
+            print(f"{heading}:", *items, sep="\n- ")
 
 
 @app.command()
@@ -163,10 +174,14 @@ def backup(
     Example: edge_runtime gallery backup --id door door.sqlite
     """
     from fedprompt.edge_runtime.layouts import ZONES
-    from fedprompt.identity.service import back_up
+    from fedprompt.identity.service import back_up, check_target
 
-    open_service(device_id, state)  # which upgrades the file, and deletes what has expired
-    people, sightings = back_up(gallery_path(device_id, state), file.expanduser(), beside=[ZONES])
+    service = open_service(device_id, state)  # which upgrades the file, and expires
+    path, target = gallery_path(device_id, state), file.expanduser().resolve()
+    check_target(file.expanduser(), path)
+    service.note_output("backup", str(target))  # so that what a kill leaves is cleared away
+    people, sightings = back_up(path, target, beside=[ZONES])
+    service.note_output("backup", str(target))  # for whoever was forgotten meanwhile
     print(f"{file} holds {people} people and {sightings} sightings")
 
 

@@ -142,6 +142,7 @@ def audit(
 def _save_crops(service: IdentityService, profile: Profile, folder: Path) -> None:
     from fedprompt.core.files import write_atomically
 
+    service.note_output("crops", str(folder.resolve()))
     for seen in profile.sightings:
         for position, jpeg in enumerate(service.crops(seen.key)):
             write_atomically(folder / f"{seen.key}-{position}.jpg", jpeg)

@@ -1,5 +1,6 @@
 """The `fedprompt` program."""
 
+from fedprompt.cli import operators
 from fedprompt.cli.app import new_app, run_app
 from fedprompt.cli.demo import demo
 from fedprompt.cli.diagnostics import bench, doctor
@@ -22,6 +23,7 @@ app.command()(export)
 app.command()(export_detector)
 app.command()(provision)
 app.command(cls=ServeCommand)(serve)
+app.add_typer(operators.app, name="operators")
 app.command()(status)
 app.command()(rollback)
 app.command("eval")(evaluate)

@@ -69,7 +69,10 @@ def run_demo(
     """Film drawn people, or the crops in `data`, and run the whole job on those videos."""
     logs = out / "logs"
     pasted = pasted_days(data, people, seed) if data else None
-    with exclusive_folder(out), tempfile.TemporaryDirectory(prefix="fedprompt-demo-") as name:
+    with (
+        exclusive_folder(out, is_public=True),
+        tempfile.TemporaryDirectory(prefix="fedprompt-demo-") as name,
+    ):
         scratch = Path(name)
         place = "of crops pasted into video" if pasted else "in a SYNTHETIC shop"
         log.info("Step 1 of 5: export the bundle, and film two days %s", place)
@@ -102,7 +105,9 @@ def run_demo(
         sent, served_round = learn(
             bundle, scratch / "day1" / STATE, aggregator, logs, rounds, steps
         )
-        write_atomically(out / LATEST, Prompts.load(aggregator / LATEST, bundle).content)
+        write_atomically(
+            out / LATEST, Prompts.load(aggregator / LATEST, bundle).content, is_public=True
+        )
 
         log.info("Step 4 of 5: give ids on day 2 with each round's prompts, in a new gallery")
         for first in range(1, rounds + 1, _SCORED_AT_ONCE):

@@ -44,7 +44,7 @@ _REMOTE = {
     *("identify", "review", "search", "enrol", "change", "merge", "split", "forget", "expire"),
     *("numbered", "named", "person", "person_of", "people", "profile", "crops", "links", "report"),
     *("audit_log", "checked_camera", "matching", "prepare", "check", "setting", "store_setting"),
-    *("problem", "may_lack_vectors"),
+    *("problem", "may_lack_vectors", "note_output"),
 }
 _ERRORS = {
     kind.__name__: kind
@@ -81,7 +81,7 @@ class Access:
         self._is_running = False
         self._turn = threading.RLock()  # among this user's threads, as they share the file lock
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = os.open(self._beside("writer"), os.O_RDONLY | os.O_CREAT, 0o644)
         weakref.finalize(self, os.close, self._lock)
 

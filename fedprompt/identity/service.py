@@ -20,6 +20,7 @@ from fedprompt.core.errors import StorageError
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.identity import upkeep
+from fedprompt.identity.erasures import Erased
 from fedprompt.identity.found import Found
 from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
@@ -27,19 +28,19 @@ from fedprompt.identity.linking.prompts import MatchingPrompts
 from fedprompt.identity.linking.reviser import Listener, Reviser
 from fedprompt.identity.linking.searching import search
 from fedprompt.identity.linking.tracks import Intake
-from fedprompt.identity.people import corrections, doubts, enrolment, labels, peers, profiles
+from fedprompt.identity.people import corrections, doubts, enrolment, forgetting, labels, profiles
 from fedprompt.identity.people.labels import LabelledPerson
 from fedprompt.identity.results import Changes, NoSuchPersonError, Summary
-from fedprompt.identity.store import audit, directory, erasing, history
-from fedprompt.identity.store.backups import back_up, check_backup, restore
+from fedprompt.identity.store import audit, directory, erasing, footage, history, passages
+from fedprompt.identity.store.backups import back_up, check_backup, check_target, restore
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.outbox import Outbox, Queued
 from fedprompt.identity.store.tallies import read_records
-from fedprompt.protocol.sharing import SharingMessage
 from fedprompt.protocol.tracks import (
     Embedding,
     Erasure,
     MatchWith,
+    Passage,
     Person,
     Reembedded,
     Renamed,
@@ -56,6 +57,7 @@ __all__ = [
     "Queued",
     "back_up",
     "check_backup",
+    "check_target",
     "restore",
 ]
 
@@ -123,7 +125,13 @@ class IdentityService:
         with self._database.lock:
             self._intake.update(tracks)
 
-    store_passages = _operation(history.store_passages)
+    store_passages = _operation(passages.store_passages)
+    begin_footage = _operation(footage.begin)
+
+    def note_progress(self, number: int, seconds: float, unmatched: Sequence[Passage]) -> None:
+        """Say how far a file has been counted, with the passages of its tracks without a person."""
+        with self._database.lock:
+            self._expired(footage.note_progress(self._database, number, seconds, unmatched))
 
     def review(self, *, settles: bool = False) -> None:
         """Finish the pending reviews. If it `settles`, a young gallery looks at everyone again."""
@@ -236,11 +244,19 @@ class IdentityService:
             self._reviser.announce([Renamed(person)])
             return directory.summary_of(self._database, person)
 
-    def forget(self, number: int, version: str | None = None) -> None:
-        """Erase a person's name, crops and vectors."""
+    def forget(self, number: int, version: str | None = None) -> Erased:
+        """Erase a person, here and in the files that were written, and say what that reached."""
         with self._database.lock:
             directory.unchanged(self._database, number, version)
-            self._erased(erasing.forget(self._database, number))
+            erasure, erased = forgetting.forget(self._database, number)
+            self._erased(erasure)
+            return erased
+
+    note_output = _operation(forgetting.note_output)
+    is_forgotten = _operation(erasing.is_forgotten)
+    is_erased = _operation(erasing.is_erased)
+    unannounced_erasures = _operation(erasing.unannounced)
+    mark_announced = _operation(erasing.mark_announced)
 
     # Prompts
 
@@ -272,34 +288,14 @@ class IdentityService:
         """Do a step of tidying, once no sighting lacks a vector. It spares the next prompts'."""
         self._prompts.finish(next_prompts)
 
-    # Learning, sharing and delivery
+    # Learning and delivery
 
     newest_own_tracks = _operation(labels.newest_own_tracks)
     setting = _operation(Database.setting)
     store_setting = _operation(Database.set)
-    erasures = _operation(erasing.forgotten)
-    own_erasures = _operation(erasing.forgotten_here)
 
     def labelled_people(self, tracks: int) -> list[LabelledPerson]:
         return labels.labelled_people(self._database, self._index, self._association, tracks)
-
-    def news_for_peers(self, told: peers.States) -> peers.News:
-        with self._database.lock:
-            return peers.news_for_peers(self._database, self._index(), told)
-
-    def hear_sightings(self, device: str, message: SharingMessage) -> bool:
-        """Store another device's. Return False if sightings are kept of too many already."""
-        with self._database.lock:
-            if not peers.has_room_for(self._database, device):
-                return False
-            peers.store_shared(self._database, self._index(), device, message)
-            if message.header.sightings:
-                self._reviser.await_more()
-            return True
-
-    def hear_erasures(self, fleet_ids: Iterable[str]) -> None:
-        with self._database.lock:
-            self._erased(erasing.follow_forgetting(self._database, fleet_ids))
 
     def outbox(self, receivers: Collection[str]) -> Outbox:
         return Outbox(self._database, receivers)
@@ -320,7 +316,13 @@ class IdentityService:
 
     def problem(self) -> str | None:
         """Say why sightings cannot be stored, or else what is wrong with the file or the clock."""
-        return self._intake.problem or self._repair.problem or self._database.clock.problem
+        database = self._database
+        return (
+            self._intake.problem
+            or self._repair.problem
+            or database.clock.problem
+            or database.shortfall
+        )
 
     def is_failing(self) -> bool:
         """Say whether its file is damaged, or could not be written when that was last tried."""
@@ -384,7 +386,7 @@ class IdentityService:
                 self._reviser.announce([erasure])
 
     def _expired(self, keys: Iterable[int]) -> None:
-        self._erased(Erasure(frozenset(keys)))
+        self._erased(Erasure(frozenset(keys), has_expired=True))
 
     def _unindex(self, keys: Iterable[int]) -> None:
         with self._database.lock:

@@ -1,6 +1,11 @@
 """The JSON form of events, which every destination shares."""
 
+import json
+import os
+import re
+from collections.abc import Container
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 from fedprompt.protocol.events import (
@@ -11,6 +16,7 @@ from fedprompt.protocol.events import (
     Entered,
     Event,
     Exited,
+    Forgotten,
     Identified,
     Left,
     Revised,
@@ -19,6 +25,8 @@ from fedprompt.protocol.events import (
 from fedprompt.protocol.tracks import Person
 
 _FORMAT_VERSION = 1
+_NAME = re.compile(r'("(?:name|possibly)":) ("(?:[^"\\]|\\.)*")')
+_FLEET_ID = re.compile(r'"fleet_id": "(\w+)"')
 _TRACK_KEYS = ("frame", "seconds", "since", "track", "box")
 
 
@@ -54,7 +62,47 @@ def record_of(event: Event) -> dict[str, object] | None:
             return _common_keys("revised", event) | keys
         case Alerted():
             return _common_keys("alert", event) | _later_keys(event) | {"possibly": None}
+        case Forgotten():
+            return _common_keys("forgotten", event) | {
+                "camera": None,
+                "person": event.person,
+                "fleet_id": event.fleet_id,
+                "former_people": event.former_people,
+                "former_fleet_ids": event.former_fleet_ids,
+            }
     return None
+
+
+def sighting_of(event: Event) -> int | None:
+    """Give the key of the sighting that it tells of."""
+    if isinstance(event, Revised | Alerted):
+        return event.key
+    return event.track.key if hasattr(event, "track") else None
+
+
+def without_names(line: str) -> str:
+    """Put null for each name in an event's JSON, and pad that to the same length."""
+    return _NAME.sub(lambda name: f"{name[1]}null".ljust(len(name[0])), line)
+
+
+def erase_names(path: Path, fleet_ids: Container[str], name: str | None = None) -> int:
+    """Erase, from a file of events, this name and any others that these people had.
+
+    Lines are written over where they are. That needs no room, and disturbs no writer or reader.
+    Return how many there were.
+    """
+    count = offset = 0
+    with path.open("r+b") as file:
+        for line in file:
+            if b'"name": "' in line or b'"possibly": "' in line:
+                text = line.decode("latin-1")
+                is_theirs = any(own in fleet_ids for own in _FLEET_ID.findall(text))
+                if is_theirs or json.dumps(name) in dict(_NAME.findall(text)).values():
+                    os.pwrite(file.fileno(), without_names(text).encode("latin-1"), offset)
+                    count += 1
+            offset += len(line)
+        os.fsync(file.fileno())
+    return count
 
 
 def _common_keys(kind: str, event: Event) -> dict[str, object]:

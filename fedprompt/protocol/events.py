@@ -90,6 +90,7 @@ class Corrected(Event):
 class Revised(Event):
     """A track, in view or long gone, has another person than it was given, or another name."""
 
+    key: int | None = None  # of its sighting
     track: Track | None  # None for one of an earlier run
     person: Person
     previous: Person | None  # None if it ended before its site gave it one
@@ -101,9 +102,26 @@ class Revised(Event):
 class Alerted(Event):
     """Someone who is enrolled was seen. It comes once a visit."""
 
+    key: int | None = None  # of its sighting
     track: Track | None  # None for one of an earlier run
     person: Person
     probability: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forgotten(Event):
+    """A person was erased, so receivers should erase what they hold of them. It has no camera."""
+
+    camera: str = ""
+    person: int
+    fleet_id: str
+    former_people: tuple[int, ...]  # those who had been merged into them
+    former_fleet_ids: tuple[str, ...]
+
+    @cached_property
+    def id(self) -> str:
+        """The same after a restart, and from each device of a site."""
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"forgotten {self.fleet_id}"))
 
 
 @dataclass(frozen=True, kw_only=True)

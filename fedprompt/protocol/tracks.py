@@ -186,6 +186,7 @@ class Erasure:
 
     keys: frozenset[int]
     people: frozenset[int] = frozenset()  # the numbers of those who were forgotten
+    has_expired: bool = False  # then a track that is still in view may be stored anew
 
 
 Answer: TypeAlias = (

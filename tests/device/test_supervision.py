@@ -161,9 +161,9 @@ def test_the_client_outlives_an_error_of_its_own(device_app, hub, mosquitto):
 
 
 def test_health_lists_both_links_to_the_broker(device_app, mosquitto):
-    with device_app(mqtt=mosquitto.url, share=True) as (_, client):
+    with device_app(mqtt=mosquitto.url) as (_, client):
         names = {worker["name"] for worker in client.get("/v1/health").json()["workers"]}
-    assert {"broker link", "sharing link"} <= names
+    assert "broker link" in names
 
 
 def test_an_aggregator_with_another_bundle_is_waited_out(

@@ -11,7 +11,6 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.core.workers import Supervisor
-from fedprompt.edge_runtime.cameras import EventOutputs
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.protocol.events import Connected
 from fedprompt.protocol.mqtt.address import Address
@@ -19,6 +18,7 @@ from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.site.delivery import receivers
 from fedprompt.site.delivery import sink as delivery
 from fedprompt.site.delivery.destinations import parse_destination
+from fedprompt.site.delivery.outputs import EventOutputs
 from tests.support.brokers import Capture, Mosquitto
 from tests.support.scenes import Walk, film
 from tests.support.waiting import wait_until

@@ -12,15 +12,16 @@ import numpy as np
 import pytest
 
 from fedprompt.core import uptime
+from fedprompt.core.rotation import DAY_S, Rotation
 from fedprompt.core.workers import Supervisor
-from fedprompt.edge_runtime.events import annotated_video, line_file
+from fedprompt.edge_runtime.events import annotated_video
 from fedprompt.edge_runtime.events.file_outputs import FileOutputs
-from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
-from fedprompt.edge_runtime.events.line_file import LineFile
-from fedprompt.edge_runtime.events.rotation import DAY_S, Rotation
 from fedprompt.edge_runtime.events.sink import SupervisedSink
 from fedprompt.protocol.events import Connected, FrameTracked, Identified, Track
 from fedprompt.protocol.tracks import Person
+from fedprompt.site.delivery import line_file
+from fedprompt.site.delivery.json_lines import JsonLinesSink
+from fedprompt.site.delivery.line_file import LineFile
 from tests.support.insides import database_of
 from tests.support.stages import frame_of
 from tests.support.waiting import wait_until

@@ -1,11 +1,13 @@
 """The queue on disk, with no thread or network."""
 
+import json
+import re
+
 import pytest
 
 from fedprompt.core import uptime
 from fedprompt.core.errors import StorageError
-from fedprompt.identity.store import erasing, expiry, outbox
-from fedprompt.identity.store.database import Database
+from fedprompt.identity.store import expiry, outbox
 from fedprompt.identity.store.outbox import Outbox
 from tests.support.faults import failing
 from tests.support.insides import database_of
@@ -65,21 +67,20 @@ def test_on_a_full_disk_events_go_out_from_memory_in_their_turn(database):
     assert drained(Outbox(database, ["a", "b"]), "b") == ["1", "2", "3", "4"]
 
 
-@pytest.mark.parametrize("is_from_the_fleet", [False, True])
-def test_forgetting_reaches_it_from_any_process(gallery, database, is_from_the_fleet):
-    ana, ben = gallery.enrol("Ana", PEOPLE[0]), gallery.enrol("Ben", PEOPLE[1])
+def test_forgetting_takes_the_events_of_their_sightings_and_no_others(gallery, database):
+    first, second = (gallery.identify(PEOPLE[0], camera) for camera in ("door", "yard"))
+    ana = gallery.rename(first.person.number, "Ana")
     box = Outbox(database, ["a"])
-    put(box, "secret seen", about=(ana.fleet_id, None))
-    put(box, "secret revised", about=(ben.fleet_id, ana.fleet_id))
-    put(box, "of Ben", about=(ben.fleet_id, None))
-    box.add("secret in memory", ana.fleet_id, None)
-    if is_from_the_fleet:
-        erasing.follow_forgetting(Database(database.path), [ana.fleet_id])
-    else:
-        erasing.forget(Database(database.path), ana.number)
-    assert b"secret" not in database.path.read_bytes()
-    put(box, "secret and late", about=(ana.fleet_id, None))
-    assert drained(box, "a") == ["of Ben"]
+    put(box, "secret", about=(ana.fleet_id, first.key))
+    put(box, "secret of release 0.2", about=(ana.fleet_id, None))
+    put(box, '{"name": "Ana"}', about=(ana.fleet_id, second.key))
+    box.add("secret in memory", "a fleet id that it had before", first.key)
+    box.add('{"possibly": "Ana"}', ana.fleet_id, second.key)
+    gallery.split(ana.number, [second])
+    gallery.forget(ana.number)
+    put(box, "secret and late", about=(ana.fleet_id, first.key))
+    assert not re.search(b"secret|Ana", database.path.read_bytes())
+    assert list(map(json.loads, drained(box, "a"))) == [{"name": None}, {"possibly": None}]
 
 
 def test_retention_reaches_it(database, monkeypatch):

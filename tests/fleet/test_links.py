@@ -3,12 +3,12 @@
 import socket
 from contextlib import ExitStack, closing
 
-from fedprompt.edge_runtime.cameras import EventOutputs
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.defaults import LOOPBACK
 from fedprompt.protocol.mqtt.link import Link
 from fedprompt.site.delivery.destinations import parse_destination
+from fedprompt.site.delivery.outputs import EventOutputs
 from tests.support.narrow_link import UP, NarrowLink
 from tests.support.waiting import PATIENCE_S, wait_until
 

@@ -16,7 +16,6 @@ from fedprompt.identity.linking import association
 from fedprompt.identity.matching.nearest import VectorTable
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store import erasing
-from fedprompt.protocol.tracks import Person
 from tests.support.faults import failing
 from tests.support.insides import database_of, update
 from tests.support.scenes import PEOPLE
@@ -147,7 +146,8 @@ def test_better_crops_merge_and_the_old_number_leads_on(site):
     ]
     site.restart()
     assert site.gallery.person(2) == first.person and site.gallery.people() == [first.person]
-    site.gallery.forget(2)
+    site.gallery.forget(1)
+    assert site.gallery.person(2) is None
     assert site.gallery.people() == [] and site.gallery.person_of(first) is None
 
 
@@ -235,21 +235,14 @@ def test_an_old_number_cannot_rename_whom_it_was_merged_into(site):
     assert site.gallery.person(1).name == "Ana"
 
 
-@pytest.mark.parametrize("is_forgotten_here", [True, False])
-def test_a_merge_that_a_peer_has_not_followed_is_forgotten_whole(site, is_forgotten_here):
+def test_copies_that_release_0_2_heard_under_a_former_id_are_forgotten_too(site):
     database = database_of(site.gallery)
     seen = [site.see(0, "door", 0), site.see(1, "yard", 30)]
-    smaller, larger = sorted((one.person for one in seen), key=lambda person: person.fleet_id)
-    database.add(SightingRecord(7, larger, "peer", "hall", time.time(), 90, 95))
-    update(site.gallery, seen[1], crops=site.crops(0))
-    assert site.numbers(seen) == [1, 1]
-    assert site.gallery.person(2) == site.gallery.person(1) == Person(1, smaller.fleet_id, None)
-    assert database.sightings([7])[7].person.fleet_id == larger.fleet_id
-    if is_forgotten_here:
-        site.gallery.forget(2)
-    else:
-        erasing.follow_forgetting(database, [smaller.fleet_id])
-    assert site.gallery.people() == [] and erasing.is_forgotten(database, larger.fleet_id)
+    site.gallery.merge(2, 1)
+    former = database.get_or_create_person(seen[1].person.fleet_id)
+    database.add(SightingRecord(7, former, "peer", "hall", time.time(), 90, 95))
+    site.gallery.forget(1)
+    assert site.gallery.people() == [] and erasing.is_forgotten(database, former.fleet_id)
 
 
 def test_a_review_that_fails_holds_up_no_track(site, caplog):

@@ -9,7 +9,7 @@ from fedprompt.core.vectors import unit
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people import corrections, doubts
 from fedprompt.identity.results import NotFoundError
-from fedprompt.identity.store import audit, erasing
+from fedprompt.identity.store import audit
 from tests.support.insides import database_of
 from tests.support.scenes import PEOPLE
 from tests.support.user_labels import labels_of
@@ -174,15 +174,13 @@ def test_commands_correct_a_gallery_that_is_open_and_its_listener_hears(new_site
 def test_searches_never_push_an_erasure_out_of_the_audit_log(site, monkeypatch):
     monkeypatch.setattr(audit, "MAX_SEARCHES", 3)
     database = database_of(site.gallery)
-    seen = [site.see(look, "door", 0) for look in range(2)]
-    site.gallery.forget(1)
-    for _ in range(2):  # as devices repeat their erasures
-        erasing.follow_forgetting(database, [seen[1].person.fleet_id])
+    for look in range(2):
+        site.gallery.forget(site.see(look, "door", 0).person.number)
     for _ in range(10):
         audit.record(database, "search", None)
     log = [(own.action, own.via, own.person) for own in audit.entries(database, limit=99)]
     assert log == [("search", "python", None)] * 3 + [
-        ("forget", "fleet", 2),
+        ("forget", "python", 2),
         ("forget", "python", 1),
     ]
 

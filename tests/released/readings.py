@@ -10,9 +10,9 @@ from fastapi.testclient import TestClient
 from fedprompt.broker.config import AggregatorConfig
 from fedprompt.edge_runtime.api.routes import create_api
 from fedprompt.edge_runtime.config import DeviceConfig
-from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.protocol import events as types
 from fedprompt.protocol.tracks import Person
+from fedprompt.site.delivery.json_lines import JsonLinesSink
 
 NINE = 1_740_988_800.0  # on 3 March 2025, in Berlin
 

@@ -24,7 +24,7 @@ PUBLIC = {
     "Embedder": f"__init__ __call__ width get_features {_RUNNER}",
     "Classifier": f"__init__ __call__ classes probabilities set_prior set_classes {_RUNNER}",
     "CameraEmbedder": "__init__ __call__ save",
-    "Device": "__init__ __enter__ wait sharing",
+    "Device": "__init__ __enter__ wait",
     "Gallery": "__init__ __enter__ search identify settle person_of person links enrol forget "
     "people show crops rename mark_staff merge split",
 }
@@ -94,7 +94,7 @@ def _fields(kind):
 
 def _topics():
     topics = Topics()
-    own = (topic("ID") for topic in (topics.status, topics.update, topics.sightings))
+    own = (topic("ID") for topic in (topics.status, topics.update))
     return (f"MQTT {topic}" for topic in (*own, *topics.read_by("ID")))
 
 

@@ -23,7 +23,6 @@ from fedprompt.protocol.mqtt.messages import Directive, Hello, Status
 from fedprompt.protocol.secure.attempt import Attempt
 from fedprompt.protocol.secure.messages import Answer, Question
 from fedprompt.protocol.secure.participant import Participant
-from fedprompt.protocol.sharing import SharingHeader
 from fedprompt.trainer.backbones import checkpoints
 from tests.released.folders import RELEASES
 from tests.released.readings import holds
@@ -54,7 +53,6 @@ HEADERS = {
     "camera": camera_embedder._Header,
     "backbone": checkpoints._Header,
     "reference": reference._Header,
-    "sightings": SharingHeader,
 }
 
 
@@ -79,7 +77,7 @@ def test_a_record_is_read_whole(pattern):
 
 def test_a_file_of_tensors_is_read_whole():
     kinds = set()
-    for path in found("*.safetensors", "camera-mean", "*.sightings.*"):
+    for path in found("*.safetensors", "camera-mean"):
         if path.name == "weights.safetensors":  # it has no header; tuning reads it
             continue
         with safe_open(path, "numpy") as file:

@@ -17,7 +17,6 @@ from fedprompt.broker.storage.store import Store
 from fedprompt.core.records import decode_record
 from fedprompt.edge_runtime import CameraEmbedder, Classifier, Device, Embedder, Gallery
 from fedprompt.edge_runtime.federation.privacy import Budget
-from fedprompt.edge_runtime.sharing import Sharing
 from fedprompt.edge_runtime.state_folder import LocalState
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Update
@@ -25,7 +24,6 @@ from fedprompt.methods import METHODS
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.protocol.mqtt.chunks import Chunk
 from fedprompt.protocol.mqtt.credentials import Holder
-from fedprompt.protocol.mqtt.link import Message
 from fedprompt.protocol.mqtt.messages import Directive, Hello, Status, decode_message
 from fedprompt.protocol.mqtt.topics import Topics
 from fedprompt.trainer.backbones import load_backbone
@@ -33,11 +31,19 @@ from tests.manual.pages import ROOT
 from tests.released.folders import RELEASES, unpacked
 from tests.released.surface import surface
 from tests.support.fleet import aggregator
-from tests.support.rehearsal import Wire
 from tests.support.waiting import PATIENCE_S
 
 # Each needs its upgrade step in the changelog.
-REMOVED = ["threshold", "gallery calibrate", "demo --video"]
+REMOVED = [
+    "threshold",
+    "gallery calibrate",
+    "demo --video",
+    "--share",
+    "--no-share",
+    "device share",
+    "Device.sharing",
+    "/sightings/ID",
+]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -131,15 +137,12 @@ def test_messages_and_credentials_are_understood(expected):
     def sent(topic):
         return Path("messages", topic.replace("/", ".")).read_bytes()
 
-    topics, other = Topics(), Gallery(serving(), "other.sqlite")
+    topics = Topics()
     assert decode_message(Hello, sent(topics.hello))
     assert decode_message(Status, sent(topics.status("door"))).presence == "left"
     assert decode_message(Directive, sent(topics.directive("door"))).action == "done"
     update = bytes(Chunk.read(sent(topics.update("door")), 2**20).data)
     assert Update.decode(update, "It", Bundle.open("bundle")).header.sender == "door"
-    (link := Wire(None, [])).connected, topic = False, topics.sightings("door")
-    Sharing(other, link, topics, "yard").step(Message(topic, sent(topic)))
-    assert other.search(people()[1]).match.device == "door"
     holder, roster = record(Holder, "holder.json"), record(Roster, "roster.json")
     assert roster.devices == {"door": holder.certificate}
 

@@ -67,8 +67,11 @@ def test_a_bundle_serves_its_starter_prompts_through_its_views(folder):
     assert started.bundle.spec.starter == starter.digest
 
 
-def test_config_files_mean_what_they_did():
-    assert holds(settings_in(Path("site")), read("site/expected.json")["settings"])
+def test_config_files_mean_what_they_did(caplog):
+    expected = read("site/expected.json")["settings"]
+    has_shared = expected["device.toml"].pop("share", False)  # which a site replaces
+    assert holds(settings_in(Path("site")), expected)
+    assert ("--site" in caplog.text) == has_shared
 
 
 @pytest.mark.parametrize("state", ["site/device", "restored"])

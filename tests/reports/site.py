@@ -6,7 +6,8 @@ from datetime import datetime
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.service import IdentityService
 from fedprompt.identity.store import expiry
-from fedprompt.identity.store.history import store_passages, store_rules
+from fedprompt.identity.store.history import store_rules
+from fedprompt.identity.store.passages import store_passages
 from fedprompt.protocol.tracks import Passage, new_key
 
 LONG_AGO = 1000.0  # when sightings that have expired were stored

@@ -10,7 +10,7 @@ import pytest
 from fedprompt import FedPromptError
 from fedprompt.identity.people import corrections
 from fedprompt.identity.store import erasing
-from fedprompt.identity.store.history import store_passages
+from fedprompt.identity.store.passages import store_passages
 from fedprompt.protocol.tracks import Passage
 from tests.reports.site import NINE, Site, at
 

@@ -199,7 +199,9 @@ def test_a_restore_brings_back_nobody_forgotten_and_reuses_no_number(
         assert "2 people" in command(f"edge_runtime gallery backup --state {path.parent} b")
         line = f"edge_runtime gallery restore --state {path.parent} b"
         assert "Stop it" in command(line, status=1)
+    Path("b").rename("away")  # so that forgetting does not reach it
     gallery.forget(ana.number)
+    Path("away").rename("b")
     later = gallery.enrol("Cy", PEOPLE[2])
     (outbox := Outbox(database_of(gallery), ["hook"])).add("{}", None, None)
     outbox.store()

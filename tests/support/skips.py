@@ -17,6 +17,7 @@ _EXPECTED = [
     "needs to mount a tmpfs",  # a container may have no right to these three
     "needs the right to run `unshare",
     "needs unshare",
+    "needs root",
     "needs the changes to be committed",
     "run it with `make soak`",
     "this build of PyAV has SRT",

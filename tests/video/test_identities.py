@@ -134,7 +134,7 @@ def test_detections_as_people_save_them(command, save):
         ("--source x=a.mkv --source x=a.mkv", "one name"),
         ("--source ftp://me:secret@127.0.0.1/a", "unknown kind"),
         ("--source a.mkv --detections a.txt --retention soon", "not a length of time"),
-        ("--source a.mkv --detections a.txt --share", "--mqtt"),
+        ("--source a.mkv --detections a.txt --share", "--site"),
         ("--source me:secret@127.0.0.1/live", "rtsp://"),
         ("--source a.mkv --detections a.txt --retention 1M", "not a length of time"),
         ("--mot-out x.txt", "--source"),

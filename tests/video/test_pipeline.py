@@ -10,12 +10,12 @@ from fedprompt.core import workers
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.crops.embedding import CropEmbedder
-from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.edge_runtime.video.boxes import Boxes
 from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.identity.service import IdentityService
 from fedprompt.protocol.event_records import record_of
 from fedprompt.protocol.events import FrameTracked, Identified, Left
+from fedprompt.site.delivery.json_lines import JsonLinesSink
 from tests.support.insides import pipeline_of
 from tests.support.scenes import HEIGHT, PEOPLE, WIDTH, Walk
 from tests.support.stages import (

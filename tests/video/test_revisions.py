@@ -1,22 +1,19 @@
 """Revised ids, as the video's outputs and other devices see them."""
 
 import json
-import time
 
 import numpy as np
 import pytest
 
 from fedprompt.core.workers import Supervisor
-from fedprompt.edge_runtime.events.json_lines import JsonLinesSink
 from fedprompt.edge_runtime.events.mot import MotSink
 from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.edge_runtime.video.tracklets import Album
-from fedprompt.identity.store import erasing
 from fedprompt.protocol.tracks import EmbeddedCrop
+from fedprompt.site.delivery.json_lines import JsonLinesSink
 from tests.support.insides import database_of, pipeline_of
 from tests.support.scenes import PEOPLE, Walk
 from tests.support.stages import ScriptedSource, frames_of, run_to_end, true_boxes
-from tests.video.test_sharing_faults import Network
 
 
 def watch(gallery, folder, frames, meanwhile=lambda: None):
@@ -65,58 +62,3 @@ def test_an_album_stays_spread_over_a_long_track_and_sums_all_of_it():
     assert album.embedding.vector[0] == pytest.approx(4 * album.embedding.vector[1])
     album.add(EmbeddedCrop(b"", np.eye(2)[1], "new"), 1000)
     assert album.embedding is None  # vectors from two sets of prompts are never added up
-
-
-def converge(network):
-    for _ in range(4):
-        network.run(1)
-        for peer in network.peers:
-            peer.gallery.settle()
-
-
-def test_three_devices_come_to_one_fleet_id_and_one_erasure_reaches_all(embedder, tmp_path):
-    network = Network(embedder, tmp_path)
-    peers = [network.join(name) for name in ("door", "hall", "yard")]
-    seen = [[peer.gallery.identify(PEOPLE[n], "a") for n in (0, 1)] for peer in peers]
-    named = peers[1].gallery.enrol("Ana", PEOPLE[0])
-    converge(network)
-    smallest = [min(own[n].person.fleet_id for own in seen) for n in (0, 1)]
-    for peer, own in zip(peers, seen, strict=True):
-        assert [peer.gallery.person_of(one).fleet_id for one in own] == smallest
-        assert [peer.gallery.person_of(one).number for one in own] == [1, 2]
-        assert peer.knows() == set(smallest)
-    assert peers[1].gallery.person(named.number).name == "Ana"
-
-    # As from a device that was away, and knows them under the id that it gave.
-    erasing.follow_forgetting(peers[0].database, [max(own[1].person.fleet_id for own in seen)])
-    network.run(61, tick_s=1)
-    assert all(peer.knows() == {smallest[0]} for peer in peers)
-
-
-def test_another_devices_tracks_are_placed_by_this_ones_clock(embedder, tmp_path, monkeypatch):
-    network = Network(embedder, tmp_path)
-    door, yard = network.join("door"), network.join("yard")
-    yard.connected = False
-    now = time.time
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time", lambda: now() + 7200)
-        door.gallery.identify(PEOPLE[0], "a", start=time.time() - 30, end=time.time() - 20)
-        network.run(1)
-    for message in network.sent:
-        yard.sharing.step(message)
-    (heard,) = yard.database.where("TRUE")
-    assert round(heard.end - heard.start) == 10 and abs(now() - 30 - heard.start) < 15
-
-
-def test_a_split_reaches_other_devices_and_is_not_undone_by_them(embedder, tmp_path):
-    network = Network(embedder, tmp_path)
-    door, yard = network.join("door"), network.join("yard")
-    seen = [door.gallery.identify(PEOPLE[0], camera) for camera in "ab"]
-    converge(network)
-    yard.gallery.identify(PEOPLE[0], "c")
-    converge(network)
-    door.gallery.split(1, seen[1:])
-    converge(network)
-    for peer in (door, yard):
-        stored = peer.database.sightings(one.key for one in seen).values()
-        assert len({one.person.fleet_id for one in stored}) == 2

@@ -25,7 +25,6 @@ class MatchingPrompts:
         self.may_lack_vectors = True  # until `finish` has found none missing
         self._database = database
         self._index = index
-        self._retired: set[str] = set()  # prompts whose vectors are still to be dropped
 
     def stored(self) -> MatchWith | None:
         settings = self._database.settings
@@ -54,7 +53,6 @@ class MatchingPrompts:
                 database.set("prompts_digest", wanted.prompts)
                 if database.setting("behind_since") is None:
                     database.set("behind_since", database.clock.now())
-            self._retired |= {old.prompts} if old else set()
             self.may_lack_vectors = True
             self._index.discard()
             self._index.prepare(drawn)
@@ -76,13 +74,10 @@ class MatchingPrompts:
         """Drop a page of unused vectors. After the last, review whoever came while some lacked."""
         database = self._database
         with database.lock:
-            if database.drop_vectors(
-                but=[self._index.version, next_prompts], retired=self._retired
-            ):
+            if database.drop_vectors(but=[self._index.version, next_prompts]):
                 return
             if (since := database.setting("behind_since")) is not None:
                 with database.transaction():
                     database.queue_seen_since(float(since))
                     database.set("behind_since", None)
-            self._retired = set()
             self.may_lack_vectors = False

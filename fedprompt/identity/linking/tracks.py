@@ -10,6 +10,7 @@ from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.linking.reviser import Reviser
 from fedprompt.identity.matching.sightings import NOBODY, SightingRecord
+from fedprompt.identity.store import footage
 from fedprompt.identity.store.cannot_link import note_together
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Embedding, Sighting, TrackUpdate
@@ -35,6 +36,8 @@ class Intake:
         assert track.embedding, "A new track needs an embedding."
         database, vector = self._database, track.embedding.vector
         self._index(track.embedding.prompts)
+        if known := database.sightings([track.key]).get(track.key):
+            return self._meet_again(track, known)
         self._reviser.keep_up()
         index = self._index()
         times = database.clock.now(), track.start, track.end
@@ -58,6 +61,7 @@ class Intake:
                 database.set_scrap(seen.key, track.is_scrap)
                 database.put_vector(seen.key, index.version, vector)
                 note_together(database, seen, others)
+                footage.note_track(database, track)
                 database.queue(seen.person)
         except StorageError as error:
             self.problem = str(error)
@@ -84,6 +88,14 @@ class Intake:
         for track in tracks:
             if track.embedding:
                 self._improve(track, track.embedding)
+
+    def _meet_again(self, track: TrackUpdate, known: SightingRecord) -> Sighting:
+        """A file is being run again. Its track keeps the person whom it was last given."""
+        database = self._database
+        with database.transaction():
+            database.set_times(track.key, track.start, track.end, track.recording)
+            footage.note_track(database, track)
+        return Sighting(known.key, known.person, similarity=1.0)
 
     def _improve(self, track: TrackUpdate, embedding: Embedding) -> None:
         database, index = self._database, self._index(embedding.prompts)

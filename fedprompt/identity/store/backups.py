@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fedprompt.core.errors import DamagedError, FedPromptError
-from fedprompt.core.files import flush_to_disk, read_bytes, write_atomically, writing
+from fedprompt.core.files import flush_to_disk, open_private, read_bytes, write_atomically, writing
 from fedprompt.identity.store import erasing
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.copies import (
@@ -17,12 +17,15 @@ from fedprompt.identity.store.copies import (
     drop_orphans,
     oldest_track,
     opened_copy,
+    partial_backup,
     scratch_beside,
     set_aside,
     tables_of,
 )
 from fedprompt.identity.store.database import Database
+from fedprompt.identity.store.erasing import ANNOUNCED
 from fedprompt.identity.store.expiry import expire
+from fedprompt.identity.store.outputs import GALLERY_ID
 from fedprompt.identity.store.rescue import rescue
 from fedprompt.identity.store.schema import has_gallery_header
 
@@ -44,13 +47,8 @@ def back_up(path: Path, target: Path, beside: Collection[str] = ()) -> tuple[int
     So crops and vectors are copied a few at a time, and only the small tables at once.
     `beside` names small files of the gallery's folder, which the backup also holds.
     """
-    if target.is_dir():
-        raise FedPromptError(f"{target} is a folder. Give the name of a file to write.")
-    if target.resolve() == path.resolve():
-        raise FedPromptError(f"{target} is the gallery itself. Give another file.")
-    if target.exists() and not has_gallery_header(target):
-        raise FedPromptError(f"{target} exists, and is not an earlier backup. Give another file.")
-    with scratch_beside(target, "partial") as scratch:
+    check_target(target, path)
+    with partial_backup(target) as scratch:
         with opened_copy(scratch) as copy:
             tables = [table for table in tables_of(copy) if table not in _LARGE_TABLES]
             copy.run("ATTACH ? AS live", f"{path.resolve().as_uri()}?mode=ro")
@@ -73,6 +71,15 @@ def back_up(path: Path, target: Path, beside: Collection[str] = ()) -> tuple[int
     return counts
 
 
+def check_target(target: Path, path: Path) -> None:
+    if target.is_dir():
+        raise FedPromptError(f"{target} is a folder. Give the name of a file to write.")
+    if target.resolve() == path.resolve():
+        raise FedPromptError(f"{target} is the gallery itself. Give another file.")
+    if target.exists() and not has_gallery_header(target):
+        raise FedPromptError(f"{target} exists, and is not an earlier backup. Give another file.")
+
+
 def check_backup(backup: Path, path: Path) -> None:
     if not backup.is_file() or not has_gallery_header(backup):
         raise FedPromptError(f"{backup} is not a gallery. Give a file from `gallery backup`.")
@@ -85,7 +92,7 @@ def restore(backup: Path, path: Path, beside: Collection[str] = ()) -> tuple[int
     check_backup(backup, path)
     with scratch_beside(path, "restored") as scratch:
         with writing(path):
-            scratch.touch(0o600)
+            open(scratch, "wb", opener=open_private).close()
             shutil.copyfile(backup, scratch)
         try:
             with opened_copy(scratch) as copy:
@@ -172,20 +179,22 @@ def _carry_over(path: Path, copy: Database) -> None:
 
 def _carry_over_from(path: Path, copy: Database) -> None:
     with closing(Database(path)) as current, copy.transaction():
-        erasing.repeat_erasures(copy, current.run("SELECT * FROM forgotten ORDER BY rowid"))
+        erasing.erase_in_copy(copy, current, erasing.past_traces(current))
         count_on_from(copy, current.run("SELECT name, seq FROM sqlite_sequence"))
-        _take_outbox(current, copy)
+        for table in ("outbox", "delivered"):  # the backup's were sent since, or still wait here
+            copy.run(f"DELETE FROM {table}")
+        for table in ("outbox", "delivered", "erasures", "erased", "forgotten", "outputs"):
+            _add_rows(current, copy, table)
+        for name in (GALLERY_ID, *ANNOUNCED.values()):
+            copy.set(name, current.setting(name) or copy.setting(name))
         copy.set("retention_s", current.setting("retention_s") or copy.setting("retention_s"))
         age_s = current.clock.now() - oldest_track(current)
         copy.set(OLDEST, copy.clock.now() - age_s)
 
 
-def _take_outbox(current: Database, copy: Database) -> None:
-    """The backup's events have been delivered since, or still wait in this one."""
-    for table in ("outbox", "delivered"):
-        copy.run(f"DELETE FROM {table}")
-        for row in current.run(f"SELECT * FROM {table}"):
-            copy.run(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
+def _add_rows(current: Database, copy: Database, table: str) -> None:
+    for row in current.run(f"SELECT * FROM {table}"):
+        copy.run(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
 
 
 def _counts(copy: Database) -> tuple[int, int]:

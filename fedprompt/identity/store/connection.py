@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
-from fedprompt.core.files import writing
+from fedprompt.core.files import open_private, writing
 from fedprompt.core.records import check_not_newer
 from fedprompt.identity.store.reserve import Reserve, size_of
 from fedprompt.identity.store.schema import APPLICATION_ID, STEPS
@@ -32,10 +32,17 @@ class Connection:
     """An open gallery file. Any thread may use it, and no other process may write meanwhile.
 
     A file that `is_scratch` is a copy in the making, and needs neither journal nor reserve.
-    It may be left at an earlier `version`.
+    It may be left at an earlier `version`. One that `is_backup` needs no reserve either.
     """
 
-    def __init__(self, path: Path, *, is_scratch: bool = False, version: int | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        is_scratch: bool = False,
+        is_backup: bool = False,
+        version: int | None = None,
+    ) -> None:
         self.path = path
         self.lock = threading.RLock()
         self.reserve = Reserve(path)
@@ -43,6 +50,7 @@ class Connection:
         self.has_failed = False  # at its last ordinary write
         self.is_damaged = False
         self._is_scratch = is_scratch
+        self._has_reserve = not (is_scratch or is_backup)
         self._steps = STEPS[:version]
         self._open()
 
@@ -139,7 +147,7 @@ class Connection:
         with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if not self.path.exists():  # it holds pictures of people
-                os.close(os.open(self.path, os.O_CREAT, 0o600))
+                os.close(open_private(self.path, os.O_CREAT))
         # No write-ahead log, which would hold on to what was deleted.
         # Short of EXTRA, a power cut can bring the journal back, and so undo an erasure.
         pragmas = ["foreign_keys = ON", "secure_delete = ON", "synchronous = EXTRA"]
@@ -169,7 +177,7 @@ class Connection:
         return inode, self.one("PRAGMA data_version")
 
     def _fill_reserve(self) -> None:
-        if not self._is_scratch:
+        if self._has_reserve:
             self.reserve.fill()
 
     def _upgrade(self) -> None:

@@ -3,6 +3,7 @@
 One that is set aside shows people, so retention and `forget` apply to it.
 """
 
+import fcntl
 import logging
 import os
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, get_args
 
-from fedprompt.core.files import flush_to_disk, writing
+from fedprompt.core.files import flush_to_disk, open_private, writing
 from fedprompt.identity.store.connection import AMONG, Connection, listed
 from fedprompt.identity.store.database import Database
 
@@ -99,6 +100,27 @@ def drop_abandoned_copies(database: Database) -> None:
     for purpose in ("rescued", "restored", "patched"):
         with suppress(OSError):
             database.path.with_name(f".{database.path.name}.{purpose}").unlink()
+
+
+@contextmanager
+def partial_backup(target: Path) -> Iterator[Path]:
+    """A scratch file that is locked, so that others can tell it from what a kill has left."""
+    with scratch_beside(target, "partial") as scratch:
+        with writing(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            descriptor = open_private(scratch, os.O_RDONLY | os.O_CREAT)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield scratch
+        finally:
+            os.close(descriptor)
+
+
+def drop_abandoned_backup(target: Path) -> None:
+    scratch = target.with_name(f".{target.name}.partial")
+    with suppress(OSError), scratch.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        scratch.unlink()
 
 
 def expire_set_aside(database: Database, stored_before: float) -> None:

@@ -27,8 +27,16 @@ _PAGE = 1000  # rows read at once, so that other threads get their turn
 class Database(Connection):
     """A gallery's file. A query's `+column` keeps SQLite from using an index on that column."""
 
-    def __init__(self, path: Path, *, is_scratch: bool = False, version: int | None = None) -> None:
-        super().__init__(path, is_scratch=is_scratch, version=version)
+    def __init__(
+        self,
+        path: Path,
+        *,
+        is_scratch: bool = False,
+        is_backup: bool = False,
+        version: int | None = None,
+    ) -> None:
+        super().__init__(path, is_scratch=is_scratch, is_backup=is_backup, version=version)
+        self.shortfall: str | None = None  # why it keeps less than its retention period
         # For a report, which reads in pages: what keeps expiry from tallying meanwhile, and the
         # numbers of those who have gained or lost sightings since it began.
         self.tallying = threading.Lock()
@@ -138,6 +146,13 @@ class Database(Connection):
         query = "UPDATE sightings SET end_at = max(start_at, ?), stored_at = ? WHERE key = ?"
         self.run(query, end, stored_at, key)
 
+    def set_times(self, key: int, start: float, end: float, recording: int | None) -> None:
+        self.run(
+            "UPDATE sightings SET start_at = ?, end_at = ?, recording = ?, stored_at = ? "
+            "WHERE key = ?",
+            *(start, end, recording, self.clock.now(), key),
+        )
+
     def set_scrap(self, key: int, is_scrap: bool) -> None:
         self.run("UPDATE sightings SET is_scrap = ? WHERE key = ?", is_scrap, key)
 
@@ -213,19 +228,6 @@ class Database(Connection):
             *(device, limit),
         )
 
-    def newest_with_states(self, limit: int) -> dict[int, tuple[str, float]]:
-        """This device's, each with what tells whether it has changed."""
-        rows = self.run(
-            "SELECT key, fleet_id, stored_at FROM sightings CROSS JOIN people ON person = number "
-            "WHERE device IS NULL AND +camera IS NOT NULL AND is_kept "
-            "ORDER BY stored_at DESC LIMIT ?",
-            limit,
-        )
-        return {key: (fleet_id, stored_at) for key, fleet_id, stored_at in rows}
-
-    def peers(self) -> list[str]:
-        return list(filter(None, self.column("SELECT DISTINCT device FROM sightings")))
-
     def crops(self, key: int) -> list[bytes]:
         return self.column(f"SELECT {_JPEG} FROM crops WHERE sighting = ? ORDER BY rowid", key)
 
@@ -259,10 +261,6 @@ class Database(Connection):
     def with_vectors(self, prompts: str) -> list[int]:
         return self.column("SELECT sighting FROM vectors WHERE prompts = ?", prompts)
 
-    def having_vectors(self, keys: Iterable[int], prompts: str) -> set[int]:
-        query = f"SELECT sighting FROM vectors WHERE sighting {AMONG} AND prompts = ?"
-        return set(self.column(query, listed(keys), prompts))
-
     def embedded(self, prompts: str) -> list[tuple[int, str | None]]:
         """List the keys and views of those with a vector from these prompts, the newest first."""
         return self.run(
@@ -292,18 +290,13 @@ class Database(Connection):
         query = f"DELETE FROM vectors WHERE sighting = ? AND prompts NOT {AMONG}"
         self.run(query, key, listed(prompts))
 
-    def drop_vectors(self, *, but: Collection[str], retired: Iterable[str] = ()) -> bool:
-        """Delete a page of the vectors from all prompts but some. Return whether there were any.
-
-        Another device may be ahead of this one, so its vectors go only if they are `retired`, or
-        if no prompts are spared.
-        """
+    def drop_vectors(self, *, but: Collection[str]) -> bool:
+        """Delete a page of the vectors from all prompts but some. Return whether there were any."""
         with self.transaction(is_urgent=True):
             self.run(
-                "DELETE FROM vectors WHERE rowid IN (SELECT vectors.rowid FROM vectors "
-                f"CROSS JOIN sightings ON key = sighting WHERE prompts NOT {AMONG} "
-                f"AND (? OR device IS NULL OR prompts {AMONG}) LIMIT ?)",
-                *(listed(but), not but, listed(retired), _PAGE // 2),
+                "DELETE FROM vectors WHERE rowid IN "
+                f"(SELECT rowid FROM vectors WHERE prompts NOT {AMONG} LIMIT ?)",
+                *(listed(but), _PAGE // 2),
             )
             return bool(self.one("SELECT changes()"))
 

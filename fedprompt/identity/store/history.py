@@ -104,23 +104,6 @@ class History:
         self.unsettled[page] = database.one(query, among)
 
 
-def store_passages(database: Database, key: int | None, passages: list[Passage]) -> None:
-    """Store what a track did in zones and at lines. That follows its sighting, even into `forget`.
-
-    A track that was too small or too hidden to get a person has None.
-    """
-    with database.transaction():
-        for own in passages:
-            if key is None:
-                query = "INSERT INTO unmatched_passages VALUES (?, ?, ?, ?, ?, ?)"
-                database.run(query, *own, database.clock.now())
-            else:
-                database.run(
-                    "INSERT INTO passages SELECT key, ?, ?, ?, ? FROM sightings WHERE key = ?",
-                    *(own.kind, own.name, own.start, own.end, key),
-                )
-
-
 def unmatched_between(database: Database, since: float, until: float) -> list[Passage]:
     rows = database.run(f"{_UNMATCHED} WHERE start_at >= ? AND start_at < ?", since, until)
     return list(map(Passage._make, rows))

@@ -1,18 +1,22 @@
 """Events that wait for their receivers.
 
 They name people, so they lie in the gallery's file, where one transaction forgets a person whole.
+An event is its sighting's, and so that of whoever has the sighting by then.
 """
 
+import json
 from collections import deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
+from fedprompt.protocol.event_records import without_names
 
 MAX_WAITING = 100_000
 MAX_UNSTORED = 10_000  # that wait in memory while the disk is full
 
+_COLUMNS = "turn, stored_at, fleet_id, sighting, body"
 _DELETED_AT_ONCE = 1000  # which fits the gallery's reserve
 
 
@@ -22,7 +26,7 @@ class Queued(NamedTuple):
     turn: int
     stored_at: float
     fleet_id: str | None
-    previous_fleet_id: str | None
+    sighting: int | None
     body: str
 
 
@@ -45,21 +49,21 @@ class Outbox:
         self._last_turn = max([database.one("SELECT max(turn) FROM outbox") or 0, *stored.values()])
         self._unstored = deque[Queued](maxlen=MAX_UNSTORED)
 
-    def add(self, body: str, fleet_id: str | None, previous_fleet_id: str | None) -> None:
+    def add(self, body: str, fleet_id: str | None, sighting: int | None) -> None:
         """It is in memory only, until `store`."""
         with self._database.lock:
             self._last_turn += 1
             self.dropped += len(self._unstored) == MAX_UNSTORED
             now = self._database.clock.now()
-            self._unstored.append(Queued(self._last_turn, now, fleet_id, previous_fleet_id, body))
+            self._unstored.append(Queued(self._last_turn, now, fleet_id, sighting, body))
 
     def store(self) -> None:
         """After an error, the events are still delivered from memory, and can be stored later."""
         database = self._database
         with database.lock:
             with database.transaction():
-                for queued in filter(self._may_be_kept, self._unstored):
-                    database.run("REPLACE INTO outbox VALUES (?, ?, ?, ?, ?)", *queued)
+                for queued in filter(None, map(self._vetted, self._unstored)):
+                    database.run(f"REPLACE INTO outbox ({_COLUMNS}) VALUES (?,?,?,?,?)", *queued)
                 limits = min(self._delivered.values()), self._last_turn - MAX_WAITING
                 query = "SELECT count(*) FROM outbox WHERE turn > ? AND turn <= ?"
                 dropped = database.one(query, *limits)
@@ -71,12 +75,14 @@ class Outbox:
         return self.next_after(self._delivered[receiver])
 
     def next_after(self, turn: int) -> Queued | None:
-        query = "SELECT * FROM outbox WHERE turn > ? AND stored_at >= ? ORDER BY turn LIMIT 1"
+        query = (
+            f"SELECT {_COLUMNS} FROM outbox WHERE turn > ? AND stored_at >= ? ORDER BY turn LIMIT 1"
+        )
         with self._database.lock:
             if rows := self._database.run(query, turn, _cutoff(self._database)):
                 return Queued(*rows[0])
             later = (queued for queued in self._unstored if queued.turn > turn)
-            return next(filter(self._may_be_kept, later), None)
+            return next(filter(None, map(self._vetted, later)), None)
 
     def count_for(self, receiver: str) -> int:
         with self._database.lock:
@@ -108,16 +114,40 @@ class Outbox:
                     database.run("INSERT INTO delivered VALUES (?, ?)", receiver, turn)
             self._saved = places
 
-    def _may_be_kept(self, queued: Queued) -> bool:
-        query = "SELECT 1 FROM forgotten WHERE fleet_id IN (?, ?)"
-        is_forgotten = self._database.one(query, queued.fleet_id, queued.previous_fleet_id)
-        return not is_forgotten and queued.stored_at >= _cutoff(self._database)
+    def _vetted(self, queued: Queued) -> Queued | None:
+        """Do to one that is not yet stored what any erasure or expiry since would have done."""
+        database = self._database
+        is_erased = database.one("SELECT 1 FROM erased WHERE sighting = ?", queued.sighting)
+        if is_erased or queued.stored_at < _cutoff(database):
+            return None
+        if not database.one("SELECT 1 FROM forgotten WHERE fleet_id = ?", queued.fleet_id):
+            return queued
+        if not database.one("SELECT 1 FROM sightings WHERE key = ?", queued.sighting):
+            return None
+        return queued._replace(body=without_names(queued.body))
 
 
-def erase_events_of(database: Database, fleet_ids: Iterable[str]) -> None:
+def erase_events(
+    database: Database, keys: Iterable[int], fleet_ids: Iterable[str], name: str | None
+) -> int:
+    """Delete the events of these sightings, and count them.
+
+    A track that was once taken for that person keeps its events, without the name.
+    """
     among = listed(fleet_ids)
-    for column in ("fleet_id", "previous_fleet_id"):
-        database.run(f"DELETE FROM outbox WHERE {column} {AMONG}", among)
+    database.run(
+        f"DELETE FROM outbox WHERE sighting {AMONG} OR (fleet_id {AMONG} "
+        "AND NOT EXISTS (SELECT 1 FROM sightings WHERE key = sighting))",
+        *(listed(keys), among),
+    )
+    count = database.one("SELECT changes()")
+    query = (
+        f"SELECT turn, body FROM outbox WHERE fleet_id {AMONG} OR instr(body, ?) OR instr(body, ?)"
+    )
+    named = (name and f'"{key}": {json.dumps(name)}' for key in ("name", "possibly"))
+    for turn, body in database.run(query, among, *named):
+        database.run("UPDATE outbox SET body = ? WHERE turn = ?", without_names(body), turn)
+    return count
 
 
 def expire_events(database: Database) -> None:

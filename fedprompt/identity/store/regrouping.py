@@ -1,8 +1,4 @@
-"""Moving sightings between people, in such a way that old numbers still lead somewhere.
-
-A device changes only its own sightings. Those of other devices stay under the fleet ids that
-their devices gave them, so all who share agree on every sighting once they have heard each other.
-"""
+"""Moving sightings between people, in such a way that old numbers still lead somewhere."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -11,10 +7,7 @@ from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store.cannot_link import are_apart, clashes
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
-from fedprompt.identity.store.erasing import former_fleet_ids
 from fedprompt.protocol.tracks import WELL_SEEN, Person, Revision
-
-_OF_PERSON = "person = ? AND +device IS NULL"
 
 
 def move(
@@ -27,11 +20,11 @@ def move(
     database.run(f"UPDATE aliases SET person = ? WHERE sighting {AMONG}", person.number, keys)
     database.regrouped += previous.number, person.number
     _retire_if_empty(database, previous, person, min(sightings, key=lambda seen: seen.start).key)
-    return [seen.revised(person, previous) for seen in sightings]
+    return [seen.revised(person, previous) for seen in sightings if seen.device is None]
 
 
 def can_merge(database: Database, first: Person, second: Person, weighed: Collection[int]) -> bool:
-    """Say whether a review may merge them. The larger fleet id gives way, where it was seen.
+    """Say whether a review may merge them.
 
     The review answers for the sightings that it has `weighed`, some of which may be leaving.
     """
@@ -39,10 +32,7 @@ def can_merge(database: Database, first: Person, second: Person, weighed: Collec
         return False  # or confirmed sightings would be one person on nobody's word
     if are_apart(database, first, second):
         return False
-    larger = max(first, second, key=lambda person: person.fleet_id)
-    if not database.one(f"SELECT 1 FROM sightings WHERE {_OF_PERSON} LIMIT 1", larger.number):
-        return False
-    others = [seen for seen in database.own_sightings(first) if seen.key not in weighed]
+    others = [seen for seen in database.sightings_of(first) if seen.key not in weighed]
     return not clashes(database, others, second.number, weighed)
 
 
@@ -55,7 +45,7 @@ def survivor_of(
     """
 
     def claim(person: Person) -> tuple[bool, bool, bool, int]:
-        query = f"SELECT total(crops_seen) FROM sightings WHERE {_OF_PERSON}"
+        query = "SELECT total(crops_seen) FROM sightings WHERE person = ?"
         is_well_seen = database.one(query, person.number) >= WELL_SEEN
         return bool(person.name), person == preferred, is_well_seen, -person.number
 
@@ -66,25 +56,12 @@ def merge(
     database: Database, first: Person, second: Person, *, preferred: Person | None = None
 ) -> tuple[Person, list[Revision]]:
     """Make two people one, and return who survives."""
-    own = {person: database.own_sightings(person) for person in (first, second)}
-    keeper = survivor_of(database, own, preferred)
+    keeper = survivor_of(database, (first, second), preferred)
     other = second if keeper == first else first
-    _inherit_staff(database, other, keeper)
-    revisions = []
-    if other.fleet_id < keeper.fleet_id and _are_shared(database, keeper, other):
-        before = keeper
-        keeper, other = _trade_fleet_ids(database, keeper, other)
-        revisions = [seen.revised(keeper, before) for seen in own[before]]
-    moving = own[first if first.number == other.number else second]
-    if moving:
-        _renumber_shared(database, other)
-        revisions += move(database, moving, keeper)
-    else:
-        _retire_if_empty(database, other, keeper, None)
-    if other.fleet_id not in former_fleet_ids(database, [keeper.fleet_id]):
-        # Forgetting must reach what other devices still have under it.
-        database.run("INSERT INTO aliases VALUES (NULL, ?, ?, NULL)", other.fleet_id, keeper.number)
-    return keeper, revisions
+    if moving := database.where("person = ?", other.number):
+        return keeper, move(database, moving, keeper)
+    _retire_if_empty(database, other, keeper, None)
+    return keeper, []
 
 
 def leave_unannounced(database: Database, revisions: Iterable[Revision]) -> None:
@@ -114,14 +91,6 @@ def take_unannounced(database: Database) -> list[Revision]:
     ]
 
 
-def _renumber_shared(database: Database, person: Person) -> None:
-    """Other devices' sightings keep the fleet id under a new number, so that this can retire."""
-    if _are_shared(database, person, person):
-        database.run("UPDATE people SET fleet_id = '' WHERE number = ?", person.number)
-        query = "UPDATE sightings SET person = ? WHERE person = ? AND +device IS NOT NULL"
-        database.run(query, database.get_or_create_person(person.fleet_id).number, person.number)
-
-
 def _retire_if_empty(database: Database, old: Person, heir: Person, sighting: int | None) -> None:
     if not database.one("SELECT 1 FROM sightings WHERE person = ? LIMIT 1", old.number):
         _inherit_staff(database, old, heir)
@@ -143,20 +112,3 @@ def _inherit_staff(database: Database, old: Person, heir: Person) -> None:
 def _is_vouched_for(database: Database, person: Person) -> bool:
     query = "SELECT 1 FROM sightings WHERE person = ? AND is_confirmed LIMIT 1"
     return bool(person.name or database.one(query, person.number))
-
-
-def _are_shared(database: Database, first: Person, second: Person) -> bool:
-    query = "SELECT 1 FROM sightings WHERE person IN (?, ?) AND +device IS NOT NULL LIMIT 1"
-    return bool(database.one(query, first.number, second.number))
-
-
-def _trade_fleet_ids(database: Database, first: Person, second: Person) -> tuple[Person, Person]:
-    """Other devices' sightings go with their ids."""
-    for person, fleet_id in ((first, ""), (second, first.fleet_id), (first, second.fleet_id)):
-        database.run("UPDATE people SET fleet_id = ? WHERE number = ?", fleet_id, person.number)
-    database.run(
-        "UPDATE sightings SET person = ?1 + ?2 - person "
-        "WHERE person IN (?1, ?2) AND +device IS NOT NULL",
-        *(first.number, second.number),
-    )
-    return replace(first, fleet_id=second.fleet_id), replace(second, fleet_id=first.fleet_id)

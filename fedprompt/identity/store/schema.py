@@ -128,11 +128,35 @@ INSERT OR IGNORE INTO settings SELECT 'reviewed_at_size', count(*) FROM sighting
 
 # A gallery that linked by a fixed threshold has its people reviewed like any other's.
 # `crops_seen` counts the crops behind a sighting's vector. A scrap makes no visit by itself.
+# A sighting with a `device` is a copy that release 0.2 heard from a peer. It is never counted.
+# `erased`, `erasures` and `forgotten` hold only random keys and ids. erasing.py, outputs.py and
+# footage.py explain their tables. A sighting that is `held_by` a site's device has its crops there.
 # A naming is the probability that a sighting shows its named person. It lapses if that one moves.
 _VERSION_3 = """
 ALTER TABLE sightings ADD COLUMN crops_seen INTEGER NOT NULL DEFAULT 4;
 ALTER TABLE sightings ADD COLUMN is_scrap INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE audit ADD COLUMN camera TEXT;
+ALTER TABLE sightings ADD COLUMN held_by INTEGER;
+CREATE TABLE erasures (
+    turn INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL,
+    person INTEGER NOT NULL, fleet_id TEXT NOT NULL, former TEXT NOT NULL
+);
+CREATE TABLE erased (sighting INTEGER PRIMARY KEY, erasure INTEGER NOT NULL, held_by INTEGER);
+CREATE INDEX erased_by_erasure ON erased (erasure);
+CREATE TABLE outputs (kind TEXT NOT NULL, place BLOB NOT NULL, UNIQUE (kind, place));
+ALTER TABLE outbox ADD COLUMN sighting INTEGER;
+DROP INDEX outbox_by_previous;
+CREATE INDEX outbox_by_sighting ON outbox (sighting);
+CREATE TABLE footage (
+    number INTEGER PRIMARY KEY, done_s REAL NOT NULL, tallied_s REAL NOT NULL,
+    stored_at REAL NOT NULL
+);
+CREATE TABLE filmed (
+    sighting INTEGER PRIMARY KEY REFERENCES sightings ON DELETE CASCADE,
+    footage INTEGER NOT NULL, state INTEGER NOT NULL
+);
+CREATE INDEX filmed_by_footage ON filmed (footage, state);
+ALTER TABLE unmatched_passages ADD COLUMN footage INTEGER;
 CREATE TABLE namings (
     sighting INTEGER PRIMARY KEY REFERENCES sightings ON DELETE CASCADE,
     person INTEGER NOT NULL REFERENCES people ON DELETE CASCADE,

@@ -7,6 +7,8 @@ from fedprompt.identity.store.database import Database
 
 log = logging.getLogger(__name__)
 
+UNNAMED = "+person NOT IN (SELECT number FROM people WHERE name IS NOT NULL)"
+
 _PAGES_AT_ONCE = 1024
 _SIGHTINGS_AT_ONCE = 50
 _SPARE_SHARE = 0.02  # of the pages may stay unused, as new sightings will soon fill them
@@ -37,12 +39,17 @@ def shrinking(database: Database, *, rewrite_up_to: float) -> Iterator[None]:
 
 
 def shedding(database: Database, allowed_bytes: int) -> Iterator[list[int]]:
-    """The oldest sightings become history until the rest fit. It yields each batch's keys."""
+    """The oldest sightings become history until the rest fit. It yields each batch's keys.
+
+    Those of named people go last, as they are then no longer recognised.
+    """
     query = (
-        "SELECT key FROM sightings WHERE is_kept AND +camera IS NOT NULL ORDER BY stored_at LIMIT ?"
+        "SELECT key FROM sightings WHERE is_kept AND +camera IS NOT NULL AND {} "
+        "ORDER BY stored_at LIMIT ?"
     )
     while used_bytes(database) > allowed_bytes:
-        if not (keys := database.column(query, _SIGHTINGS_AT_ONCE)):
+        keys = database.column(query.format(UNNAMED), _SIGHTINGS_AT_ONCE)
+        if not (keys := keys or database.column(query.format("TRUE"), _SIGHTINGS_AT_ONCE)):
             return
         with database.transaction(is_urgent=True):
             database.make_history(keys)

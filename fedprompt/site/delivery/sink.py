@@ -13,8 +13,8 @@ from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.identity.service import IdentityService, Outbox, Queued
-from fedprompt.protocol.event_records import sent_record_of
-from fedprompt.protocol.events import Event
+from fedprompt.protocol.event_records import sent_record_of, sighting_of
+from fedprompt.protocol.events import Event, Forgotten
 from fedprompt.site.delivery.destinations import TopicUrl, WebhookUrl
 from fedprompt.site.delivery.receivers import BusyError, Receiver, RejectedError
 
@@ -135,10 +135,12 @@ class Delivery:
         self,
         receivers: Mapping[TopicUrl | WebhookUrl, ReceiverMaker],
         service: IdentityService,
-        device: str,
+        device: str | None,
     ) -> None:
         self.name = "outbox"
+        self.may_stall = False
         self._device = device
+        self._writing = threading.Lock()
         makers = {_key_of(url): make for url, make in receivers.items()}
         self._outbox = service.outbox(makers)
         self._couriers = [
@@ -174,9 +176,13 @@ class Delivery:
             yield
 
     def write(self, event: Event) -> bool:
+        with self._writing:
+            return self._write(event)
+
+    def _write(self, event: Event) -> bool:
         if record := sent_record_of(event, self._device):
-            people = record.get("fleet_id"), record.get("previous_fleet_id")
-            self._outbox.add(json.dumps(record), *people)
+            about = None if isinstance(event, Forgotten) else record.get("fleet_id")
+            self._outbox.add(json.dumps(record), about, sighting_of(event))
         is_failing = self._store_again_at is not None
         is_due = time.monotonic() >= (self._store_again_at or 0)
         try:

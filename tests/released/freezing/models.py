@@ -25,7 +25,7 @@ from tests.support.brokers import Capture
 from tests.support.fleet import aggregator, flat_update
 from tests.support.shapes import CLASSES
 from tests.support.tiny import tiny_backbone
-from tests.support.waiting import PATIENCE_S, wait_until
+from tests.support.waiting import PATIENCE_S
 
 PEOPLE = np.array(scenes.PEOPLE[:10])[:, ::2, ::2]  # kept too, as drawing may change
 SMALL = {"width": 8, "depth": 2, "mlp_width": 8}
@@ -56,8 +56,6 @@ def freeze_reid(out, broker, scratch):
         gallery = Gallery(embedder, out / "device" / "gallery.sqlite", retention="9999w")
         gallery.enrol("Ana", PEOPLE[0])
         gallery.identify([PEOPLE[1]], "hall")
-        with Device(embedder, mqtt=broker.url, id="door", state=scratch).sharing(gallery):
-            wait_until(lambda: capture.on("fedprompt/default/sightings/door"))
     (out / "messages").mkdir()
     for message in capture.messages:
         (out / "messages" / message.topic.replace("/", ".")).write_bytes(message.payload)

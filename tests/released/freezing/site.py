@@ -111,7 +111,7 @@ def _queue_events(database, lines):
     outbox = Outbox(database, ["ahead", "behind"])
     for line in lines:
         event = json.loads(line)
-        outbox.add(line, event.get("fleet_id"), event.get("previous_fleet_id"))
+        outbox.add(line, event.get("fleet_id"), None)
     outbox.store()
     outbox.mark_delivered("ahead", outbox.next_for("ahead"))
     outbox.save_progress()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from fedprompt.core.files import writing
+from fedprompt.core.files import open_private, writing
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class LineFile:
 
     def _opened(self) -> io.FileIO:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        return io.FileIO(self.path, "a")
+        return io.FileIO(self.path, "a", opener=open_private)
 
 
 def empty(path: Path) -> None:

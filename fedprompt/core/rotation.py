@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Protocol
 
-from fedprompt.core.files import writing
+from fedprompt.core.files import make_private, writing
 
 HOUR_S = 3600
 DAY_S = 86_400
@@ -57,6 +57,7 @@ class Rotation:
         with self._lock, writing(self._path):
             if self._has_content:
                 part = self._free_name()
+                make_private(self._path)
                 self._path.rename(part)
                 os.utime(part, (self._began_at, self._began_at))
                 with suppress(OSError):
@@ -65,11 +66,12 @@ class Rotation:
 
     def remove_expired(self) -> None:
         cutoff = self._retention.now() - self._retention.retention_s()
-        name = re.compile(rf"{re.escape(self._path.stem)}\.{_STAMP}{re.escape(self._path.suffix)}")
         with self._lock, writing(self._path), suppress(FileNotFoundError):
-            for part in self._path.parent.iterdir():
-                if name.fullmatch(part.name) and part.stat().st_mtime < cutoff:
+            for part in _earlier_parts(self._path):
+                if part.stat().st_mtime < cutoff:
                     part.unlink()
+                else:
+                    make_private(part)  # an earlier release left it open
 
     def tidy(self) -> None:
         self.remove_expired()  # first, as it makes room
@@ -88,3 +90,13 @@ class Rotation:
         marks = (f"{stamp}_{number}" if number > 1 else stamp for number in count(1))
         names = (self._path.with_stem(f"{self._path.stem}.{mark}") for mark in marks)
         return next(name for name in names if not name.exists())
+
+
+def parts_of(path: Path) -> list[Path]:
+    """List an output's files, the newest part first, as it may be set aside meanwhile."""
+    return [part for part in (path, *_earlier_parts(path)) if part.is_file()]
+
+
+def _earlier_parts(path: Path) -> list[Path]:
+    name = re.compile(rf"{re.escape(path.stem)}\.{_STAMP}{re.escape(path.suffix)}")
+    return [part for part in path.parent.glob("*Z*") if name.fullmatch(part.name)]
