@@ -35,6 +35,7 @@ from fedprompt.edge_runtime.watchdog import Watchdog
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from fedprompt.identity.limits import GALLERY, parse_budget
+from fedprompt.methods import method_of
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.health import FINDS_NOBODY, Health
 
@@ -185,7 +186,8 @@ class DeviceApp:
         config = self.config
         if config.no_tune or not (config.data or config.cameras):
             return False
-        if config.data or config.tuning or is_installed("torch"):
+        can_learn = is_installed("torch") or not method_of(self._bundle).needs_torch
+        if config.data or config.tuning or can_learn:
             return True
         log.info("Without the 'tune' extra, this device only follows the fleet's prompts")
         return False

@@ -139,7 +139,7 @@ class DeviceConfig(Config):
     set: Assignments = flag("KEY=VALUE", "For tuning, such as loss=ce_triplet.", default={})
     score: bool = switch("Score the held-out --data whenever prompts go live.")
     no_tune: bool = switch("Only check and serve the fleet's prompts.")
-    no_check: bool = switch("Serve new prompts even if they score worse here.")
+    no_check: bool = switch("Serve every round's prompts, even harmful ones.")
     secure_only: bool = switch("Send no update unless the round is secure.")
     holdout: float = flag(
         "SHARE",

@@ -200,7 +200,7 @@ def learn(
             id="shop",
             state=state,
             data=gallery,
-            tuning={"steps": steps},
+            tuning={"steps": steps, "share": 1},  # the aggregator's rounds are what is scored
         )
         if not device.can_tune:
             raise FedPromptError(
