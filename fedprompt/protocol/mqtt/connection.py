@@ -85,12 +85,14 @@ class Connection:
     def backlog(self) -> int:
         return self._published - self._acknowledged
 
-    def open(self, subscriptions: Sequence[str], will: tuple[str, bytes] | None) -> None:
+    def set_will(self, topic: str, payload: bytes, *, retain: bool) -> None:
+        """Before `open`, give what the broker is to publish if this connection breaks."""
+        self._client.will_set(topic, payload, AT_LEAST_ONCE, retain)
+
+    def open(self, subscriptions: Sequence[str]) -> None:
         """Connect. The host's name is looked up anew, and each of its addresses is tried."""
         client, node = self._client, self._node
         self._unsubscribed = subscriptions
-        if will:
-            client.will_set(*will, AT_LEAST_ONCE)
         client.on_socket_open = self._on_socket_open
         client.on_socket_register_write = lambda *_: None  # else paho writes on any thread
         client.on_connect = self._on_connect
@@ -127,9 +129,9 @@ class Connection:
         elif now - self._progress_at > _RECEIPT_TIMEOUT_S:  # paho would wait for ever
             raise Disconnected("acknowledges no message", "its limits and its load")
 
-    def publish(self, topic: str, payload: bytes) -> None:
+    def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
         self._published += 1
-        self._client.publish(topic, payload, AT_LEAST_ONCE)
+        self._client.publish(topic, payload, AT_LEAST_ONCE, retain)
 
     def disconnect(self) -> None:
         """Ask to end in good order, without the will."""
@@ -193,7 +195,7 @@ class Connection:
 
     def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
         self._received += 1
-        if not message.retain:  # we retain nothing, so that is a leftover or someone else's
+        if not message.retain:  # nothing that we listen to is retained, so that is someone else's
             self._deliver(message.topic, message.payload)
 
     def _on_publish(self, *_: Any) -> None:

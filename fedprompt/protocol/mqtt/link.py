@@ -37,6 +37,7 @@ class Message:
 
     topic: str
     payload: bytes
+    is_retained: bool = False  # of a will: the broker keeps it for later subscribers
 
 
 Event: TypeAlias = Connected | Message
@@ -130,10 +131,10 @@ class Link:
     def wake_on_receipt(self) -> None:
         self._wakes_on_receipt = True
 
-    def publish(self, topic: str, payload: bytes) -> None:
+    def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
         """Dropped while offline, or if the connection breaks first. Senders repeat instead."""
         if (connection := self._connection) and connection.backlog < _MAX_BACKLOG:
-            connection.publish(topic, payload)
+            connection.publish(topic, payload, retain=retain)
 
     def _stay_connected(self) -> None:
         nodes = self._address.nodes
@@ -159,8 +160,9 @@ class Link:
         """For as long as its connection lasts."""
         connection = Connection(node, self._client_id, self._on_message, self._on_receipt)
         try:
-            will = (self._will.topic, self._will.payload) if self._will else None
-            connection.open(self._subscriptions, will)
+            if will := self._will:
+                connection.set_will(will.topic, will.payload, retain=will.is_retained)
+            connection.open(self._subscriptions)
             while not self._worker.stopping.is_set():
                 self._exchange(connection, node)
             connection.disconnect()
