@@ -97,7 +97,7 @@ def fetch(published: Published) -> Path:
                 f"download {urls} elsewhere and copy to {folder}, or give your own with --detector."
             ) from error
         try:
-            write_atomically(folder / file.name, content)
+            write_atomically(folder / file.name, content, is_public=True)
         except FedPromptError as error:
             raise FedPromptError(f"{error} Or set FEDPROMPT_CACHE to another folder.") from error
     return folder / published.name
