@@ -56,6 +56,10 @@ class CameraConfig(Layout):
     """For RTSP: `tcp`, `udp`, or `auto`, which takes UDP if the camera refuses TCP."""
     decoder: Word = "auto"
     """`auto`, `software`, or a kind of hardware, such as `cuda`."""
+    rotate: int = 0
+    """Turn the picture clockwise by 90, 180 or 270 degrees, until people in it stand upright."""
+    frame_rate: float | None = None
+    """Frames a second, for a recording that has no timestamps, or wrong ones."""
     start: _Moment | None = None
     """When a recording began. It is local time unless it has a zone."""
     detections: UserPath | None = None
@@ -72,6 +76,8 @@ class CameraConfig(Layout):
             user=self.user,
             password=self.password,
             start=self.start,
+            frame_rate=self.frame_rate,
+            rotate=self.rotate,
             certificate=self.certificate,
             verify=self.verify,
             transport=self.transport,

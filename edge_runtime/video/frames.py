@@ -1,13 +1,14 @@
 """One picture of a source. It stays as the decoder gave it until a stage needs its pixels."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
+from fedprompt.edge_runtime.video.fields import is_interlaced, top_field
 from fedprompt.edge_runtime.video.orientation import Orientation, orientation_of
 
 # FFmpeg's numbers for BT.709, FCC, BT.470, SMPTE 170M, SMPTE 240M and BT.2020.
@@ -24,6 +25,7 @@ class Frame:
     seconds: float  # since the source began
     time: float = 0.0  # when it was recorded, in seconds since 1970
     connection: int = 0  # a new one is a cut
+    rotate: int = field(default=0, kw_only=True)  # degrees clockwise, after any turn that it states
 
     @property
     def size(self) -> tuple[int, int]:
@@ -40,7 +42,7 @@ class Frame:
         """Scaled and converted in one pass, from 0 to 255. The layout may also be bgr24 or gray."""
         if self._orientation.transposes:
             width, height = height, width
-        picture = self.picture
+        picture = self._progressive
         # These change no pixel, but PyAV 17 stops at the reserved values that some cameras send.
         picture.color_trc = picture.color_primaries = _UNSPECIFIED
         stored_as = (picture.width, picture.height, picture.format.name)
@@ -61,8 +63,12 @@ class Frame:
         return np.ascontiguousarray(self._orientation.upright(scaled.to_ndarray()))
 
     @cached_property
+    def _progressive(self) -> av.VideoFrame:
+        return top_field(self.picture) if is_interlaced(self.picture) else self.picture
+
+    @cached_property
     def _orientation(self) -> Orientation:
-        return orientation_of(self.picture)
+        return orientation_of(self.picture).turned(self.rotate)
 
 
 @lru_cache(maxsize=128)

@@ -86,7 +86,7 @@ class Lane:
         self.has_finished = False
         self._shared_sinks = shared_sinks
         self._tracking = new_worker(f"{self.name} tracking")
-        self._progress = Progress(camera.source)
+        self._progress = Progress(camera.source, has_given_boxes=camera.boxes is not None)
         self._connection: int | None = None
         self._is_announced = False
         self._seconds = 0.0
@@ -149,7 +149,7 @@ class Lane:
         self.has_finished = True
         self._progress.finish()
         if self.given and self.feed.has_ended:
-            self.given.check_length(self.name, self._progress.frames)
+            self.given.check_length(self.name, self._progress.last_number)
 
     def close_own_sinks(self) -> None:
         while self._own_sinks:

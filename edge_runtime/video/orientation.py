@@ -17,6 +17,17 @@ class Orientation:
     flips_rows: bool = False
     flips_columns: bool = False
 
+    def turned(self, degrees: int) -> "Orientation":
+        """Follow it with quarter turns, clockwise."""
+        if degrees == 0:
+            return self
+        once = Orientation(
+            transposes=not self.transposes,
+            flips_rows=self.flips_columns,
+            flips_columns=not self.flips_rows,
+        )
+        return once.turned(degrees - 90)
+
     def upright(self, pixels: np.ndarray) -> np.ndarray:
         if self.transposes:
             pixels = pixels.swapaxes(0, 1)

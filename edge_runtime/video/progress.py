@@ -23,11 +23,13 @@ _BETWEEN_WARNINGS_S = 3600.0
 class Progress:
     """Counts one camera's frames and boxes."""
 
-    def __init__(self, source: Source) -> None:
-        self.frames = 0
+    def __init__(self, source: Source, *, has_given_boxes: bool = False) -> None:
+        self.frames = 0  # that were taken
+        self.last_number = 0  # of the newest, as a recording may be resumed
         self.dropped = 0
         self.finds_nobody = False
         self._source = source
+        self._has_given_boxes = has_given_boxes
         self._missed = MissedPeople()
         self._warned_at = -math.inf
         self._detections = 0
@@ -47,7 +49,9 @@ class Progress:
 
     def count_frame(self, frame: Frame) -> None:
         self.frames += 1
-        self.dropped = frame.number - self.frames
+        self.last_number = frame.number
+        if self._source.is_live:
+            self.dropped = frame.number - self.frames
         self._mark()
         interval_s = _REPORT_LIVE_S if self._source.is_live else _REPORT_FILES_S
         if time.monotonic() - self._reported_at > interval_s:
@@ -66,11 +70,12 @@ class Progress:
         if not self._source.is_live:
             self._note_suspicion(self._missed.are_suspected(_MOTION_IN_A_RECORDING_S))
         if self._detections and not self._has_tracked:
+            need = "the score that the detector was opened with, which --detector-score lowers"
             log.warning(
-                "%s: none of %d boxes became a track. That takes scores of %g or more.",
+                "%s: none of %d boxes became a track. That takes %s.",
                 self._source.name,
                 self._detections,
-                STARTS_A_TRACK,
+                f"scores of {STARTS_A_TRACK:g} or more" if self._has_given_boxes else need,
             )
 
     def _note_suspicion(self, finds_nobody: bool) -> None:

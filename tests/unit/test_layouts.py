@@ -61,6 +61,37 @@ def test_two_camera_sets_are_halved_and_searched_both_ways(tmp_path, layout, nam
     assert people(forth.query) == people(forth.gallery)
 
 
+def test_market_as_training_scripts_prepare_it_has_no_junk(tmp_path):
+    names = [
+        "train/0002/0002_c1s1_000451_03.jpg",
+        "val/0002/0002_c2s1_000301_01.jpg",
+        "query/0001/0001_c1s1_001051_00.jpg",
+        "gallery/0001/0001_c2s1_000301_00.jpg",
+        "gallery/0000/0000_c3s1_000001_00.jpg",
+        "gallery/-1/-1_c3s1_000002_00.jpg",
+    ]
+    (trial,) = read_dataset(make(tmp_path / "pytorch", names).parent).trials
+    assert labels(trial.query) == [("0001", "1")]
+    assert labels(trial.gallery) == [("0000", "3"), ("0001", "2")]
+
+
+@pytest.mark.parametrize(
+    ("name", "cameras", "warns"),
+    [
+        ("{p:04}/{p}{t}/{p:04}_C{c}_F0001_X00001.jpg", ["1", "1", "2"], False),
+        ("{p:04}/track {t}/{p:04}C{c}T000{t}F001.jpg", ["1", "1", "2"], False),
+        ("{p:04}/{t}/{p:04}_c1.jpg", ["1", "1", "1"], False),
+        ("{p:04}/cam{t}/c{c}.jpg", ["cam0", "cam1", "cam2"], False),
+        ("{p:04}/{p}{t}/1.jpg", ["10", "11", "12"], True),
+    ],
+)
+def test_a_folder_for_each_tracklet_is_no_camera(tmp_path, caplog, name, cameras, warns):
+    names = [name.format(p=p, t=t, c=c) for p in PEOPLE for t, c in enumerate([1, 1, 2])]
+    dataset = read_dataset(make(tmp_path, names), Split(holdout=1))
+    assert [camera for person, camera in labels(dataset.test) if person == "0001"] == cameras
+    assert ("If they are tracklets" in caplog.text) == warns
+
+
 def test_cuhk02_numbers_restart_in_each_pair(tmp_path):
     names = [f"Dataset/P{pair}/cam{c}/001_0{c}.png" for pair in range(1, 6) for c in (1, 2)]
     dataset = read_dataset(make(tmp_path, names))

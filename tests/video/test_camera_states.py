@@ -44,3 +44,10 @@ def test_a_recording_ends_rather_than_disconnects(gallery):
     run_to_end(pipeline)
     [state] = pipeline.camera_states()
     assert (state.connected, state.ended, state.dropped) == (False, True, 0)
+
+
+def test_boxes_too_weak_for_a_track_are_warned_of_without_a_score_of_our_own(gallery, caplog):
+    door = ScriptedSource("door", [frame_with(n, (0, 40, 40), scores=0.3) for n in (1, 2, 3)])
+    run_to_end(pipeline_of([Camera(door)], true_boxes, gallery, [], Supervisor()))
+    (warning,) = [message for message in caplog.messages if "became a track" in message]
+    assert "--detector-score" in warning and "0.5" not in warning

@@ -8,6 +8,7 @@ from onnx import TensorProto
 from fedprompt import FedPromptError
 from fedprompt.core.images import IMAGENET_MEAN, IMAGENET_STD
 from fedprompt.edge_runtime.video.detectors import Detector
+from fedprompt.edge_runtime.video.detectors.feeding import Feeder
 from fedprompt.edge_runtime.video.detectors.merging import join_tiles, suppress
 from fedprompt.edge_runtime.video.detectors.presets import PRESETS
 from fedprompt.edge_runtime.video.frames import Frame
@@ -442,6 +443,20 @@ def test_two_tiles_find_a_spot_once_wherever_it_is(threads, tmp_path):
     expected = [[[left, 64, left + 32, 96]] for left in lefts]
     np.testing.assert_allclose([boxes.corners for boxes in wide], expected, atol=0.01)
     np.testing.assert_allclose(upright.corners, [[32, 64, 48, 80]], atol=0.01)
+
+
+@pytest.mark.parametrize(("width", "tiles"), [(384, 1), (576, 2), (1200, 4)])
+@pytest.mark.parametrize("format", ["fastestdet", "fastestdet-tiled"])
+def test_a_panorama_is_cut_into_tiles_by_its_shape(format, width, tiles, tmp_path):
+    preset = PRESETS[format]
+    placement = Feeder(preset, (160, 160), takes_bytes=False).place(red_spot(width, 160, 0, 0, 1))
+    assert len(placement.starts) == tiles * (1 + preset.is_tiled)
+    detector = Detector(cell_detector(tmp_path / "d.onnx"), format=format, engine="cpu")
+    lefts = range(0, width - 80, 37)
+    found = detector([red_spot(width, 160, left, 64, 80) for left in lefts])
+    for left, boxes in zip(lefts, found, strict=True):
+        middles = boxes.corners[:, [0, 2]].mean(1)
+        assert len(middles) and (abs(middles - (left + 40)) <= 48).all()  # a cell may stick out
 
 
 def test_a_person_whom_both_tiles_cut_is_made_whole():

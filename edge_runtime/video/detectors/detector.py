@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -100,8 +101,8 @@ class Detector:
 
     def _boxes(self, tiles: list[np.ndarray], placement: Placement, frame: Frame) -> Boxes:
         rows = tiles[0]
-        if len(tiles) == 2:
-            rows = join_tiles(rows, tiles[1], placement.starts[1], self._network.size[1])
+        for tile, (before, start) in zip(tiles[1:], pairwise(placement.starts), strict=True):
+            rows = join_tiles(rows, tile, start, before + placement.tile_width)
             rows = suppress(rows, self._preset.same_box_iou)
         scale = np.divide(frame.size, (placement.width, placement.height))
         own_scale = (self._weakest, self._score, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from fedprompt.edge_runtime.video.detectors.presets import Preset
 from fedprompt.edge_runtime.video.frames import Frame
 
 _PADDING = 114  # the grey that the YOLO families are trained with
-_TILED_WIDTH = 1.6  # in inputs, so the two tiles share a quarter of the frame
+_WIDEST_VIEW = 2.4  # a width over a height. A wider frame would shrink its people too far.
+_MOST_VIEWS = 8
+_VIEW_STEP = 0.8  # from one tile to the next, in tiles, so that a person fits in what they share
+_HALF_VIEW_STEP = 0.6  # the same where a view is two tiles, which then share a quarter of it
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,10 @@ class Placement:
     width: int
     height: int
     starts: tuple[int, ...] = (0,)
+
+    @property
+    def tile_width(self) -> int:
+        return self.width - self.starts[-1]
 
 
 class Feeder:
@@ -34,23 +42,26 @@ class Feeder:
         self._offset = np.zeros_like(mean) if takes_bytes else -mean / std
 
     def place(self, frame: Frame) -> Placement:
-        height, width = self._size
+        """Cut a panorama into overlapping views of a usual shape, and fit each to the input."""
         frame_width, frame_height = frame.size
+        beyond_one_view = max(frame_width / frame_height / _WIDEST_VIEW - 1, 0)
+        count, step = 1 + min(ceil(beyond_one_view / _VIEW_STEP), _MOST_VIEWS - 1), _VIEW_STEP
         if self._preset.is_tiled and frame_width > frame_height:
-            both = round(width * _TILED_WIDTH / 16) * 16  # which FFmpeg scales to without a copy
-            return Placement(both, height, starts=(0, both - width))
-        scale = min(width / frame_width, height / frame_height) * self._preset.max_stretch
-        return Placement(
-            max(1, round(min(width, frame_width * scale))),
-            max(1, round(min(height, frame_height * scale))),
-        )
+            count, step = 2 * count, _HALF_VIEW_STEP
+        span = 1 + (count - 1) * step  # in tiles
+        width, height = self._fitted(frame_width / span, frame_height)
+        if count == 1:
+            return Placement(width, height)
+        whole = max(width, round(width * span / 16) * 16)  # which FFmpeg scales to without a copy
+        starts = np.linspace(0, whole - width, count).round().astype(int)
+        return Placement(whole, height, tuple(starts.tolist()))
 
     def batch(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> np.ndarray:
         """(B, 3, H, W), with an image for each tile of each frame."""
         tiles = []
         for frame, placement in zip(frames, placements, strict=True):
             pixels = frame.resized(placement.width, placement.height, self._preset.colours.order)
-            tiles += [pixels[:, start : start + self._size[1]] for start in placement.starts]
+            tiles += [pixels[:, start : start + placement.tile_width] for start in placement.starts]
         return self._images(tiles)
 
     def probe(self) -> np.ndarray:
@@ -58,6 +69,14 @@ class Feeder:
         height, width = self._size
         blocks = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
         return self._images([blocks[np.arange(height) // 29][:, np.arange(width) // 19]])[0]
+
+    def _fitted(self, width: float, height: float) -> tuple[int, int]:
+        most_height, most_width = self._size
+        scale = min(most_width / width, most_height / height) * self._preset.max_stretch
+        return (
+            max(1, round(min(most_width, width * scale))),
+            max(1, round(min(most_height, height * scale))),
+        )
 
     def _images(self, tiles: Sequence[np.ndarray]) -> np.ndarray:
         images = np.empty((len(tiles), 3, *self._size), np.float32)

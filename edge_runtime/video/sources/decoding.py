@@ -1,6 +1,7 @@
 """The pictures of an open container, decoded in hardware where that works."""
 
 import logging
+import math
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.container import InputContainer
 
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
-from fedprompt.edge_runtime.video.sources.origin import HARDWARE_DECODERS, Origin
+from fedprompt.edge_runtime.video.sources.origin import HARDWARE_DECODERS, MAX_RATE, Origin
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 USUAL_RATE = 25.0
 
 _MAX_GUESSED_RATE = 61  # above this, FFmpeg has found the clock's tick and not the camera's
-_MAX_RATE = 1000
 # Before release 19, PyAV stops at a title that is not UTF-8 unless it is told otherwise.
 _IS_STRICT = int(av.__version__.partition(".")[0]) < 19
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if _IS_STRICT else {}
@@ -56,7 +56,7 @@ class Decoder:
         self.stream = _video_track(container)
         self.damaged_packets = 0
         self.ends_in_damage = False
-        self.reached_s = 0.0  # the latest timestamp of any track
+        self.reached_s = -math.inf  # the latest timestamp of any track
         self.read_error: str | None = None
         self._hardware = hardware
 
@@ -67,12 +67,19 @@ class Decoder:
         average = self.stream.average_rate or 0
         if 0 < guessed < _MAX_GUESSED_RATE:
             return float(guessed)
-        return float(average) if 0 < average < _MAX_RATE else USUAL_RATE
+        return float(average) if 0 < average < MAX_RATE else USUAL_RATE
 
     @property
     def has_timestamps(self) -> bool:
         """If not, as in MJPEG over HTTP, FFmpeg makes them up from a rate that it assumes."""
         return av.format.Flags.no_timestamps not in av.format.Flags(self.container.format.flags)
+
+    @property
+    def states_its_rate(self) -> bool:
+        """Bare H.264 may, inside the bitstream. Bare MJPEG and numbered pictures cannot."""
+        if self.container.format.name == "image2":
+            return False
+        return self.has_timestamps or bool(self.stream.codec_context.framerate)
 
     def stamp_s(self, picture: av.VideoFrame) -> float | None:
         # AVI stores no times for showing, and those that FFmpeg infers can be out of order.

@@ -62,7 +62,7 @@ class FileSource:
 
     def _read(self, hardware: str | None) -> Iterator[Frame]:
         with _decoding(self._path, hardware) as decoder:
-            self.rate = decoder.rate
+            self.rate = self._recording.rate(decoder)
             yield from self._recording.frames(decoder)
             if not self._recording.count:
                 raise _undecodable(self._path)

@@ -101,6 +101,7 @@ class LiveSource:
 
     def _read_recording(self, connection: OpenVideo, watchdog: Watchdog, worker: Worker) -> None:
         watchdog.allow(math.inf)
+        self.rate = self._recording.rate(connection.decoder)
         for frame in self._recording.frames(connection.decoder, watchdog):
             self.is_live = False
             worker.recovered()
@@ -198,11 +199,16 @@ class Stream:
             if is_paced:
                 watchdog.rest(pacer.delay_s(self._seconds, now))
             self.count += 1
-            yield Frame(picture, self.count, self._seconds, time.time(), self._connections)
+            placed = self.count, self._seconds, time.time(), self._connections
+            yield Frame(picture, *placed, rotate=self._origin.rotate)
 
     def _count_connection(self, description: str) -> None:
         name = self._origin.name
         self._connections += 1
         log.info("%s: connected, %s", name, description)
-        if self._origin.start and self._connections == 1:
-            log.warning("%s is a live stream, so the start given for it has no effect.", name)
+        for setting in ("start", "frame_rate"):
+            if getattr(self._origin, setting) and self._connections == 1:
+                given = setting.replace("_", " ")
+                log.warning(
+                    "%s is a live stream, so the %s given for it has no effect.", name, given
+                )

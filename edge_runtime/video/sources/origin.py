@@ -12,10 +12,12 @@ from fedprompt.core.urls import parse_host, parse_login
 from fedprompt.protocol.mqtt.topics import checked_name
 
 MAX_SOURCES = 32
+MAX_RATE = 1000  # frames a second
 TRANSPORTS = ("auto", "tcp", "udp")
 HARDWARE_DECODERS = ("cuda", "vaapi", "videotoolbox", "d3d11va", "drm")  # as `auto` tries them
 DECODERS = ("auto", "software", *HARDWARE_DECODERS)
 
+_MIN_RATE = 0.001
 _CAMERA_PREFIXES = ("/dev/video", "/dev/v4l/")
 _SIGNS_OF_A_URL = re.compile(r"[@?&]|\w\w:[/\\]|^[\w.-]+:\d+/")
 _MAX_LOGIN_CHARACTERS = 127  # FFmpeg cuts a longer one short
@@ -32,6 +34,8 @@ class Origin:
     user: str | None = field(default=None, repr=False)
     password: str | None = field(default=None, repr=False)
     start: datetime | None = None  # of a recording
+    frame_rate: float | None = None  # likewise, in place of its timestamps
+    rotate: int = 0  # degrees clockwise
     certificate: Path | None = None  # the camera's own, or its authority's
     verify: bool = True
     transport: str = "auto"
@@ -109,6 +113,14 @@ class Origin:
             self._set(setting, getattr(self, setting).strip().lower())
             if (value := getattr(self, setting)) not in choices:
                 raise self._error(f"has the {setting} {value!r}. Use one of {', '.join(choices)}.")
+        if self.rotate % 90:
+            raise self._error(f"has rotate = {self.rotate}. Give 90, 180 or 270, clockwise.")
+        self._set("rotate", self.rotate % 360)
+        if self.frame_rate is not None and not _MIN_RATE <= self.frame_rate <= MAX_RATE:
+            raise self._error(
+                f"has the frame rate {self.frame_rate:g}. Give its frames a second, "
+                f"from {_MIN_RATE} to {MAX_RATE}."
+            )
         if self.start and self.start.utcoffset() is None:
             raise self._error("has a start with no time zone. Add one, as in 2026-03-01T08:00Z.")
         if self.certificate and not self.verify:
@@ -124,6 +136,7 @@ class Origin:
         for setting, is_given, applies, where in (
             ("a login", has_login, takes_login, "RTSP, HTTP and RTMP"),
             ("a start", self.start is not None, takes_start, "recordings"),
+            ("a frame rate", self.frame_rate is not None, takes_start, "recordings"),
             ("a certificate", self.certificate is not None, self.uses_tls, "rtsps:// and https://"),
             ("verifying turned off", not self.verify, self.uses_tls, "rtsps:// and https://"),
             ("a transport", self.transport != "auto", is_rtsp, "RTSP"),
@@ -148,7 +161,7 @@ class Origin:
                 "percent-encoded. Give the camera a shorter password."
             )
 
-    def _set(self, setting: str, value: str) -> None:
+    def _set(self, setting: str, value: object) -> None:
         object.__setattr__(self, setting, value)
 
     def _error(self, complaint: str) -> FedPromptError:

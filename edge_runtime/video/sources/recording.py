@@ -3,17 +3,18 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timezone
 
 import av
+from av.container import InputContainer
 from pydantic import TypeAdapter
 
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.sources.decoding import Decoder
 from fedprompt.edge_runtime.video.sources.origin import Origin
-from fedprompt.edge_runtime.video.sources.timing import Timeline, Watchdog
+from fedprompt.edge_runtime.video.sources.timing import Timeline, Watchdog, without_wild_stamps
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ _CREATION_TAGS = ("com.apple.quicktime.creationdate", "creation_time")
 _FIRST_CREDIBLE_YEAR = 2002  # a clock that was never set starts in 1904, 1970, 2000 or 2001
 _MAX_AHEAD_S = 86400.0  # a local time that is marked as UTC can be ahead of ours
 _SLACK_S = 0.5  # between the length that a file declares and what it holds
+# These declare no length. FFmpeg guesses one from their last timestamps.
+_ENDLESS_FORMATS = ("mpegts", "mpeg", "dhav")
 _TS_PACKET_BYTES = (188, 192, 204)
 
 
@@ -34,23 +37,27 @@ class Recording:
         self._label = origin.name if origin.is_live else origin.place
         self._began = time.time()
         self._seconds = 0.0
+        self._wild_stamps = 0
+
+    def rate(self, decoder: Decoder) -> float:
+        return self._origin.frame_rate or decoder.rate
 
     def frames(self, decoder: Decoder, watchdog: Watchdog | None = None) -> Iterator[Frame]:
         decoder.stream.codec_context.thread_type = "AUTO"  # decode ahead while a frame is in use
-        start = self._start(decoder.container.metadata)
+        start = self._start(decoder)
         timeline = Timeline()
-        period_s = 1 / decoder.rate
+        period_s = 1 / self.rate(decoder)
         is_numbered = decoder.container.format.name == "image2"
-        for number, picture in enumerate(decoder.recorded_pictures(watchdog), 1):
+        for number, (stamp_s, picture) in enumerate(self._stamped(decoder, watchdog), 1):
             if number == 1:
-                log.info("%s: %s", self._origin.name, decoder.describe(picture))
-            seconds = timeline.place(decoder.stamp_s(picture), period_s, math.inf)
+                self._announce(decoder, picture)
+            seconds = timeline.place(stamp_s, period_s, math.inf)
             if is_numbered and picture.pts is not None:
                 number = picture.pts + 1  # a broken picture must not shift those after it
             if number > self.count:
                 self.count = number
                 self._seconds = seconds
-                yield Frame(picture, number, seconds, start + seconds)
+                yield Frame(picture, number, seconds, start + seconds, rotate=self._origin.rotate)
 
     def report_losses(self, decoder: Decoder, known_cut: str | None = None) -> None:
         """Call it after the last frame."""
@@ -68,25 +75,64 @@ class Recording:
                 self._label,
                 decoder.damaged_packets,
             )
+        if self._wild_stamps:
+            log.warning(
+                "%s is damaged: %d of its timestamps were wild, and were replaced.",
+                self._label,
+                self._wild_stamps,
+            )
 
-    def _start(self, metadata: Mapping[str, str]) -> float:
+    def _stamped(
+        self, decoder: Decoder, watchdog: Watchdog | None
+    ) -> Iterator[tuple[float | None, av.VideoFrame]]:
+        """Give each picture with its timestamp, if that is to be believed."""
+        pictures = decoder.recorded_pictures(watchdog)
+        if self._origin.frame_rate:
+            yield from ((None, picture) for picture in pictures)
+            return
+        self._wild_stamps = 0
+        stamped = ((decoder.stamp_s(picture), picture) for picture in pictures)
+        for stamp_s, picture in without_wild_stamps(stamped, 1 / decoder.rate):
+            self._wild_stamps += stamp_s != decoder.stamp_s(picture)
+            yield stamp_s, picture
+
+    def _announce(self, decoder: Decoder, picture: av.VideoFrame) -> None:
+        log.info("%s: %s", self._origin.name, decoder.describe(picture))
+        if not (decoder.states_its_rate or self._origin.frame_rate or self.count):
+            log.warning(
+                "%s has no timestamps, and states no frame rate, so %g a second is assumed. If "
+                "that is wrong, so is every time and dwell: give frame-rate under [cameras.%s].",
+                self._label,
+                decoder.rate,
+                self._origin.name,
+            )
+
+    def _start(self, decoder: Decoder) -> float:
         if self._origin.start:
             return self._origin.start.timestamp()
-        if created := _creation_time(metadata):
+        if created := _creation_time(decoder.container):
             log.info("%s: recorded at %s, by its own account", self._origin.name, created)
             return created.timestamp()
         return self._began
 
 
-def _creation_time(metadata: Mapping[str, str]) -> datetime | None:
-    """One with no zone, as AVI has, is local time."""
+def _creation_time(container: InputContainer) -> datetime | None:
+    """One with no zone, as AVI and DAV have, is local time."""
+    for created in _stated_times(container):
+        is_set = created.year >= _FIRST_CREDIBLE_YEAR
+        if is_set and created.timestamp() < time.time() + _MAX_AHEAD_S:
+            return created
+    return None
+
+
+def _stated_times(container: InputContainer) -> Iterator[datetime]:
     for tag in _CREATION_TAGS:
         with suppress(KeyError, ValueError):
-            created = TypeAdapter(datetime).validate_python(metadata[tag])
-            is_set = created.year >= _FIRST_CREDIBLE_YEAR
-            if is_set and created.timestamp() < time.time() + _MAX_AHEAD_S:
-                return created
-    return None
+            yield TypeAdapter(datetime).validate_python(container.metadata[tag])
+    if container.format.name == "dhav" and container.start_time:
+        # Its timestamps are the recorder's wall clock, which FFmpeg reads as if it were UTC.
+        clock = datetime.fromtimestamp(container.start_time / av.time_base, timezone.utc)
+        yield clock.replace(tzinfo=None)
 
 
 def _sign_of_truncation(decoder: Decoder) -> str | None:
@@ -96,7 +142,9 @@ def _sign_of_truncation(decoder: Decoder) -> str | None:
     if kind == "image2":
         return None
     declared_s = _declared_s(decoder)
-    if declared_s - decoder.reached_s > max(_SLACK_S, 2 / decoder.rate):
+    # Where a clock is about to wrap, FFmpeg makes the timestamps before that negative.
+    reached_s = decoder.reached_s - min((container.start_time or 0) / av.time_base, 0)
+    if declared_s and declared_s - reached_s > max(_SLACK_S, 2 / decoder.rate):
         return f"it should last {declared_s:.1f} s"
     if decoder.ends_in_damage:
         return "its last frame is incomplete"
@@ -111,6 +159,6 @@ def _declared_s(decoder: Decoder) -> float:
     stream = decoder.stream
     if decoder.container.format.name == "avi":  # whose duration FFmpeg scales to what is left
         return float(stream.frames * (stream.time_base or 0))
-    if not decoder.has_timestamps:
+    if not decoder.has_timestamps or decoder.container.format.name in _ENDLESS_FORMATS:
         return 0.0
     return (decoder.container.duration or 0) / av.time_base

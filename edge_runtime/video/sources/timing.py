@@ -3,14 +3,22 @@
 import math
 import threading
 import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+from typing import TypeVar
 
 from fedprompt.edge_runtime.video.sources.failures import NoVideoError
+
+T = TypeVar("T")
 
 TIMEOUT_S = 10.0  # without a picture, after which a stream counts as disconnected
 LONG_TIMEOUT_S = 30.0  # the same for the first key frame, and for HLS between its segments
 
 _LEAST_STEP_S = 0.001
 _JITTER_S = 1.0  # a timestamp that goes back by less is out of order, and not a new start
+_LONGEST_WILD_RUN = 30  # frames
+_STEADY_RUN = 3
 _CATCH_UP = 1.25  # the speed of playing, which makes up for the time that requests take
 
 
@@ -38,6 +46,57 @@ class Timeline:
             self._offset_s = guess_s - stamp_s
             self._seconds = guess_s
         return self._seconds
+
+
+def without_wild_stamps(
+    stamped: Iterable[tuple[float | None, T]], period_s: float
+) -> Iterator[tuple[float | None, T]]:
+    """Pass on frames with their timestamps, but with None for any that damage has made up.
+
+    A leap may be a true gap, as a recorder that saves on motion leaves, so the frames after one
+    are read ahead. It was wild if their timestamps leap back to the course that it left. So was a
+    lone first or last timestamp that lies far from all the rest.
+    """
+    source = iter(stamped)
+    ahead: deque[tuple[float | None, T]] = deque()
+    last_s: float | None = None  # the newest that was sound
+    is_steady = False
+    leap_s = max(_JITTER_S, 2 * period_s)
+
+    def stamps_ahead(count: int) -> list[float]:
+        ahead.extend(islice(source, max(count - len(ahead), 0)))
+        return [stamp for stamp, _ in islice(ahead, count) if stamp is not None]
+
+    while stamps_ahead(1) or ahead:
+        stamp_s, frame = ahead.popleft()
+        if stamp_s is None:
+            is_wild = False
+        elif last_s is None:
+            is_wild = _is_far_from_a_run(stamp_s, stamps_ahead(_STEADY_RUN), leap_s)
+        elif abs(stamp_s - last_s) > leap_s:
+            later = stamps_ahead(_LONGEST_WILD_RUN)
+            is_wild = _leaps_back(last_s, [stamp_s, *later], leap_s) if later else is_steady
+        else:
+            is_wild = False
+        if stamp_s is not None and not is_wild:
+            is_steady = last_s is not None and abs(stamp_s - last_s) <= leap_s
+            last_s = stamp_s
+        yield None if is_wild else stamp_s, frame
+
+
+def _leaps_back(course_s: float, stamps: list[float], leap_s: float) -> bool:
+    """Whether a later timestamp goes on from `course_s`, and not from the first of them."""
+    is_ahead = stamps[0] > course_s
+    for count, (before, stamp) in enumerate(pairwise(stamps), 2):
+        has_leapt = before - stamp > leap_s if is_ahead else abs(stamp - before) > leap_s
+        if has_leapt and 0 < stamp - course_s <= count * leap_s:
+            return True
+    return False
+
+
+def _is_far_from_a_run(stamp_s: float, later: list[float], leap_s: float) -> bool:
+    is_run = len(later) == _STEADY_RUN and all(abs(b - a) <= leap_s for a, b in pairwise(later))
+    return is_run and abs(later[0] - stamp_s) > leap_s
 
 
 class Pacer:

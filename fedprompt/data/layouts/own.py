@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from pathlib import Path
 
 from fedprompt.core.errors import FedPromptError, brief_list
@@ -12,10 +13,13 @@ from fedprompt.data.layouts.reading import child, plain_parts
 log = logging.getLogger(__name__)
 
 _LAYOUT = "one folder per person"
+_JUNK = ("-1", "00-1")  # Market-1501's and MARS's names for crops that show nobody
 _TEST_PARTS = ("gallery", "test", "val", "valid")
 _CAMERA_FOLDER = re.compile(r"cam(era)?([ _-].+|\d+|[a-z])", re.I)
 _CAMERA_IN_NAME = re.compile(
-    r"(?<![a-z0-9])(?:c(\d{1,3})(?:s\d+)?|cam(?:era)?[ _-]?(\d+|[a-z]))(?![a-z0-9])", re.I
+    r"(?<![a-z0-9])(?:c(\d{1,3})(?:s\d+)?|cam(?:era)?[ _-]?(\d+|[a-z]))(?![a-z0-9])"
+    r"|^\d{4}c(\d{1,2})[tf]\d",  # as in MARS: 0001C1T0001F001
+    re.I,
 )
 
 
@@ -59,7 +63,9 @@ def read_own_crops(root: Path, split: Split) -> Dataset:
 def _read_people(root: Path) -> list[Crop]:
     """Read PERSON/FILE, PERSON/CAMERA/FILE or, if the top folders say so, CAMERA/PERSON/FILE."""
     folders, loose = subfolders(root), images_in(root)
-    paths = [path for folder in folders for path in images_under(folder)]
+    if junk := [folder for folder in folders if folder.name in _JUNK]:
+        log.info("Left out, as its name marks junk: %s", junk[0])
+    paths = [path for folder in folders if folder not in junk for path in images_under(folder)]
     if loose and not paths:
         raise FedPromptError(
             f"{root} holds images, but their names do not say who is in them. Put each person's "
@@ -82,6 +88,7 @@ def _read_people(root: Path) -> list[Crop]:
             "Move those out, or name them like cam1."
         )
     crops = []
+    inner_are_cameras = _are_inner_folders_cameras(places)
     for path, (first, *inner, name) in zip(paths, places, strict=True):
         if cameras_first and not inner:
             raise FedPromptError(
@@ -90,14 +97,38 @@ def _read_people(root: Path) -> list[Crop]:
             )
         if cameras_first:
             crops.append(Crop(path, inner[0], first.casefold()))
+        elif inner and inner_are_cameras:
+            crops.append(Crop(path, first, inner[0].casefold()))
         else:
-            crops.append(Crop(path, first, inner[0].casefold() if inner else _camera_in(name)))
+            crops.append(Crop(path, first, _camera_in(name)))
     return crops
+
+
+def _are_inner_folders_cameras(places: list[list[str]]) -> bool:
+    """Tell a person's folders for cameras from those for tracklets, days or outfits.
+
+    Two tracklets of one camera are an easy match, so to take them for cameras inflates scores.
+    """
+    nested = [(person, inner[0].casefold(), name) for person, *inner, name in places if inner]
+    if all(_CAMERA_FOLDER.fullmatch(folder) for _, folder, _ in nested):
+        return True
+    named = [camera for _, _, name in nested if (camera := _camera_in(name))]
+    are_numbered = all(re.search(r"\d", folder) for _, folder, _ in nested)
+    if 2 * len(named) > len(nested) and (are_numbered or len(set(named)) > 1):
+        return False
+    people_in = Counter(folder for _, folder in {(person, folder) for person, folder, _ in nested})
+    if len({person for person, _, _ in nested}) > 1 and max(people_in.values()) == 1:
+        log.warning(
+            "Folders such as %s are taken for cameras, but no two people share one. If they are "
+            "tracklets, scores will be too high: put c1, c2 and so on in the files' names.",
+            "/".join(nested[0][:2]),
+        )
+    return True
 
 
 def _camera_in(file_name: str) -> str | None:
     match = _CAMERA_IN_NAME.search(Path(file_name).stem)
     if not match:
         return None
-    camera = match[1] or match[2]
+    camera = match[1] or match[2] or match[3]
     return str(int(camera)) if camera.isdecimal() else camera.lower()

@@ -1,6 +1,7 @@
 """Recordings and numbered pictures on a disk."""
 
 import os
+import struct
 import threading
 import time
 from datetime import datetime, timezone
@@ -52,6 +53,82 @@ def test_frames_come_in_order_and_evenly_with_b_frames(name, tmp_path, caplog):
     assert [position_of(frame) for frame in frames] == list(range(30))
     assert [frame.seconds for frame in frames] == pytest.approx([n / 10 for n in range(30)])
     assert "64x48 h264, decoded in software" in caplog.text
+    assert not warnings_in(caplog)
+
+
+def restamped(path, seconds_of):
+    """Give each frame of an MPEG-TS file the time that its position maps to, in 33 bits."""
+    data = bytearray(path.read_bytes())
+    packets = (at for at in range(0, len(data), 188) if data[at + 1] & 0x40)
+    payloads = (at + 4 + (data[at + 4] + 1) * bool(data[at + 3] & 0x20) for at in packets)
+    headers = [at for at in payloads if data[at : at + 4] == b"\0\0\1\xe0"]
+    for position, at in enumerate(headers):
+        ticks = round(90_000 * seconds_of(position)) % 2**33
+        parts = 0x21 | ticks >> 29 & 14, ticks >> 14 & 0xFFFE | 1, ticks << 1 & 0xFFFE | 1
+        data[at + 9 : at + 14] = struct.pack(">BHH", *parts)
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize(
+    "wild",
+    [
+        {12: 18_000},
+        {12: 55},
+        {12: 18_000, 13: 7, 14: 9_000},
+        {position: 18_000 + position / 10 for position in range(5, 20)},
+        dict.fromkeys(range(12, 17), 0),
+        {0: 0},
+        {29: 18_000},
+    ],
+)
+def test_wild_timestamps_move_no_frame(wild, tmp_path, caplog):
+    path = restamped(
+        clip(tmp_path / "a.ts"), lambda position: wild.get(position, 50 + position / 10)
+    )
+    frames = frames_of(path)
+    assert [position_of(frame) for frame in frames] == list(range(30))
+    assert [frame.seconds for frame in frames] == pytest.approx([n / 10 for n in range(30)])
+    (warning,) = warnings_in(caplog)
+    assert f"{len(wild)} of its timestamps were wild" in warning
+
+
+@pytest.mark.parametrize("ticks", [range(0, 500, 50), [*range(9), 400, *range(900, 909)]])
+def test_lone_frames_keep_their_times_if_those_are_in_order(ticks, tmp_path):
+    frames = frames_of(clip(tmp_path / "a.mkv", ticks))
+    assert [frame.seconds for frame in frames] == pytest.approx([tick / 10 for tick in ticks])
+
+
+def test_a_clock_that_wraps_is_no_fault(tmp_path, caplog):
+    path = restamped(clip(tmp_path / "a.ts"), lambda position: position / 10 - 1.5)
+    assert [f.seconds for f in frames_of(path)] == pytest.approx([n / 10 for n in range(30)])
+    assert not warnings_in(caplog)
+
+
+@pytest.mark.parametrize("name", ["a.mjpeg", "%06d.jpg"])
+def test_a_rate_that_is_assumed_is_warned_of_and_can_be_given(name, tmp_path, caplog):
+    write_pictures(tmp_path, range(1, 31))
+    clip(tmp_path / "a.mjpeg", codec="mjpeg")
+    assert frames_of(tmp_path / name, frame_rate=10)[20].seconds == pytest.approx(2)
+    assert not warnings_in(caplog)
+    assert frames_of(tmp_path / name)[25].seconds == pytest.approx(1)
+    (warning,) = warnings_in(caplog)
+    assert "25 a second is assumed" in warning and "frame-rate under [cameras.door]" in warning
+
+
+def test_a_recorders_dav_file_begins_when_it_says_by_the_local_clock(tmp_path, caplog):
+    with av.open(str(clip(tmp_path / "a.h264"))) as bare, (tmp_path / "a.dav").open("wb") as out:
+        for number, packet in enumerate(packet for packet in bare.demux() if packet.size):
+            date = 25 << 26 | 3 << 22 | 1 << 17 | 8 << 12 | 30 << 6 | number // 10
+            stream = bytes([0x80, 0, 64 // 8, 48 // 8, 0x81, 0, 8, 10])  # size, H.264 and rate
+            length = 24 + len(stream) + packet.size + 8
+            kind = 0xFD if packet.is_keyframe else 0xFC
+            header = struct.pack(
+                "<4sB3xIIIHBx", b"DHAV", kind, number, length, date, 100 * number, 8
+            )
+            out.write(header + stream + bytes(packet) + struct.pack("<4sI", b"dhav", length))
+    filmed = datetime.fromisoformat("2025-03-01T08:30:02").timestamp()
+    assert frames_of(tmp_path / "a.dav")[20].time == pytest.approx(filmed)
     assert not warnings_in(caplog)
 
 
@@ -149,14 +226,14 @@ def write_pictures(folder, numbers):
 
 @pytest.mark.parametrize("first", [0, 1, 500])
 def test_pictures_may_start_at_any_number(first, tmp_path, caplog):
-    frames = frames_of(write_pictures(tmp_path, range(first, first + 5)))
+    frames = frames_of(write_pictures(tmp_path, range(first, first + 5)), frame_rate=25)
     assert [(f.number, position_of(f)) for f in frames] == [(n + 1, n) for n in range(5)]
     assert not warnings_in(caplog)
 
 
 @pytest.mark.parametrize("missing", [3, 4, 9])
 def test_a_missing_picture_is_named(missing, tmp_path, caplog):
-    frames = frames_of(write_pictures(tmp_path, sorted({*range(1, 12)} - {missing})))
+    frames = frames_of(write_pictures(tmp_path, sorted({*range(1, 12)} - {missing})), frame_rate=25)
     assert len(frames) == missing - 1
     assert f"picture {missing} is missing" in warnings_in(caplog)[0]
 
@@ -164,7 +241,7 @@ def test_a_missing_picture_is_named(missing, tmp_path, caplog):
 def test_a_broken_picture_shifts_no_other(tmp_path, caplog):
     place = write_pictures(tmp_path, range(1, 6))
     (tmp_path / "000003.jpg").write_bytes(b"not a picture")
-    assert [frame.number for frame in frames_of(place)] == [1, 2, 4, 5]
+    assert [frame.number for frame in frames_of(place, frame_rate=25)] == [1, 2, 4, 5]
     assert "is damaged" in warnings_in(caplog)[0]
 
 

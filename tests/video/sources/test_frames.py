@@ -28,14 +28,40 @@ def assert_shows(frame, expected):
         assert np.abs(corners_of(pixels) - corners_of(expected)).max() <= 6
 
 
-def test_pictures_are_turned_as_their_exif_says(tmp_path):
+@pytest.mark.parametrize("rotate", [0, 90, 180, 270, -90])
+def test_pictures_are_turned_as_their_exif_says_and_then_as_asked(rotate, tmp_path):
     paths = [tmp_path / f"{orientation}.jpg" for orientation in range(1, 9)]
     for path in paths:
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = int(path.stem)
         Image.fromarray(PIXELS).save(path, exif=exif, quality=95)
-    for frame, path in zip(frames_of(tmp_path / "%d.jpg"), paths, strict=True):
-        assert_shows(frame, np.asarray(ImageOps.exif_transpose(Image.open(path))))
+    for frame, path in zip(frames_of(tmp_path / "%d.jpg", rotate=rotate), paths, strict=True):
+        upright = np.asarray(ImageOps.exif_transpose(Image.open(path)))
+        assert_shows(frame, np.rot90(upright, -rotate // 90))
+
+
+@pytest.mark.parametrize(("height", "says_so"), [(96, True), (480, False), (576, False)])
+def test_an_interlaced_walker_has_no_combed_edges(height, says_so, tmp_path):
+    pixels = np.zeros((height, 256, 3), np.uint8)
+    pixels[0::2, 64:128] = pixels[1::2, 96:160] = 255
+    with av.open(str(path := tmp_path / "a.mkv"), "w") as out:
+        settings = {"crf": "5", "threads": "1"} | ({"flags": "+ildct"} if says_so else {})
+        stream = out.add_stream("h264", 25, settings, width=256, height=height)
+        for _ in range(3):
+            out.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        out.mux(stream.encode())
+    for frame in frames_of(path):
+        assert frame.size == (256, height)
+        assert np.abs(frame.pixels.astype(int) - pixels[0]).max() < 16
+
+
+def test_a_progressive_picture_keeps_every_row():
+    pixels = np.zeros((480, 256, 3), np.uint8)
+    pixels[101] = 255
+    picture = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format="yuv420p")
+    assert Frame(picture, 1, 0.0).pixels[100:103, 0, 0].tolist() == pytest.approx(
+        [0, 255, 0], abs=3
+    )
 
 
 @pytest.mark.parametrize(
