@@ -5,7 +5,7 @@ import io
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +18,7 @@ from fedprompt.edge_runtime.api.photos import shares_of
 from fedprompt.edge_runtime.gallery import Gallery
 from fedprompt.edge_runtime.layouts import Layouts, version_of
 from fedprompt.geometry.layout import Layout
-from fedprompt.protocol.events import FrameTracked, Picture
+from fedprompt.protocol.events import FrameTracked, Picture, Track
 from fedprompt.protocol.mqtt.health import CameraHealth
 from fedprompt.protocol.mqtt.topics import checked_name
 from fedprompt.protocol.tracks import Person
@@ -44,6 +44,8 @@ class InView:
     track: int
     box: list[float]  # left, top, right and bottom, as shares of the frame
     person: Person | None  # None until they are identified
+    probability: float | None  # that it shows whom the person's name was given to
+    possibly: str | None  # that name, which `person` lacks while it is in doubt
 
 
 @dataclass(frozen=True)
@@ -118,11 +120,15 @@ def _described(
     if not frame or (has_stopped and None in people):
         return Camera(*health, None, None, None, []), None
     size = frame.picture.size
-    in_view = [
-        InView(track.number, shares_of(track.box, size), person)
-        for track, person in zip(tracks, people, strict=True)
-    ]
+    in_view = [_in_view(track, person, size) for track, person in zip(tracks, people, strict=True)]
     return Camera(*health, frame.time, *size, in_view), frame
+
+
+def _in_view(track: Track, person: Person | None, size: tuple[int, int]) -> InView:
+    possibly = track.possibly
+    if person and person.name and possibly:  # as the gallery has them now
+        person, possibly = replace(person, name=None), person.name
+    return InView(track.number, shares_of(track.box, size), person, track.probability, possibly)
 
 
 def _jpeg_of(picture: Picture, largest_width: int) -> bytes:

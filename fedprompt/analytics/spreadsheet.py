@@ -15,12 +15,12 @@ _COLUMNS = (
     *("people", "visits", "returning", "stays", "median_dwell_s", "mean_dwell_s", "total_dwell_s"),
     *("present", "mean_occupancy", "peak_occupancy", "first_seen", "last_seen"),
     *("crossed_in", "crossed_out", "walks", "median_walk_s"),
-    *("staff", "timezone", "is_partial", "note"),
+    *("staff", "timezone", "is_partial", "notes"),
 )
 _CHAIN_COLUMNS = (
     *("table", "since", "until", "site", "date", "hour", "people", "visits", "returning"),
     *("present", "median_dwell_s", "mean_dwell_s", "crossed_in", "crossed_out"),
-    *("staff", "timezone", "is_partial", "note"),
+    *("staff", "timezone", "is_partial", "notes"),
 )
 _MONTH = (
     r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
@@ -36,11 +36,10 @@ _FORMULA_WITHIN = re.compile(r';(?=[\s"]*[-=+@])')
 def report_as_csv(report: Report | ChainReport) -> bytes:
     """Every row says whether staff are counted, as a filter may hide all the others."""
     whole = asdict(report)
-    rows = [whole | {"table": "total"}]
+    rows = [whole | {"table": "total", "notes": " ".join(report.notes)}]
     rows += [row | {"table": table} for table in _TABLES for row in whole.get(table, ())]
-    rows += [{"table": "notes", "note": note} for note in report.notes]
     for row in rows:
-        row |= {key: _kept_as_text(row[key]) for key in (*_NAMES, "site", "note") if key in row}
+        row |= {key: _kept_as_text(row[key]) for key in (*_NAMES, "site", "notes") if key in row}
         row["staff"] = "counted" if report.staff else "left out"
         if start := row.get("start"):  # a spreadsheet cannot read a time with an offset
             row |= {"date": start[:10], "hour": int(start[11:13])}

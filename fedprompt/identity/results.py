@@ -55,7 +55,7 @@ class Link:
     """From leaving one camera to entering another. Below 0 seconds, their views overlap."""
 
     source: str
-    """The camera that is left. Another device's is DEVICE/CAMERA."""
+    """The camera that is left. On a site, it is DEVICE/CAMERA."""
     target: str
     """The camera that is entered."""
     walks: int
@@ -72,7 +72,7 @@ class Link:
 class MappedCamera:
     """A place on the map."""
 
-    name: str  # another device's is DEVICE/CAMERA
+    name: str  # on a site, it is DEVICE/CAMERA
     sightings: int
 
 
@@ -101,7 +101,7 @@ class ShownSighting:
     is_confirmed: bool
     """Whether a user has said whose it is."""
     crops: int
-    """How many are stored: 0 for another device's, and for one that is only history."""
+    """How many are stored: 0 for one that is only history."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Stop:
     """A stay in one camera's view, of one or more sightings."""
 
     camera: str
-    """Another device's is DEVICE/CAMERA."""
+    """On a site, it is DEVICE/CAMERA."""
     start: float
     """When they came, in seconds since 1970."""
     end: float
@@ -171,6 +171,7 @@ class Changes(TypedDict, total=False):
 
     name: str | None  # None takes it away
     is_staff: bool
+    confirm: list[int]  # the keys of sightings that are theirs for certain
 
 
 @dataclass(frozen=True)

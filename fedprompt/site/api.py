@@ -19,6 +19,7 @@ from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.workers import Supervisor
 from fedprompt.identity import results
 from fedprompt.identity.actors import acting
+from fedprompt.identity.erasures import Erased
 from fedprompt.identity.limits import LARGEST_NUMBER, checked_key
 from fedprompt.identity.results import (
     AuditEntry,
@@ -80,6 +81,7 @@ class Changes(_Body):
 
     name: str | None = None
     is_staff: StrictBool = False
+    confirm: list[int] = []  # the keys of sightings that are theirs for certain
 
 
 class Merge(_Body):
@@ -231,9 +233,9 @@ def _add_views(app: FastAPI, service: IdentityService) -> None:
 def _add_corrections(app: FastAPI, service: IdentityService) -> None:
     @app.patch("/v1/people/{number}")
     def change(number: _Number, changes: Changes, version: _Version = None) -> Summary:
-        """Name them, or mark them as staff."""
+        """Name them, mark them as staff, or vouch for some of their sightings."""
         if not changes.model_fields_set:
-            raise FedPromptError("Nothing was given to change. Give name, is_staff, or both.")
+            raise FedPromptError("Nothing was given to change. Give name, is_staff or confirm.")
         given = cast(results.Changes, changes.model_dump(exclude_unset=True))
         return service.change(number, given, version)
 
@@ -241,6 +243,11 @@ def _add_corrections(app: FastAPI, service: IdentityService) -> None:
     def forget(number: Annotated[int, Path(ge=1)], version: _Version = None) -> None:
         """Erase a person's name, crops and vectors."""
         service.forget(number, version)
+
+    @app.post("/v1/people/{number}/forget")
+    def forget_with_receipt(number: _Number, version: _Version = None) -> Erased:
+        """The same. The answer lists what was erased, and what lies beyond reach."""
+        return service.forget(number, version)
 
     @app.post("/v1/people/{number}/merge")
     def merge(number: _Number, body: Merge, version: _Version = None) -> Person:

@@ -21,10 +21,26 @@ class Page:
     def __init__(self, browser):
         self.browser = browser
         self.run = browser.execute_script
+        self._is_firefox = browser.name == "firefox"
+        self._errors = []
+        if self._is_firefox:
+            self._listener = browser.script.add_javascript_error_handler(self._errors.append)
+
+    def close(self):
+        """Leave the tab as it was found, and give the browser's complaints."""
+        self.run("if (location.host) sessionStorage.clear()")
+        self.browser.get("about:blank")
+        if self._is_firefox:
+            self.browser.script.remove_javascript_error_handler(self._listener)
+        return self.complaints()
 
     def resize(self, size):
         self._width = size[0]
-        metrics = {"width": size[0], "height": size[1], "deviceScaleFactor": 1}
+        viewport = {"width": size[0], "height": size[1]}
+        if self._is_firefox:
+            tab = self.browser.current_window_handle
+            return self.browser.browsing_context.set_viewport(context=tab, viewport=viewport)
+        metrics = viewport | {"deviceScaleFactor": 1}
         command = self.browser.execute_cdp_cmd
         command("Emulation.setDeviceMetricsOverride", metrics | {"mobile": size == PHONE})
         command("Emulation.setTouchEmulationEnabled", {"enabled": size == PHONE})
@@ -58,6 +74,10 @@ class Page:
 
         self.wait(has_clicked)
 
+    def double_click(self, element):
+        self.run(_ONTO_SCREEN, element)
+        ActionChains(self.browser, duration=0).double_click(element).perform()
+
     def confirm(self, verb):
         self.click(verb, "dialog button")
 
@@ -86,4 +106,6 @@ class Page:
 
     def complaints(self):
         """The browser's, since the last call, apart from answers that were refusals."""
+        if self._is_firefox:
+            return [error.text for error in self._errors]
         return [line for line in self.browser.get_log("browser") if line["source"] != "network"]

@@ -30,14 +30,33 @@ def detector_of(folder, people):
     return fixed_detector(folder / "detector.onnx", {"people": rows})
 
 
+class Camera:
+    """A camera before which one person stands."""
+
+    def __init__(self):
+        scene(0).save(stream := io.BytesIO(), "JPEG")
+        self.is_frozen = False  # it stays connected, and sends nothing
+        self._jpeg = stream.getvalue()
+
+    def unplug(self):
+        self._jpeg = None
+
+    def next_jpeg(self):
+        while self.is_frozen and self._jpeg:
+            time.sleep(0.02)
+        return self._jpeg
+
+
 @contextmanager
 def live_camera(folder, name="door", **table):
-    """One person stands before it. Gives a device's settings, and a function that unplugs it."""
-    scene(0).save(stream := io.BytesIO(), "JPEG")
-    frames = [None, stream.getvalue()]
-    with WebServer({"/": mjpeg(lambda: frames[-1])}) as server:
+    """Gives a device's settings, and the camera."""
+    camera = Camera()
+    with WebServer({"/": mjpeg(camera.next_jpeg)}) as server:
         cameras = {name: {"source": server.url, **table}}
-        yield {"cameras": cameras, "detector": detector_of(folder, 1)}, frames.pop
+        try:
+            yield {"cameras": cameras, "detector": detector_of(folder, 1)}, camera
+        finally:
+            camera.unplug()
 
 
 def walk_through(gallery, cameras=("door", "till")):

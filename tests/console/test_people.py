@@ -1,5 +1,6 @@
 """Looking at people, correcting them, searching for them, and the log of it all."""
 
+import re
 import time
 
 import pytest
@@ -16,19 +17,25 @@ from tests.support.scenes import PEOPLE
 NAMES = ".people .facts strong"
 
 
-def test_a_person_is_shown_named_split_merged_and_forgotten(device_app, page):
+def test_a_person_is_shown_named_split_merged_and_forgotten(device_app, page, link):
     with device_app() as (app, client):
         seen = walk_through(app.gallery)
         page.open(app, "people")
         assert page.texts(NAMES) == ["Person 1", "Person 2"]
+        page.find("[name=q]").send_keys("Person 1")
+        page.expect(NAMES, ["Person 1"])
         page.click("Person 1")
-        page.expect(".way :is(strong, .walk)", ["door", "30 s", "till"])
+        page.expect(".timeline :is(.lane, .total)", ["door", "20 s", "till", "20 s"])
         page.wait(lambda: len(page.texts(".sighting img")) == 2)
 
         page.click("Name")
         page.press(MARKUP, Keys.ENTER)
         page.expect("h1", [MARKUP])
         assert page.browser.title == "Person 1 · fedprompt"  # the browser's history keeps it
+        page.find(".profile", "and their name with them")
+        page.click("Rename")
+        page.confirm("Save")  # which changes nothing, and so is not in the log
+        page.expect("dialog", [])
         page.click("Mark as staff")
         page.expect("h1 .tag", ["Staff"])
         profile = client.get("/v1/people/1/profile").json()
@@ -37,32 +44,38 @@ def test_a_person_is_shown_named_split_merged_and_forgotten(device_app, page):
         page.click("till", ".sighting")
         page.click("Split off")
         page.confirm("Split")
-        page.expect(".way strong", ["door"])
+        page.expect(".lane", ["door"])
         assert app.gallery.person_of(seen[2]).number == 3
 
         page.click("Merge")
         page.click("Person 2", "dialog label")
         page.confirm("Merge")
-        page.find("dialog [role=alert]", "at the same time")
+        refusal = page.find("dialog [role=alert]", "at the same time").text
+        assert "on door" in refusal and not re.search(r"\d{9}", refusal)
         page.find("dialog [type=search]").send_keys("3")
         page.expect("dialog label.person strong", ["Person 3"])
         page.click("Person 3", "dialog label")
         page.confirm("Merge")
-        page.expect(".way strong", ["door", "till"])
+        page.expect(".lane", ["door", "till"])
 
         page.click("Forget")
         page.press(Keys.ENTER)  # which is on Cancel
         page.expect("dialog", [])
         assert app.gallery.person(1)
         page.click("Forget")
+        link.holds = "POST"
         page.confirm("Forget")
+        page.wait(lambda: link.held)
+        page.press(Keys.ESCAPE, Keys.ESCAPE)
+        page.expect("dialog button:disabled", ["Cancel", "Working…"])
+        link.holds = None
+        page.find("dialog h3", "Erased")
+        page.confirm("Close")
         page.expect(NAMES, ["Person 2"])
         assert app.gallery.person(1) is None
 
         page.click("Audit log", "nav a")
         log = page.wait(lambda: page.texts("td:nth-child(2)"))
-        # The search for those who look alike, which finds 1 or 3: they have the same picture.
-        assert log.pop(2) in ("Searched, and found Person 1", "Searched, and found Person 3")
         assert log == [
             "Forgot Person 1",
             "Merged Person 3 into Person 1",
@@ -70,8 +83,50 @@ def test_a_person_is_shown_named_split_merged_and_forgotten(device_app, page):
             "Marked Person 1 as staff",
             "Named Person 1",
         ]
+        page.find("[name=person]").send_keys("Person 3")
+        page.expect("td:nth-child(2)", log[1:3])
         page.open(app, "people/1")
-        page.find(".failure", "no person 1")
+        page.expect(
+            ".failure p", ["There is no person 1. They may have expired, or been forgotten."]
+        )
+
+
+def test_a_page_opened_before_a_merge_acts_on_nobody(device_app, page):
+    with device_app() as (app, _):
+        app.gallery.split(1, walk_through(app.gallery)[2:])
+        app.gallery.rename(1, "Ana")
+        page.open(app, "people/3")
+        app.gallery.merge(3, 1)
+        page.click("Name")
+        page.press("Eve", Keys.ENTER)
+        page.find("dialog [role=alert]", "has been merged into person 1")
+        page.confirm("Cancel")
+        page.click("Forget")
+        page.confirm("Forget")
+        page.confirm("Look again")
+        page.find(".warning", "Person 3 has been merged into this person")
+
+        app.gallery.rename(1, "Ana Silva")
+        page.click("Forget")
+        page.confirm("Forget")
+        page.find("dialog [role=alert]", "has changed since you looked")
+        assert app.gallery.person(1).name == "Ana Silva"
+
+
+def test_a_way_counts_no_absence_and_a_person_is_enrolled(device_app, page):
+    name = "Анастасия Константиновна Рождественская-Ли"
+    with device_app() as (app, client):
+        began = time.time() - 600
+        app.gallery.identify(PEOPLE[0], "door", start=began, end=began + 5)
+        app.gallery.identify(PEOPLE[0], "door", start=began + 125, end=began + 131)
+        app.gallery.settle()
+        page.open(app, "people/1")
+        assert (page.texts(".total"), len(page.texts(".stay"))) == (["11 s"], 2)
+        assert client.get("/v1/people/1/profile").json()["expires_at"] > began + 6 * 86_400
+        page.click("Enrol")
+        page.press(name, Keys.ENTER)
+        page.expect("h1", [name])
+        page.find(".profile", "kept until you forget them")
 
 
 def in_doubt(gallery, pair, others):
@@ -87,28 +142,43 @@ def in_doubt(gallery, pair, others):
     return seen
 
 
-def test_a_doubt_is_settled_with_one_click_or_key(device_app, page):
+def test_the_doubt_in_view_is_skipped_answered_or_taken_back(device_app, page):
+    def asked():
+        return page.texts(".side h3")
+
+    def verdicts():
+        actions = [own["action"] for own in client.get("/v1/audit").json()]
+        return [action for action in actions if action in ("same", "different")]
+
     with device_app() as (app, client):
         # The tiny model would take some of the second pair for the first.
         in_doubt(app.gallery, 1, others=in_doubt(app.gallery, 0, others=()))
-        doubts = client.get("/v1/doubts").json()[:2]
-        pairs = [[own[side]["person"]["number"] for side in ("first", "second")] for own in doubts]
-        page.open(app, "people")
+        page.open(app, "review")
         assert int(page.find(".badge").text) >= 2
-        page.click("Review doubtful matches")
         page.find(".doubt img")
-        page.click("Same person")
-        page.find(".settled", f"One person: {MARKUP}")
+        first = asked()
         page.press("d")
-        page.find(".settled", "Two people")
-        assert [len({app.gallery.person(n) for n in pair}) for pair in pairs] == [1, 2]
-        assert [own["action"] for own in client.get("/v1/audit").json()[:2]] == [
-            "different",
-            "same",
-        ]
+        assert asked() != first
+        page.press("u")
+        assert (asked(), page.texts(".outcomes li")) == (first, [])
+        page.press("n")
+        assert asked() != first
+
+        page.run("document.body.style.height = '400vh'; scrollTo(0, 2000)")
+        page.press("s")  # which only brings it back into view
+        assert (page.run("return scrollY"), page.texts(".outcomes li")) == (0, [])
+        page.double_click(page.find("button", "Same person"))
+        assert (len(page.texts(".outcomes li")), verdicts()) == (1, [])
+        page.click("People", "nav a")
+        page.wait(verdicts)
+        page.click("Review", "nav a")
+        page.click("Different people")
+        page.browser.get("about:blank")  # as closing the tab does
+        page.browser.get(app.api_url)
+        page.wait(lambda: verdicts() == ["different", "same"])
 
 
-def test_everyone_in_a_photo_is_searched_for(device_app, page, tmp_path):
+def test_everyone_in_a_photo_is_searched_for(device_app, page, link, tmp_path):
     scene(1, 0).resize((6400, 3200), Image.Resampling.NEAREST).save(tmp_path / "large.jpg")
     (tmp_path / "notes.jpg").write_text("not a picture")
     with device_app(detector=detector_of(tmp_path, 2)) as (app, _):
@@ -116,12 +186,15 @@ def test_everyone_in_a_photo_is_searched_for(device_app, page, tmp_path):
         app.gallery.rename(2, MARKUP)
         page.open(app, "search")
         page.find("[type=file]").send_keys(str(tmp_path / "notes.jpg"))
-        page.find(".failure", "not a readable image")
+        page.find(".failure", "This file is not a readable image")
         page.find("[type=file]").send_keys(str(tmp_path / "large.jpg"))  # beyond the API's limit
         page.expect(".photo .box", ["1", "2"])
         assert sorted(page.texts(".person:has(.match) strong")) == [MARKUP, "Person 1"]
         page.click(MARKUP, ".person:has(.match)")
         page.expect("h1", [MARKUP])
+        page.browser.back()
+        page.expect(".photo .box", ["1", "2"])
+        assert link.count("POST /v1/search/photo") == 2  # the way back made none
 
 
 @pytest.mark.real

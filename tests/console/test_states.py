@@ -6,11 +6,13 @@ from selenium.webdriver import Keys
 
 from fedprompt.core.errors import StorageError
 from fedprompt.identity.service import IdentityService
+from fedprompt.web.operators import Operators
 from tests.console.page import LAPTOP, MARKUP, PHONE
 from tests.console.sites import walk_through
 from tests.support.web import WebServer
 
 TOKEN = "0123456789abcdef"
+PASSWORD = "a long enough password"
 EMPTY = {
     "Review": "Nothing is in doubt",
     "People": "Nobody yet",
@@ -30,6 +32,8 @@ def test_each_page_says_that_it_is_empty_and_all_comes_from_the_device(device_ap
         loaded = page.run("return performance.getEntriesByType('resource')")
         assert {urlsplit(own["name"]).netloc for own in loaded} == {urlsplit(app.api_url).netloc}
         assert {own["responseStatus"] for own in loaded} == {200}
+        page.click("Healthy", "a")
+        page.find("section", "Learning")
         for address in ("constructor", "cameras/%E0", "people/..%2F"):
             page.open(app, address)
             page.find(".state h2")
@@ -72,7 +76,7 @@ def test_the_token_is_asked_for_and_kept_from_the_address(device_app, page, monk
             assert client.get("/", extensions=target).status_code == 404
         page.open(app, "people/1")
         page.find("[type=password]").send_keys("wrong", Keys.ENTER)
-        page.find("form [role=alert]", "not this device's token")
+        page.find("form [role=alert]", "not the right token")
         page.press(f" {TOKEN} ", Keys.ENTER)
         page.find(".sighting img")
         assert TOKEN not in page.browser.current_url
@@ -106,4 +110,27 @@ def test_another_page_can_neither_drive_nor_frame_it(device_app, page):
         crop = {"key": str(seen.key), "jpeg": list(jpeg)}
         assert page.browser.execute_async_script(script, app.api_url, crop)[:2] == ["error"] * 2
         assert [person.name for person in app.gallery.people()] == [None, None]
-        assert any("frame-ancestors" in line["message"] for line in page.complaints())
+        if page.browser.name != "firefox":  # which does not tell its driver
+            assert any("frame-ancestors" in line["message"] for line in page.complaints())
+
+
+def test_operators_sign_in_by_name_and_a_viewer_is_offered_no_change(device_app, page, tmp_path):
+    def sign_in(name, password):
+        page.find("[name=name]").clear()
+        page.find("[name=name]").send_keys(name, Keys.TAB, password, Keys.ENTER)
+
+    operators = Operators(tmp_path / "device")
+    for name, role in {"ana": "admin", "bo": "viewer"}.items():
+        operators.add(name, PASSWORD, role)
+    with device_app() as (app, _):
+        walk_through(app.gallery)
+        page.open(app, "people/1")
+        sign_in("bo", PASSWORD)
+        page.find(".sighting img")
+        assert (page.texts("#session bdi"), page.texts("main button")) == (["bo"], [])
+        page.click("Sign out", "button")
+        sign_in("ana", PASSWORD)
+        page.click("Mark as staff")
+        page.find("h1 .tag")
+        page.click("Audit log", "nav a")
+        page.expect("td:last-child", ["ana at 127.0.0.1"])

@@ -6,7 +6,6 @@ import pytest
 
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.vectors import unit
-from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people import corrections, doubts
 from fedprompt.identity.results import NotFoundError
 from fedprompt.identity.store import audit
@@ -80,18 +79,6 @@ def test_names_and_the_staff_mark_follow_a_merge(site):
     gallery.merge(3, 1)
     shown = gallery.show(3)
     assert (shown.number, shown.name, shown.is_staff) == (1, "Ana\u00a0María", True)
-
-
-def test_another_devices_sightings_are_corrected_there(site):
-    (own,) = visits(site, 0, 0)
-    database = database_of(site.gallery)
-    database.add(SightingRecord(1, own.person, "yard", "gate", 0, 50, 55))
-    database.add(SightingRecord(2, database.get_or_create_person(), "yard", "gate", 0, 70, 75))
-    with pytest.raises(FedPromptError, match="'yard'"):
-        site.gallery.split(1, [1])
-    with pytest.raises(FedPromptError, match="only by other devices"):
-        site.gallery.merge(2, 1)
-    assert [stop.camera for stop in site.gallery.show(1).way] == ["door", "yard/gate"]
 
 
 @pytest.fixture

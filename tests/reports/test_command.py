@@ -130,7 +130,7 @@ def test_a_sheet_says_what_it_holds(device_app):
             sheet = client.get(f"/v1/report?format=csv&{query}")
             assert f'"{name}"' in sheet.headers["content-disposition"]
     rows = rows_of(sheet.content)
-    assert {row["staff"] for row in rows} == {"left out"} and "Nobody was" in rows[-1]["note"]
+    assert {row["staff"] for row in rows} == {"left out"} and "Nobody was" in rows[0]["notes"]
 
 
 @pytest.fixture

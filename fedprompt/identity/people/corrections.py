@@ -16,13 +16,15 @@ from fedprompt.protocol.tracks import Person
 
 
 def change(database: Database, number: int, changes: Changes, version: str | None = None) -> Person:
-    """Name a person, mark them as staff, or both. `version` is as for `unchanged`."""
+    """Name a person, mark them as staff, or vouch for sightings. See `unchanged` for `version`."""
     with database.transaction():
         person = unchanged(database, number, version)
         if "name" in changes:
             person = _rename(database, person, changes["name"])
         if "is_staff" in changes:
             _mark_staff(database, person, changes["is_staff"])
+        if "confirm" in changes:
+            _confirm(database, person, changes["confirm"])
         return person
 
 
@@ -113,18 +115,24 @@ def _mark_staff(database: Database, person: Person, is_staff: bool) -> None:
     audit.record(database, "staff" if is_staff else "unstaff", person.number)
 
 
+def _confirm(database: Database, person: Person, keys: list[int]) -> None:
+    theirs = {seen.key for seen in database.sightings_of(person)}
+    if not keys or not theirs.issuperset(keys):
+        raise FedPromptError(
+            f"Give one or more sightings to confirm, all of person {person.number}."
+        )
+    database.confirm_sightings(keys)
+    database.queue(person)
+    audit.record(database, "same", person.number)
+
+
 def _join(database: Database, person: Person, into: Person) -> Person:
     both = f"People {person.number} and {into.number}"
     if person.name and into.name:
         raise FedPromptError(
             f"{both} are named {person.name!r} and {into.name!r}. Remove one name first."
         )
-    for one in (person, into):
-        if not database.own_sightings(one):
-            raise FedPromptError(
-                f"Person {one.number} was seen only by other devices. Correct them there."
-            )
-    if together := clashes(database, database.own_sightings(person), into.number):
+    if together := clashes(database, database.sightings_of(person), into.number):
         seen = database.sightings(together)[min(together)]
         when = rules_of(database).local.clock(seen.start)
         raise FedPromptError(
@@ -158,8 +166,6 @@ def _checked_part(
             raise FedPromptError(
                 f"Person {person.number} has no sighting {key}. Show them to see their sightings."
             )
-        if device := theirs[key].device:
-            raise FedPromptError(f"Sighting {key} is of the device {device!r}. Correct it there.")
     if theirs.keys() == set(keys):
         raise FedPromptError(
             f"These are all the sightings of person {person.number}. Leave out those that stay."

@@ -52,14 +52,14 @@ def _question(database: Database, number: int) -> Question | None:
             return None
         first, second = database.numbered(call.person), database.numbered(call.other)
         keys = set(call.part)
-        own = database.own_sightings(first)
+        own = database.sightings_of(first)
         part = [seen for seen in own if seen.key in keys]
         if keys:
             if len(part) < len(keys) or any(seen.is_confirmed for seen in part):
                 return None
             sides = [seen for seen in own if seen.key not in keys], part
         elif may_be_one(database, first, second) and not clashes(database, own, second.number):
-            sides = own, database.own_sightings(second)
+            sides = own, database.sightings_of(second)
         else:
             return None
         ours, theirs = (_to_show(database, side) for side in sides)

@@ -4,26 +4,30 @@
 // The signal is aborted when the user leaves it.
 
 import { onReload, parseAddress } from "./lib/address.js";
-import { onTokenNeeded } from "./lib/api.js";
+import { onSignInNeeded } from "./lib/api.js";
 import { fill } from "./lib/dom.js";
-import { markPage, showNavigation, watchHealth } from "./parts/frame.js";
+import { isLocked, markPage, showFrame } from "./parts/frame.js";
 import { empty, failure, loading } from "./parts/states.js";
 import { auditView } from "./views/audit.js";
-import { camerasView, cameraView } from "./views/cameras.js";
+import { cameraView, zonesView } from "./views/camera.js";
+import { healthView } from "./views/health.js";
 import { peopleView } from "./views/people.js";
 import { personView } from "./views/person.js";
 import { reportsView } from "./views/reports.js";
 import { reviewView } from "./views/review.js";
 import { searchView } from "./views/search.js";
 import { signInView } from "./views/sign-in.js";
+import { wallView } from "./views/wall.js";
 
 const VIEWS = new Map([
-  ["cameras", (place) => (place.argument ? cameraView(place) : camerasView(place))],
+  ["cameras", (place) => (place.argument ? cameraView(place) : wallView(place))],
+  ["zones", zonesView],
   ["review", reviewView],
   ["people", (place) => (place.argument ? personView(place) : peopleView(place))],
   ["search", searchView],
   ["reports", reportsView],
   ["audit", auditView],
+  ["health", healthView],
 ]);
 
 const main = document.querySelector("main");
@@ -34,7 +38,7 @@ async function show(view, place = {}) {
   leaving = new AbortController();
   const { signal } = leaving;
   const focused = document.activeElement.id;
-  document.querySelector("dialog")?.close();
+  document.querySelector("dialog:not([aria-busy=true], .told)")?.close();
   main.ariaBusy = "true";
   const elements = await Promise.resolve(view({ ...place, signal })).catch(failure);
   if (signal.aborted) return;
@@ -50,20 +54,19 @@ function showAddress() {
   const place = parseAddress();
   const page = place.page || "cameras";
   document.body.classList.remove("locked");
-  markPage(page);
+  markPage(page === "zones" ? "cameras" : page);
   return show(VIEWS.get(page) ?? (() => empty("There is no such page")), place);
 }
 
 onReload(showAddress);
-onTokenNeeded(() => {
-  if (document.body.classList.contains("locked")) return;
+onSignInNeeded((ways) => {
+  if (isLocked()) return;
   document.body.classList.add("locked");
-  show(signInView);
+  show(signInView, { ways });
 });
 addEventListener("hashchange", () => {
   fill(main, loading());
   showAddress();
 });
-showNavigation();
-watchHealth();
+showFrame();
 showAddress();

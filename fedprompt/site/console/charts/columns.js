@@ -4,11 +4,14 @@ import { h, percent } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { table } from "../parts/controls.js";
 
-const MOST_LABELS = 6;
+const MOST_LABELS = 7;
 const GRID_LINES = 4;
 
-/** `series` maps two titles to functions of a row. The second is drawn in front of the first. */
-export function columns(rows, { across, labelOf, series }) {
+/**
+ * `series` maps two titles to functions of a row. They stand side by side, unless they are
+ * `overlaid`, which is for a second that is always a part of the first.
+ */
+export function columns(rows, { across, labelOf, series, overlaid = false }) {
   const [titles, getters] = [Object.keys(series), Object.values(series)];
   const step = roundStep(Math.max(...rows.flatMap((row) => getters.map((of) => of(row)))));
   const top = step * GRID_LINES;
@@ -32,7 +35,12 @@ export function columns(rows, { across, labelOf, series }) {
   const asTable = table({ [across]: labelOf, ...Object.fromEntries(cells) }, rows);
   return [
     h("p.legend", legend),
-    h("div.columns", { role: "img", "aria-label": label }, grid, stacks),
+    h(
+      "div.columns",
+      { class: !overlaid && "paired", role: "img", "aria-label": label },
+      grid,
+      stacks,
+    ),
     h("details", h("summary", "As a table"), asTable),
   ];
 }

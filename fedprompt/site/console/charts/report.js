@@ -1,7 +1,7 @@
 // A report as figures and charts. Its times are the site's, so they are read as text.
 
 import { h } from "../lib/dom.js";
-import { calendarDay, duration, number, walk } from "../lib/format.js";
+import { calendarDay, duration, longDay, number, walk } from "../lib/format.js";
 import { table } from "../parts/controls.js";
 import { bars, columns } from "./columns.js";
 
@@ -16,7 +16,7 @@ export function chartsOf(report) {
     h(
       "div.charts",
       hours.length > 0 && card("Occupancy by hour", occupancyOf(hours)),
-      days.length > 1 && card("Visits by day", visitsOf(days)),
+      days.length > 0 && daysOf(report).length > 1 && card("Visits by day", visitsOf(report)),
       cameras.length > 0 && card("Dwell by camera", dwellOf(cameras, "Camera", cameraOf)),
       zones.length > 0 && card("Dwell by zone", dwellOf(zones, "Zone", zoneOf)),
       lines.length > 0 && card("Line crossings", crossingsOf(lines)),
@@ -24,6 +24,19 @@ export function chartsOf(report) {
     ),
   ];
 }
+
+/** The days that it covers, in words. An end that is not at midnight has its time. */
+export function periodOf({ since, until }) {
+  const timed = (iso) => `${longDay(iso.slice(0, 10))}, ${iso.slice(11, 16)}`;
+  const first = since && (isMidnight(since) ? longDay(since.slice(0, 10)) : timed(since));
+  const last = until && (isMidnight(until) ? longDay(lastDayOf(until)) : timed(until));
+  if (!since) return last ? `Until the end of ${last}` : "All time";
+  return first === last ? first : `${first} to ${last ?? "now"}`;
+}
+
+const isMidnight = (iso) => iso.slice(11, 19) === "00:00:00";
+const dateOf = (ms) => new Date(ms).toISOString().slice(0, 10);
+const lastDayOf = (until) => dateOf(Date.parse(`${until.slice(0, 19)}Z`) - 1);
 
 export const routeOf = ({ source, target }) => [h("bdi", source), " → ", h("bdi", target)];
 
@@ -56,22 +69,32 @@ function occupancyOf(hours) {
     };
   });
   const series = { Peak: (row) => row.peak, Mean: (row) => row.mean };
-  return columns(rows, { across: "Hour", labelOf: (row) => row.label, series });
+  return columns(rows, { across: "Hour", labelOf: (row) => row.label, series, overlaid: true });
 }
 
-/** A day on which nobody came keeps its place. */
-function visitsOf(days) {
+/** Each date of the period up to today. A day on which nobody came keeps its place. */
+function daysOf({ since, until, days }) {
   const byDate = new Map(days.map((day) => [day.date, day]));
-  const last = Date.parse(days.at(-1).date);
-  const length = (last - Date.parse(days[0].date)) / DAY_MS + 1;
-  const rows = Array.from({ length: Math.min(length, MOST_DAYS) }, (_, back) => {
-    const date = new Date(last - back * DAY_MS).toISOString().slice(0, 10);
-    return byDate.get(date) ?? { date, visits: 0, people: 0 };
+  const offset = (since ?? until)?.slice(19); // of the site's clocks
+  const today = offset && dateOf(Date.now() - Date.parse(`1970-01-01T00:00:00${offset}`));
+  const asked = until && lastDayOf(until) < today ? lastDayOf(until) : today;
+  const first = Date.parse(since?.slice(0, 10) ?? days[0].date);
+  const last = Math.max(Date.parse(days.at(-1).date), asked ? Date.parse(asked) : 0);
+  return Array.from({ length: (last - first) / DAY_MS + 1 }, (_, n) => {
+    const date = dateOf(first + n * DAY_MS);
+    return byDate.get(date) ?? { date, visits: 0, people: 0, is_partial: date === today };
   });
+}
+
+function visitsOf(report) {
+  const all = daysOf(report);
+  const rows = all.slice(-MOST_DAYS);
+  const labelOf = (day) => `${calendarDay(day.date)}${day.is_partial ? "*" : ""}`;
   const series = { Visits: (day) => day.visits, People: (day) => day.people };
   return [
-    columns(rows.reverse(), { across: "Day", labelOf: (day) => calendarDay(day.date), series }),
-    length > MOST_DAYS && h("p.quiet", `The last ${MOST_DAYS} days. The CSV has them all.`),
+    columns(rows, { across: "Day", labelOf, series }),
+    rows.some((day) => day.is_partial) && h("p.quiet", "* Only part of the day."),
+    all.length > MOST_DAYS && h("p.quiet", `The last ${MOST_DAYS} days. The CSV has them all.`),
   ];
 }
 

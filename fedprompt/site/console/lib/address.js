@@ -19,8 +19,9 @@ export function parseAddress() {
 }
 
 /** Keeps a view's filters in the address, for a reload and for the way back. */
-export function remember(page, query) {
-  history.replaceState(null, "", address(page, "", query));
+export function remember(query) {
+  const { page, argument } = parseAddress();
+  history.replaceState(null, "", address(page, argument, query));
 }
 
 export function onReload(listener) {

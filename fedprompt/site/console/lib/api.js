@@ -1,24 +1,39 @@
-// Calls the device. The token lasts as long as the tab, and is never a cookie.
+// Calls the server. The token lasts as long as the tab, and is never a cookie.
+
+import { sleep } from "./poll.js";
 
 const TOKEN = "fedprompt token";
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 60_000;
 const TRIES_WHEN_BUSY = 3;
+const NO_ANSWER = "The server does not answer.";
+// The API's own words for these are meant for programmers.
+const OWN_WORDS = {
+  413: "That file is too large. Choose a smaller one.",
+  422: "This address holds something that cannot be used. Choose a page from the menu.",
+};
 
-let askForToken;
+/** For what is asked again and again, so that lost requests do not use up the connections. */
+export const POLLED = { timeoutMs: 5000 };
+
+let askToSignIn;
 
 export class ApiError extends Error {
   constructor(message, status) {
     super(message);
-    this.status = status;
+    this.status = status; // 0 without an answer
   }
 }
+
+/** Whether the same request may well succeed in a moment. */
+export const isPassing = ({ status }) => status === 0 || (status >= 502 && status <= 504);
 
 export const hasToken = () => TOKEN in sessionStorage;
 export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
 export const dropToken = () => sessionStorage.removeItem(TOKEN);
 
-export function onTokenNeeded(listener) {
-  askForToken = listener;
+/** The listener is given the ways in which the server lets users in. */
+export function onSignInNeeded(listener) {
+  askToSignIn = listener;
 }
 
 /** Without the values that are empty. */
@@ -27,57 +42,59 @@ export function queryOf(values) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-export async function get(path, query) {
-  return (await call("GET", path, { query })).json();
+export function get(path, query, options) {
+  return call("GET", path, { query, ...options });
 }
 
-export async function getFile(path, query) {
-  return (await call("GET", path, { query })).blob();
+export function getFile(path, query) {
+  return call("GET", path, { query, isFile: true });
 }
 
 /** The body is a file, or anything else as JSON. */
-export async function send(method, path, body) {
-  const response = await call(method, path, { body });
-  return response.status === 204 ? null : response.json();
+export function send(method, path, body, query) {
+  return call(method, path, { body, query });
 }
 
-/** `accept` is a status that is no failure here. */
-export async function call(method, path, { query = {}, body, accept } = {}) {
+/** `accept` is a status that is no failure here. `keepalive` lets it outlive the page. */
+export async function call(method, path, { query = {}, accept, ...options } = {}) {
   for (let tries = 1; ; tries++) {
-    const response = await request(method, `v1/${path}${queryOf(query)}`, body);
-    if (response.ok || response.status === accept) return response;
-    if (response.status === 401) askForToken();
-    const wait = response.headers.get("Retry-After"); // such a request was not run
-    if (!wait || tries === TRIES_WHEN_BUSY) {
-      throw new ApiError(await reasonOf(response), response.status);
+    const { response, content } = await request(method, `v1/${path}${queryOf(query)}`, options);
+    if (response.ok || (response.status === accept && content)) return content;
+    if (response.status === 401) askToSignIn(content?.sign_in ?? ["token"]);
+    const waitS = Number(response.headers.get("Retry-After")); // such a request was not run
+    if (waitS !== 1 || tries === TRIES_WHEN_BUSY) {
+      throw new ApiError(reasonOf(response.status, content), response.status);
     }
-    await new Promise((resolve) => setTimeout(resolve, 1000 * wait));
+    await sleep(1000 * waitS);
   }
 }
 
-async function request(method, url, body) {
+async function request(method, url, { body, isFile, keepalive, timeoutMs = TIMEOUT_MS }) {
   const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
   if (body !== undefined && !(body instanceof Blob)) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(body);
   }
   try {
-    return await fetch(url, { method, headers, body, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const signal = AbortSignal.timeout(timeoutMs);
+    const response = await fetch(url, { method, headers, body, keepalive, signal });
+    if (response.ok && isFile) return { response, content: await fileOf(response) };
+    const isJson = response.headers.get("Content-Type")?.includes("json"); // a proxy's is not
+    const hasContent = isJson && response.status !== 204;
+    return { response, content: hasContent ? await response.json() : null };
   } catch {
-    throw new ApiError("The device does not answer. Check that it runs, and the network.", 0);
+    const advice = method === "GET" ? "Check that it runs." : "It may have done this all the same.";
+    throw new ApiError(`${NO_ANSWER} ${advice}`, 0);
   }
 }
 
-async function reasonOf(response) {
-  const { detail } = await response.json().catch(() => ({})); // a proxy's answer is not JSON
-  if (Array.isArray(detail)) return detail.map((problem) => problem.msg).join(" ");
-  return detail ?? `The device answered with status ${response.status}.`;
+async function fileOf(response) {
+  const blob = await response.blob();
+  const name = response.headers.get("Content-Disposition")?.match(/filename="(.*)"/)?.[1];
+  return new File([blob], name ?? "file", { type: blob.type });
 }
 
-/** Repeats work, which handles its own errors, while the tab is in view. Rounds never pile up. */
-export async function poll(work, pauseMs, signal) {
-  while (!signal?.aborted) {
-    if (!document.hidden) await work();
-    await new Promise((resolve) => setTimeout(resolve, pauseMs));
-  }
+function reasonOf(status, content) {
+  const detail = content?.detail?.replace?.("The request's body", "This file");
+  return OWN_WORDS[status] ?? detail ?? (isPassing({ status }) ? NO_ANSWER : `Error ${status}.`);
 }

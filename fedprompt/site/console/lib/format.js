@@ -9,11 +9,13 @@ export const number = (value) => value.toLocaleString(undefined, { maximumFracti
 export const share = (value) => `${Math.round(100 * value)}%`;
 export const day = (seconds) => DAY.format(1000 * seconds);
 export const clock = (seconds) => CLOCK.format(1000 * seconds);
+export const minute = (seconds) => MINUTE.format(1000 * seconds);
 export const moment = (seconds) => `${day(seconds)}, ${clock(seconds)}`;
 export const nameOf = (person) => person.name ?? `Person ${person.number}`;
 
 /** From YYYY-MM-DD, which is already the site's own day. */
 export const calendarDay = (date) => SHORT_DAY.format(new Date(`${date}T12:00`));
+export const longDay = (date) => DAY.format(new Date(`${date}T12:00`));
 
 export function count(value, one, many = `${one}s`) {
   return `${number(value)} ${value === 1 ? one : many}`;
@@ -21,9 +23,30 @@ export function count(value, one, many = `${one}s`) {
 
 /** Without the day, if that is today. */
 export function briefMoment(seconds) {
-  const time = MINUTE.format(1000 * seconds);
-  const isToday = day(seconds) === day(Date.now() / 1000);
-  return isToday ? time : `${SHORT_DAY.format(1000 * seconds)}, ${time}`;
+  if (isToday(seconds)) return minute(seconds);
+  return `${SHORT_DAY.format(1000 * seconds)}, ${minute(seconds)}`;
+}
+
+/** The same, to the second. */
+export function briefClock(seconds) {
+  return isToday(seconds) ? clock(seconds) : moment(seconds);
+}
+
+/** In a few letters. */
+export function timeAgo(seconds) {
+  const minutes = Math.floor((Date.now() / 1000 - seconds) / 60);
+  if (minutes === 0 || minutes === -1) return "now";
+  if (minutes > 0 && minutes < 60) return `${minutes} min`;
+  return isToday(seconds) ? minute(seconds) : SHORT_DAY.format(1000 * seconds);
+}
+
+export function labelOfTrack({ person, possibly }) {
+  if (possibly) return `Possibly ${possibly}`;
+  return person?.name ?? person?.number ?? "";
+}
+
+function isToday(seconds) {
+  return day(seconds) === day(Date.now() / 1000);
 }
 
 export function duration(seconds) {

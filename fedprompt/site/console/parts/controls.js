@@ -1,5 +1,6 @@
 // Fields, tables, dialogs and notices.
 
+import { reload } from "../lib/address.js";
 import { fill, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 
@@ -70,30 +71,69 @@ export function pager({ offset, size, total }, turn) {
   );
 }
 
-/** Asks before acting. If the device refuses, the dialog stays open and says why. */
+/** Whether it ends a double click, and so may have hit what the first click moved there. */
+export function isSecondClick(event) {
+  return event.detail > 1;
+}
+
+/**
+ * Asks before acting. If the server refuses, the dialog stays open and says why.
+ *
+ * What has been sent cannot be called back, so it cannot be cancelled until the answer is there.
+ */
 export function ask({ title, content, verb, isDangerous = false, act }) {
   const problem = h("p.bad", { role: "alert" });
   const confirm = h("button", { class: isDangerous ? "danger" : "primary" }, verb);
   const close = () => dialog.close();
   const cancel = h("button", { type: "button", onclick: close, autofocus: isDangerous }, "Cancel");
 
+  function setBusy(isBusy) {
+    dialog.ariaBusy = String(isBusy);
+    confirm.disabled = cancel.disabled = isBusy;
+    confirm.textContent = isBusy ? "Working…" : verb;
+  }
+
   async function onsubmit(event) {
     event.preventDefault();
-    confirm.disabled = true;
+    const form = new FormData(event.target);
+    setBusy(true);
     try {
-      await act(new FormData(event.target));
+      await act(form);
+      setBusy(false);
       close();
     } catch (error) {
+      setBusy(false);
       problem.textContent = error.message;
-      confirm.disabled = false;
+      if (error.status === 409) confirm.replaceWith(lookAgain());
     }
   }
 
   const buttons = h("div.actions", cancel, confirm);
-  const form = h("form", { onsubmit }, h("h2", { id: "asked" }, title), content, problem, buttons);
-  const dialog = h("dialog", { "aria-labelledby": "asked", onclose: () => dialog.remove() }, form);
+  const dialog = openDialog(title, h("form", { onsubmit }, content, problem, buttons));
+}
+
+/** Shows something that the user should read at leisure. */
+export function tell(title, content) {
+  const done = h("button.primary", { autofocus: true, onclick: () => dialog.close() }, "Close");
+  const dialog = openDialog(title, [content, h("div.actions", done)]);
+  dialog.classList.add("told");
+}
+
+function openDialog(title, content) {
+  const isBusy = () => dialog.ariaBusy === "true";
+  const listeners = {
+    oncancel: (event) => isBusy() && event.preventDefault(),
+    onclose: () => (isBusy() ? dialog.showModal() : dialog.remove()), // a second Escape forces it
+  };
+  const words = h("h2", title);
+  const dialog = h("dialog", { "aria-label": words.textContent, ...listeners }, words, content);
   document.body.append(dialog);
   dialog.showModal();
+  return dialog;
+}
+
+function lookAgain() {
+  return h("button.primary", { type: "button", onclick: () => reload() }, "Look again");
 }
 
 /** Says for a moment how an action went. */

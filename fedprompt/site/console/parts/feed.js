@@ -1,74 +1,130 @@
-// One camera's newest frame with its boxes and ids, and its health.
+// One camera's newest frame, with its time, boxes and ids, and whether it is live.
 
 import { address } from "../lib/address.js";
-import { get, poll } from "../lib/api.js";
+import { get, POLLED } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, number } from "../lib/format.js";
-import { imageOf, placeBox } from "./pictures.js";
+import { briefClock, labelOfTrack } from "../lib/format.js";
+import { poll, whenChanged } from "../lib/poll.js";
+import { placeBox } from "./pictures.js";
 
-const WIDTHS = [320, 1920]; // the least and the most that are asked for
+const WIDTHS = [320, 480, 640, 960, 1280, 1920]; // few, as the device sets up a scaler for each
+const STOPPED_PAUSE_MS = 1000;
+const FROZEN_AFTER_MS = 2000;
+const FROZEN_AFTER_FRAMES = 3; // for a slow camera
 
 export const cameraPath = (name, part) => `cameras/${encodeURIComponent(name)}/${part}`;
 
-/** Gives the picture's element, which shapes may be laid over, and that of the health. */
-export function feedOf(camera, { pauseMs, signal }) {
-  const picture = h("div.picture", h("p", "Loading…"));
-  const boxes = h("div.layer");
-  const stage = h("div.stage", picture, boxes);
-  const health = h("span.camera-health");
+/** It asks for a picture only while that is on the screen, and says "view" after each answer. */
+export class Feed extends EventTarget {
+  stage; // the picture, which layers may be laid over
+  screen; // the stage, with the caption
+  view; // the newest answer
+  isLive = false;
+  #canvas;
+  #boxes = h("div.layer.boxes");
+  #light = h("span.light");
+  #time = h("time");
+  #notice = h("p.notice");
+  #options;
+  #shownTime = null;
+  #dueAt = null; // of the next frame, by the page's clock
 
-  function showState(state) {
-    if (state.width) stage.style.setProperty("--aspect", state.width / state.height);
-    stage.classList.toggle("stale", !state.connected);
-    fill(health, healthOf(state));
+  /** With `linksBoxes`, a box leads to its person. `widest` limits the picture, in pixels. */
+  constructor(camera, options) {
+    super();
+    this.view = camera;
+    this.#options = options;
+    this.#canvas = h("canvas", { role: "img", "aria-label": `What ${camera.name} sees` });
+    this.#canvas.hidden = true;
+    this.stage = h("div.stage", this.#canvas, this.#boxes);
+    const name = h("bdi.name.clipped", camera.name);
+    const caption = h("div.caption", name, this.#light, this.#time);
+    this.screen = h("div.screen", this.stage, this.#notice, caption);
+    this.#takeShape(camera);
+    this.#showState("Loading", "");
+    const showNoAnswer = () => this.#showState("No answer", "bad");
+    poll(() => this.#refresh(), {
+      pause: (tookMs) => this.#pauseMs(tookMs),
+      signal: options.signal,
+      onError: showNoAnswer,
+      onOverdue: showNoAnswer,
+    });
   }
 
-  async function refresh() {
-    const { top, bottom } = stage.getBoundingClientRect();
-    if (bottom < 0 || top > innerHeight) return; // the device need not encode what nobody sees
-    const pixels = Math.round(stage.clientWidth * devicePixelRatio) || 640;
-    const width = Math.min(Math.max(pixels, WIDTHS[0]), WIDTHS[1]);
-    try {
-      const view = await get(cameraPath(camera.name, "view"), { width });
-      const alt = `What ${view.name} sees`;
-      fill(picture, view.jpeg ? await imageOf(fileOf(view.jpeg), alt) : h("p", "No picture"));
-      showBoxes(boxes, view.tracks);
-      showState(view);
-    } catch (error) {
-      fill(picture, h("p", error.message));
-      fill(boxes);
-      fill(health, h("span.light.bad", "Unknown"));
+  /** Puts an element over the picture, and under the boxes. */
+  underlay(element) {
+    this.#boxes.before(element);
+    return element;
+  }
+
+  async #refresh() {
+    const { top, bottom, width } = this.stage.getBoundingClientRect();
+    if (!width || bottom < 0 || top > innerHeight) return;
+    const pixels = Math.min(width * devicePixelRatio, this.#options.widest ?? WIDTHS.at(-1));
+    const query = { width: WIDTHS.find((each) => each >= pixels), unless: this.#shownTime };
+    const view = await get(cameraPath(this.view.name, "view"), query, POLLED);
+    if (view.jpeg) await this.#draw(view);
+    if (view.time === null) this.#canvas.hidden = true;
+    this.view = view;
+    this.#shownTime = view.time;
+    this.#time.textContent = view.time === null ? "" : briefClock(view.time);
+    this.#showBoxes(view.tracks);
+    this.#showState(...this.#stateOf(view));
+    this.dispatchEvent(new Event("view"));
+  }
+
+  async #draw(view) {
+    const bytes = Uint8Array.from(atob(view.jpeg), (letter) => letter.charCodeAt(0));
+    const bitmap = await createImageBitmap(new Blob([bytes], { type: "image/jpeg" }));
+    Object.assign(this.#canvas, { width: bitmap.width, height: bitmap.height, hidden: false });
+    this.#canvas.getContext("bitmaprenderer").transferFromImageBitmap(bitmap);
+    this.#takeShape(view);
+    // The first picture may be of any age, so it counts as new only if frames are being processed.
+    const isNew = view.fps > 0 || this.#shownTime !== null;
+    const waitMs = Math.max(FROZEN_AFTER_MS, view.fps && (1000 * FROZEN_AFTER_FRAMES) / view.fps);
+    this.#dueAt = isNew ? performance.now() + waitMs : null;
+  }
+
+  #takeShape({ width, height }) {
+    if (width) this.screen.style.setProperty("--aspect", width / height);
+  }
+
+  #stateOf({ ended, connected, time }) {
+    if (ended) return ["Recording ended", ""];
+    if (!connected) return ["Disconnected", "bad"];
+    if (time === null || performance.now() > (this.#dueAt ?? 0)) return ["No frames", "bad"];
+    return ["Live", "good"];
+  }
+
+  #showState = whenChanged((word, kind) => {
+    this.isLive = kind === "good";
+    this.#light.textContent = word;
+    this.#light.className = `light ${kind}`;
+    this.screen.classList.toggle("stale", kind === "bad");
+    fill(this.#notice, kind === "bad" && word);
+    this.dispatchEvent(new Event("view"));
+  });
+
+  #pauseMs(tookMs) {
+    if (!this.view.connected) return STOPPED_PAUSE_MS;
+    return Math.max(1000 / this.#options.perSecond - tookMs, tookMs / 2);
+  }
+
+  /** A track keeps its element from frame to frame, so that a click or the focus stays on it. */
+  #showBoxes(tracks) {
+    const layer = this.#boxes;
+    const tag = this.#options.linksBoxes ? "a.box" : "span.box";
+    const left = new Map([...layer.children].map((box) => [Number(box.dataset.track), box]));
+    for (const seen of tracks) {
+      const { track, person } = seen;
+      const box = left.get(track) ?? layer.appendChild(h(tag, { "data-track": track }, h("bdi")));
+      left.delete(track);
+      placeBox(box, seen.box);
+      box.classList.toggle("unknown", !person);
+      box.firstChild.textContent = labelOfTrack(seen);
+      if (person && this.#options.linksBoxes) box.href = address("people", person.number);
+      else box.removeAttribute("href");
     }
+    for (const box of left.values()) box.remove();
   }
-
-  showState(camera);
-  poll(refresh, pauseMs, signal);
-  return { stage, health };
-}
-
-/** A track keeps its element from frame to frame, so that a click or the focus stays on it. */
-function showBoxes(layer, tracks) {
-  const left = new Map([...layer.children].map((box) => [Number(box.dataset.track), box]));
-  for (const { track, box: corners, person } of tracks) {
-    const box = left.get(track) ?? layer.appendChild(h("a.box", { "data-track": track }, h("bdi")));
-    left.delete(track);
-    placeBox(box, corners);
-    box.firstChild.textContent = person ? (person.name ?? person.number) : "…";
-    if (person) box.href = address("people", person.number);
-    else box.removeAttribute("href");
-  }
-  for (const box of left.values()) box.remove();
-}
-
-function healthOf({ connected, ended, fps, dropped }) {
-  if (ended) return h("span.light", "Recording ended");
-  if (!connected) return h("span.light.bad", "Disconnected");
-  const rate = `${number(Math.round(10 * fps) / 10)} fps`;
-  const light = fps ? h("span.light.good", "Live") : h("span.light.bad", "No frames");
-  return [light, h("span.quiet", `${rate} · ${count(dropped, "dropped", "dropped")}`)];
-}
-
-function fileOf(base64) {
-  const bytes = Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
-  return new Blob([bytes], { type: "image/jpeg" });
 }

@@ -1,8 +1,10 @@
-// What is above every page: the links to the pages, and the device's health.
+// What is around every page: the links to the pages, the server's health, and who is signed in.
 
 import { address } from "../lib/address.js";
-import { call, dropToken, get, hasToken, poll } from "../lib/api.js";
+import { dropToken, get, hasToken, isPassing, POLLED, send } from "../lib/api.js";
 import { fill, h, svg } from "../lib/dom.js";
+import { poll } from "../lib/poll.js";
+import { showProblems, unanswered } from "./banner.js";
 
 const MOST_COUNTED = 9;
 const PAGES = [
@@ -13,58 +15,78 @@ const PAGES = [
   ["reports", "Reports", "M5 20v-8M12 20V4M19 20V9"],
   ["audit", "Audit log", "M5 3h14v18H5zM9 8h6M9 12h6M9 16h3"],
 ];
-const HEALTH_PAUSE_MS = 3000;
+const HEALTH_PAUSE_MS = 1000;
+const DOUBTS_PAUSE_MS = 30_000;
 
 const nav = document.querySelector("nav");
 const badge = h("span.badge", { hidden: true });
+const light = h("a.light", { href: address("health") }, "Connecting");
+const user = h("bdi.quiet.clipped");
+const signOutButton = h("button.plain", { onclick: signOut, hidden: true }, "Sign out");
+let answeredAt = null; // in seconds since 1970
+let knowsUser = false;
 
-export function showNavigation() {
+export const isLocked = () => document.body.classList.contains("locked");
+export const mayChange = () => !document.body.classList.contains("viewer");
+
+export function showFrame() {
   const links = PAGES.map(([page, title, outline]) => {
     const icon = svg("svg", { viewBox: "0 0 24 24" }, svg("path", { d: outline }));
     return h("a", { href: address(page) }, icon, title, page === "review" && badge);
   });
   fill(nav, links);
+  fill(document.getElementById("session"), light, user, signOutButton);
+  poll(() => isLocked() || checkHealth(), {
+    pause: HEALTH_PAUSE_MS,
+    onOverdue: showNoAnswer,
+    onError: (error) =>
+      isPassing(error) ? showNoAnswer() : showHealth([error.message], "Needs attention"),
+  });
+  poll(() => isLocked() || countDoubts(), { pause: DOUBTS_PAUSE_MS });
 }
 
 export function markPage(page) {
   for (const link of nav.children) link.ariaCurrent = link.hash === address(page) ? "page" : null;
-  countDoubts();
 }
 
-export async function countDoubts() {
-  const { length } = await get("doubts", { limit: MOST_COUNTED + 1 }).catch(() => []);
-  badge.textContent = length > MOST_COUNTED ? `${MOST_COUNTED}+` : length;
-  badge.hidden = !length;
+export function showDoubts(number) {
+  badge.textContent = number > MOST_COUNTED ? `${MOST_COUNTED}+` : number;
+  badge.hidden = !number;
 }
 
-const banner = document.getElementById("problems");
-const light = h("span");
-const signOutButton = h("button.plain", { onclick: signOut, hidden: true }, "Sign out");
-
-export function watchHealth() {
-  fill(document.getElementById("session"), light, signOutButton);
-  poll(() => document.body.classList.contains("locked") || checkHealth(), HEALTH_PAUSE_MS);
+/** Shows who is signed in, and hides from a viewer what only an admin may do. */
+export async function checkUser() {
+  const { name, role } = await get("session", {}, POLLED);
+  user.textContent = name ?? "";
+  document.body.classList.toggle("viewer", role === "viewer");
+  signOutButton.hidden = !hasToken();
+  knowsUser = true;
 }
 
-export async function checkHealth() {
-  try {
-    const health = await (await call("GET", "health", { accept: 503 })).json();
-    const notes = [...health.problems, ...health.warnings];
-    showHealth(notes, notes.length ? "Needs attention" : "Healthy");
-  } catch (error) {
-    showHealth([error.status ? error.message : "The device does not answer."], "No answer");
-  }
+async function countDoubts() {
+  showDoubts((await get("doubts", { limit: MOST_COUNTED + 1 })).length);
+}
+
+async function checkHealth() {
+  const health = await get("health", {}, { ...POLLED, accept: 503 });
+  answeredAt = Date.now() / 1000;
+  const notes = [...(health.problems ?? [health.detail]), ...(health.warnings ?? [])];
+  showHealth(notes, notes.length ? "Needs attention" : "Healthy");
+  if (!knowsUser) await checkUser();
+}
+
+function showNoAnswer() {
+  showHealth([unanswered("server", answeredAt)], "No answer");
 }
 
 function showHealth(problems, word) {
-  const text = problems.join("\n");
-  if (banner.textContent !== text) banner.textContent = text; // a change is read aloud
-  banner.hidden = !text;
-  fill(light, h("span.light", { class: text ? "bad" : "good" }, word));
-  signOutButton.hidden = !hasToken();
+  showProblems(problems);
+  light.textContent = word;
+  light.className = `light ${problems.length ? "bad" : "good"}`;
 }
 
-function signOut() {
+async function signOut() {
+  await send("DELETE", "session").catch(() => {}); // the token goes from here in any case
   dropToken();
   location.reload();
 }

@@ -6,12 +6,15 @@ import { h } from "../lib/dom.js";
 import { briefMoment, count, nameOf } from "../lib/format.js";
 import { crop } from "./pictures.js";
 
-/** A search's candidates, each with a summary as its `person`. Whoever is gone since is left out. */
+/**
+ * A search's candidates, each with a summary as its `person`, and the number that it had as `asked`.
+ * Whoever is gone since is left out.
+ */
 export async function summariesOf(candidates) {
   const filled = candidates.map(async (candidate) => {
     try {
       const person = await get(`people/${candidate.person.number}/profile`, { limit: 1 });
-      return [{ ...candidate, person }];
+      return [{ ...candidate, person, asked: candidate.person.number }];
     } catch (error) {
       if (error.status === 404) return [];
       throw error;

@@ -1,9 +1,10 @@
 // Pictures from the device. They are fetched by script, as an <img> cannot send the token.
 
-import { getFile } from "../lib/api.js";
+import { getFile, isPassing } from "../lib/api.js";
 import { h, within } from "../lib/dom.js";
 
 const LABEL_HEIGHT = 0.1; // of a small picture
+const RETRY_MS = 3000;
 
 /** Resolves once the file is decoded, so that showing it does not flicker. */
 export async function imageOf(file, alt) {
@@ -34,7 +35,7 @@ export function crop(key, position = 0) {
     try {
       frame.append(await imageOf(await getFile(`sightings/${key}/crops/${position}`), ""));
     } catch (error) {
-      frame.title = error.message;
+      if (isPassing(error)) setTimeout(() => nearby.observe(frame), RETRY_MS);
     }
   }
   nearby.observe(frame);

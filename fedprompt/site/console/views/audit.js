@@ -1,22 +1,24 @@
-// The audit log: who searched, corrected or erased, and when.
+// The audit log: who searched, corrected, erased or drew, and when.
 
-import { address } from "../lib/address.js";
+import { address, remember } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { moment } from "../lib/format.js";
-import { table } from "../parts/controls.js";
+import { moment, nameOf } from "../lib/format.js";
+import { field, filters, table } from "../parts/controls.js";
 import { personLink } from "../parts/person-card.js";
-import { empty, heading } from "../parts/states.js";
+import { empty, heading, region } from "../parts/states.js";
 
 const PAGE = 100;
+const OFFERED = 8; // people whose names fit
 const VIA = {
   api: "API or console",
   command: "Command",
   python: "Python",
   fleet: "Another device",
+  config: "Config file",
 };
 const WORDS = {
-  search: (person) => (person ? ["Searched, and found ", person] : "Searched, and found nobody"),
+  search: (person) => (person ? ["Searched, and found ", person] : "Searched, with no sure match"),
   enrol: (person) => ["Enrolled ", person],
   name: (person) => ["Named ", person],
   unname: (person) => ["Removed the name of ", person],
@@ -29,17 +31,53 @@ const WORDS = {
   forget: (person) => `Forgot ${person?.textContent ?? "a person"}`,
 };
 
-export async function auditView({ query: { before, person } }) {
-  const entries = await get("audit", { limit: PAGE + 1, before, person });
-  const link = (text, query) => h("a.button", { href: address("audit", "", query) }, text);
-  const top = heading("Audit log", {
-    note: person
-      ? `Of person ${person}.`
-      : "Searches, corrections and erasures. It holds no names.",
-    actions: person && link("Show everyone's", {}),
+export async function auditView({ query }) {
+  const log = region(
+    () => entriesOf(query),
+    (found) => logOf(found, query),
+  );
+  await log.refresh();
+
+  function change(values) {
+    query = values;
+    remember(query);
+    log.refresh();
+  }
+
+  const person = h("input", {
+    type: "search",
+    name: "person",
+    value: query.person,
+    maxlength: 200,
   });
-  if (!entries.length)
-    return [top, empty("Nothing yet", "Nobody has searched, corrected or erased.")];
+  return [
+    heading("Audit log", {
+      note: "Searches, corrections, erasures and shapes. It holds no names.",
+    }),
+    filters([field("Name or number", person)], change),
+    log.element,
+  ];
+}
+
+/** Someone who is forgotten still has entries, so a number is taken as it is. */
+async function entriesOf({ before, person = "" }) {
+  let number = person.match(/^\s*(?:person\s*)?#?(\d{1,15})\s*$/i)?.[1];
+  if (person.trim() && !number) {
+    const { people } = await get("directory", { q: person, limit: OFFERED });
+    if (people.length !== 1) return { entries: [], people };
+    number = people[0].number;
+  }
+  return { entries: await get("audit", { limit: PAGE + 1, before, person: number }), people: [] };
+}
+
+function logOf({ entries, people }, { before, person }) {
+  const link = (text, query) => h("a.button", { href: address("audit", "", query) }, text);
+  if (people.length) {
+    const links = people.map((one) => link(nameOf(one), { person: one.number }));
+    return empty("Whom do you mean?", h("span.pager", links));
+  }
+  if (!entries.length && person) return empty("Nothing about them", "Try their number.");
+  if (!entries.length) return empty("Nothing yet", "Nobody has searched, corrected or erased.");
   const columns = {
     When: (entry) => moment(entry.time),
     What: wordsOf,
@@ -49,13 +87,18 @@ export async function auditView({ query: { before, person } }) {
   const older =
     entries.length > PAGE && link("Older", { person, before: entries[PAGE - 1].number });
   return [
-    top,
     h("section.card.audit", table(columns, entries.slice(0, PAGE))),
     h("div.pager", before && link("Newest", { person }), older),
   ];
 }
 
-function wordsOf({ action, person, other }) {
+function wordsOf({ action, person, other, camera }) {
+  if (camera !== null) {
+    return [
+      "Changed the shapes of ",
+      h("a", { href: address("cameras", camera) }, h("bdi", camera)),
+    ];
+  }
   const links = [person, other].map((number) => (number === null ? null : personLink({ number })));
   return WORDS[action]?.(...links) ?? [action, " ", links[0]];
 }

@@ -23,16 +23,15 @@ const ORDERS = [
 ];
 
 export async function peopleView({ query }) {
-  const list = region(() => listOf(query, turn));
-  const [map, doubts] = await Promise.all([
-    get("map"),
-    get("doubts", { limit: 1 }),
-    list.refresh(),
-  ]);
+  const list = region(
+    () => pageOf(query),
+    (page) => listOf(page, turn),
+  );
+  const [map] = await Promise.all([get("map"), list.refresh()]);
 
   function change(values) {
     query = values;
-    remember("people", query);
+    remember(query);
     return list.refresh();
   }
 
@@ -50,21 +49,25 @@ export async function peopleView({ query }) {
     choice("Camera", "camera", cameras, query.camera),
     choice("Order", "order", ORDERS, query.order),
   ];
-  const review = h("a.button.primary", { href: address("review") }, "Review doubtful matches");
-  return [
-    heading("People", { actions: doubts.length > 0 && review }),
-    filters(fields, change),
-    list.element,
-  ];
+  const enrol = h(
+    "a.button.admin",
+    { href: address("search", "", { to: "enrol" }) },
+    "Enrol from a photo",
+  );
+  return [heading("People", { actions: enrol }), filters(fields, change), list.element];
 }
 
-async function listOf({ q, kind, camera, order, offset }, turn) {
+async function pageOf({ q, kind, camera, order, offset }) {
   offset = Math.max(parseInt(offset) || 0, 0);
   const wanted = { q, camera, order, ...KINDS.find(([value]) => value === kind)?.[2] };
   const { total, people } = await get("directory", { ...wanted, limit: PAGE, offset });
-  if (!total && (q || kind || camera)) return empty("Nobody fits", "Try fewer filters.");
+  if (total && offset >= total) return pageOf({ q, kind, camera, order }); // the list has shrunk
+  return { total, people, offset, isFiltered: Boolean(q || kind || camera) };
+}
+
+function listOf({ total, people, offset, isFiltered }, turn) {
+  if (!total && isFiltered) return empty("Nobody fits", "Try fewer filters.");
   if (!total) return empty("Nobody yet", "People appear here once a camera has seen them.");
-  if (offset >= total) return listOf({ q, kind, camera, order }, turn); // the list has shrunk
   const cards = people.map((person) => personCard(person));
   return [
     h("p.quiet", { role: "status" }, count(total, "person", "people")),

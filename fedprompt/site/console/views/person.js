@@ -1,40 +1,55 @@
 // One person: their way across the cameras, their sightings, and what can be corrected.
 
 import { address, go, reload } from "../lib/address.js";
-import { get, getFile, send } from "../lib/api.js";
+import { ApiError, get, getFile, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { briefMoment, clock, count, day, duration, nameOf, walk } from "../lib/format.js";
-import { action, ask, field, notify, pager } from "../parts/controls.js";
-import { portrayal, summariesOf } from "../parts/person-card.js";
+import { briefMoment, count, duration, moment, nameOf, share } from "../lib/format.js";
+import { timelinesOf } from "../charts/timeline.js";
+import { action, ask, field, notify, pager, tell } from "../parts/controls.js";
+import { portrayal } from "../parts/person-card.js";
 import { crop } from "../parts/pictures.js";
 import { heading, region } from "../parts/states.js";
 
 const PAGE = 60;
 const CROPS_SHOWN = 3; // of each sighting
-const LONGEST_WALK_S = 600;
 const OFFERED = 12; // people to merge with
+const SURE = 0.98; // the probability from which a sighting bears a name
 
 export async function personView({ argument, query }) {
   const offset = Math.max(parseInt(query.offset) || 0, 0);
-  const path = `people/${encodeURIComponent(argument)}/profile`;
-  const person = await get(path, { limit: PAGE, offset });
+  const person = await profileOf(argument, offset);
   const turn = (to) => go(address("people", person.number, { offset: to || null }));
+  const isMerged = Number(argument) !== person.number;
+  const top = heading(`Person ${person.number}`, {
+    text: [h("bdi", nameOf(person)), person.is_staff && h("span.tag", "Staff")],
+    note: [noteOf(person), h("br"), keepingOf(person)],
+    actions: actionsOf(person),
+  });
   return [
-    heading(`Person ${person.number}`, {
-      text: [h("bdi", nameOf(person)), person.is_staff && h("span.tag", "Staff")],
-      note: noteOf(person),
-      actions: actionsOf(person),
-    }),
+    h("div.profile", crop(person.portrait), top),
+    isMerged && h("p.warning", `Person ${argument} has been merged into this person.`),
     person.way.length > 0 &&
-      h("section.card", h("h2", "Way across the cameras"), wayOf(person.way)),
+      h("section.card", h("h2", "Way across the cameras"), timelinesOf(person.way)),
     sightingsOf(person),
     pager({ offset, size: PAGE, total: person.sighting_count }, turn),
   ];
 }
 
-/** For an action, which is refused if they have changed since this page was drawn. */
-function pathOf(person, part = "") {
-  return `people/${person.number}${part}?version=${person.version}`;
+async function profileOf(number, offset) {
+  try {
+    return await get(`people/${encodeURIComponent(number)}/profile`, { limit: PAGE, offset });
+  } catch (error) {
+    if (![404, 422].includes(error.status)) throw error;
+    throw new ApiError(
+      `There is no person ${number}. They may have expired, or been forgotten.`,
+      404,
+    );
+  }
+}
+
+/** The server refuses it if they have changed since this page was drawn. */
+function actOn(person, method, part, body) {
+  return send(method, `people/${person.number}${part}`, body, { version: person.version });
 }
 
 function noteOf(person) {
@@ -49,28 +64,54 @@ function noteOf(person) {
   ];
 }
 
+function keepingOf({ expires_at: expiresAt, name, is_staff: isStaff }) {
+  if (expiresAt === null) return "Enrolled, and so kept until you forget them.";
+  const along = (name && ", and their name with them,") || (isStaff && ", with their mark,") || ",";
+  return `They expire on ${moment(expiresAt)}${along} unless they are seen again or enrolled.`;
+}
+
 function actionsOf(person) {
-  const staff = person.is_staff ? "Not staff" : "Mark as staff";
+  const button = (id, onclick, words) => h("button.admin", { id, onclick }, words);
+  const mayEnrol = person.expires_at !== null && person.portrait !== null;
   return [
-    h("button", { id: "name", onclick: () => askName(person) }, person.name ? "Rename" : "Name"),
-    h("button", { id: "staff", onclick: action(() => toggleStaff(person)) }, staff),
-    h("button", { id: "merge", onclick: () => askMerge(person) }, "Merge"),
-    h("button.bad", { onclick: () => askForget(person) }, "Forget"),
+    button("name", () => askName(person), person.name ? "Rename" : "Name"),
+    mayEnrol && button("enrol", () => askEnrol(person), "Enrol"),
+    button(
+      "staff",
+      action(() => toggleStaff(person)),
+      person.is_staff ? "Not staff" : "Mark as staff",
+    ),
+    button("merge", () => askMerge(person), "Merge"),
+    h("button.admin.bad", { onclick: () => askForget(person) }, "Forget"),
   ];
 }
 
+const isDoubtful = (seen) => (seen.probability ?? 1) < SURE;
+
 function sightingsOf(person) {
-  const chosen = () => [...list.querySelectorAll(":checked")].map((box) => box.value);
-  const onclick = () => askSplit(person, chosen());
-  const split = h("button", { disabled: true, onclick }, "Split off");
-  const onchange = () => (split.disabled = !chosen().length);
-  const list = h("div.sightings", { onchange }, person.sightings.map(sightingCard));
-  const advice = h("p.quiet", "Tick those that show someone else.");
-  return h(
+  const chosen = () => [...card.querySelectorAll(":checked")].map((box) => box.value);
+  const button = (words, act) =>
+    h("button.admin", { disabled: true, onclick: () => act(person, chosen()) }, words);
+  const doubtful = person.sightings.filter(isDoubtful);
+  const buttons = [button("Split off", askSplit)];
+  if (doubtful.length) buttons.unshift(button("Confirm", action(confirm)));
+  const onchange = () => buttons.forEach((each) => (each.disabled = !chosen().length));
+  const advice = h("p.quiet.admin", "Tick those that show someone else.");
+  const card = h(
     "section.card",
-    h("header.heading.pinned", h("div", h("h2", "Sightings"), advice), split),
-    list,
+    { onchange },
+    h("header.heading.pinned", h("div", h("h2", "Sightings"), advice), h("div.actions", buttons)),
+    h("div.sightings", person.sightings.filter((seen) => !isDoubtful(seen)).map(sightingCard)),
+    doubtful.length > 0 && [
+      h(
+        "div",
+        h("h2", "Possibly ", h("bdi", nameOf(person))),
+        h("p.quiet", "These bear no name until you confirm them."),
+      ),
+      h("div.sightings.possibly", doubtful.map(sightingCard)),
+    ],
   );
+  return card;
 }
 
 function sightingCard(seen) {
@@ -79,8 +120,13 @@ function sightingCard(seen) {
   );
   const place = seen.device ? `${seen.device}/${seen.camera}` : (seen.camera ?? "Enrolled");
   const length = seen.end > seen.start ? ` · ${duration(seen.end - seen.start)}` : "";
-  const box = h("input", { type: "checkbox", value: seen.key, disabled: seen.device !== null });
-  const tag = seen.is_confirmed && h("span.tag", "Confirmed");
+  const box = h("input.admin", {
+    type: "checkbox",
+    value: seen.key,
+  });
+  const tag =
+    (seen.is_confirmed && h("span.tag", "Confirmed")) ||
+    (isDoubtful(seen) && h("span.tag.possible", share(seen.probability)));
   return h(
     "label.sighting.choosable",
     h("span.strip", crops.length ? crops : crop(null)),
@@ -89,58 +135,79 @@ function sightingCard(seen) {
   );
 }
 
-/** A row of stops for each time that they came. */
-function wayOf(stops) {
-  const trips = [];
-  let lastSeen = -Infinity;
-  for (const stop of stops) {
-    if (stop.start - lastSeen > LONGEST_WALK_S) trips.unshift([]);
-    trips[0].push(stop);
-    lastSeen = Math.max(lastSeen, stop.end);
-  }
-  const [latest, ...earlier] = trips.map((trip) =>
-    h("div.trip", h("h3", day(trip[0].start)), h("ol.way", trip.map(stopOf))),
-  );
-  const summary = h("summary", count(earlier.length, "earlier way"));
-  return [latest, earlier.length > 0 && h("details", summary, earlier)];
-}
-
-function stopOf(stop, position, trip) {
-  const times = `${clock(stop.start)} · ${duration(stop.end - stop.start)}`;
-  return h(
-    "li",
-    position > 0 && h("span.walk", walk(stop.start - trip[position - 1].end)),
-    h("span.stop", h("strong", stop.camera), h("span.quiet", times)),
-  );
+function nameInput(person, more) {
+  return h("input", {
+    name: "name",
+    value: person.name,
+    dir: "auto",
+    autocomplete: "off",
+    ...more,
+  });
 }
 
 function askName(person) {
-  const input = h("input", { name: "name", value: person.name, dir: "auto", autocomplete: "off" });
+  const input = nameInput(person);
+  const lasting = person.expires_at !== null && " It goes when they expire, unless you enrol them.";
   ask({
     title: `Name person ${person.number}`,
-    content: [field("Name", input), h("p.quiet", "Leave it empty for no name.")],
+    content: [field("Name", input), h("p.quiet", "Leave it empty for no name.", lasting)],
     verb: "Save",
-    async act(form) {
-      await send("PATCH", pathOf(person), { name: form.get("name").trim() || null });
+    async act() {
+      await actOn(person, "PATCH", "", { name: input.value.trim() || null });
       reload();
     },
   });
   input.select();
 }
 
-async function toggleStaff(person) {
-  await send("PATCH", pathOf(person), { is_staff: !person.is_staff });
-  await reload();
+function askEnrol(person) {
+  const input = nameInput(person, { required: true });
+  ask({
+    title: `Enrol person ${person.number}`,
+    content: [
+      h("div.enrolling", crop(person.portrait), field("Name", input)),
+      h("p.quiet", "This picture and the name are kept until you forget the person."),
+    ],
+    verb: "Enrol",
+    async act() {
+      const picture = await getFile(`sightings/${person.portrait}/crops/0`);
+      await send("POST", "people", picture, {
+        name: input.value,
+        person: person.number,
+        version: person.version,
+      });
+      reload();
+    },
+  });
+}
+
+/** After a refusal too, the page shows them as they are now. */
+async function changeAndShow(...request) {
+  try {
+    await actOn(...request);
+  } finally {
+    await reload();
+  }
+}
+
+function toggleStaff(person) {
+  return changeAndShow(person, "PATCH", "", { is_staff: !person.is_staff });
+}
+
+function confirm(person, keys) {
+  return changeAndShow(person, "PATCH", "", { confirm: keys });
 }
 
 function askMerge(person) {
   const text = h("input", { type: "search", maxlength: 200, oninput: () => others.refresh() });
-  let alike; // asked for once, as each search goes into the audit log
-  const others = region(async () => {
-    const isByLooks = !text.value.trim() && person.portrait !== null;
-    if (isByLooks) return offerOf(person, (alike ??= await lookingLike(person)));
-    return offerOf(person, (await get("directory", { q: text.value, limit: OFFERED + 1 })).people);
-  });
+  let offered = [];
+
+  async function load() {
+    if (!text.value.trim()) return get(`people/${person.number}/lookalikes`, { limit: OFFERED });
+    return (await get("directory", { q: text.value, limit: OFFERED + 1 })).people;
+  }
+
+  const others = region(load, (people) => offerOf(person, (offered = people)));
   others.refresh();
   ask({
     title: "Who else is this person?",
@@ -150,18 +217,14 @@ function askMerge(person) {
     ],
     verb: "Merge",
     async act(form) {
-      if (!form.has("other")) throw new Error("Choose the person to merge with.");
-      const kept = await send("POST", `people/${form.get("other")}/merge`, { into: person.number, into_version: person.version });
+      const other = offered.find(({ number }) => String(number) === form.get("other"));
+      if (!other) throw new Error("Choose the person to merge with.");
+      const into = { into: person.number, into_version: person.version };
+      const kept = await actOn(other, "POST", "/merge", into);
       notify(`Merged into ${nameOf(kept)}.`);
       go(address("people", kept.number));
     },
   });
-}
-
-async function lookingLike(person) {
-  const portrait = await getFile(`sightings/${person.portrait}/crops/0`);
-  const { candidates } = await send("POST", `search?limit=${OFFERED + 1}`, portrait);
-  return (await summariesOf(candidates)).map((candidate) => candidate.person);
 }
 
 function offerOf(person, people) {
@@ -181,11 +244,11 @@ function askSplit(person, keys) {
     title: `Split off ${count(keys.length, "sighting")}?`,
     content: [
       h("div.strip", crops),
-      h("p", "They go to a new person, whom the device then keeps apart from this one."),
+      h("p", "They go to a new person, who is then kept apart from this one."),
     ],
     verb: "Split",
     async act() {
-      const other = await send("POST", pathOf(person, "/split"), { sightings: keys });
+      const other = await actOn(person, "POST", "/split", { sightings: keys });
       notify(`They are now ${nameOf(other)}.`);
       go(address("people", person.number));
     },
@@ -199,9 +262,27 @@ function askForget(person) {
     verb: "Forget",
     isDangerous: true,
     async act() {
-      await send("DELETE", pathOf(person));
-      notify(`Person ${person.number} is forgotten.`);
+      const receipt = await actOn(person, "POST", "/forget");
+      tell(`Person ${person.number} is forgotten`, receiptOf(receipt));
       location.replace(address("people"));
     },
   });
+}
+
+function receiptOf({ erased, beyond_reach: beyondReach, awaited }) {
+  const part = (title, items) =>
+    items.length > 0 &&
+    h(
+      "div",
+      h("h3", title),
+      h(
+        "ul",
+        items.map((item) => h("li", item)),
+      ),
+    );
+  return [
+    part("Erased", erased),
+    part("Yet to confirm it, once they are connected", awaited),
+    part("Beyond reach, so erase these yourself", beyondReach),
+  ];
 }

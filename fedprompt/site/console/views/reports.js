@@ -1,32 +1,34 @@
 // The report of a period, and the learnt map of cameras.
 
 import { remember } from "../lib/address.js";
-import { get, getFile } from "../lib/api.js";
+import { ApiError, get, getFile } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { duration, number, walk } from "../lib/format.js";
+import { isPeriod, PERIODS, timesOf } from "../lib/periods.js";
+import { poll, sparingly } from "../lib/poll.js";
 import { cameraMap } from "../charts/camera-map.js";
-import { chartsOf, routeOf } from "../charts/report.js";
+import { chartsOf, periodOf, routeOf } from "../charts/report.js";
 import { action, choice, field, filters, table } from "../parts/controls.js";
 import { empty, heading, region } from "../parts/states.js";
 
-const PERIODS = [
-  ["", "Last 7 days", { since: "7d" }],
-  ["today", "Today", { since: "today" }],
-  ["yesterday", "Yesterday", { since: "yesterday", until: "yesterday" }],
-  ["month", "Last 30 days", { since: "30d" }],
-  ["all", "All time", {}],
-  ["days", "Chosen days", null],
-];
+const CHOSEN_DAYS = ["days", "Chosen days"];
 const STAFF = [
   ["", "Counted"],
   ["out", "Left out"],
 ];
 const MOST_LINKS = 20;
 
-export async function reportsView({ query }) {
-  const report = region(async () => reportOf(await get("report", requestOf(query))));
-  const map = region(async () => mapOf(await get("map")));
+export async function reportsView({ query, signal }) {
+  query = { period: "week", ...query };
+  const report = region(async () => get("report", requestOf(query)), reportOf);
+  const map = region(() => get("map"), mapOf);
+  const began = performance.now();
   await Promise.all([report.refresh(), map.refresh()]);
+  const update = () => Promise.all([report.update(), map.update()]);
+  setTimeout(
+    () => poll(update, { pause: sparingly, signal }),
+    sparingly(performance.now() - began),
+  );
 
   const days = [
     field("From", h("input", { type: "date", name: "since", value: query.since })),
@@ -37,12 +39,12 @@ export async function reportsView({ query }) {
 
   function change(values) {
     query = values;
-    remember("reports", query);
+    remember(query);
     showDays();
     report.refresh();
   }
 
-  const period = choice("Period", "period", PERIODS, query.period);
+  const period = choice("Period", "period", [...PERIODS, CHOSEN_DAYS], query.period);
   const staff = choice("Staff", "staff", STAFF, query.staff);
   const save = h("button", { onclick: action(() => download(query)) }, "Download CSV");
   return [
@@ -53,14 +55,29 @@ export async function reportsView({ query }) {
   ];
 }
 
-function requestOf({ period = "", since, until, staff }) {
-  const times = PERIODS.find(([value]) => value === period)?.[2] ?? { since, until };
+function requestOf({ period, since, until, staff }) {
+  if (!isPeriod(period)) checkDays(since, until);
+  const times = isPeriod(period) ? timesOf(period) : { since, until };
   return { ...times, staff: staff !== "out" };
 }
 
+/** The API would name its own parameters. A year that is still being typed is one such as 0020. */
+function checkDays(first, last) {
+  const isDay = (text) => /^\d{4}-\d\d-\d\d$/.test(text) && text >= "1970" && text < "9000";
+  if (![first, last].filter(Boolean).every(isDay))
+    throw new ApiError("Choose days from 1970 on.", 400);
+  if (first && last && first > last)
+    throw new ApiError("“From” is later than “To”. Swap them.", 400);
+}
+
+/** Notes come and go as ids settle, so they share a line with the period, and move no chart. */
 function reportOf(report) {
-  if (!report.visits) return empty("Nobody came in this period", "Try a longer one.");
-  return [chartsOf(report), h("p.quiet", `Days and hours are those of ${report.timezone}.`)];
+  const staff = report.staff ? "" : " · without staff";
+  const rules = h("span.quiet", ` · ${report.timezone}${staff}`);
+  const period = h("p.period", h("strong", periodOf(report)), rules);
+  if (report.is_empty) return [period, empty("Nobody came in this period", report.notes.join(" "))];
+  const notes = report.notes.map((note) => h("p.warning", note));
+  return [h("div.heading.notes", period, notes), chartsOf(report)];
 }
 
 function mapOf(map) {
@@ -83,7 +100,7 @@ function mapOf(map) {
 
 async function download(query) {
   const file = await getFile("report", { ...requestOf(query), format: "csv" });
-  const link = h("a", { href: URL.createObjectURL(file), download: "report.csv" });
+  const link = h("a", { href: URL.createObjectURL(file), download: file.name });
   link.click();
   URL.revokeObjectURL(link.href);
 }

@@ -1,40 +1,70 @@
 // The state of the zone editor. It has no elements: those listen for "change".
+//
+// It holds the shapes as the server last gave them, and as they are being edited. When the server's
+// change, each shape that differs is taken over, so that two editors lose none of each other's work.
 
-import { get, send } from "../lib/api.js";
+import { get, POLLED, send } from "../lib/api.js";
+import { poll } from "../lib/poll.js";
 import { cameraPath } from "../parts/feed.js";
-import { freeName, KINDS, layoutOf, shapesOf, tidyPoint } from "./shapes.js";
+import { tidyPoint } from "./geometry.js";
+import { freeName, KINDS, layoutOf, shapesOf } from "./shapes.js";
 
-// By camera, so that a look at another page loses no work.
-const opened = new Map();
+const UNSAVED = "fedprompt drawing "; // and a camera's name, in the tab's storage
+const FOLLOW_PAUSE_MS = 2000;
 
 addEventListener("beforeunload", (event) => {
-  if ([...opened.values()].some((drawing) => drawing.isUnsaved)) event.preventDefault();
+  if (Object.keys(sessionStorage).some((key) => key.startsWith(UNSAVED))) event.preventDefault();
 });
+
+const isEqual = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+const namesakeIn = (shapes, { kind, name }) =>
+  shapes.find((shape) => shape.kind === kind && shape.name === name);
 
 /** One camera's shapes, as they are being edited. */
 export class Drawing extends EventTarget {
   shapes = [];
   selected = null;
   draft = null; // the shape whose points are being placed
-  isDrawn = false; // or else what is saved is the config's
-  #saved = "[]";
+  saved = { zones: {}, lines: {}, ignore: {} }; // as the API gives it
+  conflicts = []; // names of shapes that someone else has changed too
+  isSaving = false;
+  #earlier = []; // the shapes before each edit
+  #writes = 0;
+  #camera;
   #path;
 
-  static async open(camera) {
-    if (opened.get(camera)?.isUnsaved) return opened.get(camera);
+  static isUnsaved(camera) {
+    return UNSAVED + camera in sessionStorage;
+  }
+
+  /** Work that was left unsaved in this tab is taken up again. */
+  static async open(camera, signal) {
     const drawing = new Drawing();
+    drawing.#camera = camera;
     drawing.#path = cameraPath(camera, "zones");
-    await drawing.discard();
-    opened.set(camera, drawing);
+    Object.assign(drawing, JSON.parse(sessionStorage.getItem(UNSAVED + camera)));
+    await drawing.#follow();
+    poll(() => drawing.#follow(), { pause: FOLLOW_PAUSE_MS, signal });
+    drawing.addEventListener("change", () => drawing.#keep(), { signal });
     return drawing;
   }
 
-  get isUnsaved() {
-    return JSON.stringify(this.shapes) !== this.#saved;
+  get isEdited() {
+    const saved = shapesOf(this.saved);
+    const isKept = (shape) => isEqual(shape, namesakeIn(this.shapes, shape));
+    return saved.length !== this.shapes.length || !saved.every(isKept);
+  }
+
+  get isUnfinished() {
+    return this.draft?.points.length > 0;
   }
 
   get canFinish() {
     return this.draft !== null && this.draft.points.length >= KINDS[this.draft.kind].least;
+  }
+
+  get canUndo() {
+    return this.#earlier.length > 0;
   }
 
   announce() {
@@ -48,6 +78,7 @@ export class Drawing extends EventTarget {
 
   place(point) {
     const { kind, points } = this.draft;
+    if (isEqual(points.at(-1), tidyPoint(point))) return; // a double click
     points.push(tidyPoint(point));
     if (points.length === KINDS[kind].most) this.finish();
     else this.announce();
@@ -61,6 +92,7 @@ export class Drawing extends EventTarget {
   finish() {
     if (!this.canFinish) return;
     const shape = this.draft;
+    this.checkpoint();
     this.shapes.push(shape);
     this.draft = null;
     this.select(shape);
@@ -77,8 +109,18 @@ export class Drawing extends EventTarget {
     this.announce();
   }
 
-  moveCorner(corner, point) {
-    this.selected.points[corner] = tidyPoint(point);
+  /** Marks the state that `undo` goes back to. */
+  checkpoint() {
+    this.#earlier.push(structuredClone(this.shapes));
+  }
+
+  undo() {
+    this.shapes = this.#earlier.pop();
+    this.select(null);
+  }
+
+  reshape(shape, points) {
+    shape.points = points.map(tidyPoint);
     this.announce();
   }
 
@@ -89,32 +131,89 @@ export class Drawing extends EventTarget {
 
   /** Swaps a line's in and out. */
   flip(shape) {
-    shape.points.reverse();
-    this.announce();
+    this.checkpoint();
+    this.reshape(shape, shape.points.toReversed());
   }
 
   remove(shape) {
+    this.checkpoint();
     this.shapes = this.shapes.filter((each) => each !== shape);
     this.select(null);
   }
 
-  async save() {
-    this.#take(await send("PUT", this.#path, layoutOf(this.shapes)));
-  }
-
-  async discard() {
-    this.#take(await get(this.#path));
-  }
-
-  async useConfig() {
-    this.#take(await send("DELETE", this.#path));
-  }
-
-  #take(layout) {
-    this.shapes = shapesOf(layout);
-    this.#saved = JSON.stringify(this.shapes);
-    this.isDrawn = layout.drawn;
-    this.draft = null;
+  discard() {
+    this.checkpoint();
+    Object.assign(this, { shapes: shapesOf(this.saved), draft: null, conflicts: [] });
     this.select(null);
+  }
+
+  /** Gives whether it was saved. It is not if that would pass over a conflict unseen. */
+  async save() {
+    this.conflicts = [];
+    return this.#writing(async () => {
+      this.#takeOver(await get(this.#path));
+      if (this.conflicts.length) return false;
+      const sent = structuredClone(this.shapes);
+      const layout = { ...layoutOf(sent), version: this.saved.version };
+      this.#takeOver(await send("PUT", this.#path, layout), sent);
+      return true;
+    });
+  }
+
+  /** `version` is that of the shapes which the user has agreed to drop. */
+  async useConfig(version) {
+    await this.#writing(async () => {
+      this.saved = await send("DELETE", this.#path, undefined, { version });
+      this.discard();
+    });
+  }
+
+  async #writing(work) {
+    this.#writes++;
+    this.isSaving = true;
+    this.announce();
+    try {
+      return await work();
+    } finally {
+      this.isSaving = false;
+      this.announce();
+    }
+  }
+
+  async #follow() {
+    if (this.isSaving) return;
+    const writes = this.#writes;
+    const layout = await get(this.#path, {}, POLLED);
+    if (writes === this.#writes && !isEqual(layout, this.saved)) this.#takeOver(layout);
+  }
+
+  /** Applies what differs between `before` and the server's layout, and keeps the user's edits. */
+  #takeOver(layout, before = shapesOf(this.saved)) {
+    const after = shapesOf(layout);
+    for (const shape of [...after, ...before.filter((old) => !namesakeIn(after, old))]) {
+      const [old, theirs] = [namesakeIn(before, shape), namesakeIn(after, shape)];
+      const ours = namesakeIn(this.shapes, shape);
+      if (isEqual(theirs, old) || isEqual(theirs, ours)) continue;
+      this.#earlier = []; // or an undo would take back what someone else did
+      if (isEqual(ours, old)) {
+        this.shapes = this.shapes.filter((each) => each !== ours);
+      } else {
+        this.conflicts.push(shape.name);
+        if (ours && theirs) ours.name = `${ours.name} (yours)`;
+      }
+      if (theirs) this.shapes.push(theirs);
+    }
+    this.saved = layout;
+    this.select(this.shapes.includes(this.selected) ? this.selected : null);
+  }
+
+  #keep() {
+    const { shapes, draft, saved, conflicts } = this;
+    const key = UNSAVED + this.#camera;
+    if (this.isEdited || this.isUnfinished) {
+      sessionStorage.setItem(key, JSON.stringify({ shapes, draft, saved, conflicts }));
+    } else {
+      sessionStorage.removeItem(key);
+    }
   }
 }

@@ -1,16 +1,20 @@
 // The zone editor's buttons, and its list of shapes.
 
 import { fill, h } from "../lib/dom.js";
-import { action, ask, notify } from "../parts/controls.js";
+import { action, ask, isSecondClick, notify } from "../parts/controls.js";
 import { KINDS } from "./shapes.js";
 
 const HINTS = {
-  none: "People count where their feet are, so draw on the floor. Drag a corner to move it.",
+  none: "People count where their feet are, so draw on the floor. Drag a shape or a corner, or use the arrows.",
   lines: "Click or tap its two ends. Keys: arrows aim, Space places, Escape cancels.",
   corners: "Click or tap each corner, then Finish. Keys: arrows aim, Space places, Enter finishes.",
 };
 
-const button = (text, onclick, kind) => h("button", { onclick, class: kind }, text);
+const DOUBLE_TAP_MS = 400;
+
+const button = (text, act, kind) =>
+  h("button", { onclick: (event) => isSecondClick(event) || act(), class: kind }, text);
+let deletedAt = -Infinity;
 
 export function panelOf(drawing, surface, signal) {
   return { tools: toolsOf(drawing, surface, signal), panel: listOf(drawing, signal) };
@@ -26,7 +30,7 @@ function toolsOf(drawing, surface, signal) {
     button(`Add ${KINDS[kind].word}`, () => begin(kind)),
   );
   const finish = button("Finish", () => drawing.finish(), "primary");
-  const takeBack = button("Undo point", () => drawing.takeBack());
+  const takeBack = h("button", { onclick: () => drawing.takeBack() }, "Undo point");
   const adding = h("div.actions", adders);
   const cancel = button("Cancel", () => drawing.cancel());
   const placing = h("div.actions", finish, takeBack, cancel);
@@ -42,43 +46,47 @@ function toolsOf(drawing, surface, signal) {
   }
 
   drawing.addEventListener("change", show, { signal });
-  return h("div.tools", adding, placing, hint);
+  return h("section.card.tools", adding, placing, hint);
 }
 
 function listOf(drawing, signal) {
   async function saveAll() {
-    await drawing.save();
-    notify("Saved. The shapes count from the next frame.");
+    if (await drawing.save()) notify("Saved. The shapes count from the next frame.");
   }
 
   const list = h("ul.shapes");
-  const state = h("p.quiet");
+  const state = h("p.quiet", { role: "status" });
+  const warning = h("p.warning", { role: "alert" });
+  const undo = h("button", { onclick: () => drawing.undo() }, "Undo");
   const save = button("Save", action(saveAll), "primary");
-  const discard = button(
-    "Discard",
-    action(() => drawing.discard()),
-  );
+  const discard = button("Discard", () => drawing.discard());
   const reset = button("Use the config's", () => askReset(drawing));
   let listed = [];
 
   function show() {
-    const { shapes, selected, isUnsaved } = drawing;
+    const { shapes, selected, isEdited, isSaving } = drawing;
     // The rows are kept while a name is being typed.
     if (shapes.length !== listed.length || shapes.some((shape, n) => shape !== listed[n])) {
       listed = [...shapes];
       fill(list, ...shapes.map((shape) => rowOf(drawing, shape)));
     }
-    shapes.forEach((shape, n) => list.children[n].classList.toggle("marked", shape === selected));
-    save.disabled = !isUnsaved || drawing.draft !== null;
-    discard.disabled = !isUnsaved;
-    reset.hidden = !drawing.isDrawn;
+    shapes.forEach((shape, n) => {
+      list.children[n].classList.toggle("marked", shape === selected);
+      const input = list.children[n].querySelector("input");
+      if (input.value !== shape.name) input.value = shape.name;
+    });
+    save.disabled = !isEdited || isSaving || drawing.isUnfinished;
+    undo.disabled = !drawing.canUndo;
+    discard.disabled = !isEdited || isSaving;
+    reset.hidden = !drawing.saved.drawn;
+    warning.textContent = warningOf(drawing);
     state.textContent = stateOf(drawing);
   }
 
   drawing.addEventListener("change", show, { signal });
   drawing.addEventListener("finish", () => offerName(list.lastChild), { signal });
-  const buttons = h("div.actions", save, discard, reset);
-  return h("section.card", h("h2", "Zones and lines"), list, state, buttons);
+  const buttons = h("div.actions", save, undo, discard, reset);
+  return h("section.card", h("h2", "Shapes"), list, warning, state, buttons);
 }
 
 function offerName(row) {
@@ -87,10 +95,21 @@ function offerName(row) {
   input.select();
 }
 
-function stateOf({ isUnsaved, isDrawn, shapes }) {
-  if (isUnsaved) return "Not saved yet.";
-  if (isDrawn) return "Saved on the device, in place of the config's.";
+function stateOf({ isSaving, isUnfinished, isEdited, saved, shapes }) {
+  if (isSaving) return "Saving…";
+  if (isUnfinished) return "Not saved: finish or cancel the shape that you have begun.";
+  if (isEdited) return "Not saved yet.";
+  if (saved.drawn) return "Saved on the device.";
   return shapes.length ? "From the config." : "None yet.";
+}
+
+function warningOf({ conflicts, saved: { overruled } }) {
+  const quoted = (names) => names.map((name) => `“${name}”`).join(", ");
+  if (conflicts.length) {
+    return `Someone else has also changed ${quoted(conflicts)}. Delete what you do not want, and save.`;
+  }
+  if (!overruled.length) return "";
+  return `The config has been edited since, and replaces what was drawn of ${quoted(overruled)}.`;
 }
 
 function rowOf(drawing, shape) {
@@ -107,16 +126,24 @@ function rowOf(drawing, shape) {
     h(`span.swatch.${shape.kind}`, { title: word }),
     name,
     shape.kind === "lines" && button("Flip", () => drawing.flip(shape), "plain"),
-    button("Delete", () => drawing.remove(shape), "plain bad"),
+    button("Delete", () => remove(drawing, shape), "plain bad"),
   );
 }
 
+/** The next row moves under the pointer, and not every browser counts a finger's double tap. */
+function remove(drawing, shape) {
+  if (performance.now() - deletedAt < DOUBLE_TAP_MS) return;
+  deletedAt = performance.now();
+  drawing.remove(shape);
+}
+
 function askReset(drawing) {
+  const { version } = drawing.saved;
   ask({
     title: "Use the config's shapes?",
     content: h("p", "What was drawn for this camera is dropped."),
     verb: "Drop",
     isDangerous: true,
-    act: () => drawing.useConfig(),
+    act: () => drawing.useConfig(version),
   });
 }

@@ -8,6 +8,8 @@ export const KINDS = {
   ignore: { word: "ignored region", least: 3, most: 64 },
 };
 
+const ABOVE_CAPTION = "100% - 3.4rem";
+
 /** The API's layout as one list of { kind, name, points }. */
 export function shapesOf(layout) {
   return Object.keys(KINDS).flatMap((kind) =>
@@ -34,18 +36,12 @@ export function freeName(shapes, kind) {
   }
 }
 
-/** Within the picture, and no finer than a pixel. */
-export function tidyPoint(point) {
-  return point.map((value) => Math.round(1e4 * Math.min(Math.max(value, 0), 1)) / 1e4);
-}
-
-/** `marked` is drawn bolder. A shape's element has its position in the list as `data-shape`. */
+/** `marked` is drawn bolder. A shape may have a `count` to show beside its name. */
 export function outlinesOf(shapes, marked = null) {
-  const drawn = shapes.map((shape, position) =>
+  const drawn = shapes.map((shape) =>
     svg(`${shape.kind === "lines" ? "polyline" : "polygon"}.${shape.kind}`, {
       points: shape.points.join(" "),
       class: shape === marked && "marked",
-      "data-shape": position,
     }),
   );
   const lines = shapes.filter(({ kind, points }) => kind === "lines" && points.length === 2);
@@ -56,11 +52,16 @@ export function outlinesOf(shapes, marked = null) {
   ];
 }
 
-/** At its highest corner, and towards the middle of the picture, so that it stays inside. */
-function labelOf({ kind, name, points }) {
-  const [x, y] = points.reduce((top, point) => (point[1] < top[1] ? point : top));
-  const translate = `${percent(-x)} ${y < 0.1 ? "10%" : "-110%"}`;
-  return h(`bdi.label.${kind}`, { style: { ...at([x, y]), translate } }, name);
+/** At its lowest corner, clear of the people above it, and towards the middle, to stay inside. */
+function labelOf({ kind, name, points, count }) {
+  const [x, y] = points.reduce((lowest, point) => (point[1] > lowest[1] ? point : lowest));
+  const translate = `${percent(-x)} 30%`;
+  return h(
+    `span.label.${kind}`,
+    { style: { left: percent(x), top: `min(${percent(y)}, ${ABOVE_CAPTION})`, translate } },
+    h("bdi.clipped", name),
+    count && h("b", count),
+  );
 }
 
 /** "In" is to the right hand, going from the first end to the second. */
