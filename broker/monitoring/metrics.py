@@ -19,6 +19,8 @@ _DEVICE_GAUGES = {
     "failed_workers": "Its workers that are failing now",
     "disk_free_bytes": "Free space on the disk of its state folder",
     "delivery_delay_seconds": "How long its oldest undelivered event has waited",
+    "tuned_score": "What it serves, on its held-out data, in percent",
+    "untuned_score": "Its bundle as exported, on the same data",
 }
 
 
@@ -43,7 +45,10 @@ class _Metrics(Collector):
             "devices_online": ("Devices that are online", snapshot.online),
             "devices_awaited": ("Devices that the open round waits for", snapshot.awaited),
             "devices_kept_old_prompts": ("Online devices whose last check failed", failed),
-            "cameras_down": ("Online devices' cameras without video", snapshot.cameras_down),
+            "cameras_down": (
+                "Cameras without video, or whose device is offline",
+                snapshot.cameras_down,
+            ),
             "score": ("The devices' mean held-out score", scores[-1] if scores else None),
         }
         if snapshot.history:
@@ -80,6 +85,11 @@ def _device_metrics(devices: Sequence[DeviceView]) -> Iterator[Metric]:
             if value is not None:
                 gauges[name].add_metric([device.id], value)
     yield from gauges.values()
+    labels = ["device", "version", "engine"]
+    software = GaugeMetricFamily("fedprompt_device_info", "Always 1", labels=labels)
+    for device in shown:
+        software.add_metric([device.id, device.version or "", device.engine or ""], 1)
+    yield software
     yield from _camera_metrics(shown)
 
 
@@ -87,6 +97,8 @@ def _values_of(device: DeviceView) -> dict[str, float | None]:
     values: dict[str, float | None] = {"online": device.online}
     if device.online:
         values["serving_round"] = _as_number(device.serves)
+    if gain := device.gain:
+        values |= {"tuned_score": gain.tuned, "untuned_score": gain.untuned}
     if health := device.health:
         values["gallery_round"] = _as_number(health.gallery)
         values["failed_workers"] = len(health.failed_workers)

@@ -1,5 +1,6 @@
 """Taking snapshots of a running aggregator, on its own thread, for other threads and processes."""
 
+import logging
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -11,11 +12,15 @@ from fedprompt.broker.storage.archive import stretches
 from fedprompt.broker.storage.store import Store
 from fedprompt.broker.transport.gateway import DeviceGateway
 from fedprompt.broker.transport.registry import Peer
-from fedprompt.core.errors import StorageError
+from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.files import write_atomically
+from fedprompt.core.records import read_record
 from fedprompt.core.workers import Supervisor
 
+log = logging.getLogger(__name__)
+
 _STALE_S = 30.0
+_MISSED_FOR_S = 7 * 86_400.0  # as long as a running aggregator keeps an offline device
 _SAVED_EVERY_S = 60.0  # if only counters have moved, which spares a flash card
 _DEVICES_PER_S = 500  # that snapshots may cost, so a large fleet's are taken less often
 _GAUGES = {
@@ -56,6 +61,8 @@ class Reporter:
         self._connected = False
         self._refreshed_at = time.monotonic()
         self._taken_at = self._refreshed_at
+        self._unheard = self._earlier_devices()  # since this process began
+        self._views = dict(self._unheard)
         self._snapshot = self._take()
         self._save()
 
@@ -100,6 +107,15 @@ class Reporter:
             None if self._connected else "Not connected to the broker.",
             self._coordinator.disk.problem(self._now),
         ]
+        self._unheard = {
+            device: view
+            for device, view in self._unheard.items()
+            if device not in peers and time.time() - (view.offline_since or 0) < _MISSED_FOR_S
+        }
+        self._views = {
+            device: self._view(device, peers.get(device) or Peer(heard_at=0))
+            for device in sorted(peers.keys() | state.invited | self._unheard.keys())
+        }
         return Snapshot(
             at=time.time(),
             running=True,
@@ -115,13 +131,26 @@ class Reporter:
             bytes_received=gateway.bytes_received,
             bytes_sent=gateway.dispatcher.bytes_sent,
             refusal_count=gateway.refusals.count,
-            devices=[
-                self._view(device, peers.get(device) or Peer(heard_at=0))
-                for device in sorted(peers.keys() | state.invited)
-            ],
+            devices=list(self._views.values()),
             refusals=gateway.refusals.newest_first(),
             history=list(archive.history.values()),
+            verdict=gateway.dispatcher.verdict,
         )
+
+    def _earlier_devices(self) -> dict[str, DeviceView]:
+        """Read those that the last process knew. One that never comes back must stay in sight."""
+        try:
+            earlier = read_record(Snapshot, self._store.folder / SNAPSHOT)
+        except FedPromptError as error:
+            log.warning("%s Devices that are offline are missing from the status.", error)
+            return {}
+        if not earlier or earlier.fleet != self._fleet:
+            return {}
+        views = sorted(earlier.devices, key=lambda view: -(view.offline_since or earlier.at))
+        return {
+            view.id: view.model_copy(update={"offline_since": view.offline_since or earlier.at})
+            for view in views[: self._gateway.registry.limit]
+        }
 
     def _note_scores(self) -> None:
         scores_by_round = defaultdict(list)
@@ -134,7 +163,9 @@ class Reporter:
     def _view(self, device: str, peer: Peer) -> DeviceView:
         status = peer.status
         notes = [peer.refusal, status.problem if status else None]
-        return DeviceView(
+        before = self._views.get(device)
+        told = status or before  # what it said of itself last
+        view = DeviceView(
             id=device,
             online=peer.online,
             part=self._part_of(device, peer),
@@ -144,7 +175,20 @@ class Reporter:
             bytes_received=peer.bytes_received,
             note=" It also reports: ".join(note for note in notes if note) or None,
             health=status.health if status and peer.online else None,
+            version=told.version if told else None,
+            engine=told.engine if told else None,
+            vote=status.vote if status and peer.online else None,
+            gain=told.gain if told else None,
         )
+        if peer.online:
+            return view
+        cameras = status.health.cameras if status and status.health else []
+        cameras = cameras or (before.cameras if before else [])
+        absence = {
+            "offline_since": (before and before.offline_since) or time.time(),
+            "last_cameras": tuple(camera.name for camera in cameras if not camera.ended),
+        }
+        return view.model_copy(update=absence)
 
     def _part_of(self, device: str, peer: Peer) -> Part:
         state = self._coordinator.round

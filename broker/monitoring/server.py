@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from importlib.resources import files
+from pathlib import Path
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
@@ -17,6 +17,7 @@ from fedprompt.broker.monitoring.snapshot import Snapshot
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.urls import is_loopback
 from fedprompt.core.workers import Incidents, Supervisor
+from fedprompt.site.console import MEDIA_TYPES, static_files
 from fedprompt.web.admission import Admission
 from fedprompt.web.guard import Guard
 from fedprompt.web.server import Listener
@@ -24,9 +25,9 @@ from fedprompt.web.server import Listener
 DEFAULT_PORT = 9583
 
 _FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    **{f"/console/{name}": path for name, path in static_files().items()},
+    **{f"/{name}": path for name, path in static_files(Path(__file__).parent).items()},
+    "/": Path(__file__).with_name("index.html"),
 }
 
 
@@ -62,10 +63,7 @@ def serving_status(
 
 def _respond(path: str, snapshot: Callable[[], Snapshot], supervisor: Supervisor) -> Response:
     if path in _FILES:
-        name, media_type = _FILES[path]
-        return Response((files(__package__) / name).read_bytes(), media_type=media_type)
-    if path == "/favicon.ico":  # a browser asks for it unbidden
-        return Response(status_code=204)
+        return Response(_FILES[path].read_bytes(), media_type=MEDIA_TYPES[_FILES[path].suffix])
     if path == "/status.json":
         return Response(snapshot().encode(), media_type="application/json")
     if path == "/metrics":

@@ -9,7 +9,7 @@ from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import is_held
 from fedprompt.core.records import Record, Versioned, read_record
 from fedprompt.protocol.mqtt.health import CameraHealth, Health
-from fedprompt.protocol.mqtt.messages import Check
+from fedprompt.protocol.mqtt.messages import Check, Gain, Verdict, Vote
 
 SNAPSHOT = "status.json"
 
@@ -28,10 +28,21 @@ class DeviceView(Record):
     bytes_received: int
     note: str | None  # its last refusal, and any problem that it reports
     health: Health | None = None  # None while it is offline, or if it sends none
+    version: str | None = None  # of fedprompt
+    engine: str | None = None
+    vote: Vote | None = None
+    gain: Gain | None = None
+    offline_since: float | None = None  # Unix time
+    last_cameras: tuple[str, ...] = ()  # while it is offline, those that it had
 
     @property
     def cameras(self) -> list[CameraHealth]:
-        return self.health.cameras if self.health else []
+        """Those of an offline device are down."""
+        if self.health:
+            return self.health.cameras
+        return [
+            CameraHealth(name=name, connected=False, fps=0, dropped=0) for name in self.last_cameras
+        ]
 
     @property
     def has_trouble(self) -> bool:
@@ -59,6 +70,7 @@ class Snapshot(Versioned):
     devices: list[DeviceView]
     refusals: list[Refusal]  # the newest first
     history: list[Summary]
+    verdict: Verdict | None = None  # the fleet's, on the newest prompts
 
     @property
     def online(self) -> int:

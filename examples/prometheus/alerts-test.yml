@@ -10,7 +10,7 @@ tests:
       - {series: fedprompt_last_round_timestamp_seconds, values: -90000x70 stale}
       - {series: 'fedprompt_device_online{device="good"}', values: 1x70 stale}
       - {series: 'fedprompt_device_online{device="off"}', values: 0x70 stale}
-      - {series: 'fedprompt_device_online{device="gone"}', values: 1x10 stale}
+      - {series: 'fedprompt_camera_connected{device="off",camera="a"}', values: 0x70 stale}
       - {series: 'fedprompt_camera_connected{device="good",camera="a"}', values: 1x70 stale}
       - {series: 'fedprompt_camera_connected{device="bad",camera="down"}', values: 0x70 stale}
       - {series: 'fedprompt_camera_connected{device="bad",camera="stalled"}', values: 1x70 stale}
@@ -34,7 +34,6 @@ tests:
         exp_samples:
           - {labels: '{alertname="AggregatorUnhealthy"}', value: 1}
           - {labels: '{alertname="DeviceOffline",device="off"}', value: 1}
-          - {labels: '{alertname="DeviceMissing",device="gone"}', value: 1}
           - {labels: '{alertname="CameraDown",device="bad",camera="down"}', value: 1}
           - {labels: '{alertname="CameraStalled",device="bad",camera="stalled"}', value: 1}
           - {labels: '{alertname="CameraSlow",device="bad",camera="slow"}', value: 1}

@@ -24,19 +24,9 @@ groups:
         annotations:
           summary: "{{ $labels.device }} is offline."
 
-      # An aggregator that restarts knows only the devices that it has heard from since.
-      - alert: DeviceMissing
-        expr: |
-          max by (device) (max_over_time(fedprompt_device_online[1d]))
-          unless on (device) fedprompt_device_online
-          and on () fedprompt_round
-        for: 5m
-        labels: {severity: critical}
-        annotations:
-          summary: "{{ $labels.device }} has not come back since the aggregator restarted."
-
+      # An offline device's cameras count as down too, but its own alert says enough.
       - alert: CameraDown
-        expr: fedprompt_camera_connected == 0
+        expr: fedprompt_camera_connected == 0 unless on (device) fedprompt_device_online == 0
         for: 2m
         labels: {severity: critical}
         annotations:
