@@ -98,6 +98,10 @@ def _tables(snapshot: Snapshot) -> Iterator[str]:
     if devices := sorted(snapshot.devices, key=_most_urgent_first):
         headings = ["device", "link", "this round", "serves", "last check", "note"]
         yield aligned([headings, *map(_device_row, devices[:_SHOWN_DEVICES])])
+    if rows := [_software_row(own) for own in devices if own.version]:
+        yield aligned(
+            [["device", "version", "engine", "tuned against untuned"], *rows[:_SHOWN_DEVICES]]
+        )
     if rows := [_health_row(own.id, own.health) for own in devices if own.health]:
         headings = ["device", "gallery matches with", "free disk", "events wait", "failed workers"]
         yield aligned([headings, *rows[:_SHOWN_DEVICES]])
@@ -117,7 +121,7 @@ def _tables(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _most_urgent_first(device: DeviceView) -> tuple[bool, ...]:
-    return not device.has_trouble, device.online, device.part != "awaited"
+    return device.online, not device.has_trouble, device.part != "awaited"
 
 
 def _device_row(device: DeviceView) -> list[str]:
@@ -129,6 +133,16 @@ def _device_row(device: DeviceView) -> list[str]:
         _prompts(device.serves),
         f"{'passed' if check.passed else 'turned down'} round {check.round}" if check else "",
         _printable(device.note or ""),
+    ]
+
+
+def _software_row(device: DeviceView) -> list[str]:
+    gain = device.gain
+    return [
+        device.id,
+        _printable(device.version or ""),
+        _printable(device.engine or ""),
+        f"{gain.tuned:.1f} against {gain.untuned:.1f}, ± {gain.margin:.1f}" if gain else "",
     ]
 
 
