@@ -20,7 +20,7 @@ NAVIGATION = {
         "A fleet of Jetsons <docs/jetsons>",
         "An experiment <docs/first-experiment>",
     ],
-    "A site": ["console", "zones", "reports"],
+    "A site": ["console", "zones", "reports", "home-assistant"],
     "Deploy": [
         "fleet",
         "configuration",

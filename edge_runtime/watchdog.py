@@ -1,5 +1,6 @@
-"""Noticing that the pipeline hangs, and having systemd restart the device when it does."""
+"""Noticing that the pipeline hangs, and having systemd or Docker restart the device."""
 
+import faulthandler
 import os
 import socket
 import sys
@@ -14,6 +15,7 @@ from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.edge_runtime import job_queue
 
 HUNG_AFTER_S = 60.0  # without systemd; with it, half of WatchdogSec
+EXIT_VARIABLE = "FEDPROMPT_EXIT_WHEN_HUNG"  # 1 for a supervisor that restarts only what exits
 
 _CHECKS_IN_A_LIMIT = 4
 _SHOWN_CALLS = 3
@@ -29,6 +31,7 @@ class Watchdog:
     def __init__(self, is_repairing: Callable[[], bool] = lambda: False) -> None:
         self._is_repairing = is_repairing
         self._socket = os.environ.get("NOTIFY_SOCKET", "")
+        self._exits = os.environ.get(EXIT_VARIABLE) == "1"
         timeout_s = _systemd_timeout_s()
         self._limit_s = timeout_s / 2 if timeout_s else HUNG_AFTER_S
         self._step: tuple[float, int] | None = None  # when it began, and on which thread
@@ -37,11 +40,13 @@ class Watchdog:
     def running(self, supervisor: Supervisor) -> Iterator[None]:
         """Enter it last: it says that the device is ready."""
         self._notify("READY=1")
-        with supervisor.running("watchdog", self._check, max_backoff_s=1.0):
-            try:
+        try:
+            with supervisor.running("watchdog", self._check, max_backoff_s=1.0):
                 yield
-            finally:
-                self._notify("STOPPING=1")
+        finally:
+            self._notify("STOPPING=1")
+            if self._exits:
+                faulthandler.cancel_dump_traceback_later()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -62,6 +67,8 @@ class Watchdog:
             )
         worker.recovered()
         self._notify("WATCHDOG=1")
+        if self._exits:  # each call replaces the last, and its timer needs no GIL
+            faulthandler.dump_traceback_later(2 * self._limit_s, exit=True)
         worker.rest(self._limit_s / _CHECKS_IN_A_LIMIT)
 
     def _notify(self, state: str) -> None:

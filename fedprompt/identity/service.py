@@ -31,7 +31,15 @@ from fedprompt.identity.linking.tracks import Intake
 from fedprompt.identity.people import corrections, doubts, enrolment, forgetting, labels, profiles
 from fedprompt.identity.people.labels import LabelledPerson
 from fedprompt.identity.results import Changes, NoSuchPersonError, Summary
-from fedprompt.identity.store import audit, directory, erasing, footage, history, passages
+from fedprompt.identity.store import (
+    audit,
+    directory,
+    erasing,
+    footage,
+    history,
+    occupancy,
+    passages,
+)
 from fedprompt.identity.store.backups import back_up, check_backup, check_target, restore
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.outbox import Outbox, Queued
@@ -170,6 +178,7 @@ class IdentityService:
     checked_camera = _operation(profiles.checked_camera)
     most_doubtful = _operation(doubts.most_doubtful)
     audit_log = _operation(audit.entries)
+    occupancy = _operation(occupancy.occupancy)
 
     def person(self, number: int) -> Person | None:
         """Give whom a number leads to, through any merges, or None once they are forgotten."""

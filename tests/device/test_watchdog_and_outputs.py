@@ -2,6 +2,8 @@
 
 import os
 import socket
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -100,3 +102,18 @@ def test_a_job_that_hangs_beside_the_steps_counts_unless_the_gallery_is_rescued(
     release.set()
     jobs.close()
     assert not problems_after_a_step()
+
+
+def test_in_a_container_a_device_that_hangs_exits():
+    script = """
+import time
+from fedprompt.core.workers import Supervisor
+from fedprompt.edge_runtime import watchdog
+watchdog.HUNG_AFTER_S = 0.2
+dog = watchdog.Watchdog()
+with dog.running(Supervisor()), dog.watching():
+    time.sleep(50)
+"""
+    environment = os.environ | {watchdog.EXIT_VARIABLE: "1"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.returncode == 1 and b"Timeout" in done.stderr
