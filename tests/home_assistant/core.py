@@ -27,6 +27,7 @@ class Complaints(logging.Handler):
 
 
 async def started(folder, port, credentials):
+    Path(folder, "configuration.yaml").touch()
     hass = core.HomeAssistant(folder)
     hass.config.skip_pip = True
     loader.async_setup(hass)

@@ -30,7 +30,7 @@ from tests.support.waiting import wait_until
 
 SITE, ODD = "Café #1", "yard/+ {{ é }}"
 TOPICS = SiteTopics(SITE)
-PACKAGES = ["homeassistant==2026.12.4", "paho-mqtt==2.1.0"]
+PACKAGES = ["homeassistant==2026.12.4", "paho-mqtt==2.1.0", "aiohasupervisor==0.11.0"]
 
 
 @pytest.fixture
