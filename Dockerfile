@@ -12,6 +12,8 @@ COPY --from=build /opt/fedprompt /opt/fedprompt
 RUN install -d -m 700 -o 10001 /state /credentials
 ENV PATH=/opt/fedprompt/bin:$PATH
 ENV FEDPROMPT_CACHE=/state/cache HOME=/state USER=fedprompt
+# Docker restarts a container that exits, and not one that is unhealthy.
+ENV FEDPROMPT_EXIT_WHEN_HUNG=1
 USER 10001
 WORKDIR /state
 CMD ["fedprompt", "--help"]

@@ -8,6 +8,7 @@ x-hardened: &hardened
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  ulimits: {core: 0}  # a core dump would show people
   restart: unless-stopped
   logging: {driver: local}  # which is rotated
 
@@ -53,7 +54,7 @@ services:
     depends_on: [mosquitto]
     command: [fedprompt, serve, --config, /config/aggregator.toml]
     environment:
-      FEDPROMPT_STATUS_TOKEN: ${TOKEN:?Put TOKEN in .env}
+      FEDPROMPT_STATUS_TOKEN: ${STATUS_TOKEN:?Put STATUS_TOKEN in .env}
     ports: ["127.0.0.1:9583:9583"]
     volumes:
       - *bundle

@@ -86,7 +86,7 @@ class Host:
         return not subprocess.run(**self._arguments(service, words), capture_output=True).returncode
 
     def _arguments(self, service, words):
-        given = {"TOKEN": TOKEN, "CAMERA": str(self.root / "a.mkv")}
+        given = {"TOKEN": TOKEN[::-1], "STATUS_TOKEN": TOKEN, "CAMERA": str(self.root / "a.mkv")}
         own = SERVICES[service].get("environment", {})
         own = {name: given[re.match(r"\$\{(\w+)", value)[1]] for name, value in own.items()}
         words = list(map(self.moved, words))
@@ -148,5 +148,5 @@ def test_the_dockerfile_is_clean():
 @pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
 def test_the_compose_file_is_valid():
     words = ["docker-compose", "--profile", "setup", "config", "--quiet"]
-    given = {"TOKEN": TOKEN, "CAMERA": "0"}
+    given = {"TOKEN": TOKEN, "STATUS_TOKEN": TOKEN, "CAMERA": "0"}
     subprocess.run(words, cwd=EXAMPLE, env=os.environ | given, check=True)
