@@ -12,7 +12,7 @@ MAX_NAME_BYTES = MAX_NAME_CHARACTERS = 64
 EACH_DEVICE = "{device}"
 DISCOVERY = "homeassistant"  # the root under which Home Assistant looks for entities
 _ROLES_IN_TOPICS = ("device id", "fleet name", "site name")
-_OWN_LEVELS = {"devices", "aggregator", "sightings", "sites"}
+_OWN_LEVELS = {"devices", "aggregator", "sites"}
 _MAX_TOPIC_LENGTH = 256
 _RECENT_NAMES = 256  # as an update's chunks all come under one
 
@@ -48,8 +48,6 @@ class Topics:
         self.hello = f"{self._aggregator}/hello"
         self.prompts = f"{self._aggregator}/prompts"
         self.from_devices = f"{self._devices}/+/+"
-        self._sightings = f"{root}/sightings"
-        self.all_sightings = f"{self._sightings}/+"
         self.from_aggregator = f"{self._aggregator}/#"
 
     def status(self, device: str) -> str:
@@ -63,16 +61,6 @@ class Topics:
 
     def prompts_for(self, device: str) -> str:
         return f"{self._aggregator}/to/{_level(device)}/prompts"
-
-    def sightings(self, device: str) -> str:
-        return f"{self._sightings}/{_level(device)}"
-
-    def sharer(self, topic: str) -> str:
-        """The device that a topic of sightings belongs to."""
-        device = checked_name(unquote(topic.rpartition("/")[2]), "device id")
-        if topic != self.sightings(device):
-            raise FedPromptError("It is not a device's topic of sightings.")
-        return device
 
     def read_by(self, device: str) -> list[str]:
         return [self.hello, self.prompts, self.directive(device), self.prompts_for(device)]
