@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from fedprompt.edge_runtime.events.rotation import Rotation
 from PIL import Image
 
 from fedprompt import FedPromptError
+from fedprompt.core.rotation import Rotation
 from fedprompt.edge_runtime import Device, Embedder, Gallery
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
