@@ -16,6 +16,7 @@ import argparse
 import json
 import logging
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -25,13 +26,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import identity, second_days
+from benchmarks import identity
 from benchmarks.remembering import RememberingEmbedder, by_end, identify
 from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.core.files import write_atomically
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.tables import aligned
-from fedprompt.data.crops import Dataset
+from fedprompt.data.crops import Crops, Dataset, by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.demo.processes import Processes
 from fedprompt.diagnostics.scenes.plan import Pass, held_out_crops, plan_scene
@@ -44,6 +45,9 @@ from fedprompt.identity.limits import GALLERY
 
 MARKET = "Market-1501-v15.09.15"
 THIRDS = 3
+DAYS = 20
+DAY_PEOPLE = 80
+DAY_CAMERAS = 3
 
 _NO_DEADLINE_S = 86_400  # so that a busy machine changes no result
 _LIVE = "live"  # a folder in a device's state, with all that it has served
@@ -162,9 +166,9 @@ def fleet(benchmark: Benchmark) -> Table:
 
 def days(benchmark: Benchmark) -> Table:
     market = _dataset(benchmark.data / MARKET)
-    learnt_from = second_days.of_people_on_every_camera(market.train)
-    others = second_days.of_people_on_every_camera(held_out_crops(market))
-    folder = benchmark.learn("day", {"shop": plan_scene(learnt_from, people=second_days.PEOPLE)})
+    learnt_from = _of_people_on_every_camera(market.train)
+    others = _of_people_on_every_camera(held_out_crops(market))
+    folder = benchmark.learn("day", {"shop": plan_scene(learnt_from, people=DAY_PEOPLE)})
     model: Embedder = RememberingEmbedder(benchmark.model.bundle.folder, threads=1)
     live = sorted((folder / "shop" / _LIVE).glob("[!.]*"))
     table = [["round that went live", "mean IDF1"]]
@@ -196,8 +200,24 @@ def _training_passes(benchmark: Benchmark) -> list[Pass]:
     return identity.market_passes(benchmark.data / MARKET, folders=("bounding_box_train",))
 
 
-def _mean_of_days(model: Embedder, crops: list) -> float:
-    return float(np.mean(second_days.scores_of_days(model, crops)))
+def _of_people_on_every_camera(crops: Crops) -> Crops:
+    cameras = set(sorted({crop.viewpoint for crop in crops})[:DAY_CAMERAS])
+    people = by_person(crop for crop in crops if crop.camera in cameras).values()
+    return [crop for own in people if {one.camera for one in own} == cameras for crop in own]
+
+
+def _mean_of_days(model: Embedder, crops: Crops) -> float:
+    """One day's IDF1 moves by points from chance."""
+    scores = []
+    for seed in range(DAYS):
+        day = by_end(plan_scene(crops, people=DAY_PEOPLE, seed=seed))
+        with tempfile.TemporaryDirectory() as folder:
+            gallery = Gallery(model, Path(folder, GALLERY))
+            seen = [identify(gallery, one) for one in day]
+            gallery.settle()
+            given = [person.number for person in map(gallery.person_of, seen) if person]
+        scores.append(identity.idf1([one.person for one in day], given))
+    return float(np.mean(scores))
 
 
 def _keep_copy(prompts: Prompts | None, folder: Path) -> None:

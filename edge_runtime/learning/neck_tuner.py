@@ -17,9 +17,11 @@ from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.base import TuningSettings
 from fedprompt.methods.fedbprompt.neck import VARIATION, neck_tensors, within_person_scatter
+from fedprompt.methods.own_part import as_own_part
 
 _MAX_PEOPLE = 2000  # in a round
 _CROPS_A_CAMERA = 2  # of each person
+_STRENGTH = 2  # of the damping, beside that of a neck which prompts learn through
 
 
 class NeckTuner(UpdateMaker):
@@ -49,9 +51,11 @@ class NeckTuner(UpdateMaker):
         cameras = np.array([crop.viewpoint for crop in crops])
         scatter = within_person_scatter(features, people, cameras)
         spread_of_all = 2 * features.var(0).sum()  # the mean squared distance between strangers
+        tensors = neck_tensors(scatter, features.mean(0), len(start.tensors[VARIATION]))
+        tensors[VARIATION] *= _STRENGTH**0.5
         return Trained(
-            tensors=neck_tensors(scatter, features.mean(0), len(start.tensors[VARIATION])),
-            local_state={},
+            tensors=tensors,
+            local_state=as_own_part({VARIATION: tensors[VARIATION]}, start),
             samples=len(items),
             mean_loss=float(np.trace(scatter) / max(spread_of_all, np.finfo(np.float32).tiny)),
         )

@@ -11,6 +11,7 @@ from collections.abc import Collection
 
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors, prefixed, under
+from fedprompt.methods.fedbprompt.neck import VARIATION, as_covariance, from_covariance
 
 
 def with_own_part(shared: Prompts, local_state: Tensors | None) -> Prompts:
@@ -18,6 +19,8 @@ def with_own_part(shared: Prompts, local_state: Tensors | None) -> Prompts:
     if not (own := under(_prefix(shared), local_state or {})):
         return shared
     whole = {name: shared.tensors[name] + part for name, part in own.items()}
+    if VARIATION in own:  # which does not add up, but its covariance can be averaged
+        whole[VARIATION] = from_covariance(as_covariance(own), shared.tensors)[VARIATION]
     return Prompts.create(shared.header, shared.tensors | whole)
 
 
@@ -27,7 +30,12 @@ def split_off_own_part(
     """Return the tensors to send, and the local state that holds the rest of those named."""
     own = {name: (1 - share) * (tuned[name] - first[name]) for name in names if name in tuned}
     shared = tuned | {name: tuned[name] - part for name, part in own.items()}
-    return shared, prefixed(_prefix(start), own)
+    return shared, as_own_part(own, start)
+
+
+def as_own_part(tensors: Tensors, start: Prompts) -> Tensors:
+    """Name tensors as the local state that `with_own_part` reads."""
+    return prefixed(_prefix(start), tensors)
 
 
 def _prefix(prompts: Prompts) -> str:

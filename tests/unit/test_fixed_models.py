@@ -23,6 +23,7 @@ from fedprompt.export.fixed_model import export_fixed_model
 from fedprompt.export.presets import PRESETS, parse_preprocessing
 from fedprompt.formats.bundle import WEIGHTS, Bundle
 from fedprompt.methods.neck import NeckTuning
+from fedprompt.methods.own_part import with_own_part
 from tests.support.fake_gpu.install import install_cuda_provider, install_tensorrt
 from tests.support.fleet import aggregator
 from tests.support.reid_graphs import (
@@ -158,9 +159,11 @@ def test_the_neck_finds_held_out_people_better(fixed, tmp_path):
     draw_site(tmp_path, people=80)
     site, model = read_dataset(tmp_path), Embedder(fixed, engine="cpu")
     first = first_prompts(fixed, "0", {})
-    update = NeckTuner(model, site.train, NeckTuning(), name="a").tune(first, {}).update
-    learnt = next_prompts(fixed, first, ["a"], lambda _: update)
-    assert score(model.trying(learnt), site)["mAP"] > score(model, site)["mAP"] + 5
+    tuned = NeckTuner(model, site.train, NeckTuning(), name="a").tune(first, {})
+    learnt = next_prompts(fixed, first, ["a"], lambda _: tuned.update)
+    by_its_own_part = with_own_part(first, tuned.local_state)
+    for prompts in (learnt, by_its_own_part):
+        assert score(model.trying(prompts), site)["mAP"] > score(model, site)["mAP"] + 5
 
 
 def test_a_device_exports_and_takes_part_in_rounds_with_no_torch(fixed, sites, mosquitto, tmp_path):
