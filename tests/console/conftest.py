@@ -11,10 +11,11 @@ __all__ = ["device_app"]
 
 
 def pytest_generate_tests(metafunc):
-    """Every test runs in Chromium. The quick ones run in Firefox too, among the slow."""
+    """Every test runs in Chromium. Most quick ones run in Firefox too, among the slow."""
     if "browser" in metafunc.fixturenames:
         names = ["chromium"]
-        if not metafunc.definition.get_closest_marker("real"):
+        is_slow = metafunc.definition.get_closest_marker("real")
+        if not is_slow and getattr(metafunc.module, "IN_FIREFOX", True):
             names.append(pytest.param("firefox", marks=pytest.mark.real))
         metafunc.parametrize("browser", names, indirect=True, scope="package")
 

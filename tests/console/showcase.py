@@ -1,4 +1,4 @@
-"""A synthetic shop to look at the console with: three drawn cameras, and a week of drawn visits.
+"""A synthetic shop to look at the console with: six drawn cameras, and a week of drawn visits.
 
 python -m tests.console.showcase BUNDLE DETECTOR STATE
 """
@@ -24,8 +24,18 @@ CAMERAS = {
     "Entrance": {"lines": {"door": [[0.36, 0.55], [0.64, 0.55]]}},
     "Aisle": {"zones": {"offers": [[0.1, 0.56], [0.52, 0.56], [0.5, 0.95], [0.03, 0.95]]}},
     "Checkout": {"zones": {"queue": [[0.42, 0.6], [0.9, 0.6], [0.97, 0.96], [0.4, 0.96]]}},
+    "Bakery": {"zones": {"counter": [[0.2, 0.55], [0.7, 0.55], [0.74, 0.78], [0.16, 0.78]]}},
+    "Drinks": {"lines": {"aisle": [[0.5, 0.5], [0.5, 0.8]]}},
+    "Stockroom": {"zones": {"pallets": [[0.55, 0.52], [0.92, 0.52], [0.98, 0.76], [0.56, 0.76]]}},
 }
-STANDING = [[(0.27, 0.93), (0.72, 0.8)], [(0.28, 0.86), (0.76, 0.92)], [(0.56, 0.9), (0.8, 0.84)]]
+STANDING = [
+    [(0.27, 0.93), (0.72, 0.8)],
+    [(0.28, 0.86), (0.76, 0.92)],
+    [(0.56, 0.9), (0.8, 0.84)],
+    [(0.4, 0.72)],
+    [(0.24, 0.8), (0.78, 0.88)],
+    [(0.3, 0.84)],
+]
 
 
 def figure(number):
@@ -54,7 +64,7 @@ def add_visits(gallery, visits=60):
     starts = midnight - 86_400 * rng.integers(1, 7, visits) + 3600 * rng.normal(14, 2, visits)
     for start in sorted(starts.tolist()):
         visitor = figure(int(rng.integers(visits // 2)))
-        for camera in [*list(CAMERAS)[:: rng.choice([1, 1, 2])], "Entrance"]:
+        for camera in [*list(CAMERAS)[:3][:: rng.choice([1, 1, 2])], "Entrance"]:
             end = start + rng.gamma(2, 10 if camera == "Entrance" else 300)
             crops = [photograph(visitor, rng) for _ in range(2)]
             seen = gallery.identify(crops, camera, start=start, end=end)

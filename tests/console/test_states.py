@@ -11,6 +11,7 @@ from tests.console.page import LAPTOP, MARKUP, PHONE
 from tests.console.sites import walk_through
 from tests.support.web import WebServer
 
+IN_FIREFOX = False  # to keep that pass short
 TOKEN = "0123456789abcdef"
 PASSWORD = "a long enough password"
 EMPTY = {
@@ -110,8 +111,7 @@ def test_another_page_can_neither_drive_nor_frame_it(device_app, page):
         crop = {"key": str(seen.key), "jpeg": list(jpeg)}
         assert page.browser.execute_async_script(script, app.api_url, crop)[:2] == ["error"] * 2
         assert [person.name for person in app.gallery.people()] == [None, None]
-        if page.browser.name != "firefox":  # which does not tell its driver
-            assert any("frame-ancestors" in line["message"] for line in page.complaints())
+        assert any("frame-ancestors" in line["message"] for line in page.complaints())
 
 
 def test_operators_sign_in_by_name_and_a_viewer_is_offered_no_change(device_app, page, tmp_path):

@@ -9,6 +9,8 @@ import { placeBox } from "./pictures.js";
 
 const WIDTHS = [320, 480, 640, 960, 1280, 1920]; // few, as the device sets up a scaler for each
 const STOPPED_PAUSE_MS = 1000;
+const ASKED_PER_FRAME = 1.5; // so a device that is slowed down is also asked less often
+const LEAST_PER_S = 2;
 const FROZEN_AFTER_MS = 2000;
 const FROZEN_AFTER_FRAMES = 3; // for a slow camera
 
@@ -107,7 +109,8 @@ export class Feed extends EventTarget {
 
   #pauseMs(tookMs) {
     if (!this.view.connected) return STOPPED_PAUSE_MS;
-    return Math.max(1000 / this.#options.perSecond - tookMs, tookMs / 2);
+    const useful = Math.max(ASKED_PER_FRAME * this.view.fps, LEAST_PER_S);
+    return Math.max(1000 / Math.min(this.#options.perSecond, useful) - tookMs, tookMs / 2);
   }
 
   /** A track keeps its element from frame to frame, so that a click or the focus stays on it. */

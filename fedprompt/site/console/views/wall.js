@@ -10,7 +10,7 @@ import { Feed } from "../parts/feed.js";
 import { recentPeople } from "../parts/recent.js";
 import { empty, heading } from "../parts/states.js";
 
-const PICTURES_PER_S = 7;
+const PICTURES_PER_S = 6;
 const WIDEST_OF_MANY = 640; // pixels, so that a dense screen does not multiply the device's work
 const FEW = 2;
 const LIST_PAUSE_MS = 2000;
@@ -45,14 +45,13 @@ export async function wallView({ signal }) {
   }
 
   show(first);
-  const resized = new ResizeObserver(() =>
+  const refit = () =>
     fit(
       wall,
       [...tiles.values()].map(({ feed }) => feed.view),
-    ),
-  );
-  resized.observe(document.querySelector("main"), { box: "border-box" });
-  signal.addEventListener("abort", () => resized.disconnect());
+    );
+  requestAnimationFrame(refit); // once it is on the page
+  addEventListener("resize", refit, { signal });
   poll(refresh, { pause: LIST_PAUSE_MS, signal, onError: () => fill(summary) });
   return [heading("Cameras", { actions: summary }), recentPeople({ signal }), wall];
 }
