@@ -61,8 +61,8 @@ def frame(position):
 def add_visits(gallery, visits=60):
     rng = np.random.default_rng(0)
     midnight = time.time() // 86_400 * 86_400
-    starts = midnight - 86_400 * rng.integers(1, 7, visits) + 3600 * rng.normal(14, 2, visits)
-    for start in sorted(starts.tolist()):
+    starts = midnight - 86_400 * rng.integers(0, 7, visits) + 3600 * rng.normal(14, 2, visits)
+    for start in sorted(starts[starts < time.time() - 3600].tolist()):
         visitor = figure(int(rng.integers(visits // 2)))
         for camera in [*list(CAMERAS)[:3][:: rng.choice([1, 1, 2])], "Entrance"]:
             end = start + rng.gamma(2, 10 if camera == "Entrance" else 300)
