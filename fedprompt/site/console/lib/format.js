@@ -37,7 +37,8 @@ export function timeAgo(seconds) {
   const minutes = Math.floor((Date.now() / 1000 - seconds) / 60);
   if (minutes === 0 || minutes === -1) return "now";
   if (minutes > 0 && minutes < 60) return `${minutes} min`;
-  return isToday(seconds) ? minute(seconds) : SHORT_DAY.format(1000 * seconds);
+  if (minutes > 0 && minutes < 24 * 60) return `${Math.floor(minutes / 60)} h`;
+  return SHORT_DAY.format(1000 * seconds);
 }
 
 export function labelOfTrack({ person, possibly }) {

@@ -9,25 +9,31 @@ import { crop } from "./pictures.js";
 
 const SHOWN = 24;
 
+const keyOf = (person) => JSON.stringify([person.number, person.name, person.portrait]);
+
 export function recentPeople({ camera, signal }) {
   const strip = h("div.recent", { role: "group", "aria-label": "Recent people" });
   let cards = new Map(); // by all that they show, so that no crop is fetched twice
+  let seen = [];
 
   async function refresh() {
     const { people } = await get("directory", { camera, limit: SHOWN });
-    const seen = people.filter((person) => person.last_seen !== null);
-    const keyOf = (person) => JSON.stringify([person.number, person.name, person.portrait]);
     // Under a pointer or the focus they keep their places, or a click could open someone else.
-    const isHeld = strip.matches(":hover, :focus-within");
-    if (!isHeld || !cards.size) {
+    if (!seen.length || !strip.matches(":hover, :focus-within")) {
+      seen = people.filter((person) => person.last_seen !== null);
       cards = new Map(seen.map((one) => [keyOf(one), cards.get(keyOf(one)) ?? cardOf(one)]));
       fill(strip, seen.length ? [...cards.values()] : h("p.quiet", "Nobody has been seen yet."));
     }
-    for (const person of seen)
-      if (cards.has(keyOf(person))) showTime(cards.get(keyOf(person)), person);
+    showTimes(people);
   }
 
-  poll(refresh, { pause: sparingly, signal });
+  function showTimes(people) {
+    for (const person of people) {
+      if (cards.has(keyOf(person))) showTime(cards.get(keyOf(person)), person);
+    }
+  }
+
+  poll(refresh, { pause: sparingly, signal, onError: () => showTimes(seen) });
   return strip;
 }
 

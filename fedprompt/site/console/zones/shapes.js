@@ -8,7 +8,7 @@ export const KINDS = {
   ignore: { word: "ignored region", least: 3, most: 64 },
 };
 
-const ABOVE_CAPTION = "100% - 3.4rem";
+const ABOVE_CAPTION = "100% - 3.7rem";
 
 /** The API's layout as one list of { kind, name, points }. */
 export function shapesOf(layout) {
@@ -55,7 +55,7 @@ export function outlinesOf(shapes, marked = null) {
 /** At its lowest corner, clear of the people above it, and towards the middle, to stay inside. */
 function labelOf({ kind, name, points, count }) {
   const [x, y] = points.reduce((lowest, point) => (point[1] > lowest[1] ? point : lowest));
-  const translate = `${percent(-x)} 30%`;
+  const translate = `${percent(-x)} 65%`;
   return h(
     `span.label.${kind}`,
     { style: { left: percent(x), top: `min(${percent(y)}, ${ABOVE_CAPTION})`, translate } },
