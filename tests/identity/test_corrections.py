@@ -126,6 +126,16 @@ def test_an_open_doubt_keeps_its_number_through_a_review(unsure):
     assert doubts.most_doubtful(database_of(unsure.gallery), 1)[0].number == before.number
 
 
+def test_overtaken_doubts_are_passed_over_only_once(unsure):
+    database = database_of(unsure.gallery)
+    before = doubts.most_doubtful(database, 100)
+    query = "INSERT INTO doubts (person, other, part, gain) VALUES (?1, ?1, ?2, 9)"
+    for expired in range(250):
+        database.run(query, before[0].first.person.number, f"[{expired}]")
+    assert doubts.most_doubtful(database, 100) == before
+    assert database.one("SELECT count(*) FROM doubts") == len(before)
+
+
 def test_commands_correct_a_gallery_that_is_open_and_its_listener_hears(new_site, command):
     site = new_site("device/gallery.sqlite")
     seen = visits(site, 0, 0, 100) + visits(site, 1, 200, camera="till")

@@ -1,16 +1,17 @@
 """Close calls, kept for a user to settle: the changes that a review weighed and did not make."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 
+from fedprompt.core.errors import StorageError
 from fedprompt.core.vectors import logistic
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people.profiles import shown
 from fedprompt.identity.results import Doubt, NotFoundError, ShownSighting, Side
 from fedprompt.identity.store.cannot_link import clashes, may_be_one
 from fedprompt.identity.store.database import Database
-from fedprompt.identity.store.doubts import close_call, closest_first, drop_close_call
+from fedprompt.identity.store.doubts import close_call, closest_first, drop_close_calls
 
 _SHOWN = 6  # sightings of each side
 
@@ -29,9 +30,20 @@ class Question(Doubt):
 
 
 def most_doubtful(database: Database, limit: int) -> list[Doubt]:
-    questions = (_question(database, number) for number in closest_first(database))
-    found = {own.number: own for own in islice(filter(None, questions), limit)}
-    return [Doubt(own.number, own.doubt, own.first, own.second) for own in found.values()]
+    """List the closest calls. Any that were overtaken are dropped, or each list would meet them."""
+    found: dict[int, Doubt] = {}
+    overtaken = []
+    for number in closest_first(database):
+        if len(found) == limit:
+            break
+        if own := _question(database, number):
+            found[number] = Doubt(number, own.doubt, own.first, own.second)
+        else:
+            overtaken.append(number)
+    if overtaken:
+        with suppress(StorageError):
+            drop_close_calls(database, overtaken)
+    return list(found.values())
 
 
 def take(database: Database, number: int) -> Question:
@@ -41,7 +53,7 @@ def take(database: Database, number: int) -> Question:
             f"Doubt {number} is not open: it was settled, or its people have changed. "
             "List the doubts again."
         )
-    drop_close_call(database, number)
+    drop_close_calls(database, [number])
     return question
 
 

@@ -1,8 +1,8 @@
 """The table of close calls. One that has a `part` is within one person."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
-from itertools import count
 from typing import NamedTuple
 
 from fedprompt.identity.store.connection import AMONG, listed
@@ -38,10 +38,14 @@ def replace_close_calls(database: Database, person: int, calls: Iterable[CloseCa
 
 def closest_first(database: Database) -> Iterator[int]:
     """Give their numbers, reading a page at a time."""
-    query = "SELECT number FROM doubts ORDER BY gain DESC LIMIT ? OFFSET ?"
-    offsets = count(0, _PAGE)
-    while numbers := database.column(query, _PAGE, next(offsets)):
-        yield from numbers
+    query = (
+        "SELECT gain, number FROM doubts WHERE (gain, number) < (?, ?) "
+        "ORDER BY gain DESC, number DESC LIMIT ?"
+    )
+    last = math.inf, 0
+    while rows := database.run(query, *last, _PAGE):
+        yield from (number for _, number in rows)
+        last = rows[-1]
 
 
 def close_call(database: Database, number: int) -> CloseCall | None:
@@ -51,5 +55,6 @@ def close_call(database: Database, number: int) -> CloseCall | None:
     return None
 
 
-def drop_close_call(database: Database, number: int) -> None:
-    database.run("DELETE FROM doubts WHERE number = ?", number)
+def drop_close_calls(database: Database, numbers: Iterable[int]) -> None:
+    with database.transaction():
+        database.run(f"DELETE FROM doubts WHERE number {AMONG}", listed(numbers))
