@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fedprompt.core.errors import FedPromptError, is_installed, require_extra
@@ -36,12 +38,16 @@ from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from fedprompt.identity.limits import GALLERY, parse_budget
 from fedprompt.methods import method_of
+from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.health import FINDS_NOBODY, Health
+from fedprompt.protocol.mqtt.topics import SiteTopics
 
 if TYPE_CHECKING:
+    from fedprompt.edge_runtime.api.assembly import ApiParts
     from fedprompt.edge_runtime.cameras import Cameras
     from fedprompt.edge_runtime.gallery import Gallery
+    from fedprompt.edge_runtime.membership.member import Condition, Member
     from fedprompt.edge_runtime.video.detectors import Detector
     from fedprompt.edge_runtime.video.pipeline import Pipeline
     from fedprompt.web.server import Endpoint
@@ -72,15 +78,20 @@ class DeviceApp:
         self.supervisor = Supervisor()
         self.gallery: Gallery | None = None
         self.device: Device | None = None
+        self.member: Member | None = None
         self.pipeline: Pipeline | None = None
         self.api_url: str | None = None
         self._folder = StateFolder(config.state_folder)
         self._stopping = threading.Event()
         self._watchdog = Watchdog(lambda: bool(self.gallery and self.gallery.service.is_failing()))
         self._fleet_error: Exception | None = None
+        self._watching = ExitStack()  # the cameras
+        self._read_config: Callable[[], DeviceConfig] | None = None
+        self._reload_problem: str | None = None
         for path in (config.state_folder / GALLERY, *config.outputs):
             check_writable(path)
         self._endpoint = self._read_endpoint() if config.api else None
+        self._site_address = self._read_site_address() if config.site else None
         bundle = Bundle.open(config.bundle)
         self._bundle = bundle
         if config.has_gallery and bundle.spec.classes:
@@ -102,7 +113,7 @@ class DeviceApp:
                 is_trusted=config.trusted_network,
             )
             tuning_settings(bundle, config.tuning, tunes=self._tunes)
-        self._cameras = self._read_cameras() if config.cameras else None
+        self._cameras = self._read_cameras(config) if config.cameras else None
         self._layouts = Layouts(config.cameras, config.state_folder)
         self._heat = HeatMaps(config.state_folder)
         self._detector = self._open_detector() if config.needs_detector else None
@@ -123,20 +134,14 @@ class DeviceApp:
                 self.model.load_prompts(self._prompts or self._stored_prompts())
             if config.has_gallery:
                 self.gallery = self._open_gallery()
+                self.member = self._join_site(self.gallery)
             if config.broker:
                 self.device = self._join_fleet(config.broker, stack)
             if self.gallery:
                 # Only now, as it follows the prompts that are served.
                 budget = parse_budget(config.disk_budget)
                 stack.enter_context(self.gallery.maintained(self.supervisor, budget))
-                self._layouts.report_to(self.gallery.service.note_shapes)
-                if self._endpoint:
-                    self.api_url = self._serve_api(self._endpoint, self.gallery, stack)
-                if self._cameras:
-                    pipeline = self._cameras.pipeline(
-                        self._detector, self.gallery, self.supervisor, self._layouts, self._heat
-                    )
-                    self.pipeline = stack.enter_context(pipeline)
+                self._serve(self.gallery, stack)
             stack.enter_context(self._watchdog.running(self.supervisor))
             self._cleanup = stack.pop_all()
         return self
@@ -146,12 +151,13 @@ class DeviceApp:
 
     def run(self) -> None:
         """Watch the cameras on this thread, and then stay for whatever else was asked for."""
-        if self._cameras and self.pipeline:
-            self._watch(self.pipeline, self._cameras.wake)
+        self._watch()
         if self._cameras and not self.config.stay:
             if self.device and self.device.can_tune and not self._stopping.is_set():
                 log.info("The video has ended. To remain for the fleet's rounds, give --stay.")
             if not self._stopping.is_set():
+                if self.member:
+                    self.member.uplink.flush(self._stopping)
                 self._cameras.events.flush(self._stopping)
         else:
             self._stay()
@@ -163,9 +169,15 @@ class DeviceApp:
         """Make `run` return. Safe from any thread."""
         self._stopping.set()
 
+    def reload(self, read_config: Callable[[], DeviceConfig]) -> None:
+        """Have `run` take its cameras from the config as it is now. Safe from a signal handler."""
+        self._read_config = read_config
+
     def problems(self) -> list[str]:
         """Why the device is not healthy."""
-        found = [*self.supervisor.problems(), self._folder.problem]
+        found = [*self.supervisor.problems(), self._folder.problem, self._reload_problem]
+        if self.member:
+            found.append(self.member.problem)
         if self.gallery:
             found.append(self.gallery.problem)
         if self._fleet_error:
@@ -175,7 +187,8 @@ class DeviceApp:
     def warnings(self) -> list[str]:
         """What may be wrong, and may as well be harmless. It leaves the device healthy."""
         cameras = self.pipeline.camera_states() if self.pipeline else []
-        return [FINDS_NOBODY.format(camera=own.name) for own in cameras if own.finds_nobody]
+        found = [FINDS_NOBODY.format(camera=own.name) for own in cameras if own.finds_nobody]
+        return [*found, self.member.warning] if self.member and self.member.warning else found
 
     def _health(self) -> Health:
         cameras = self.pipeline.camera_states() if self.pipeline else []
@@ -192,36 +205,25 @@ class DeviceApp:
         log.info("Without the 'tune' extra, this device only follows the fleet's prompts")
         return False
 
-    def _read_endpoint(self) -> Endpoint:
-        require_extra("api", "--api")
-        from fedprompt.web.operators import Operators
-        from fedprompt.web.server import Endpoint
-
-        config = self.config
-        return Endpoint.parse(
-            config.api or "",
-            config.api_token_file,
-            operators=Operators(config.state_folder),
-            certificate=config.tls_cert,
-            key=config.tls_key,
-            is_trusted=config.trusted_network,
-        )
-
-    def _read_cameras(self) -> Cameras:
+    def _read_cameras(self, config: DeviceConfig) -> Cameras:
         require_extra("video", "--source")
         from fedprompt.edge_runtime.cameras import Cameras
         from fedprompt.site.delivery.outputs import EventOutputs
 
+        holder = Holder(fleet=config.fleet, device=config.id)
+        return Cameras(config.cameras, EventOutputs.of(self.config, holder, self.config.broker))
+
+    def _read_endpoint(self) -> Endpoint:
+        from fedprompt.site.endpoint import endpoint_of
+
+        return endpoint_of(self.config, self.config.state_folder)
+
+    def _read_site_address(self) -> Address:
+        require_extra("api", "--site")
         config = self.config
-        events = EventOutputs(
-            config.destinations,
-            Holder(fleet=config.fleet, device=config.id),
-            credentials=config.events_credentials,
-            fleet_broker=config.broker,
-            fleet_credentials=config.credentials,
-            is_trusted=config.trusted_network,
-        )
-        return Cameras(config.cameras, events)
+        holder = Holder(fleet=config.fleet, device=config.id, site=config.site)
+        address = Address.parse(config.site_broker).for_role("site")
+        return address.opened_by(holder, config.credentials, is_trusted=config.trusted_network)
 
     def _open_detector(self) -> Detector:
         require_extra("video", "--detector")
@@ -252,7 +254,9 @@ class DeviceApp:
 
     def _join_fleet(self, broker: str, stack: ExitStack) -> Device:
         config = self.config
-        is_unattended = bool(config.api or (self._cameras and self._cameras.are_live))
+        is_unattended = bool(
+            config.api or config.site or (self._cameras and self._cameras.are_live)
+        )
         device = Device(
             self.model,
             mqtt=broker,
@@ -277,52 +281,110 @@ class DeviceApp:
         )
         return device
 
-    def _serve_api(self, endpoint: Endpoint, gallery: Gallery, stack: ExitStack) -> str:
-        from fedprompt.edge_runtime.api.cameras import (
-            add_camera_routes,
-            add_heat_route,
-            add_zone_routes,
-        )
-        from fedprompt.edge_runtime.api.photos import PhotoDetector, add_photo_route
-        from fedprompt.edge_runtime.api.routes import create_api
+    def _join_site(self, gallery: Gallery) -> Member | None:
+        config = self.config
+        if not (config.site and self._site_address):
+            if site := gallery.service.site():
+                raise FedPromptError(
+                    f"{self._folder.path} belongs to the site {site!r}, whose erasures must reach "
+                    "it. Give that --site, or a new --state."
+                )
+            return None
+        from fedprompt.edge_runtime.membership.member import Member
 
-        assert isinstance(self.model, Embedder)
-        api = create_api(
-            self.model,
-            gallery,
-            endpoint.token,
-            self.problems,
-            self.supervisor,
-            self.warnings,
-            operators=endpoint.operators,
+        topics = SiteTopics(config.site, config.fleet)
+        return Member(gallery, self._site_address, topics, config.id, self.supervisor)
+
+    def _serve(self, gallery: Gallery, stack: ExitStack) -> None:
+        """Start all that needs the gallery to be maintained."""
+        self._layouts.report_to((self.member or gallery.service).note_shapes)
+        if member := self.member:
+            stack.enter_context(member.answering.relaying_to(self._api_parts(gallery).app(None)))
+            stack.enter_context(member.running(self._condition))
+        if self._endpoint:
+            api = self._api_parts(gallery).app(self._endpoint)
+            self.api_url = stack.enter_context(self._endpoint.serving(api, self.supervisor))
+            log.info("API: %s", self.api_url)
+        stack.enter_context(self._watching)
+        if self._cameras:
+            self._open_cameras(self._cameras, gallery)
+
+    def _api_parts(self, gallery: Gallery) -> ApiParts:
+        from fedprompt.edge_runtime.api.assembly import ApiParts
+        from fedprompt.edge_runtime.api.photos import PhotoDetector
+
+        has_file = self.config.detector_file is not None
+        return ApiParts(
+            gallery=gallery,
+            layouts=self._layouts,
+            heat=self._heat,
+            photos=PhotoDetector(self._detector, self._open_detector, has_file=has_file),
+            supervisor=self.supervisor,
+            pipeline=lambda: self.pipeline,
+            problems=self.problems,
+            warnings=self.warnings,
             gain=lambda: self.device.gain if self.device else None,
         )
-        add_zone_routes(api, self._layouts)
-        add_heat_route(api, self._layouts, self._heat)
-        add_camera_routes(api, gallery, lambda: self.pipeline)
-        has_file = self.config.detector_file is not None
-        photos = PhotoDetector(self._detector, self._open_detector, has_file=has_file)
-        add_photo_route(api, gallery, photos)
-        url = stack.enter_context(endpoint.serving(api, self.supervisor))
-        log.info("API: %s", url)
-        return url
 
-    def _watch(self, pipeline: Pipeline, wake: threading.Event) -> None:
+    def _open_cameras(self, cameras: Cameras, gallery: Gallery) -> None:
+        from fedprompt.edge_runtime.site_link import LocalLink
+
+        link = self.member.link if self.member else partial(LocalLink, gallery)
+        supervisor = self.supervisor.part("cameras")
+        self.pipeline = self._watching.enter_context(
+            cameras.pipeline(self._detector, gallery, supervisor, self._layouts, self._heat, link)
+        )
+        self._cameras = cameras
+
+    def _reload_if_asked(self) -> None:
+        """A config that cannot be used leaves the cameras as they are."""
+        read_config, self._read_config = self._read_config, None
+        if not (read_config and self.gallery and (old := self._cameras)):
+            return
+        try:
+            config = read_config()
+            if not config.cameras:
+                raise FedPromptError("It has no camera.")
+            cameras = self._read_cameras(config)
+            if config.needs_detector and not self._detector:
+                self._detector = self._open_detector()
+        except FedPromptError as error:
+            self._reload_problem = f"The config was not reloaded. {error}"
+            log.warning("%s", self._reload_problem)
+            return
+        self._reload_problem = None
+        if any(getattr(config, key) != value for key, value in self.config if key != "cameras"):
+            log.warning("Only cameras are reloaded. For the other changes, restart the device.")
+        if cameras.differ_only_in_shapes(old):
+            self._layouts.configure(config.cameras)
+        else:
+            self._watching.close()
+            self._layouts.configure(config.cameras)
+            self._open_cameras(cameras, self.gallery)
+        log.info("Reloaded the cameras: %s", ", ".join(config.cameras))
+
+    def _condition(self) -> Condition:
+        from fedprompt.edge_runtime.membership.member import Condition
+
+        cameras = self.pipeline.camera_states() if self.pipeline else []
+        gain = self.device.gain if self.device else None
+        return Condition(cameras, self.problems(), self.warnings(), gain)
+
+    def _watch(self) -> None:
         favour_video_thread()
         worker = self.supervisor.worker("video")
-        while not (pipeline.has_ended or self._stopping.wait(worker.backoff_left_s)):
+        while (pipeline := self.pipeline) and self._cameras:
+            if pipeline.has_ended or self._stopping.wait(worker.backoff_left_s):
+                return pipeline.finish() if self.config.stay else pipeline.close()
             with worker.attempt(), self._watchdog.watching():
-                wake.clear()
+                self._cameras.wake.clear()
                 if not pipeline.step() and not pipeline.has_ended:
-                    wake.wait(_POLL_S)
+                    self._cameras.wake.wait(_POLL_S)
             self._fleet_has_finished(0)
-        if self.config.stay:
-            pipeline.finish()
-        else:
-            pipeline.close()
+            self._reload_if_asked()
 
     def _stay(self) -> None:
-        """With an API, for ever. Otherwise until the fleet's last round."""
+        """With an API or a site, for ever. Otherwise until the fleet's last round."""
         scoring = self.supervisor.worker("scoring") if self.config.score else None
         scored_round = None
         while not self._stopping.is_set():
@@ -334,7 +396,7 @@ class DeviceApp:
                 with scoring.attempt():
                     scores = score_held_out(self.model, self._dataset)
                     log.info("Round %s: %s", scored_round, describe_scores(scores))
-            if has_finished and not self.config.api:
+            if has_finished and not (self.config.api or self.member):
                 return
             if has_finished:
                 self._stopping.wait(_POLL_S)

@@ -8,31 +8,21 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 from pydantic.fields import FieldInfo
 
-from fedprompt.analytics.local_time import LocalTime
-from fedprompt.analytics.visits import parse_visit_gap
 from fedprompt.core.config_files import (
     Assignments,
-    Config,
     UserPath,
     Word,
-    as_list,
-    beside,
-    checked_path,
     flag,
     flag_of,
-    inside,
     parse_assignments,
     switch,
     tidy_key,
 )
-from fedprompt.core.durations import parse_duration
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.files import check_replaceable
 from fedprompt.core.records import report_unused
-from fedprompt.core.urls import TRUSTED_NETWORK_HELP
 from fedprompt.edge_runtime.video.config import (
     ONE_FOR_EACH_CAMERA,
     CameraConfig,
@@ -40,36 +30,23 @@ from fedprompt.edge_runtime.video.config import (
     camera_tables,
 )
 from fedprompt.edge_runtime.video.sources.origin import is_path
-from fedprompt.identity.limits import parse_budget
 from fedprompt.protocol.mqtt.defaults import LOCAL_BROKER
-from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name, folder_name
+from fedprompt.protocol.mqtt.topics import checked_name, folder_name
+from fedprompt.site.config import GalleryConfig, SiteName, check_outputs
 from fedprompt.site.delivery.destinations import (
-    MAX_DESTINATIONS,
-    Destination,
     TopicUrl,
-    WebhookUrl,
-    names_a_file,
-    parse_destination,
 )
 
 _FOR_THE_DETECTOR = ("detector", "detector_format", "detector_score", "person_class")
 _FOR_THE_GALLERY = ("retention", "disk_budget", "timezone", "visit_gap")
-_FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay")
+_FOR_VIDEO = (*_FOR_THE_DETECTOR, "events", "stay", "site")
+_THE_SITES = ("retention", "timezone", "visit_gap")
 
 
-def _as_destination(value: Any) -> str:
-    is_url = isinstance(value, str) and not names_a_file(value)
-    return value if is_url else str(checked_path(value))
-
-
-_Destinations: TypeAlias = Annotated[
-    tuple[str, ...], BeforeValidator(lambda given: list(map(_as_destination, as_list(given))))
-]
 _DeviceId: TypeAlias = Annotated[str, AfterValidator(partial(checked_name, role="device id"))]
-_FleetName: TypeAlias = Annotated[str, AfterValidator(partial(checked_name, role="fleet name"))]
 
 
-class DeviceConfig(Config):
+class DeviceConfig(GalleryConfig):
     """What `edge_runtime run` does. Each field is the flag of that name.
 
     The flags that describe cameras, such as --source, are folded into `cameras`.
@@ -108,29 +85,9 @@ class DeviceConfig(Config):
         "0..1", "The score that starts a track. Default: its family's.", gt=0, lt=1
     )
     person_class: int | None = flag("N", "The detector's class of people. Default: COCO's.", ge=0)
-    events: _Destinations = flag(
-        "FILE|URL",
-        "A file, mqtt[s]://HOST:PORT/TOPIC or a webhook. Repeats. Default: -, which prints.",
-        default=(),
-        repr=False,  # a URL may hold a secret
-    )
-    events_credentials: UserPath | None = flag(
-        "DIR", "As --credentials, for --events other than the fleet's broker."
-    )
     stay: bool = switch("When the video ends, go on with the rounds and the API.")
-
-    retention: str | None = flag("TIME", "How long the gallery keeps people. At first, 7d.")
-    timezone: str | None = flag(
-        "NAME", "The site's time zone, such as Europe/Berlin. At first, the machine's."
-    )
-    visit_gap: str | None = flag("TIME", "Unseen for longer, a visit is over. At first, 10min.")
-    disk_budget: str | None = flag("SIZE", "The most that the state folder holds. Default: 10GB.")
-    api: str | None = flag("[HOST:]PORT", "Serve the HTTP API at this port, or at HOST:PORT.")
-    api_token_file: UserPath | None = flag(
-        "FILE", "Holds the API's token. Default: FEDPROMPT_API_TOKEN."
-    )
-    tls_cert: UserPath | None = flag("FILE", "The API's certificate chain, as PEM, for https://.")
-    tls_key: UserPath | None = flag("FILE", "That certificate's key, as PEM.")
+    site: SiteName | None = flag("NAME", "Join this site, which then says who is who.")
+    site_mqtt: str | None = flag("URL", "The site's broker. Default: --mqtt, or this machine's.")
 
     prompts: UserPath | None = flag(
         "FILE", "Prompts to serve without a fleet. Default: those last served."
@@ -151,14 +108,8 @@ class DeviceConfig(Config):
     split_seed: int = flag("N", "Decides what is held out.", 0)
     seed: int = flag("N", "Decides batches and augmentation.", 0)
 
-    fleet: _FleetName = flag("NAME", "Keeps fleets on one broker apart.", DEFAULT_FLEET)
-    credentials: UserPath | None = flag(
-        "DIR", "Holds any of ca.crt, client.crt with client.key, and password."
-    )
-    trusted_network: bool = switch(TRUSTED_NETWORK_HELP)
     engine: Word = flag("NAME", "auto, tensorrt, cuda, openvino or cpu.", "auto")
     threads: int | None = flag("N", "CPU threads. Default: every core.", ge=1, le=1024)
-    json_logs: bool = switch("Log one JSON object a line.")
 
     @property
     def state_folder(self) -> Path:
@@ -176,6 +127,10 @@ class DeviceConfig(Config):
         return self.mqtt
 
     @property
+    def site_broker(self) -> str:
+        return self.site_mqtt or self.mqtt or LOCAL_BROKER
+
+    @property
     def tuning(self) -> dict[str, Any]:
         return self.set | ({"steps": self.steps} if self.steps else {})
 
@@ -191,11 +146,6 @@ class DeviceConfig(Config):
         return self.detector or (usual if usual.exists() else None)
 
     @property
-    def destinations(self) -> list[Destination]:
-        with inside("--events"):
-            return [parse_destination(text) for text in self.events]
-
-    @property
     def outputs(self) -> list[Path]:
         own = (path for each in self.cameras.values() for path in (each.mot_out, each.video_out))
         return [path for path in (*self.destinations, *own) if isinstance(path, Path)]
@@ -207,8 +157,8 @@ class DeviceConfig(Config):
     @classmethod
     def flags(cls) -> dict[str, FieldInfo]:
         flags: dict[str, FieldInfo] = {}
-        for key, field in cls.model_fields.items():
-            flags |= CameraFlags.flags() if key == "cameras" else {key: field}
+        for key in cls.own_flags_first():
+            flags |= CameraFlags.flags() if key == "cameras" else {key: cls.model_fields[key]}
         return flags
 
     @classmethod
@@ -216,11 +166,6 @@ class DeviceConfig(Config):
         table = super().located({"bundle": "bundle"} | cls.with_tidy_keys(table), folder)
         if table.pop("share", False):  # a file that release 0.2 ran with still opens
             report_unused(["share"], cls.removed)
-        if "events" in table:
-            table["events"] = [
-                beside(folder, own) if isinstance(own, str) and names_a_file(own) else own
-                for own in as_list(table["events"])
-            ]
         tables = camera_tables(table.get("cameras", {}))
         cameras = {name: CameraConfig.located(own, folder) for name, own in tables.items()}
         return CameraFlags.located(table, folder) | {"cameras": cameras}
@@ -262,31 +207,18 @@ class DeviceConfig(Config):
 
     @model_validator(mode="after")
     def _check_together(self) -> DeviceConfig:
-        if self.retention is not None:
-            parse_duration(self.retention)
-        parse_budget(self.disk_budget)
-        if self.timezone is not None:
-            LocalTime(self.timezone)
-        if self.visit_gap is not None:
-            parse_visit_gap(self.visit_gap)
         self._check_video()
-        self._check_events()
+        self._check_site()
         has_images = self.data or self.cameras
         uses_gallery = any(map(self._is_given, _FOR_THE_GALLERY))
         publishes = any(isinstance(own, TopicUrl) for own in self.destinations)
-        uses_fleet = self.tuning or (self.credentials and not publishes)
+        uses_fleet = self.tuning or (self.credentials and not (publishes or self.site))
         uses_fleet = uses_fleet or self.secure_only
         for given, needed, message in (
             (self.tuning, has_images, "--steps and --set need images. Give --data or --source."),
             (self.score, self.data, "--score needs labelled images. Give them with --data."),
             (uses_fleet, self.broker, "This needs a fleet. Give its broker with --mqtt."),
             (uses_gallery, self.has_gallery, "There is no gallery. Give --source."),
-            (
-                self.api_token_file,
-                self.api,
-                "--api-token-file needs an API. Give its port with --api.",
-            ),
-            (self.tls_cert or self.tls_key, self.api, "TLS is for the API. Give --api."),
             (self.prompts, not self.broker, "A fleet brings its own prompts. Leave out --prompts."),
         ):
             if given and not needed:
@@ -308,28 +240,15 @@ class DeviceConfig(Config):
                     "--detections count frames, so they fit files only. Use --detector."
                 )
             inputs += [camera.detections, Path(camera.source) if is_path(camera.source) else None]
-        _check_apart(list(filter(None, inputs)), self.outputs)
+        check_outputs(list(filter(None, inputs)), self.outputs)
 
-    def _check_events(self) -> None:
-        destinations = self.destinations
-        if len(destinations) > MAX_DESTINATIONS:
-            raise FedPromptError(f"Give --events {MAX_DESTINATIONS} times at most.")
-        if len(set(destinations)) < len(destinations):
-            raise FedPromptError("Two of --events name the same place. Keep one.")
-        has_url = any(isinstance(own, TopicUrl | WebhookUrl) for own in destinations)
-        if self.events_credentials and not has_url:
-            raise FedPromptError("--events-credentials needs a URL. Give one with --events.")
+    def _check_site(self) -> None:
+        if self.site_mqtt and not self.site:
+            raise FedPromptError("--site-mqtt needs a site. Give its name with --site.")
+        for key in filter(self._is_given, _THE_SITES if self.site else ()):
+            raise FedPromptError(
+                f"{flag_of(key)} holds for the whole site. Give it to `fedprompt site` instead."
+            )
 
     def _is_given(self, key: str) -> bool:
         return getattr(self, key) is not type(self).model_fields[key].default
-
-
-def _check_apart(inputs: list[Path], outputs: list[Path]) -> None:
-    taken = {path.expanduser().resolve() for path in inputs}
-    for path in outputs:
-        if path.is_dir():
-            raise FedPromptError(f"{path} is a folder. Give the name of a file to write.")
-        if path.resolve() in taken:
-            raise FedPromptError(f"{path} is named twice, and would be overwritten. Give another.")
-        check_replaceable(path.resolve())
-        taken.add(path.resolve())

@@ -8,11 +8,15 @@ import os
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
+
+from PIL import Image
 
 from fedprompt.core.durations import parse_duration
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import writing
+from fedprompt.core.images import ImageLike, open_image
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.crops.embedding import CropEmbedder, spread
@@ -27,6 +31,11 @@ from fedprompt.protocol.mqtt.topics import checked_name
 from fedprompt.protocol.tracks import Person, Sighting, TrackUpdate, new_key
 
 log = logging.getLogger(__name__)
+
+LARGEST_BOX = 400  # pixels high; a larger picture may be a camera's whole frame
+_LEAST_ASPECT = 1.4  # of height to width: someone in full stride
+_LEAST_ASPECT_IF_LARGE = 1.9  # a phone's upright photo has 1.78
+_MOST_ASPECT = 6.0
 
 
 class Gallery:
@@ -109,13 +118,21 @@ class Gallery:
 
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
         """Who these pictures of one person show. The pictures are not stored."""
+        return self.search_together([images], camera=camera, limit=limit)[0]
+
+    def search_together(
+        self, people: Iterable[Images], *, camera: str | None = None, limit: int = 5
+    ) -> list[Found]:
+        """Search for each of several people, as of one photo. No two are given the same person."""
         try:
             camera = self.service.checked_camera(camera)
         except UnknownCameraError as error:  # a program may search before its first `identify`
             self._reminders.warn("camera", str(error))
         crops = self.crop_embedder
-        embedded = crops(images)
-        return crops.in_step(lambda: self.service.search(crops.embedding(embedded), camera, limit))
+        embedded = list(map(crops, people))
+        return crops.in_step(
+            lambda: self.service.search(list(map(crops.embedding, embedded)), camera, limit)
+        )
 
     def identify(
         self,
@@ -154,29 +171,36 @@ class Gallery:
         self.crop_embedder.in_step(lambda: self.service.review(settles=True))
 
     def person_of(self, sighting: Sighting) -> Person | None:
-        """Whose it is now. None once it has expired, or its person is forgotten."""
+        """Whose it is now. None once it has expired, or its person is forgotten.
+
+        Their name is None unless the sighting has earned it.
+        """
         if not sighting.is_stored:
-            return self.person(sighting.person.number)
+            person = self.person(sighting.person.number)
+            return replace(person, name=None) if person and not sighting.person.name else person
         return self.service.person_of(sighting.key)
 
     def links(self) -> list[Link]:
         """The ways that people take between cameras, with their walking times."""
         return self.service.links()
 
-    def enrol(self, name: str, images: Images, *, person: int | None = None) -> Person:
+    def enrol(
+        self, name: str, images: Images, *, person: int | None = None, version: str | None = None
+    ) -> Person:
         """Keep these pictures under a name, beyond the retention period.
 
-        They go to the numbered `person`, else to whoever has the name, else to the unnamed person
-        whom they match, else to a new one.
+        They go to the numbered `person`, else to whoever has the name, else to a new one. To
+        confirm a match, `search` first, and give its number. With the `version` of their profile,
+        that is refused if they have changed since. Each picture must be cut to one upright person.
         """
         name, crops = checked_name(name, "name"), self.crop_embedder
-        jpegs = crops.as_jpegs(images)
+        jpegs = crops.as_jpegs(map(_checked_crop, each_image(images)))
         if len(jpegs) > MAX_ENROLLED_PICTURES:
             raise FedPromptError(
                 f"{len(jpegs)} pictures were given. Choose {MAX_ENROLLED_PICTURES} or fewer."
             )
         return crops.in_step(
-            lambda: self.service.enrol(name, crops.embedding(jpegs), jpegs, person)
+            lambda: self.service.enrol(name, crops.embedding(jpegs), jpegs, person, version)
         )
 
     def show(self, person: int) -> Profile:
@@ -214,6 +238,24 @@ class Gallery:
     def people(self) -> list[Person]:
         """Everyone whom it holds."""
         return [person for person, *_ in self.service.people()]
+
+
+def is_crop(width: int, height: int) -> bool:
+    """Say whether a picture has the shape of one upright person, and not of a scene."""
+    least = _LEAST_ASPECT if height <= LARGEST_BOX else _LEAST_ASPECT_IF_LARGE
+    return least * width <= height <= _MOST_ASPECT * width
+
+
+def _checked_crop(source: ImageLike) -> Image.Image:
+    image = open_image(source)
+    if not is_crop(*image.size):
+        which = source if isinstance(source, str | os.PathLike) else "A picture"
+        raise FedPromptError(
+            f"{which} is {image.width} by {image.height} pixels, which is not the shape of one "
+            "person. Cut it to them from head to foot, two or three times as high as wide. "
+            "The console can find them in a whole photo."
+        )
+    return image
 
 
 class _Claim:

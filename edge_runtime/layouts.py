@@ -49,15 +49,23 @@ class Layouts:
     """
 
     def __init__(self, configured: Mapping[str, Layout], folder: Path) -> None:
-        self.configured = {camera: own.layout for camera, own in configured.items()}
+        self.configured: dict[str, Layout] = {}
         self._path = folder / ZONES
         self._lock = threading.Lock()
         self._listener: Listener = lambda *_: None
         self._drawings = self._read()
         self._drawn: dict[str, Layout] = {}
         self._overruled: dict[str, list[str]] = {}
-        for camera in self._drawings.keys() & self.configured:
-            self._take_up(camera)
+        self.configure(configured)
+
+    def configure(self, configured: Mapping[str, Layout]) -> None:
+        """Take the config's shapes, at a start or when it is read again."""
+        with self._lock, acting("config"):
+            self.configured = {camera: own.layout for camera, own in configured.items()}
+            for camera in self._drawings.keys() & self.configured:
+                self._take_up(camera)
+            for camera in self.configured:
+                self._report(camera)
 
     def of(self, camera: str) -> Layout:
         return self._drawn.get(camera) or self.configured[camera]

@@ -57,14 +57,12 @@ class LocalLink:
             if track.footage and self._service.is_erased(track.key):  # in an earlier run
                 self._answers.append(Erasure(frozenset([track.key])))
             else:
-                self._service.identify(self.crops.refreshed(track))
+                self._identify(self.crops.refreshed(track))
 
         self._send(self._identifying, call, partial(self._answers.append, Unassigned(track.key)))
 
     def update(self, tracks: Sequence[TrackUpdate]) -> None:
-        self._send(
-            self._updating, lambda: self._service.update(list(map(self.crops.refreshed, tracks)))
-        )
+        self._send(self._updating, lambda: self._update(list(map(self.crops.refreshed, tracks))))
 
     def store_passages(self, key: int | None, passages: list[Passage]) -> None:
         if key is None and passages[0].camera in self.footage:
@@ -82,7 +80,7 @@ class LocalLink:
     def review(self, *, settles: bool = False) -> None:
         def call() -> None:
             if self._waits:
-                self._service.review(settles=settles)
+                self._review(settles)
             self._take_scale()
 
         self._send(self._revising, call)
@@ -98,6 +96,15 @@ class LocalLink:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _identify(self, track: TrackUpdate) -> None:
+        self._service.identify(track)
+
+    def _update(self, tracks: Sequence[TrackUpdate]) -> None:
+        self._service.update(tracks)
+
+    def _review(self, settles: bool) -> None:
+        self._service.review(settles=settles)
 
     def _send(
         self, worker: Worker, call: Callable[[], None], on_failure: Callable[[], None] | None = None

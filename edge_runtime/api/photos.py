@@ -1,8 +1,9 @@
-"""Searching by photo: a request's body as a picture, finding its people, and the route."""
+"""Searching and enrolling by photo: a body as a picture, finding its people, and the routes."""
 
 import io
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,8 +14,9 @@ from PIL import Image
 
 from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.images import cut_out, decode_image
-from fedprompt.edge_runtime.gallery import Gallery
+from fedprompt.edge_runtime.gallery import LARGEST_BOX, Gallery
 from fedprompt.identity.found import Found
+from fedprompt.protocol.tracks import Person
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.video.detectors import Detector
@@ -28,6 +30,11 @@ MAX_PEOPLE = 16  # of one photo: the largest
 
 _CROP_ASPECT = 1.9  # a phone's upright photo has 1.78
 _CROP_HEIGHT = 512  # pixels; a phone's screenshot is as narrow, but higher
+_LEAST_SHARE = 1 / 3  # of a photo's height, for the one whom it is of
+
+_Box = Annotated[
+    str | None, Query(max_length=100, description="Left, top, right and bottom, from 0 to 1")
+]
 
 
 def picture_body(what: str) -> dict[str, Any]:
@@ -119,21 +126,70 @@ def add_photo_route(app: FastAPI, gallery: Gallery, find_people: PhotoDetector) 
         """Find the people in it, and say who each is."""
         pixels = np.asarray(picture)
         boxes, note = _boxes_in(pixels, find_people)
+        searched = boxes or [np.array([0, 0, *picture.size])]
+        found = gallery.search_together([cut_out(pixels, box) for box in searched], limit=limit)
         people = [
-            PersonInPhoto(
-                **vars(gallery.search(cut_out(pixels, box), limit=limit)),
-                box=shares_of(box, picture.size),
-            )
-            for box in boxes or [np.array([0, 0, *picture.size])]
+            PersonInPhoto(**vars(own), box=shares_of(box, picture.size))
+            for own, box in zip(found, searched, strict=True)
         ]
         return PhotoFound(people, bool(boxes), note)
+
+    @app.post("/v1/people/photo", openapi_extra=picture_body("A photo that shows the person"))
+    def enrol_from_photo(
+        picture: Picture,
+        name: str,
+        person: int | None = None,
+        version: str | None = None,
+        box: _Box = None,
+    ) -> Person:
+        """Keep one person of it under a name. Unless it is of them alone, give their `box`."""
+        pixels = np.asarray(picture)
+        corners = _corners_of(box, picture.size) if box else _only_person(pixels, find_people)
+        crop = Image.fromarray(cut_out(pixels, corners))
+        crop.thumbnail((LARGEST_BOX, LARGEST_BOX))
+        return gallery.enrol(name, crop, person=person, version=version)
+
+
+def _corners_of(box: str, size: tuple[int, int]) -> np.ndarray:
+    with suppress(ValueError):
+        left, top, right, bottom = shares = list(map(float, box.split(",")))
+        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
+            return np.multiply(shares, 2 * size)
+    raise FedPromptError(
+        f"The box is {box!r}. Give left, top, right and bottom as shares of the photo, "
+        "such as 0.4,0.1,0.6,0.9."
+    )
+
+
+def _only_person(pixels: np.ndarray, find_people: PhotoDetector) -> np.ndarray:
+    """Give the box of the one whom it is a photo of, or raise."""
+    height, width = pixels.shape[:2]
+    if _is_cut_out(pixels):
+        return np.array([0, 0, width, height])
+    boxes = find_people(pixels)
+    if len(boxes) != 1:
+        raise FedPromptError(
+            f"The detector found {len(boxes)} people in the photo. Send a photo of one, or give "
+            "the box of whom you mean."
+        )
+    if boxes[0][3] - boxes[0][1] < _LEAST_SHARE * height:
+        raise FedPromptError(
+            "The one person in the photo is small, and may be a passer-by. Send a closer photo, "
+            "or give their box."
+        )
+    return boxes[0]
+
+
+def _is_cut_out(pixels: np.ndarray) -> bool:
+    """Say whether it is a crop already, in which a detector would find only a part of them."""
+    height, width = pixels.shape[:2]
+    return _CROP_ASPECT * width <= height <= _CROP_HEIGHT
 
 
 def _boxes_in(
     pixels: np.ndarray, find_people: PhotoDetector
 ) -> tuple[list[np.ndarray], str | None]:
-    height, width = pixels.shape[:2]
-    if _CROP_ASPECT * width <= height <= _CROP_HEIGHT:  # a detector would find a part of them
+    if _is_cut_out(pixels):
         return [], None
     whole = "The whole photo was taken as one person."
     try:

@@ -68,9 +68,11 @@ def create_api(
         return gallery.search(picture, camera=gallery.service.checked_camera(camera), limit=limit)
 
     @app.post("/v1/people", openapi_extra=_PICTURE)
-    def enrol(picture: Picture, name: str, person: int | None = None) -> Person:
+    def enrol(
+        picture: Picture, name: str, person: int | None = None, version: str | None = None
+    ) -> Person:
         """Keep this picture under a name, until the person is forgotten."""
-        return gallery.enrol(name, picture, person=person)
+        return gallery.enrol(name, picture, person=person, version=version)
 
     @app.get("/v1/health", responses={503: {"model": Health}})
     def health(response: Response) -> Health:

@@ -53,6 +53,9 @@ class CropEmbedder:
         self.live = live
         self.matching = live.trying(live.prompts)  # it is replaced, and never swaps
         self.embedded_at = -math.inf  # on the monotonic clock: when it last had a new crop
+        # On a site: the prompts that it wants next, and their digest once all crops are embedded.
+        self.pinned: Embedder | None = None
+        self.ready_for: str | None = None
         self._service = service
         self._path = path
 
@@ -116,13 +119,16 @@ class CropEmbedder:
 
     def move_to(self, embedder: Embedder) -> None:
         """Have the gallery match with this embedder's bundle and prompts."""
-        wanted = MatchWith(
-            fingerprint=embedder.bundle.manifest.fingerprint,
-            prompts=version_of(embedder),
-            content=embedder.prompts.content if embedder.prompts else None,
-        )
-        self._service.match_with(wanted, drawn_strangers(embedder))
+        self._service.match_with(prompts_of(embedder), drawn_strangers(embedder))
         self.matching = embedder
+
+
+def prompts_of(embedder: Embedder) -> MatchWith:
+    return MatchWith(
+        fingerprint=embedder.bundle.manifest.fingerprint,
+        prompts=version_of(embedder),
+        content=embedder.prompts.content if embedder.prompts else None,
+    )
 
 
 def check_bundle(stored: MatchWith | None, path: Path, bundle: Bundle) -> None:

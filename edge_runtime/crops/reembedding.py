@@ -32,6 +32,7 @@ class Reembedder:
 
     The file alone says what is left, so the work goes on after a restart. A pass is finished even
     if newer prompts go live, or a large gallery with quick rounds would never move.
+    On a site, the prompts are those that are `pinned`, and the site says when to move.
     """
 
     def __init__(self, crops: CropEmbedder, service: IdentityService) -> None:
@@ -61,24 +62,28 @@ class Reembedder:
 
     @property
     def _is_on_old_prompts(self) -> bool:
-        return version_of(self._crops.matching) != version_of(self._crops.live)
+        return version_of(self._crops.matching) != version_of(self._wanted)
+
+    @property
+    def _wanted(self) -> Embedder:
+        return self._crops.pinned or self._crops.live
 
     def _work(self) -> bool:
         """Do one small piece of work, and return whether there was any."""
         crops = self._crops
         if self._next and self._is_rolled_back(self._next):
-            self._next = None
+            self._next = crops.ready_for = None
             self._keys.clear()
         if self._keys:
             self._embed_some(self._next or crops.matching)
         elif self._next:
-            self._move_if_ready(self._next)
+            return self._move_if_ready(self._next)
         elif self._service.may_lack_vectors():
             if not self._list_missing(crops.matching):
-                self._service.finish_embedding(version_of(crops.live))
+                self._service.finish_embedding(version_of(self._wanted))
         elif self._is_on_old_prompts:
             self._began_at = time.monotonic()
-            self._next = crops.live.trying(crops.live.prompts)
+            self._next = crops.live.trying(self._wanted.prompts)
             count = self._list_missing(self._next)
             log.info("Gallery: embedding %d sightings for the new prompts", count)
         else:
@@ -86,21 +91,29 @@ class Reembedder:
         return True
 
     def _is_rolled_back(self, target: Embedder) -> bool:
+        if (pinned := self._crops.pinned) and version_of(pinned) != version_of(target):
+            return True
         live, wanted = self._crops.live.prompts, target.prompts
         was_undone = live and wanted and live.header.rollbacks > wanted.header.rollbacks
-        return bool(was_undone) or not self._is_on_old_prompts
+        return bool(was_undone and not pinned) or not self._is_on_old_prompts
 
     def _list_missing(self, target: Embedder) -> int:
         self._keys = deque(self._service.without_vectors(version_of(target)))
         return len(self._keys)
 
-    def _move_if_ready(self, target: Embedder) -> None:
-        if self._list_missing(target) <= _FEW:
-            while self._keys:
-                self._embed_some(target)
-            self._crops.move_to(target)
-            self._next = None
-            log.info("Gallery: now on the new prompts")
+    def _move_if_ready(self, target: Embedder) -> bool:
+        """Return False if it can only wait."""
+        if self._list_missing(target) > _FEW:
+            return True
+        while self._keys:
+            self._embed_some(target)
+        if self._crops.pinned:
+            self._crops.ready_for = version_of(target)
+            return False
+        self._crops.move_to(target)
+        self._next = None
+        log.info("Gallery: now on the new prompts")
+        return True
 
     def _embed_some(self, embedder: Embedder) -> None:
         """After an error, they are still to do."""

@@ -151,16 +151,8 @@ class CameraStages:
 
 
 def revised(revision: Revision | Alert, track: Track | None, time: float) -> Revised | Alerted:
-    """Make the event. An alert has the time at which its person was seen."""
     if isinstance(revision, Alert):
-        return Alerted(
-            camera=revision.camera,
-            time=revision.end,
-            key=revision.key,
-            track=track,
-            person=revision.person,
-            probability=revision.probability,
-        )
+        return Alerted.of(revision, track)
     return Revised(
         camera=str(revision.camera),
         time=time,

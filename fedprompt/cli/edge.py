@@ -1,6 +1,8 @@
 """The `edge_runtime` program, and its command `run`."""
 
 import os
+import signal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,8 @@ def run(
     from fedprompt.edge_runtime.app import DeviceApp
     from fedprompt.edge_runtime.config import DeviceConfig
 
-    device_config = DeviceConfig.load(config, context.obj)
+    read_config = partial(DeviceConfig.load, config, context.obj)
+    device_config = read_config()
     start_logging(as_json=device_config.json_logs)
     # torch's idle threads spin by default, which starves serving and any other device here.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -44,6 +47,7 @@ def run(
         app.warn_of_unused()
         print("The settings are valid.")
         return
+    signal.signal(signal.SIGHUP, lambda *_: app.reload(read_config))
     with app:
         app.run()
 

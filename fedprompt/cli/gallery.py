@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery import Gallery
     from fedprompt.identity.found import Match
     from fedprompt.identity.results import Link
+    from fedprompt.identity.roster import DeviceState
 
 app = typer.Typer(
     no_args_is_help=True,
-    help="The people whom a device knows. These work while it runs.\n\n"
+    help="The people whom a device or a site knows. These work while it runs.\n\n"
     "Example: edge_runtime gallery search --id door someone.jpg",
 )
 
@@ -81,13 +82,15 @@ def links(
 def enrol(
     name: Annotated[str, typer.Argument(help="What to call them.")],
     pictures: Pictures,
-    person: int | None = flag("N", "Give the name to this person of the gallery."),
+    person: int | None = flag("N", "Confirm that they are this person, whom search may suggest."),
     bundle: Path = options.BUNDLE,
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
     engine: str = options.ENGINE,
 ) -> None:
     """Keep pictures of someone under a name, until they are forgotten.
+
+    They become a new person, unless someone has that name, or --person is given.
 
     Example: edge_runtime gallery enrol --id door Ana ana-1.jpg ana-2.jpg
     """
@@ -121,10 +124,13 @@ def search(
     if json:
         print_json(asdict(found))
         return
-    answer = f"Person {found.match.person.number}" if found.match else "Unknown"
-    print(f"{answer}, at a threshold of {found.threshold:.2f}")
+    if best := found.match or found.possible:
+        who = ", ".join(filter(None, (f"Person {best.person.number}", best.person.name)))
+        print(f"{'Found' if found.match else 'Possibly'}: {who}")
+    else:
+        print("Unknown")
     rows = list(map(_row, found.candidates))
-    headings = ["person", "name", "similarity", "probability", "device", "camera", "seen"]
+    headings = ["person", "name", "similarity", "probability", "camera", "seen"]
     if rows:
         print(aligned([headings, *rows]))
 
@@ -164,6 +170,30 @@ def forget(
 
 
 @app.command()
+def devices(
+    retire: str | None = flag("ID", "Stop waiting for this device, which is gone for good."),
+    state: Path = flag("DIR", "The site's --state.", ...),
+    json: bool = options.JSON,
+) -> None:
+    """List a site's devices, and the erasures that each has yet to confirm.
+
+    Example: edge_runtime gallery devices --state state/site-shop
+    """
+    service = open_service(None, state)
+    if retire is not None:
+        service.retire(checked_name(retire, "device id"))
+    found = service.devices()
+    if json:
+        print_json({"devices": list(map(asdict, found))})
+        return
+    headings = ["device", "link", "last heard", "version", "engine", "erasures to confirm"]
+    print(aligned([headings, *map(_device_row, found)]))
+    for own in found:
+        if own.problem:
+            print(f"{own.name}: {own.problem}")
+
+
+@app.command()
 def backup(
     file: Annotated[Path, typer.Argument(help="The file to write. An earlier backup is replaced.")],
     device_id: str | None = options.DEVICE_ID,
@@ -176,7 +206,7 @@ def backup(
     from fedprompt.edge_runtime.layouts import ZONES
     from fedprompt.identity.service import back_up, check_target
 
-    service = open_service(device_id, state)  # which upgrades the file, and expires
+    service = open_service(device_id, state, may_have_joined=True)  # which upgrades the file
     path, target = gallery_path(device_id, state), file.expanduser().resolve()
     check_target(file.expanduser(), path)
     service.note_output("backup", str(target))  # so that what a kill leaves is cleared away
@@ -223,15 +253,21 @@ def _gallery(bundle: Path, path: Path, engine: str) -> Gallery:
 
 
 def _row(match: Match) -> list[str]:
-    who, where = match.person, [match.device or "", match.camera or ""]
+    who = match.person
     return [
         str(who.number),
         who.name or "",
         f"{match.similarity:.2f}",
-        f"{match.probability:.0%}",
-        *where,
+        f"{int(100 * match.probability)}%",  # rounded down, as 98% is a match
+        match.camera or "",
         when(match.seen_at),
     ]
+
+
+def _device_row(own: DeviceState) -> list[str]:
+    link = "online" if own.connected else "offline"
+    made_of = [own.version or "", own.engine or ""]
+    return [own.name, link, when(own.last_heard), *made_of, str(own.awaited_erasures)]
 
 
 def _link_row(link: Link) -> list[str]:

@@ -21,18 +21,24 @@ def gallery_path(device_id: str | None, state: Path | None, must_exist: bool = T
     path = (state or Path("state", folder_name(name))).expanduser() / GALLERY
     if must_exist and not path.is_file():
         raise FedPromptError(
-            f"There is no gallery at {path}. Give the --id or --state of a device."
+            f"There is no gallery at {path}. Give the --id or --state of a device or a site."
         )
     return path
 
 
-def open_service(device_id: str | None, state: Path | None) -> IdentityService:
+def open_service(
+    device_id: str | None, state: Path | None, *, may_have_joined: bool = False
+) -> IdentityService:
     """Give the device's running service, or one that opens the file if none runs."""
     from fedprompt.identity.access import Access
 
     access = Access(gallery_path(device_id, state))
     if not access.is_served_elsewhere():
         access.service.expire()
+    if not may_have_joined and (site := access.service.site()):
+        raise FedPromptError(
+            f"The people of {access.path.parent} are at the site {site!r}. Give the site's --state."
+        )
     return access.service
 
 

@@ -135,14 +135,16 @@ def audit(
     if json:
         print_json({"entries": list(map(vars, found))})
     else:
-        headings = ["time", "action", "person", "other", "via", "by"]
+        headings = ["time", "action", "person", "other", "camera", "via", "by"]
         print(aligned([headings, *map(_audit_row, found)]))
 
 
 def _save_crops(service: IdentityService, profile: Profile, folder: Path) -> None:
-    from fedprompt.core.files import write_atomically
+    from fedprompt.core.files import write_atomically, writing
 
     service.note_output("crops", str(folder.resolve()))
+    with writing(folder):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
     for seen in profile.sightings:
         for position, jpeg in enumerate(service.crops(seen.key)):
             write_atomically(folder / f"{seen.key}-{position}.jpg", jpeg)
@@ -162,6 +164,7 @@ def _audit_row(entry: AuditEntry) -> list[str]:
         when(entry.time),
         entry.action,
         *people,
+        entry.camera or "",
         entry.via,
         by if by.isprintable() else repr(by),
     ]

@@ -13,6 +13,7 @@ from fedprompt.cli.scene import scene
 from fedprompt.cli.score import score
 from fedprompt.cli.serve import ServeCommand, serve
 from fedprompt.cli.simulate import SimulateCommand, simulate
+from fedprompt.cli.site import SiteCommand, site
 from fedprompt.cli.training import pretrain, starter
 
 app = new_app("Federated prompt tuning for person re-identification. Start with: fedprompt demo")
@@ -23,6 +24,7 @@ app.command()(export)
 app.command()(export_detector)
 app.command()(provision)
 app.command(cls=ServeCommand)(serve)
+app.command(cls=SiteCommand)(site)
 app.add_typer(operators.app, name="operators")
 app.command()(status)
 app.command()(rollback)

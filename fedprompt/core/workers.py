@@ -130,6 +130,12 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._workers: list[Worker] = []
+        self._parts: dict[str, Supervisor] = {}
+
+    def part(self, name: str) -> "Supervisor":
+        """Make one for some of its workers, in place of any earlier part of that name."""
+        self._parts = self._parts | {name: Supervisor()}
+        return self._parts[name]
 
     def worker(self, name: str, *, max_backoff_s: float | None = None) -> Worker:
         """Register a job that has no thread of its own, in place of any worker of that name."""
@@ -168,7 +174,8 @@ class Supervisor:
                 thread.join(patience_s)
 
     def states(self) -> list[WorkerState]:
-        return [worker.state for worker in self._workers]
+        of_parts = [state for part in self._parts.values() for state in part.states()]
+        return [worker.state for worker in self._workers] + of_parts
 
     def problems(self) -> list[str]:
         return [state.problem for state in self.states() if state.problem]

@@ -6,7 +6,6 @@ lock for one call at a time, and reads the file anew if someone else has had it 
 """
 
 import fcntl
-import inspect
 import logging
 import os
 import socket
@@ -16,21 +15,18 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
 from pathlib import Path
-from types import GenericAlias
-from typing import Any, cast, get_type_hints
-
-from pydantic import BaseModel, ConfigDict, TypeAdapter, create_model
+from typing import Any, cast
 
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.files import writing
-from fedprompt.core.workers import Supervisor, describe
+from fedprompt.core.workers import Supervisor
 from fedprompt.identity import results
 from fedprompt.identity.actors import Actor, acting, current_actor
 from fedprompt.identity.service import IdentityService
+from fedprompt.protocol.calls import Calls, Context, Forwarder, methods_of
 
 log = logging.getLogger(__name__)
 
@@ -40,35 +36,18 @@ _TIMEOUT_S = 60.0  # for a turn at the file, and for a caller to send its call
 _ANSWER_TIMEOUT_S = 600.0
 _POLL_S = 0.02
 # What other processes may call.
-_REMOTE = {
+_METHODS = {
     *("identify", "review", "search", "enrol", "change", "merge", "split", "forget", "expire"),
     *("numbered", "named", "person", "person_of", "people", "profile", "crops", "links", "report"),
     *("audit_log", "checked_camera", "matching", "prepare", "check", "setting", "store_setting"),
     *("problem", "may_lack_vectors", "note_output"),
+    *("devices", "retire", "site"),
 }
-_ERRORS = {
-    kind.__name__: kind
-    for kind in (
-        *(DamagedError, StorageError, results.OtherPromptsError, results.UnknownCameraError),
-        *(results.NotFoundError, results.NoSuchPersonError, results.ChangedError),
-    )
-}
-_JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
-
-
-class _Call(BaseModel):
-    """One call of a method."""
-
-    method: str
-    arguments: str  # as JSON
-    actor: Actor
-
-
-class _Reply(BaseModel):
-    """What came of a call."""
-
-    content: str  # the result as JSON, or an error's message
-    error: str | None = None  # the name of its class
+_ERRORS = (
+    *(DamagedError, StorageError, results.OtherPromptsError, results.UnknownCameraError),
+    *(results.NotFoundError, results.NoSuchPersonError, results.ChangedError),
+)
+REMOTE = Calls(methods_of(IdentityService, _METHODS), _ERRORS)
 
 
 class Access:
@@ -76,7 +55,7 @@ class Access:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.service = cast(IdentityService, _Forwarder(self._call))
+        self.service = cast(IdentityService, Forwarder(self._call))
         self._own: IdentityService | None = None
         self._is_running = False
         self._turn = threading.RLock()  # among this user's threads, as they share the file lock
@@ -146,30 +125,19 @@ class Access:
             return getattr(self._own, method)(*args, **kwargs)
 
     def _call_remotely(self, line: socket.socket, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method not in _REMOTE:
+        if method not in REMOTE.methods:
             raise FedPromptError(f"{self.path} is in use by a device or a Gallery. Stop it first.")
-        signature, arguments, result = _types_of(method)
-        given = signature.bind(*args, **kwargs).arguments
-        try:
-            as_json = arguments(**given).model_dump_json(exclude_unset=True)
-        except ValueError as error:
-            raise FedPromptError(
-                f"Cannot pass {given!r:.200} to the gallery. Give plain numbers, and text in UTF-8."
-            ) from error
-        call = _Call(method=method, arguments=as_json, actor=current_actor())
+        request = REMOTE.request(method, args, kwargs, current_actor())
         try:
             line.settimeout(_ANSWER_TIMEOUT_S)
-            line.sendall(call.model_dump_json().encode())
+            line.sendall(request)
             line.shutdown(socket.SHUT_WR)
             with line.makefile("rb") as stream:
-                reply = _Reply.model_validate_json(stream.read())
+                return REMOTE.result(method, stream.read())
         except (OSError, ValueError) as error:
             raise FedPromptError(
-                f"The device that has {self.path} did not answer. See its log, and try again."
+                f"The program that has {self.path} did not answer. See its log, and try again."
             ) from error
-        if reply.error:
-            raise _ERRORS.get(reply.error, FedPromptError)(reply.content)
-        return result.validate_json(reply.content)[0]
 
     def _lock_or_connect(self) -> socket.socket | None:
         """Take the lock and give None, or else give a line to the service that has it."""
@@ -241,16 +209,6 @@ class Access:
         return path.with_name(f".{path.name}.{purpose}")
 
 
-class _Forwarder:
-    """Stands for an object whose methods are called by their names."""
-
-    def __init__(self, call: Callable[..., Any]) -> None:
-        self._call = call
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._call, method)
-
-
 class _Server(socketserver.ThreadingUnixStreamServer):
     """Answers one call on each connection. Closing it waits for those that are under way."""
 
@@ -265,39 +223,8 @@ class _Server(socketserver.ThreadingUnixStreamServer):
         line.settimeout(_TIMEOUT_S)
         with suppress(OSError), line.makefile("rb") as stream:  # the caller may have gone
             if request := stream.read(MAX_CALL_BYTES):
-                line.sendall(_reply_to(self._service, request).model_dump_json().encode())
+                line.sendall(REMOTE.reply_to(request, self._perform))
 
-
-def _reply_to(service: IdentityService, request: bytes) -> _Reply:
-    try:
-        call = _Call.model_validate_json(request)
-        if call.method not in _REMOTE:
-            raise FedPromptError("The device runs another release. Restart it, and try again.")
-        _, arguments, result = _types_of(call.method)
-        with acting(*call.actor):
-            value = getattr(service, call.method)(
-                **vars(arguments.model_validate_json(call.arguments))
-            )
-        return _Reply(content=result.dump_json((value,)).decode())
-    except Exception as error:
-        if not isinstance(error, FedPromptError):
-            log.exception("A call from another process failed")
-        return _Reply(content=describe(error), error=type(error).__name__)
-
-
-@cache
-def _types_of(method: str) -> tuple[inspect.Signature, type[BaseModel], TypeAdapter[Any]]:
-    """Give a method's signature without `self`, and what its arguments and result go as."""
-    function = getattr(IdentityService, method)
-    hints = get_type_hints(function, include_extras=True)
-    parameters = list(inspect.signature(function).parameters.values())[1:]
-    fields: dict[str, Any] = {
-        own.name: (hints[own.name], ... if own.default is own.empty else own.default)
-        for own in parameters
-    }
-    result: Any = GenericAlias(tuple, hints["return"])  # as a bare dataclass takes no config
-    return (
-        inspect.Signature(parameters),
-        create_model(method, __config__=_JSON, **fields),
-        TypeAdapter(result, config=_JSON),
-    )
+    def _perform(self, method: str, actor: Context, arguments: dict[str, Any]) -> Any:
+        with acting(*cast(Actor, actor)):
+            return getattr(self._service, method)(**arguments)

@@ -14,7 +14,7 @@ class Match:
     similarity: float
     """0 for a typical stranger, 1 for the same picture."""
     device: str | None
-    """That of the closest sighting, or None for this one."""
+    """Always None. A site's cameras are named DEVICE/CAMERA."""
     camera: str | None
     """None for an enrolment."""
     seen_at: float
@@ -28,8 +28,10 @@ class Found:
     """The answer to a search."""
 
     match: Match | None
-    """None means unknown."""
+    """Whom it shows, with a probability of 0.98 or more. None means that nobody is sure."""
     candidates: list[Match]
-    """The closest people, whether or not they reach the threshold."""
+    """The likeliest people, in order, however unlikely they are."""
     threshold: float
-    """The similarity at which the odds are even."""
+    """The similarity that the likeliest person needed, at the least, to be the match."""
+    possible: Match | None
+    """Without a match, the likeliest person, if their probability is 0.1 or more."""

@@ -16,12 +16,13 @@ from typing import Concatenate, ParamSpec, TypeVar
 from fedprompt.analytics.building import build_report
 from fedprompt.analytics.period import Period
 from fedprompt.analytics.types import Report
-from fedprompt.core.errors import StorageError
+from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
-from fedprompt.identity import upkeep
+from fedprompt.identity import replica, roster, upkeep
 from fedprompt.identity.erasures import Erased
 from fedprompt.identity.found import Found
+from fedprompt.identity.hosting import Host
 from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.linking.prompts import MatchingPrompts
@@ -30,14 +31,19 @@ from fedprompt.identity.linking.searching import search
 from fedprompt.identity.linking.tracks import Intake
 from fedprompt.identity.people import corrections, doubts, enrolment, forgetting, labels, profiles
 from fedprompt.identity.people.labels import LabelledPerson
+from fedprompt.identity.replica import Replica
 from fedprompt.identity.results import Changes, NoSuchPersonError, Summary
+from fedprompt.identity.roster import DeviceState
 from fedprompt.identity.store import (
     audit,
     directory,
     erasing,
     footage,
     history,
+    members,
+    namings,
     occupancy,
+    outputs,
     passages,
 )
 from fedprompt.identity.store.backups import back_up, check_backup, check_target, restore
@@ -45,6 +51,7 @@ from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.outbox import Outbox, Queued
 from fedprompt.identity.store.tallies import read_records
 from fedprompt.protocol.tracks import (
+    Answer,
     Embedding,
     Erasure,
     MatchWith,
@@ -96,11 +103,17 @@ def _correction(
     @wraps(function)
     def method(self: "IdentityService", /, *args: P.args, **kwargs: P.kwargs) -> T:
         with self._database.lock:
+            _refuse_if_joined(self._database)
             result = function(self._database, *args, **kwargs)
             self._reviser.announce_corrections()
             return result
 
     return method
+
+
+def _refuse_if_joined(database: Database) -> None:
+    if site := database.site:
+        raise FedPromptError(f"{database.path} belongs to the site {site!r}. Do that there.")
 
 
 class IdentityService:
@@ -119,11 +132,13 @@ class IdentityService:
         self._reviser = Reviser(database, self._index, self._association)
         self._intake = Intake(database, self._index, self._association, self._reviser)
         self._reminders = Reminders(log)
+        self._host: Host | None = None
 
     # Tracks
 
     def identify(self, track: TrackUpdate) -> Sighting:
         """Give a new track a person, who may be new, and may be revised."""
+        _refuse_if_joined(self._database)
         with self._database.lock:
             self._reviser.announce([sighting := self._intake.identify(track)])
             return sighting
@@ -143,6 +158,7 @@ class IdentityService:
 
     def review(self, *, settles: bool = False) -> None:
         """Finish the pending reviews. If it `settles`, a young gallery looks at everyone again."""
+        _refuse_if_joined(self._database)
         self._reviser.review_all(settles=settles)
 
     def review_only_on_request(self, is_on_request: bool) -> None:
@@ -170,7 +186,6 @@ class IdentityService:
     numbered = _operation(Database.numbered)
     named = _operation(Database.named)
     people = _operation(Database.people)
-    crops = _operation(Database.crops)
     page_of_people = _operation(directory.page_of)
     profile = _operation(profiles.profile_of)
     links = _operation(profiles.links_of)
@@ -180,32 +195,45 @@ class IdentityService:
     audit_log = _operation(audit.entries)
     occupancy = _operation(occupancy.occupancy)
 
+    def crops(self, key: int) -> list[bytes]:
+        """Give a sighting's JPEGs. A site fetches them from the device that holds them."""
+        if members.holder_of(self._database, key) is None or not self._database.crop_count(key):
+            return self._database.crops(key)
+        if not self._host:
+            raise FedPromptError("The crops are on the site's devices. Start the site first.")
+        return self._host.fetch_crops(key)
+
     def person(self, number: int) -> Person | None:
         """Give whom a number leads to, through any merges, or None once they are forgotten."""
         with suppress(NoSuchPersonError):
             return self._database.numbered(number)
         return None
 
+    sighting = _operation(namings.current)
+
     def person_of(self, key: int) -> Person | None:
-        """Give whose a sighting is now, or None once it has expired or been forgotten."""
-        seen = self._database.sightings([key]).get(key)
+        """Give whose a sighting is now, with their name if that is sure. None once it is gone."""
+        seen = self.sighting(key)
         return seen.person if seen else None
+
+    def search(self, people: Sequence[Embedding], camera: str | None, limit: int) -> list[Found]:
+        """Say who each is. They are different people, as in one photo."""
+        with self._database.lock:
+            vectors = [self._index(own.prompts).standardise(own.vector, camera) for own in people]
+            index = self._index()
+            appearance = self._association.model(index).appearance
+            found = search(self._database, index, appearance, vectors, limit)
+        try:
+            for number in [own.match.person.number for own in found if own.match] or [0]:
+                audit.record(self._database, "search", number or None)
+        except StorageError as error:
+            self._reminders.warn("audit", f"{error} Searches are missing from the audit log.")
+        return found
 
     def lookalikes(self, number: int, limit: int) -> list[Summary]:
         """List who else looks most like them. That is no search, as no picture is brought."""
         with self._database.lock:
             return profiles.lookalikes(self._database, self._index(), number, limit)
-
-    def search(self, embedding: Embedding, camera: str | None, limit: int) -> Found:
-        with self._database.lock:
-            found = self._search(embedding, camera)
-        try:
-            audit.record(
-                self._database, "search", found.match.person.number if found.match else None
-            )
-        except StorageError as error:
-            self._reminders.warn("audit", f"{error} Searches are missing from the audit log.")
-        return replace(found, candidates=found.candidates[:limit])
 
     def report(
         self,
@@ -230,17 +258,19 @@ class IdentityService:
     settle_doubt = _correction(corrections.answer)
 
     def enrol(
-        self, name: str, embedding: Embedding, crops: Sequence[bytes], person: int | None
+        self,
+        name: str,
+        embedding: Embedding,
+        crops: Sequence[bytes],
+        person: int | None,
+        version: str | None = None,
     ) -> Person:
         """Keep pictures under a name, beyond the retention period."""
-        database = self._database
+        _refuse_if_joined(database := self._database)
         with database.lock:
-            match = self._search(embedding, None).match
             index = self._index(embedding.prompts)
             with database.transaction():
-                seen = enrolment.enrol(
-                    database, name, crops, person, match.person if match else None
-                )
+                seen = enrolment.enrol(database, name, crops, embedding.crops_seen, person, version)
                 database.put_vector(seen.key, index.version, embedding.vector)
             index.add([(seen, embedding.vector)])
             self._reviser.announce([Renamed(seen.person)])
@@ -249,6 +279,7 @@ class IdentityService:
     def change(self, number: int, changes: Changes, version: str | None = None) -> Summary:
         """Name a person, mark them as staff, or both."""
         with self._database.lock:
+            _refuse_if_joined(self._database)
             person = corrections.change(self._database, number, changes, version)
             self._reviser.announce([Renamed(person)])
             return directory.summary_of(self._database, person)
@@ -256,16 +287,53 @@ class IdentityService:
     def forget(self, number: int, version: str | None = None) -> Erased:
         """Erase a person, here and in the files that were written, and say what that reached."""
         with self._database.lock:
+            _refuse_if_joined(self._database)
             directory.unchanged(self._database, number, version)
             erasure, erased = forgetting.forget(self._database, number)
             self._erased(erasure)
-            return erased
+            awaited = {member.name for member in members.everyone(self._database)}
+            return replace(erased, awaited=sorted(awaited))
 
     note_output = _operation(forgetting.note_output)
     is_forgotten = _operation(erasing.is_forgotten)
     is_erased = _operation(erasing.is_erased)
     unannounced_erasures = _operation(erasing.unannounced)
     mark_announced = _operation(erasing.mark_announced)
+
+    # Sites
+
+    join = _operation(replica.join)
+    gallery_id = _operation(outputs.gallery_id)
+
+    def site(self) -> str | None:
+        """Name the site that this device's gallery has joined."""
+        return self._database.site
+
+    def replica(self, announce: Listener) -> Replica:
+        """Give the device's side, once it has joined. Erasures also leave the index."""
+
+        def unindex_and_announce(answer: Answer) -> None:
+            if isinstance(answer, Erasure):
+                self._unindex(answer.keys)
+            announce(answer)
+
+        return Replica(self._database, self._index, unindex_and_announce)
+
+    def host(self, site: str) -> Host:
+        """Give the site's side."""
+        parts = self._database, self._index, self._intake, self._reviser
+        self._host = Host(*parts, self._unindex, site)
+        return self._host
+
+    def devices(self) -> list[DeviceState]:
+        """List a site's devices, with the erasures that each has yet to confirm."""
+        return self._host.live_states() if self._host else roster.stored_states(self._database)
+
+    def retire(self, device: str) -> None:
+        """Stop waiting for a device that is gone for good. Its sightings stay, without crops."""
+        roster.retire(self._database, device, self.devices())
+        if self._host:
+            self._host.on_retired()
 
     # Prompts
 
@@ -372,21 +440,15 @@ class IdentityService:
             jobs = [
                 ("gallery storage", self._check_storage, 2 * _CHECK_STORAGE_EVERY_S),
                 ("gallery retention", self._enforce_retention, None),
-                ("gallery revision", self._reviser.step, None),
             ]
+            if not self._database.site:
+                jobs.append(("gallery revision", self._reviser.step, None))
             if budget_bytes:
                 budget = upkeep.DiskBudget(self._database, self._unindex, budget_bytes)
                 jobs.append(("disk budget", budget.step, upkeep.BUDGET_EVERY_S))
             for name, step, max_backoff_s in jobs:
                 stack.enter_context(supervisor.running(name, step, max_backoff_s=max_backoff_s))
             yield
-
-    def _search(self, embedding: Embedding, camera: str | None) -> Found:
-        index = self._index(embedding.prompts)
-        appearance = self._association.model(index).appearance
-        return search(
-            self._database, index, appearance, index.standardise(embedding.vector, camera)
-        )
 
     def _erased(self, erasure: Erasure) -> None:
         if erasure.keys or erasure.people:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fedprompt.protocol.tracks import Person
+from fedprompt.protocol.tracks import Alert, Person
 
 
 class Picture(Protocol):
@@ -106,6 +106,18 @@ class Alerted(Event):
     track: Track | None  # None for one of an earlier run
     person: Person
     probability: float
+
+    @classmethod
+    def of(cls, alert: Alert, track: Track | None) -> "Alerted":
+        """It has the time at which its person was seen."""
+        return cls(
+            camera=alert.camera,
+            time=alert.end,
+            key=alert.key,
+            track=track,
+            person=alert.person,
+            probability=alert.probability,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

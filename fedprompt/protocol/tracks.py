@@ -6,7 +6,7 @@ database, so a recorded stream of updates can be replayed.
 """
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -34,8 +34,8 @@ class Person:
     """Theirs in this gallery, and never used again."""
     fleet_id: str
     """The same on devices that share sightings."""
-    name: str | None
-    """None until they are given one."""
+    name: str | None = field(compare=False)
+    """None until they are given one. A person is equal to themselves with or without it."""
 
 
 class Passage(NamedTuple):

@@ -230,7 +230,7 @@ def test_an_old_number_cannot_rename_whom_it_was_merged_into(site):
     site.gallery.enrol("Ana", PEOPLE[0], person=1)
     update(site.gallery, second := site.see(1, "yard", 30), crops=site.crops(0))
     assert site.numbers([second]) == [1]
-    with pytest.raises(FedPromptError, match="merged into 'Ana'"):
+    with pytest.raises(FedPromptError, match="merged into person 1"):
         site.gallery.enrol("Ben", PEOPLE[1], person=2)
     assert site.gallery.person(1).name == "Ana"
 

@@ -23,6 +23,7 @@ from fedprompt.identity.results import NoSuchPersonError
 from fedprompt.identity.service import IdentityService
 from fedprompt.identity.store import history
 from fedprompt.identity.store.connection import Connection
+from fedprompt.protocol.calls import types_of
 from fedprompt.protocol.events import FrameTracked, Identified, Left
 from fedprompt.protocol.tracks import BARE, Embedding, MatchWith, TrackUpdate
 from tests.manual.pages import ROOT
@@ -94,7 +95,7 @@ def test_a_second_gallery_calls_the_running_one_and_takes_over_when_it_stops(emb
         )
         with pytest.raises(NoSuchPersonError):
             second.show(2)
-    assert second.enrol("Ana", PEOPLE[0]) == first.person(1) != seen.person
+    assert second.enrol("Ana", PEOPLE[0], person=1).name == first.person(1).name == "Ana"
 
 
 def test_a_device_refuses_a_gallery_that_another_program_runs(running, command):
@@ -107,11 +108,11 @@ def test_the_socket_is_as_private_as_the_gallery_and_takes_only_listed_calls(run
     assert path.with_name(".gallery.sqlite.socket").stat().st_mode & 0o777 == 0o600
     with pytest.raises(FedPromptError, match="in use"):
         Access(path).service.repair()
-    call = {"method": "_start_afresh", "arguments": "{}", "actor": ["python", None]}
+    call = {"method": "_start_afresh", "arguments": "{}", "context": ["python", None]}
     for request in (json.dumps(call).encode(), b"nonsense"):
-        assert access._reply_to(running.service, request).error
-    for method in access._REMOTE:
-        assert access._types_of(method)
+        assert json.loads(access.REMOTE.reply_to(request, pytest.fail))["error"]
+    for method in access.REMOTE.methods.values():
+        assert types_of(method)
 
 
 def test_a_holder_that_never_answers_gives_an_error(tmp_path, monkeypatch):

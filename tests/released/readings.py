@@ -1,6 +1,8 @@
 """What this code makes of a site's files, as JSON. Freezing stores it, and tests ask again."""
 
+import csv
 import hashlib
+import io
 import json
 from contextlib import closing
 from datetime import datetime
@@ -25,7 +27,13 @@ def holds(new, old):
         return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
     if isinstance(old, float) and isinstance(new, float):
         return abs(new - old) < 1e-6
+    if isinstance(old, str) and old.startswith("\ufefftable,"):  # a sheet may have more columns
+        return holds(*(_cells_of(sheet) for sheet in (new, old)))
     return new == old
+
+
+def _cells_of(sheet):
+    return [dict(enumerate(row)) for row in csv.reader(io.StringIO(sheet))]
 
 
 def answers_of(gallery, paths):

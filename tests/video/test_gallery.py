@@ -40,9 +40,10 @@ def test_the_enrolled_are_found_and_a_stranger_is_unknown(gallery):
     assert stranger.match is None and len(stranger.candidates) == 2
 
 
-def test_enrolling_names_someone_whom_a_camera_saw(gallery):
+def test_enrolling_names_someone_whom_a_camera_saw_if_the_user_confirms_it(gallery):
     seen = gallery.identify([PEOPLE[0]], "door").person
-    assert gallery.enrol("Ana", PEOPLE[0]).number == seen.number
+    found = gallery.search(PEOPLE[0]).match.person
+    assert gallery.enrol("Ana", PEOPLE[0], person=found.number).number == seen.number
     assert gallery.identify([PEOPLE[0]], "yard").person.name == "Ana"
 
 

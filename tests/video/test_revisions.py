@@ -40,7 +40,8 @@ def test_a_late_revision_is_an_event_and_reaches_rows_that_were_written(gallery,
     (revised,) = [e for e in events if e["event"] == "revised"]
     assert revised.keys() == left.keys() | {"previous_person", "previous_fleet_id"}
     assert (revised["track"], revised["box"], revised["camera"]) == (2, left["box"], "door")
-    assert (revised["previous_person"], revised["person"], revised["name"]) == (2, 1, "Ana")
+    assert (revised["previous_person"], revised["person"]) == (2, 1)
+    assert revised["name" if revised["probability"] >= 0.98 else "possibly"] == "Ana"
     assert rows[:, 1].tolist() == [1] * 32 + [3] * 16
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from fedprompt.core.errors import StorageError
 from fedprompt.identity.linking.index import EmbeddingIndex
+from fedprompt.identity.linking.naming import Naming
 from fedprompt.identity.linking.neighbourhood import Neighbours
 from fedprompt.identity.linking.review import Review
 from fedprompt.identity.matching.appearance import Scale
-from fedprompt.identity.matching.evidence import Neighbourhood
 from fedprompt.identity.matching.fitting import SiteModel, fit
 from fedprompt.identity.matching.sightings import MOST_OF_A_TRACK, SightingRecord
 from fedprompt.identity.store.cannot_link import people_with, seconds_together
@@ -62,12 +62,20 @@ class Association:
         around = self._neighbours(index).around([track], vector[None], excluded)
         evidence = around.evidence
         margins = {one: evidence.margin(around.own, rows) for one, rows in around.rivals.items()}
-        likely = sorted((one for one in margins if margins[one] > 0), key=margins.__getitem__)
-        if not likely:
+        best = max(margins, key=margins.__getitem__, default=None)
+        if best is None or margins[best] <= 0:
             return None
-        best = _agreed(likely[-1], likely, around)
         cosine = min(float(evidence.cosines[0, around.rivals[best]].max()), 1.0)
         return best, evidence.model.appearance.similarity(cosine)
+
+    def probability(
+        self, index: EmbeddingIndex, track: SightingRecord, vector: np.ndarray, person: Person
+    ) -> float | None:
+        """Say how sure it is that a new track shows its person. None if they have no name."""
+        if not person.name:
+            return None
+        vector = index.standardise(vector, track.view)
+        return self._naming(index).probability(person, [track], vector)
 
     def queue_everyone_if_grown(self, factor: float) -> None:
         """A young gallery decided its first people on little evidence.
@@ -136,31 +144,27 @@ class Association:
     def _neighbours(self, index: EmbeddingIndex) -> Neighbours:
         return Neighbours(self._database, index, self.model(index))
 
+    def _naming(self, index: EmbeddingIndex) -> Naming:
+        return Naming(self._database, index, self.model(index))
+
     def _review(self, person: Person) -> list[Revision]:
-        index = self._index()
+        """Group their tracks afresh, and then weigh the names of all who took part."""
+        database, index = self._database, self._index()
         neighbours = self._neighbours(index)
         if not (tracks := neighbours.tracks_of(person)):
             return []
         vectors = index.table.get(track.key for track in tracks)
         around = neighbours.around(tracks, vectors, {person.number})
-        return Review(self._database, person, around).carry_out()
+        naming = self._naming(index)
+        revisions = Review(database, person, around, naming).carry_out()
+        for one in dict.fromkeys([person, *(own.person for own in revisions)]):
+            if one.name:
+                revisions += naming.review(one)
+        return revisions
 
 
 def _net(revisions: list[Revision]) -> list[Revision]:
-    """Give one revision for a track that moved several times, and none if it came back."""
+    """Give one revision for a track that changed several times, and none if it only came back."""
     before = {own.key: own.previous for own in reversed(revisions)}
     newest = {own.key: replace(own, previous=before[own.key]) for own in revisions}
-    return [own for own in newest.values() if own.person != own.previous]
-
-
-def _agreed(best: Person, likely: list[Person], around: Neighbourhood) -> Person:
-    """If devices gave one person two ids before they met, the smaller is the one that will stay."""
-    evidence, rows = around.evidence, around.rivals
-    doubles = [
-        other
-        for other in likely
-        if other.fleet_id < best.fleet_id
-        and any(evidence.tracks[row].device for row in rows[best] + rows[other])
-        and evidence.margin(rows[best], rows[other]) > 0
-    ]
-    return best if best.name else min(doubles, key=lambda other: other.fleet_id, default=best)
+    return [own for own in newest.values() if own.person != own.previous or own.probability]

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
 
+from fedprompt.core.vectors import unit
+from fedprompt.identity.linking.naming import Naming
 from fedprompt.identity.matching.clustering import Clustering, anchors_of
 from fedprompt.identity.matching.evidence import Neighbourhood, Rows
 from fedprompt.identity.matching.sightings import SightingRecord
@@ -12,7 +14,7 @@ from fedprompt.identity.store import cannot_link
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.doubts import CloseCall, replace_close_calls
 from fedprompt.identity.store.regrouping import can_merge, merge, move, survivor_of
-from fedprompt.protocol.tracks import Person, Revision
+from fedprompt.protocol.tracks import SURE, Person, Revision
 
 _LEAST_DOUBT = math.log(1 / 19)  # the gain of a change that is worth a user's look
 
@@ -20,7 +22,10 @@ _LEAST_DOUBT = math.log(1 / 19)  # the gain of a change that is worth a user's l
 class Review:
     """Use it once, in a transaction."""
 
-    def __init__(self, database: Database, person: Person, around: Neighbourhood) -> None:
+    def __init__(
+        self, database: Database, person: Person, around: Neighbourhood, naming: Naming
+    ) -> None:
+        self._naming = naming
         self._database = database
         self._person = person
         self._around = around
@@ -83,11 +88,25 @@ class Review:
         owners, other_owners = self._owners(first), self._owners(second)
         if cannot_link.is_ruled_out(database, ours + theirs, owners + other_owners):
             return False
+        if self._takes_a_visitor(first, second) or self._takes_a_visitor(second, first):
+            return False
         weighed = {seen.key for seen in self._tracks}
         for sightings, people in ((ours, other_owners), (theirs, owners)):
             if any(cannot_link.clashes(database, sightings, p.number, weighed) for p in people):
                 return False
         return all(can_merge(database, *pair, weighed) for pair in product(owners, other_owners))
+
+    def _takes_a_visitor(self, rows: Rows, others: Rows) -> bool:
+        """Say whether an enrolment would take someone who was there before it, without being sure.
+
+        Its user chose to make a new person, so it takes more than a link to say otherwise.
+        """
+        tracks, evidence = self._tracks, self._around.evidence
+        enrolled = next((tracks[row].person for row in rows if tracks[row].camera is None), None)
+        if not enrolled or all(tracks[row].person.number >= enrolled.number for row in others):
+            return False
+        vector = unit(evidence.weights[others] @ evidence.vectors[others])
+        return self._naming.probability(enrolled, [tracks[row] for row in others], vector) < SURE
 
     def _close_calls(self) -> Iterator[CloseCall]:
         """Pick what a user should settle: merges that fell short, and the weakest own link."""

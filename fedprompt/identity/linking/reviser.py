@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from fedprompt.core.errors import StorageError
 from fedprompt.core.workers import Worker
+from fedprompt.identity.linking.alerts import alert_for
 from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
+from fedprompt.identity.store import namings
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.regrouping import take_unannounced
 from fedprompt.protocol.tracks import Answer, Revision
@@ -17,7 +19,6 @@ log = logging.getLogger(__name__)
 
 _PEOPLE_AT_ONCE = 4  # then new tracks get their turn
 _IDLE_S = 0.25
-_HOLD_S = 2.0  # and as long at least until the next hold
 _BACKLOG = 4  # people, from which the caller of `identify` lends a hand
 # By how much a young gallery must have grown for everyone to be reviewed again.
 _GROWTH = 2.0
@@ -36,15 +37,20 @@ class Reviser:
         self._database = database
         self._index = index
         self._association = association
-        self._held_until = float("-inf")
         self._worked_at = time.monotonic()
 
     def announce(self, answers: Iterable[Answer]) -> None:
         """Tell the listeners of what has been stored. The database's lock keeps it in order."""
+        if not self.listeners:
+            return
         for answer in answers:
-            if not (isinstance(answer, Revision) and answer.camera is None):
+            if isinstance(answer, Revision):
+                if answer.camera is None:
+                    continue
+                answer = self._with_probability(answer)
+            for told in filter(None, (answer, alert_for(self._database, answer))):
                 for listener in self.listeners:
-                    listener(answer)
+                    listener(told)
 
     def announce_corrections(self) -> None:
         """Tell of users' corrections. They wait in the file until someone listens."""
@@ -52,16 +58,11 @@ class Reviser:
             if self.listeners:
                 self.announce(take_unannounced(self._database))
 
-    def await_more(self) -> None:
-        """Pause, as another device's sightings come a few at a time, and are best judged whole."""
-        if (now := time.monotonic()) > self._held_until + _HOLD_S:
-            self._held_until = now + _HOLD_S
-
     def step(self, worker: Worker) -> None:
         began = time.monotonic()
         has_worked = False
         self.announce_corrections()
-        if not self.is_on_request and began >= self._held_until:
+        if not self.is_on_request:
             self._index.rebuild_if_stale(or_old=True)
             is_quiet = began - self._worked_at > _QUIET_S
             has_worked = self._review(_GROWTH_TO_SETTLE if is_quiet else _GROWTH)
@@ -84,6 +85,12 @@ class Reviser:
         self.announce_corrections()
         while self._review(_GROWTH_TO_SETTLE if settles else _GROWTH):
             pass
+
+    def _with_probability(self, revision: Revision) -> Revision:
+        if not revision.person.name:
+            return revision
+        now = namings.current(self._database, revision.key)
+        return namings.with_probability(revision, (now and now.probability) or 0.0)
 
     def _review(self, growth: float) -> bool:
         """Review a few people, and return whether anyone was waiting."""

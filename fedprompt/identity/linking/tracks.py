@@ -10,7 +10,7 @@ from fedprompt.identity.linking.association import Association
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.linking.reviser import Reviser
 from fedprompt.identity.matching.sightings import NOBODY, SightingRecord
-from fedprompt.identity.store import footage
+from fedprompt.identity.store import footage, namings
 from fedprompt.identity.store.cannot_link import note_together
 from fedprompt.identity.store.database import Database
 from fedprompt.protocol.tracks import Embedding, Sighting, TrackUpdate
@@ -50,11 +50,13 @@ class Intake:
             track.recording,
             crops_seen=track.embedding.crops_seen,
         )
-        match = None
+        match = probability = None
         try:
             others = database.sightings(track.beside).values()
             excluded = {*track.excluded, *(other.person.number for other in others)}
             match = self._association.match(index, seen, vector, excluded)
+            if match:
+                probability = self._association.probability(index, seen, vector, match[0])
             with database.transaction():
                 seen = replace(seen, person=match[0] if match else database.get_or_create_person())
                 database.add(seen, track.crops)
@@ -62,16 +64,21 @@ class Intake:
                 database.put_vector(seen.key, index.version, vector)
                 note_together(database, seen, others)
                 footage.note_track(database, track)
+                if probability is not None:
+                    namings.store(database, seen.person, {seen.key: probability})
                 database.queue(seen.person)
         except StorageError as error:
             self.problem = str(error)
             if not match:
                 raise
             self._reminders.warn("", f"{error} Known people are still matched.")
-            return Sighting(seen.key, *match, is_stored=False)
+            return namings.with_probability(
+                Sighting(seen.key, *match, is_stored=False), probability
+            )
         self.problem = None
         index.add([(seen, vector)])
-        return Sighting(seen.key, seen.person, match[1] if match else None)
+        sighting = Sighting(seen.key, seen.person, match[1] if match else None)
+        return namings.with_probability(sighting, probability)
 
     def update(self, tracks: Sequence[TrackUpdate]) -> None:
         """Store how long they have lasted, and any newer crops. Erased ones stay erased."""
@@ -95,7 +102,8 @@ class Intake:
         with database.transaction():
             database.set_times(track.key, track.start, track.end, track.recording)
             footage.note_track(database, track)
-        return Sighting(known.key, known.person, similarity=1.0)
+        probability = namings.probabilities(database, [known]).get(known.key)
+        return namings.with_probability(Sighting(known.key, known.person, 1.0), probability)
 
     def _improve(self, track: TrackUpdate, embedding: Embedding) -> None:
         database, index = self._database, self._index(embedding.prompts)

@@ -20,7 +20,7 @@ from fedprompt.protocol.tracks import WELL_SEEN
 
 _INERTIA = 1.5  # in log odds, between groups that are one person now and groups that are not
 _INERTIA_AGAINST = 0.2  # the share of it that a new link pays; a present one gains the rest
-_MAX_MOVES = 6  # of one sighting, should two devices disagree for good
+_MAX_MOVES = 6  # of one sighting, should two reviews disagree for good
 
 
 class Clustering:
@@ -105,13 +105,11 @@ def anchors_of(evidence: Evidence, rows: Sequence[int], has_history: bool) -> Ro
     """Pick the tracks that one person's number stays with. Their rows are in order of time.
 
     Those are what a user vouched for, or else the first track that shows them well. Once that is
-    history, the most typical stands in. Other devices' tracks are not for this one to move.
+    history, the most typical stands in.
     """
     tracks = {row: evidence.tracks[row] for row in rows}
     fixed = [
-        row
-        for row, track in tracks.items()
-        if track.is_confirmed or track.device is not None or track.moves >= _MAX_MOVES
+        row for row, track in tracks.items() if track.is_confirmed or track.moves >= _MAX_MOVES
     ]
     if any(track.is_confirmed for track in tracks.values()):
         return fixed

@@ -27,6 +27,7 @@ from fedprompt.identity.matching.appearance import (
     weight_of,
     widening,
 )
+from fedprompt.identity.matching.cohort import cosines_among
 from fedprompt.identity.matching.sightings import SightingRecord, spans_of
 from fedprompt.identity.matching.standardising import Standardiser
 from fedprompt.identity.matching.transits import GAP_BINS, GAP_EDGES_S, Crowd, Transits
@@ -266,7 +267,7 @@ def _prior_appearance(
     people, views, weights = past.people[newest], past.views[newest], past.weights[newest]
     cosines, are_two = past.cosines[newest, newest], people[:, None] != people
     others = max(len(set(people.tolist())) - 1, 0)
-    drawn_cosines = (drawn @ drawn.T)[np.triu_indices(len(drawn), 1)]
+    drawn_cosines = cosines_among(drawn)
     drawn_level = float(drawn_cosines.mean())
 
     level = standardiser.strangers_cosine(drawn_level)

@@ -7,17 +7,21 @@ import numpy as np
 from fedprompt.core.vectors import unit
 
 _SHORTLIST = 1024  # that are compared in full
+_ONE = 2**15 - 1
 _SIGNS_PER_WORD = 64
 _SPARE_ONE_IN = 16  # rows
 
 
 class VectorTable:
-    """Holds each in float16. A large table is first narrowed down by the signs of the axes."""
+    """Holds each in 16-bit integers, which widen ten times as fast as float16 does.
+
+    A large table is first narrowed down by the signs of the axes.
+    """
 
     def __init__(self, width: int) -> None:
         self._keys: list[int] = []
         self._rows: dict[int, int] = {}
-        self._vectors = np.empty((0, width), np.float16)
+        self._vectors = np.empty((0, width), np.int16)
         self._signs = _signs_of(self._vectors).copy()
 
     def __len__(self) -> int:
@@ -28,6 +32,10 @@ class VectorTable:
 
     def keys(self) -> list[int]:
         return list(self._keys)
+
+    def sample(self, count: int) -> list[int]:
+        """Give so many keys at most, from all over the table."""
+        return self._keys[:: -(-len(self) // count) or 1]
 
     def get(self, keys: Iterable[int]) -> np.ndarray:
         return self._at([self._rows[key] for key in keys])
@@ -40,7 +48,7 @@ class VectorTable:
         if len(self) > len(self._vectors):
             self._resize()
         rows = [self._rows[key] for key in keys]
-        self._vectors[rows] = vectors
+        self._vectors[rows] = np.rint(_ONE * vectors)
         self._signs[rows] = _signs_of(vectors)
 
     def remove(self, key: int) -> None:
@@ -61,8 +69,11 @@ class VectorTable:
         rows = np.arange(len(self))
         if len(self) > _SHORTLIST:
             rows = _nearest_signs(vector, self._signs[: len(self)], _SHORTLIST)
-        cosines = (self._at(rows) @ unit(vector)).clip(-1, 1)
-        best = np.argsort(-cosines, kind="stable")[:count]
+        vector = unit(vector).astype(np.float32)
+        rows = rows[np.argsort(self._vectors[rows].astype(np.float32) @ -vector, kind="stable")]
+        rows = rows[:count]
+        cosines = (self._at(rows) @ vector).clip(-1, 1)
+        best = np.argsort(-cosines, kind="stable")
         found = zip(rows[best].tolist(), cosines[best].tolist(), strict=True)
         return {self._keys[row]: cosine for row, cosine in found}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fedprompt.core.errors import DamagedError, FedPromptError
 from fedprompt.core.files import flush_to_disk, open_private, read_bytes, write_atomically, writing
-from fedprompt.identity.store import erasing
+from fedprompt.identity.store import erasing, members
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.copies import (
     OLDEST,
@@ -185,6 +185,7 @@ def _carry_over_from(path: Path, copy: Database) -> None:
             copy.run(f"DELETE FROM {table}")
         for table in ("outbox", "delivered", "erasures", "erased", "forgotten", "outputs"):
             _add_rows(current, copy, table)
+        members.carry_over(current, copy)
         for name in (GALLERY_ID, *ANNOUNCED.values()):
             copy.set(name, current.setting(name) or copy.setting(name))
         copy.set("retention_s", current.setting("retention_s") or copy.setting("retention_s"))

@@ -90,6 +90,11 @@ class Connection:
         """The first value of each row."""
         return [row[0] for row in self.run(statement, *values)]
 
+    @property
+    def site(self) -> str | None:
+        """The name of the site that this device's gallery has joined."""
+        return str(name) if (name := self.setting("site")) else None
+
     def setting(self, name: str) -> Setting:
         return self.settings.get(name)
 
@@ -185,7 +190,7 @@ class Connection:
             return
         with self.transaction(is_urgent=bool(version)):
             for reached, step in enumerate(self._steps[version:], version + 1):
-                for statement in step.split(";"):
+                for statement in step.split(";\n"):
                     self.run(statement)
                 self.run(f"PRAGMA user_version = {reached}")
 

@@ -14,7 +14,7 @@ from fedprompt.identity.matching.sightings import SightingRecord, new_fleet_id
 from fedprompt.identity.results import NoSuchPersonError
 from fedprompt.identity.store.clock import RetentionClock
 from fedprompt.identity.store.connection import AMONG, Connection, listed
-from fedprompt.protocol.tracks import Person
+from fedprompt.protocol.tracks import SURE, Person
 
 _JPEG = "CAST(ifnull(jpeg, '') AS BLOB)"  # bytes, even from a damaged row
 _QUEUE = "INSERT OR IGNORE INTO pending (person) SELECT"
@@ -89,9 +89,15 @@ class Database(Connection):
         return self.numbered(person.number)
 
     def confirm(self, person: Person) -> None:
-        """Mark the sightings that they have now as theirs for good."""
-        query = "UPDATE sightings SET is_confirmed = 1 WHERE person = ? AND +device IS NULL"
-        self.run(query, person.number)
+        """Mark the sightings that they have now as theirs for good.
+
+        Of someone who has a name already, those that have not earned it stay in doubt.
+        """
+        self.run(
+            "UPDATE sightings SET is_confirmed = 1 WHERE person = ?1 AND (?2 IS NULL OR key IN "
+            "(SELECT sighting FROM namings WHERE person = ?1 AND probability >= ?3))",
+            *(person.number, person.name, SURE),
+        )
 
     def confirm_sightings(self, keys: Iterable[int], is_confirmed: bool = True) -> None:
         query = f"UPDATE sightings SET is_confirmed = ? WHERE key {AMONG}"
@@ -140,7 +146,7 @@ class Database(Connection):
         for jpeg in jpegs:
             self.run("INSERT INTO crops VALUES (?, ?)", seen.key, jpeg)
         if seen.camera is not None and seen.device is None:
-            self._thin_out(seen.person, seen.camera)
+            self.thin_out(seen.person, seen.camera)
 
     def set_end(self, key: int, end: float, stored_at: float) -> None:
         query = "UPDATE sightings SET end_at = max(start_at, ?), stored_at = ? WHERE key = ?"
@@ -212,19 +218,15 @@ class Database(Connection):
     def keys_stored_since(self, stored_at: float) -> list[int]:
         return self.column("SELECT key FROM sightings WHERE stored_at >= ?", stored_at)
 
-    def own_sightings(self, person: Person) -> list[SightingRecord]:
-        """Their sightings, without those of other devices."""
-        return self.where("person = ? AND +device IS NULL", person.number)
-
     def kept(self, keys: Iterable[int]) -> dict[int, SightingRecord]:
         """Those of them that are more than history."""
         return {seen.key: seen for seen in self.where(f"key {AMONG} AND +is_kept", listed(keys))}
 
     def newest(self, device: str | None, limit: int) -> list[int]:
-        """Keys of what one device's cameras saw."""
+        """Keys of what one device's cameras saw, but for tracks that await a site's word."""
         return self.column(
             "SELECT key FROM sightings WHERE device IS ? AND +camera IS NOT NULL AND is_kept "
-            "ORDER BY stored_at DESC LIMIT ?",
+            "AND at_site IS NOT 0 ORDER BY stored_at DESC LIMIT ?",
             *(device, limit),
         )
 
@@ -272,7 +274,7 @@ class Database(Connection):
     def without_vectors(self, prompts: str) -> list[int]:
         """Keys of those that have crops and lack that vector: enrolments, then the newest."""
         return self.column(
-            "SELECT key FROM sightings WHERE is_kept AND NOT EXISTS "
+            "SELECT key FROM sightings WHERE is_kept AND held_by IS NULL AND NOT EXISTS "
             "(SELECT 1 FROM vectors WHERE sighting = key AND prompts = ?) AND EXISTS "
             "(SELECT 1 FROM crops WHERE sighting = key) "
             "ORDER BY camera IS NOT NULL, stored_at DESC",
@@ -309,7 +311,8 @@ class Database(Connection):
             self.run(f"DELETE FROM {table} WHERE sighting {AMONG}", listed(keys))
         self.run(f"UPDATE sightings SET is_kept = 0 WHERE key {AMONG}", listed(keys))
 
-    def _thin_out(self, person: Person, camera: str) -> None:
+    def thin_out(self, person: Person, camera: str) -> None:
+        """Leave crops and vectors to only their newest sightings on a camera."""
         older = self.column(
             "SELECT key FROM sightings WHERE person = ? AND is_kept = 1 AND +device IS NULL "
             "AND +camera = ? ORDER BY stored_at DESC LIMIT -1 OFFSET ?",

@@ -62,11 +62,8 @@ def forget(database: Database, notice: Forgotten, traces: Traces) -> int:
             json.dumps([notice.former_people, notice.former_fleet_ids]),
         )
         turn = database.one("SELECT last_insert_rowid()")
-        database.run(
-            "INSERT OR IGNORE INTO erased SELECT value, ?1, "
-            "(SELECT held_by FROM sightings WHERE key = value) FROM json_each(?2)",
-            *(turn, listed(traces.keys)),
-        )
+        query = "INSERT OR IGNORE INTO erased SELECT value, ? FROM json_each(?)"
+        database.run(query, turn, listed(traces.keys))
         query = "INSERT OR IGNORE INTO forgotten SELECT value, ?, 1 FROM json_each(?)"
         database.run(query, notice.time, listed(traces.fleet_ids))
         return _erase(database, traces)

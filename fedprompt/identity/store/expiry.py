@@ -12,6 +12,7 @@ from fedprompt.identity.store.erasing import drop_if_unseen
 from fedprompt.identity.store.outbox import expire_events
 from fedprompt.identity.store.outputs import backups
 from fedprompt.identity.store.shrinking import UNNAMED
+from fedprompt.identity.store.spool import keep_unsent_passages
 from fedprompt.identity.store.tallies import tally_expiring
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,10 @@ def _delete_until(database: Database, cutoff: float, which: str, after_batch: Af
         last = database.one(query, moment, _TALLIED_AT_ONCE - 1)
         moment = cutoff if last is None else min(math.nextafter(last, math.inf), cutoff)
         with database.tallying, database.transaction(is_urgent=True):
-            tally_expiring(database, moment)
+            if database.site:  # which keeps the counts
+                keep_unsent_passages(database, moment)
+            else:
+                tally_expiring(database, moment)
             keys = _delete_batch(database, moment, which)
         while keys:
             after_batch(keys)

@@ -8,9 +8,10 @@ and any corrections. Those that the new run does not find are deleted at its end
 import math
 from collections.abc import Sequence
 
-from fedprompt.identity.store import passages
+from fedprompt.identity.store import passages, spool
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.erasing import drop_if_unseen
+from fedprompt.protocol.sync import Parcel
 from fedprompt.protocol.tracks import Passage, TrackUpdate
 
 # What a row of `filmed` is: since the last quiet moment, before it, or of an earlier run.
@@ -33,6 +34,7 @@ def begin(database: Database, footage: int, *, from_start: bool) -> float:
             query = "UPDATE footage SET done_s = 0, stored_at = ? WHERE number = ?"
             database.run(query, now, footage)
             passages.drop_unmatched_of(database, footage)
+            spool.post(database, Parcel(rerun=footage))
         database.run(
             "UPDATE filmed SET state = ? WHERE footage = ? AND (? OR state = ?)",
             *(_SUPERSEDED, footage, not done_s, _RECENT),
@@ -70,6 +72,8 @@ def note_progress(
         superseded = database.sightings(database.column(query, footage, _SUPERSEDED))
         database.delete(superseded)
         drop_if_unseen(database, (seen.person.number for seen in superseded.values()))
+        if superseded:
+            spool.post(database, Parcel(withdrawn=list(superseded)))
         return list(superseded)
 
 

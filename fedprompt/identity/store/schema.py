@@ -130,9 +130,16 @@ INSERT OR IGNORE INTO settings SELECT 'reviewed_at_size', count(*) FROM sighting
 # `crops_seen` counts the crops behind a sighting's vector. A scrap makes no visit by itself.
 # A sighting with a `device` is a copy that release 0.2 heard from a peer. It is never counted.
 # `erased`, `erasures` and `forgotten` hold only random keys and ids. erasing.py, outputs.py and
-# footage.py explain their tables. A sighting that is `held_by` a site's device has its crops there.
+# footage.py explain their tables, spool.py those of a site's device, and members.py a site's.
 # A naming is the probability that a sighting shows its named person. It lapses if that one moves.
-_VERSION_3 = """
+_IS_JOINED = "WHEN EXISTS (SELECT 1 FROM settings WHERE name = 'site')"
+_SPOOL = "DELETE FROM spool WHERE sighting = {0}; INSERT INTO spool (sighting) VALUES ({0});"
+_UNTOLD = (
+    "DELETE FROM untold WHERE sighting IN (SELECT key FROM sightings WHERE {0}); "
+    "INSERT INTO untold (member, sighting) "
+    "SELECT held_by, key FROM sightings WHERE {0} AND held_by IS NOT NULL;"
+)
+_VERSION_3 = f"""
 ALTER TABLE sightings ADD COLUMN crops_seen INTEGER NOT NULL DEFAULT 4;
 ALTER TABLE sightings ADD COLUMN is_scrap INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE audit ADD COLUMN camera TEXT;
@@ -141,7 +148,7 @@ CREATE TABLE erasures (
     turn INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL,
     person INTEGER NOT NULL, fleet_id TEXT NOT NULL, former TEXT NOT NULL
 );
-CREATE TABLE erased (sighting INTEGER PRIMARY KEY, erasure INTEGER NOT NULL, held_by INTEGER);
+CREATE TABLE erased (sighting INTEGER PRIMARY KEY, erasure INTEGER NOT NULL);
 CREATE INDEX erased_by_erasure ON erased (erasure);
 CREATE TABLE outputs (kind TEXT NOT NULL, place BLOB NOT NULL, UNIQUE (kind, place));
 ALTER TABLE outbox ADD COLUMN sighting INTEGER;
@@ -163,6 +170,33 @@ CREATE TABLE namings (
     probability REAL NOT NULL, has_alerted INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX namings_by_person ON namings (person);
+ALTER TABLE sightings ADD COLUMN at_site INTEGER;
+CREATE TABLE spool (turn INTEGER PRIMARY KEY AUTOINCREMENT, sighting INTEGER UNIQUE, parcel BLOB);
+CREATE TRIGGER spool_sighting AFTER UPDATE OF start_at, end_at, is_scrap, is_kept ON sightings
+    {_IS_JOINED} BEGIN {_SPOOL.format("new.key")} END;
+CREATE TRIGGER spool_vector AFTER INSERT ON vectors
+    {_IS_JOINED} BEGIN {_SPOOL.format("new.sighting")} END;
+CREATE TRIGGER spool_passage AFTER INSERT ON passages
+    {_IS_JOINED} BEGIN {_SPOOL.format("new.sighting")} END;
+ALTER TABLE sightings ADD COLUMN similarity REAL;
+CREATE TABLE members (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, gallery TEXT NOT NULL,
+    heard_through INTEGER NOT NULL, erased_through INTEGER NOT NULL, has_brought INTEGER NOT NULL,
+    heard_at REAL NOT NULL, status TEXT NOT NULL, UNIQUE (name, gallery)
+);
+CREATE TABLE untold (
+    turn INTEGER PRIMARY KEY AUTOINCREMENT, member INTEGER NOT NULL, sighting INTEGER NOT NULL,
+    UNIQUE (sighting, member)
+);
+CREATE INDEX untold_by_member ON untold (member);
+CREATE TRIGGER tell_person AFTER UPDATE OF person, is_confirmed ON sightings
+    WHEN new.held_by IS NOT NULL BEGIN {_UNTOLD.format("key = new.key")} END;
+CREATE TRIGGER tell_name AFTER UPDATE OF name ON people
+    BEGIN {_UNTOLD.format("person = new.number")} END;
+CREATE TRIGGER tell_naming AFTER INSERT ON namings
+    BEGIN {_UNTOLD.format("key = new.sighting")} END;
+CREATE TRIGGER tell_probability AFTER UPDATE OF probability ON namings
+    BEGIN {_UNTOLD.format("key = new.sighting")} END;
 INSERT OR IGNORE INTO pending (person) SELECT number FROM people WHERE name IS NOT NULL;
 INSERT OR IGNORE INTO pending (person) SELECT number FROM people
     WHERE (SELECT value FROM settings WHERE name = 'threshold');

@@ -14,6 +14,7 @@ from fedprompt.identity.service import IdentityService
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder, read_credentials
 from fedprompt.protocol.mqtt.topics import event_topic
+from fedprompt.site.config import GalleryConfig
 from fedprompt.site.delivery.destinations import STDOUT, Destination, TopicUrl, WebhookUrl
 from fedprompt.site.delivery.json_lines import JsonLinesSink
 from fedprompt.site.delivery.receivers import Publisher, Webhook
@@ -56,6 +57,17 @@ class EventOutputs:
             for number, url in enumerate(urls, 1)
         }
         self._delivery: Delivery | None = None
+
+    @classmethod
+    def of(cls, config: GalleryConfig, holder: Holder, broker: str | None) -> "EventOutputs":
+        return cls(
+            config.destinations,
+            holder,
+            credentials=config.events_credentials,
+            fleet_broker=broker,
+            fleet_credentials=config.credentials,
+            is_trusted=config.trusted_network,
+        )
 
     @property
     def delay_s(self) -> float | None:
@@ -107,7 +119,7 @@ class EventOutputs:
         address = address.opened_by(
             self._holder, folder, is_shared=self._share_a_folder, is_trusted=self._is_trusted
         )
-        topic = event_topic(url.topic, self._device)
+        topic = event_topic(url.topic, self._device or self._holder.site)
         address = address.for_role(f"events{number}")
         return lambda had_outage: Publisher(address, topic, had_outage=had_outage)
 
