@@ -2,7 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> bytes:
@@ -13,6 +16,8 @@ def as_csv(rows: Iterable[Sequence[object]]) -> bytes:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Lay rows out for a terminal, which a device's words in a cell must not steer."""
+    rows = [[_CONTROL.sub("?", cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
