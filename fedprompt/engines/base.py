@@ -36,6 +36,7 @@ class Graph:
     # One call at the largest batch, for its names, types and shapes.
     inputs: Tensors
     outputs: Tensors
+    allows_bf16: bool = False  # on a CPU that has it, which is then nearly twice as fast
 
 
 class Engine(ABC):

@@ -31,6 +31,8 @@ class OpenVinoEngine(Engine):
             self._core = openvino.Core()
             self._core.set_property({"ENABLE_MMAP": False})  # a bundle may be replaced meanwhile
             self._model = self._core.read_model(graph.path)
+            has_bf16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+            self._precision = "bf16" if graph.allows_bf16 and has_bf16 else "f32"
             self._compiled = {_niceness(): self._compile(threads)}
         except (ImportError, RuntimeError) as error:
             raise FedPromptError(
@@ -52,7 +54,7 @@ class OpenVinoEngine(Engine):
     def _compile(self, threads: int) -> Any:
         settings = {
             "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": "f32",  # or it would pick bf16 where the CPU has it
+            "INFERENCE_PRECISION_HINT": self._precision,  # or it would choose for itself
             "ENABLE_CPU_PINNING": False,  # the cores are shared with tuning
         }
         return self._core.compile_model(self._model, "CPU", settings)

@@ -13,7 +13,12 @@ MAX_LISTED = 32  # cameras, and failed workers
 MAX_NAME_LENGTH = 100
 FINDS_NOBODY = (
     "{camera} shows motion, but the detector finds nobody. If that motion is people, tilt the "
-    "camera to see them larger and from the side, or give a --detector that knows such views."
+    "camera to see them larger and from the side, set its rotate if they are not upright, or give "
+    "a --detector that knows such views."
+)
+SLOWED = (
+    "{camera} gets the detector less often than it needs, as the device is overloaded. Ids and "
+    "counts suffer. Use smaller streams or an int8 bundle, or move cameras to another device."
 )
 
 _Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -29,6 +34,7 @@ class CameraHealth(Extensible):
     dropped: _Count  # frames, since the device started
     ended: bool = False  # a recording, read to its end
     finds_nobody: bool = False  # though it shows motion, so the detector may not suit it
+    slowed: bool = False  # detected less often than it needs, as the device is overloaded
 
     @property
     def is_down(self) -> bool:
