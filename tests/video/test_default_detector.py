@@ -3,6 +3,7 @@
 import shutil
 import threading
 import types
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -34,7 +35,8 @@ def publisher(tmp_path, monkeypatch):
             paths = [folder / file.name for file in getattr(default, key).files]
             files = tuple(default.File(p.name, p.stat().st_size, sha256_of(p)) for p in paths)
             url = f"http://127.0.0.1:{server.server_port}/"
-            monkeypatch.setattr(default, key, default.Published(folder_url=url, files=files))
+            moved = replace(getattr(default, key), folder_url=url, files=files)
+            monkeypatch.setattr(default, key, moved)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield state
