@@ -61,6 +61,7 @@ class Result:
     ids: int
     revisions_each: float | None = None
     cpu_s: float | None = None
+    baseline_cpu_s: float | None = None
 
 
 _COLUMNS = {
@@ -70,7 +71,8 @@ _COLUMNS = {
     "reported": ("in the report", "d"),
     "ids": ("ids", "d"),
     "revisions_each": ("revisions an identification", ".2f"),
-    "cpu_s": ("CPU s", ".0f"),
+    "cpu_s": ("CPU s", ".1f"),
+    "baseline_cpu_s": ("the baseline's", ".1f"),
 }
 
 
@@ -136,6 +138,16 @@ def measure(
     return replace(result, settled=at_end.idf1, live=live.idf1, true_people=at_end.true_people)
 
 
+def cpu_s_of(checkout: Path, bundle: Path, cameras: Sequence[Camera], folder: Path) -> float:
+    """Run another version of the project on the same cameras, with its own defaults."""
+    folder.mkdir()
+    (folder / "device.toml").write_text(_config(bundle, named(cameras), annotates=False))
+    started_s = _childrens_cpu_s()
+    arguments = "run", "--config", "device.toml"
+    _edge_runtime(folder, *arguments, program="fedprompt.cli.edge", checkout=checkout.resolve())
+    return _childrens_cpu_s() - started_s
+
+
 def measure_market(bundle: Path, root: Path) -> Result:
     """Its test people at their real times, as tracks. There is no video, and IDF1 is of tracks."""
     passes = identity.market_passes(root)
@@ -169,9 +181,14 @@ def _config(bundle: Path, cameras: dict[str, Camera], annotates: bool) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _edge_runtime(folder: Path, *arguments: str) -> str:
-    command = [sys.executable, "-m", "benchmarks.ids_as_shown", *arguments]
-    environment = os.environ | {"PYTHONPATH": str(_REPOSITORY)}
+def _edge_runtime(
+    folder: Path,
+    *arguments: str,
+    program: str = "benchmarks.ids_as_shown",
+    checkout: Path = _REPOSITORY,
+) -> str:
+    command = [sys.executable, "-m", program, *arguments]
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     (folder / f"{arguments[0]}.log").write_text(done.stderr)
     if done.returncode:
@@ -237,6 +254,9 @@ def _results(given: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, st
             folder = (given.keep or scratch) / scene / name
             shutil.rmtree(folder, ignore_errors=True)  # or the device would know its people
             result = measure(bundle, cameras, folder, annotates=given.annotate, flags=flags)
+            if given.baseline:
+                cpu_s = cpu_s_of(given.baseline, bundle, cameras, folder / "baseline")
+                result = replace(result, baseline_cpu_s=cpu_s)
             yield scene, name, result
     market = given.footage.resolve().with_name(MARKET)
     if market.is_dir() and not given.scenes:
@@ -257,6 +277,7 @@ def main() -> None:
     add("--variants", nargs="+", choices=VARIANTS, default=[AS_FILMED])
     add("--detector", type=Path, help="in place of the default one")
     add("--detections", type=Path, help="SCENE/camN.det, as benchmarks.detectors --save writes")
+    add("--baseline", type=Path, help="a checkout of another version, whose CPU time is added")
     add("--keep", type=Path, help="keep what each run wrote in SCENE/VARIANT, which is replaced")
     add("--annotate", action="store_true", help="also keep annotated videos, which takes CPU time")
     given = parser.parse_args()

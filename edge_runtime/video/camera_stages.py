@@ -102,11 +102,7 @@ class CameraStages:
         by_trust = sorted(present, key=lambda own: (not own.doubted, own.album.count))
         shown = {own.sighting.person.number: own for own in by_trust if own.sighting}.values()
         tracks = tuple(
-            own.snapshot()
-            if own in shown
-            else replace(
-                own.snapshot(), person=None, similarity=None, probability=None, possibly=None
-            )
+            own.snapshot_in(frame) if own in shown else _without_person(own.snapshot_in(frame))
             for own in present
         )
         self._emit(FrameTracked(camera=self._camera, time=frame.time, picture=frame, tracks=tracks))
@@ -148,6 +144,10 @@ class CameraStages:
         if tracklet.is_confirmed:
             time = tracklet.last.time
             self._emit(Left(camera=self._camera, time=time, track=tracklet.snapshot()))
+
+
+def _without_person(track: Track) -> Track:
+    return replace(track, person=None, similarity=None, probability=None, possibly=None)
 
 
 def revised(revision: Revision | Alert, track: Track | None, time: float) -> Revised | Alerted:

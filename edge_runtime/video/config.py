@@ -60,6 +60,8 @@ class CameraConfig(Layout):
     """Turn the picture clockwise by 90, 180 or 270 degrees, until people in it stand upright."""
     frame_rate: float | None = None
     """Frames a second, for a recording that has no timestamps, or wrong ones."""
+    every_frame: bool = False
+    """Run the detector on every frame, also while the tracks are certain."""
     start: _Moment | None = None
     """When a recording began. It is local time unless it has a zone."""
     detections: UserPath | None = None

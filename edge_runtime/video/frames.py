@@ -26,6 +26,7 @@ class Frame:
     time: float = 0.0  # when it was recorded, in seconds since 1970
     connection: int = 0  # a new one is a cut
     rotate: int = field(default=0, kw_only=True)  # degrees clockwise, after any turn that it states
+    is_stale: bool = field(default=False, kw_only=True)  # its stream had moved on when it was taken
 
     @property
     def size(self) -> tuple[int, int]:

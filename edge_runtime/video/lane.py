@@ -1,5 +1,6 @@
 """One camera's way through the pipeline, from its source to its sinks."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from fedprompt.edge_runtime.video.camera_stages import CameraStages
 from fedprompt.edge_runtime.video.cropping import Crop
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.given import GivenBoxes
+from fedprompt.edge_runtime.video.pacing import SHORTEST_SLOT_S, SLOW_RATE, Pace
 from fedprompt.edge_runtime.video.progress import Progress
 from fedprompt.edge_runtime.video.sources.source import Source
 from fedprompt.geometry.layout import Layout
@@ -29,6 +31,7 @@ class Camera:
     boxes: GivenBoxes | None = None
     sinks: Sequence[Sink] = ()
     layout: Callable[[], Layout] = Layout  # asked at each frame, as zones may be drawn meanwhile
+    every_frame: bool = False  # goes to the detector, however certain the tracks are
 
 
 class Feed:
@@ -87,6 +90,8 @@ class Lane:
         self._shared_sinks = shared_sinks
         self._tracking = new_worker(f"{self.name} tracking")
         self._progress = Progress(camera.source, has_given_boxes=camera.boxes is not None)
+        self._needs_every_frame = camera.every_frame or camera.boxes is not None
+        self._pace = Pace(self.stages.tracklets)
         self._connection: int | None = None
         self._is_announced = False
         self._seconds = 0.0
@@ -102,7 +107,14 @@ class Lane:
             dropped=max(self._progress.dropped, 0),
             ended=self.has_finished and not self.source.is_live,
             finds_nobody=self._progress.finds_nobody,
+            slowed=self._pace.is_slowed and self.source.is_connected,
         )
+
+    @property
+    def _rate(self) -> float:
+        """The most frames a second that get boxes."""
+        most = math.inf if self._needs_every_frame else 1 / SHORTEST_SLOT_S
+        return min(self.source.rate, most)
 
     def is_cut_before(self, frame: Frame | None) -> bool:
         if self._connection is None:
@@ -129,9 +141,24 @@ class Lane:
         if self.source.is_live:
             self.stages.drop_oldest_tracks()
 
+    def is_due(self, frame: Frame) -> bool:
+        """Whether this frame needs boxes of its own."""
+        return self._needs_every_frame or self.source.rate <= SLOW_RATE or self._pace.is_due(frame)
+
+    def can_wait(self, frame: Frame) -> bool:
+        return self._pace.can_wait(frame)
+
+    def pass_over(self, frame: Frame) -> None:
+        """Report a frame without the detector, for want of time."""
+        if self.is_due(frame):
+            self._pace.note_delay(frame)
+        self.stages.report(frame)
+
     def track(self, frame: Frame, boxes: Boxes) -> list[Crop]:
         with self._tracking.attempt():
-            self.stages.track(frame, boxes, self.source.rate)
+            self.stages.track(frame, boxes, self._rate)
+            self._pace.note_detection(frame)
+            self._progress.note_overload(self._pace.is_slowed)
             self._progress.count_boxes(len(boxes.scores), len(self.stages.tracklets.present))
             if not self.given:
                 self._progress.watch_detector(frame, boxes)

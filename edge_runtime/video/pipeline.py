@@ -11,6 +11,7 @@ from fedprompt.edge_runtime.video.cropping import Crop
 from fedprompt.edge_runtime.video.detection import Detect, Detection
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.lane import Camera, Lane
+from fedprompt.edge_runtime.video.sources.live import MAX_LIVE_FRAMES
 from fedprompt.protocol.events import FrameTracked
 from fedprompt.protocol.mqtt.health import CameraHealth
 
@@ -68,8 +69,12 @@ class Pipeline:
         """Process a frame of each camera that has one, and return whether any had."""
         self._link.set_waiting(not self._is_live)
         self.report_revisions()
+        for lane in self._lanes:
+            if lane.source.is_live and not lane.has_finished:
+                self._catch_up(lane)
         frames = self._take_frames()
-        boxes = self._detect(frames)
+        due = {lane: frame for lane, frame in frames.items() if lane.is_due(frame)}
+        boxes = self._detect(due)
         self._embed({lane: lane.track(frames[lane], boxes[lane]) for lane in boxes})
         self.report_revisions()
         for lane in self._lanes:
@@ -79,8 +84,9 @@ class Pipeline:
                 lane.stages.see_off_ended()
         self._associator.review()
         self.report_revisions()
-        for lane in boxes:
-            lane.stages.report(frames[lane])
+        for lane, frame in frames.items():
+            if lane in boxes or lane not in due:
+                lane.stages.report(frame)
         self._link.tick()
         if not self._is_live:
             self._shared_sinks.wait()
@@ -131,6 +137,19 @@ class Pipeline:
     @property
     def _is_live(self) -> bool:
         return any(lane.source.is_live for lane in self._lanes)
+
+    def _catch_up(self, lane: Lane) -> None:
+        """Pass a stream's stale frames on without the detector.
+
+        Each camera then gets one detection a step, so overload lowers their rates evenly.
+        """
+        for _ in range(MAX_LIVE_FRAMES):
+            frame = self._peek(lane)
+            if not (frame and frame.is_stale and lane.can_wait(frame)):
+                return
+            lane.feed.take()
+            lane.admit(frame)
+            lane.pass_over(frame)
 
     def _take_frames(self) -> dict[Lane, Frame]:
         """From every stream, and from the files that are not ahead of the others."""

@@ -8,7 +8,7 @@ from fedprompt.edge_runtime.video.boxes import STARTS_A_TRACK, Boxes
 from fedprompt.edge_runtime.video.frames import Frame
 from fedprompt.edge_runtime.video.motion import MissedPeople
 from fedprompt.edge_runtime.video.sources.source import Source
-from fedprompt.protocol.mqtt.health import FINDS_NOBODY
+from fedprompt.protocol.mqtt.health import FINDS_NOBODY, SLOWED
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Progress:
         self._source = source
         self._has_given_boxes = has_given_boxes
         self._missed = MissedPeople()
-        self._warned_at = -math.inf
+        self._warned_at: dict[str, float] = {}
         self._detections = 0
         self._has_tracked = False
         self._began = time.monotonic()
@@ -65,6 +65,10 @@ class Progress:
         self._missed.watch(frame, has_people=bool((boxes.scores >= STARTS_A_TRACK).any()))
         self._note_suspicion(self._missed.are_suspected())
 
+    def note_overload(self, is_slowed: bool) -> None:
+        if is_slowed:
+            self._warn_now_and_then(SLOWED)
+
     def finish(self) -> None:
         self._report()
         if not self._source.is_live:
@@ -80,9 +84,13 @@ class Progress:
 
     def _note_suspicion(self, finds_nobody: bool) -> None:
         self.finds_nobody = finds_nobody
-        if finds_nobody and time.monotonic() - self._warned_at > _BETWEEN_WARNINGS_S:
-            self._warned_at = time.monotonic()
-            log.warning("%s", FINDS_NOBODY.format(camera=self._source.name))
+        if finds_nobody:
+            self._warn_now_and_then(FINDS_NOBODY)
+
+    def _warn_now_and_then(self, warning: str) -> None:
+        if time.monotonic() - self._warned_at.get(warning, -math.inf) > _BETWEEN_WARNINGS_S:
+            self._warned_at[warning] = time.monotonic()
+            log.warning("%s", warning.format(camera=self._source.name))
 
     def _mark(self) -> None:
         now = time.monotonic()

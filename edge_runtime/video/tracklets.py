@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,6 +27,7 @@ SAME_COLOURS = 0.7  # a cosine, between two boxes of one person
 _ENDS_AFTER_S = 3.0  # unseen
 _MIN_BOXES = 3  # a shorter track is likely a false detection
 _HISTORY = 256  # boxes
+_COASTS_ON_S = 0.5  # of its motion, between detections
 _HEADING_S = 1.0  # over which a velocity is taken
 # How likely a place for a slip each is, on the scale of the share that is covered.
 _DOUBT_IF_HIDDEN = 1.0
@@ -53,6 +54,11 @@ class Observation:
     covered: float  # the largest share of it that lies in another
     colours: np.ndarray
     stance: Stance = field(init=False)  # from the tracklet that has it
+
+    @property
+    def scale(self) -> np.ndarray:
+        """From `place` to `box`, across and down."""
+        return self.box[2:] / self.place[2:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,6 +217,20 @@ class Tracklet:
         self.doubt = 0.0
         self.doubted = None
         return given
+
+    def snapshot_in(self, frame: Frame) -> Track:
+        """In the frame of its last box, or in a later one, to which it has walked on."""
+        track, last = self.snapshot(), self.last
+        if last.frame == frame.number:
+            return track
+        first = self.recent(_COASTS_ON_S)[0]
+        shift = (last.place - first.place).reshape(2, 2).mean(0) * last.scale
+        shift *= (frame.seconds - last.seconds) / max(
+            last.seconds - first.seconds, _COASTS_ON_S / 2
+        )
+        box = (last.box + np.tile(shift, 2)).clip(0, frame.size * 2)
+        box = box if (box[2:] > box[:2]).all() else last.box
+        return replace(track, frame=frame.number, seconds=frame.seconds, box=tuple(box.tolist()))
 
     def snapshot(self, seen: Observation | None = None) -> Track:
         """At that box, or else its last."""

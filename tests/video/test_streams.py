@@ -19,9 +19,16 @@ from tests.support.waiting import wait_until
 from tests.support.web import Certificates, WebServer, behind_login
 
 
+class Stand(Walk):
+    """So that a fixed box shows the same person, whichever frames a live run takes crops from."""
+
+    def corner(self, frame):
+        return 48, 8
+
+
 @pytest.fixture
 def server(tmp_path):
-    film(tmp_path / "a.mkv", Walk(0, 1))
+    film(tmp_path / "a.mkv", Stand(0, 1))
     return RtspServer(tmp_path, tmp_path / "a.mkv")
 
 
@@ -29,7 +36,7 @@ def test_a_slow_reader_loses_the_oldest_frames(server):
     wake = threading.Event()
     with server, open_source(Origin(name="a", place=server.url), wake, Supervisor()) as source:
         first = wait_until(source.next_frame)
-        for _ in range(12):
+        for _ in range(17):
             wake.clear()
             assert wake.wait(30)
         assert source.next_frame().number >= first.number + 5

@@ -37,7 +37,8 @@ class Run:
         source = ScriptedSource("door", frames)
         source.rate = rate
         sinks = [self.events, MotSink(self._path)]
-        pipeline = pipeline_of([Camera(source)], true_boxes, self._gallery, sinks, Supervisor())
+        camera = Camera(source, every_frame=True)
+        pipeline = pipeline_of([camera], true_boxes, self._gallery, sinks, Supervisor())
         run_to_end(pipeline)
         assert pipeline.failed_workers() == []
         rows = np.loadtxt(self._path, delimiter=",", ndmin=2).astype(int).tolist()

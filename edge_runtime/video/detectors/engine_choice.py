@@ -85,6 +85,7 @@ class EngineChoice:
             return self._cpu.engine
         batches = self._cpu.batches
         graph = self._network.graph(self._probe, self._expected, batches)
+        graph = replace(graph, allows_bf16=self._preset.allows_bf16)
         engine = ENGINES[name](graph, self._threads)
         # A GPU engine picks its kernels by batch size, and can be wrong at one end of the range.
         for count in {batches.least, batches.most} if name in GPU_ENGINES else {batches.least}:

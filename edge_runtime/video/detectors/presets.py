@@ -30,6 +30,7 @@ class Preset:
     weak_share: float = 0.4  # of that score, which a box needs to carry a track on
     same_box_iou: float = 0.6
     min_height: float = 0  # of a box, in the input's pixels
+    allows_bf16: bool = False  # if that was measured to leave its boxes as they are
 
 
 _IMAGENET = Colours(mean=IMAGENET_MEAN, std=IMAGENET_STD)
@@ -43,6 +44,7 @@ _SSD = Preset(
     weak_share=0.2 / 0.7,
     same_box_iou=0.45,
     min_height=20,
+    allows_bf16=True,
 )
 # Its score is a geometric mean, which lifts even the background to 0.4 or so.
 _FASTESTDET = Preset(

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NoReturn
 
 from fedprompt.core.errors import FedPromptError
@@ -26,10 +27,11 @@ from fedprompt.edge_runtime.video.sources.timing import Pacer, Timeline, Watchdo
 
 log = logging.getLogger(__name__)
 
-MAX_DELAY_S = 0.5
+MAX_DELAY_S = 1.0
 MAX_LIVE_FRAMES = 32
 MAX_RECORDED_FRAMES = 4
 
+_STALE_AFTER_S = 0.1  # behind the newest frame
 _MAX_LEAP_S = 5.0  # timestamps that outrun our own clock by more have been reset
 
 
@@ -59,7 +61,9 @@ class LiveSource:
         return self._is_receiving or len(self._queue) > 0 or not self.is_live
 
     def next_frame(self) -> Frame | None:
-        return self._queue.take()
+        frame = self._queue.take()
+        is_stale = frame and self.is_live and self._queue.newest_s - frame.seconds > _STALE_AFTER_S
+        return replace(frame, is_stale=True) if frame and is_stale else frame
 
     def read(self, worker: Worker) -> None:
         """Read one connection from its start to its end, as the worker's step."""
@@ -135,6 +139,7 @@ class FrameQueue:
 
     def __init__(self, wake: threading.Event) -> None:
         self.is_closed = False
+        self.newest_s = 0.0  # of a live frame
         self._wake = wake
         self._frames: deque[Frame] = deque(maxlen=MAX_LIVE_FRAMES)
         self._changed = threading.Condition()
@@ -145,6 +150,7 @@ class FrameQueue:
     def put_live(self, frame: Frame) -> None:
         with self._changed:
             self._frames.append(frame)
+            self.newest_s = frame.seconds
             while frame.seconds - self._frames[0].seconds > MAX_DELAY_S:
                 self._frames.popleft()
         self._wake.set()

@@ -52,8 +52,8 @@ def test_pacing_spreads_segments_and_keeps_up_with_slow_requests():
     assert shown[-1] - 199.9 < 2.5
 
 
-@pytest.mark.parametrize(("rate", "kept"), [(8, 5), (1000, MAX_LIVE_FRAMES), (0.1, 1)])
-def test_a_live_queue_keeps_only_the_last_half_second(rate, kept):
+@pytest.mark.parametrize(("rate", "kept"), [(8, 9), (1000, MAX_LIVE_FRAMES), (0.1, 1)])
+def test_a_live_queue_keeps_only_the_last_second(rate, kept):
     queue = FrameQueue(threading.Event())
     for number in range(1, 101):
         queue.put_live(Frame(None, number, number / rate))
