@@ -55,7 +55,7 @@ class CameraConfig(Layout):
     transport: Word = "auto"
     """For RTSP: `tcp`, `udp`, or `auto`, which takes UDP if the camera refuses TCP."""
     decoder: Word = "auto"
-    """`auto`, `software`, or a kind of hardware, such as `cuda`."""
+    """`auto`, `software`, a kind of hardware such as `cuda`, or on a Jetson `nvv4l2`."""
     rotate: int = 0
     """Turn the picture clockwise by 90, 180 or 270 degrees, until people in it stand upright."""
     frame_rate: float | None = None

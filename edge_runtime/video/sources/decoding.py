@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,8 @@ import numpy as np
 from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.container import InputContainer
 
-from fedprompt.edge_runtime.video.sources.failures import NoVideoError
+from fedprompt.edge_runtime.video.sources import gstreamer
+from fedprompt.edge_runtime.video.sources.failures import HardwareError, NoVideoError
 from fedprompt.edge_runtime.video.sources.origin import HARDWARE_DECODERS, MAX_RATE, Origin
 from fedprompt.edge_runtime.video.sources.timing import Watchdog
 
@@ -28,6 +30,7 @@ _SAMPLE_SIDE = 256  # decoders refuse very small pictures
 
 
 def open_container(file: Any, hardware: str | None, **settings: Any) -> InputContainer:
+    hardware = hardware if hardware in HARDWARE_DECODERS else None  # GStreamer is a process apart
     acceleration = HWAccel(hardware, allow_software_fallback=True) if hardware else None
     try:
         return av.open(file, "r", hwaccel=acceleration, **_ANY_METADATA, **settings)
@@ -59,6 +62,7 @@ class Decoder:
         self.reached_s = -math.inf  # the latest timestamp of any track
         self.read_error: str | None = None
         self._hardware = hardware
+        self._is_in_gstreamer = False
 
     @property
     def rate(self) -> float:
@@ -93,16 +97,29 @@ class Decoder:
         # FFmpeg falls back to software in silence. Only a picture from a device changes format.
         is_hardware = context.is_hwaccel and context.pix_fmt != picture.format.name
         where = f"hardware ({self._hardware})" if is_hardware else "software"
+        if self._is_in_gstreamer:
+            where = f"GStreamer ({gstreamer.ELEMENTS[str(self._hardware)]})"
         return f"{picture.width}x{picture.height} {context.name}, decoded in {where}"
 
-    def pictures(self, watchdog: Watchdog | None = None) -> Iterator[av.VideoFrame]:
+    def live_pictures(self, watchdog: Watchdog) -> Iterator[av.VideoFrame]:
+        kind = str(self._hardware)
+        if kind in gstreamer.ELEMENTS and self.stream.codec_context.name in gstreamer.PARSERS:
+            self._is_in_gstreamer = True
+            with closing(gstreamer.GStreamerDecoder(self.stream, kind)) as outside:
+                yield from self._pictures(outside.decode, watchdog)
+        else:
+            yield from self._pictures(self._decode, watchdog)
+
+    def _pictures(
+        self, decode: Callable[[av.Packet], Iterable[av.VideoFrame]], watchdog: Watchdog | None
+    ) -> Iterator[av.VideoFrame]:
         for packet in self.container.demux():
             if watchdog:
                 watchdog.check()
             self._note(packet)
             if packet.stream.index != self.stream.index:
                 continue
-            for picture in self._decode(packet):
+            for picture in decode(packet):
                 yield picture
                 if watchdog:
                     watchdog.feed()
@@ -110,7 +127,7 @@ class Decoder:
     def recorded_pictures(self, watchdog: Watchdog | None = None) -> Iterator[av.VideoFrame]:
         """Yield every picture. When reading fails, end with those still in the decoder."""
         try:
-            yield from self.pictures(watchdog)
+            yield from self._pictures(self._decode, watchdog)
         except av.FFmpegError as error:
             self.read_error = error.strerror
             yield from self._decode(None)
@@ -140,10 +157,6 @@ class Decoder:
             self.reached_s = max(self.reached_s, end_s)
 
 
-class HardwareError(Exception):
-    """The hardware decoder has failed. Give it up, and open the video again."""
-
-
 class Hardware:
     """The kind of hardware that decodes one source, or None for software."""
 
@@ -151,6 +164,10 @@ class Hardware:
         self._name = origin.name
         kinds = [kind for kind in HARDWARE_DECODERS if origin.decoder in ("auto", kind)]
         self.kind = next(filter(_can_decode, kinds), None)
+        if origin.decoder in gstreamer.ELEMENTS:
+            self.kind = origin.decoder
+            if not gstreamer.is_installed():
+                self.give_up(HardwareError(f"{gstreamer.PROGRAM} is not installed"))
         if self.kind is None and origin.decoder in HARDWARE_DECODERS:
             log.warning(
                 "%s: this machine or this build of PyAV cannot decode with %s. Using software.",

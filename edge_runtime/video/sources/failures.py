@@ -22,6 +22,10 @@ class NoVideoError(Exception):
         self.cause = cause
 
 
+class HardwareError(Exception):
+    """The hardware decoder has failed. Give it up, and open the video again."""
+
+
 def refusal(status: int) -> NoVideoError:
     """Explain a status of HTTP or RTSP. The server's words may repeat the URL."""
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):

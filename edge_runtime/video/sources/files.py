@@ -16,10 +16,9 @@ from fedprompt.edge_runtime.video.sources.decoding import (
     USUAL_RATE,
     Decoder,
     Hardware,
-    HardwareError,
     open_container,
 )
-from fedprompt.edge_runtime.video.sources.failures import NoVideoError
+from fedprompt.edge_runtime.video.sources.failures import HardwareError, NoVideoError
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.recording import Recording
 

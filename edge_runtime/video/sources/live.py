@@ -18,9 +18,8 @@ from fedprompt.edge_runtime.video.sources.decoding import (
     USUAL_RATE,
     Decoder,
     Hardware,
-    HardwareError,
 )
-from fedprompt.edge_runtime.video.sources.failures import NoVideoError, explained
+from fedprompt.edge_runtime.video.sources.failures import HardwareError, NoVideoError, explained
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.recording import Recording
 from fedprompt.edge_runtime.video.sources.timing import Pacer, Timeline, Watchdog
@@ -190,7 +189,7 @@ class Stream:
         pacer = Pacer()
         period_s = 1 / decoder.rate
         last_arrival = time.monotonic()
-        for position, picture in enumerate(decoder.pictures(watchdog)):
+        for position, picture in enumerate(decoder.live_pictures(watchdog)):
             now = time.monotonic()
             waited_s = now - last_arrival
             last_arrival = now

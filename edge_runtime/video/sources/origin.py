@@ -15,7 +15,8 @@ MAX_SOURCES = 32
 MAX_RATE = 1000  # frames a second
 TRANSPORTS = ("auto", "tcp", "udp")
 HARDWARE_DECODERS = ("cuda", "vaapi", "videotoolbox", "d3d11va", "drm")  # as `auto` tries them
-DECODERS = ("auto", "software", *HARDWARE_DECODERS)
+GSTREAMER_DECODERS = ("nvv4l2", "gstreamer")
+DECODERS = ("auto", "software", *HARDWARE_DECODERS, *GSTREAMER_DECODERS)
 
 _MIN_RATE = 0.001
 _CAMERA_PREFIXES = ("/dev/video", "/dev/v4l/")
@@ -140,6 +141,7 @@ class Origin:
             ("a certificate", self.certificate is not None, self.uses_tls, "rtsps:// and https://"),
             ("verifying turned off", not self.verify, self.uses_tls, "rtsps:// and https://"),
             ("a transport", self.transport != "auto", is_rtsp, "RTSP"),
+            ("a decoder of GStreamer", self.decoder in GSTREAMER_DECODERS, self.is_live, "streams"),
         ):
             if is_given and not applies:
                 raise self._error(f"has {setting}, which is only for {where}. Leave it out.")
