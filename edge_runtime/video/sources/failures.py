@@ -22,6 +22,10 @@ class NoVideoError(Exception):
         self.cause = cause
 
 
+class RefusedLoginError(NoVideoError):
+    """The server wants another user or password."""
+
+
 class HardwareError(Exception):
     """The hardware decoder has failed. Give it up, and open the video again."""
 
@@ -29,7 +33,7 @@ class HardwareError(Exception):
 def refusal(status: int) -> NoVideoError:
     """Explain a status of HTTP or RTSP. The server's words may repeat the URL."""
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        return NoVideoError(f"the login is refused with status {status}", _CHECK_LOGIN)
+        return RefusedLoginError(f"the login is refused with status {status}", _CHECK_LOGIN)
     return NoVideoError(f"the server answers with status {status}", "Check the path in its URL.")
 
 

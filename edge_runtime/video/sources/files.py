@@ -1,6 +1,7 @@
 """A video file, numbered pictures or a pipe as a source."""
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Generator, Iterator
@@ -21,6 +22,8 @@ from fedprompt.edge_runtime.video.sources.decoding import (
 from fedprompt.edge_runtime.video.sources.failures import HardwareError, NoVideoError
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.recording import Recording
+
+log = logging.getLogger(__name__)
 
 _REMEDY = "Give a video file, pictures as img1/%06d.jpg, a URL, or a camera's number."
 
@@ -60,12 +63,27 @@ class FileSource:
         yield from self._read(None)
 
     def _read(self, hardware: str | None) -> Iterator[Frame]:
-        with _decoding(self._path, hardware) as decoder:
-            self.rate = self._recording.rate(decoder)
-            yield from self._recording.frames(decoder)
-            if not self._recording.count:
-                raise _undecodable(self._path)
-            self._recording.report_losses(decoder, _gap_in_pictures(self._path))
+        """FFmpeg stops at a missing picture, so each run of numbers is opened in its turn."""
+        numbers = _picture_numbers(self._path)
+        gaps = [pair for pair in itertools.pairwise(numbers) if pair[1] > pair[0] + 1]
+        for first in [None, *(after for _, after in gaps)]:
+            with _decoding(self._path, hardware, first) as decoder:
+                self.rate = self._recording.rate(decoder)
+                yield from self._recording.frames(
+                    decoder, skipped=first - numbers[0] if first else 0
+                )
+                if not self._recording.count:
+                    raise _undecodable(self._path)
+                if gaps:
+                    decoder.read_error = None  # which FFmpeg may give for the missing one
+                self._recording.report_losses(decoder)
+        if gaps:
+            log.warning(
+                "%s: picture %d is missing, and %d in all. The others keep their places in time.",
+                self._path,
+                gaps[0][0] + 1,
+                numbers[-1] - numbers[0] + 1 - len(numbers),
+            )
 
 
 def check_file(path: Path) -> None:
@@ -87,8 +105,9 @@ def _first_picture(path: Path) -> av.VideoFrame:
 
 
 @contextmanager
-def _decoding(path: Path, hardware: str | None) -> Iterator[Decoder]:
-    numbers = _picture_numbers(path)
+def _decoding(path: Path, hardware: str | None, first: int | None = None) -> Iterator[Decoder]:
+    """Open a video, or numbered pictures from the `first`, or else from their lowest number."""
+    numbers = [first] if first else _picture_numbers(path)
     options = {"start_number": str(numbers[0])} if numbers else {}
     try:
         container = open_container(f"file:{path}", hardware, container_options=options)
@@ -116,14 +135,6 @@ def _picture_numbers(path: Path) -> list[int]:
     pattern = re.compile(f"{re.escape(before)}([0-9]+){re.escape(after)}")
     found = filter(None, (pattern.fullmatch(other.name) for other in path.parent.glob("*")))
     return sorted(int(m[1]) for m in found if m[1] == str(int(m[1])).zfill(int(width or 0)))
-
-
-def _gap_in_pictures(path: Path) -> str | None:
-    numbers = _picture_numbers(path)
-    for number, following in itertools.pairwise(numbers):
-        if following > number + 1:
-            return f"picture {number + 1} is missing"
-    return None
 
 
 def _is_read_once(path: Path) -> bool:

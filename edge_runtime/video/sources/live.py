@@ -19,7 +19,12 @@ from fedprompt.edge_runtime.video.sources.decoding import (
     Decoder,
     Hardware,
 )
-from fedprompt.edge_runtime.video.sources.failures import HardwareError, NoVideoError, explained
+from fedprompt.edge_runtime.video.sources.failures import (
+    HardwareError,
+    NoVideoError,
+    RefusedLoginError,
+    explained,
+)
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from fedprompt.edge_runtime.video.sources.recording import Recording
 from fedprompt.edge_runtime.video.sources.timing import Pacer, Timeline, Watchdog
@@ -30,6 +35,7 @@ MAX_DELAY_S = 1.0
 MAX_LIVE_FRAMES = 32
 MAX_RECORDED_FRAMES = 4
 
+_RESTS_AFTER_REFUSALS_S = (60.0, 300.0, 1800.0)  # a camera locks an account that keeps trying
 _STALE_AFTER_S = 0.1  # behind the newest frame
 _MAX_LEAP_S = 5.0  # timestamps that outrun our own clock by more have been reset
 
@@ -50,6 +56,13 @@ class LiveSource:
         self._queue = FrameQueue(wake)
         self._is_receiving = False
         self._last_failure: str | None = None
+        self._refusals = 0  # of its login, in a row
+        if not origin.verify:
+            log.warning(
+                "%s: any certificate is accepted, so whoever poses as the camera gets its login. "
+                "Give the camera's own as its certificate, in place of that.",
+                origin.name,
+            )
 
     @property
     def has_ended(self) -> bool:
@@ -66,6 +79,8 @@ class LiveSource:
 
     def read(self, worker: Worker) -> None:
         """Read one connection from its start to its end, as the worker's step."""
+        if self._refusals and worker.stopping.wait(self._rest_s):
+            return
         try:
             self._read(worker)
             return
@@ -73,7 +88,12 @@ class LiveSource:
             self._hardware.give_up(error)
             return
         except Exception as error:
-            failure = str(explained(error))
+            cause = explained(error)
+            is_refused = isinstance(cause, RefusedLoginError) and self._origin.user is not None
+            self._refusals = self._refusals + 1 if is_refused else 0
+            failure = str(cause)
+            if is_refused:
+                failure += f" So as not to lock the account, it waits {self._rest_s / 60:g} min."
         finally:
             self._is_receiving = False
             self._wake.set()
@@ -82,6 +102,10 @@ class LiveSource:
 
     def interrupt(self) -> None:
         self._queue.close()
+
+    @property
+    def _rest_s(self) -> float:
+        return _RESTS_AFTER_REFUSALS_S[: self._refusals][-1]
 
     def _read(self, worker: Worker) -> None:
         watchdog = Watchdog(worker.stopping)

@@ -42,18 +42,22 @@ class Recording:
     def rate(self, decoder: Decoder) -> float:
         return self._origin.frame_rate or decoder.rate
 
-    def frames(self, decoder: Decoder, watchdog: Watchdog | None = None) -> Iterator[Frame]:
+    def frames(
+        self, decoder: Decoder, watchdog: Watchdog | None = None, skipped: int = 0
+    ) -> Iterator[Frame]:
+        """Yield those not yet given. Numbered pictures may begin after `skipped` others."""
         decoder.stream.codec_context.thread_type = "AUTO"  # decode ahead while a frame is in use
         start = self._start(decoder)
         timeline = Timeline()
         period_s = 1 / self.rate(decoder)
         is_numbered = decoder.container.format.name == "image2"
         for number, (stamp_s, picture) in enumerate(self._stamped(decoder, watchdog), 1):
-            if number == 1:
+            if number == 1 and not skipped:
                 self._announce(decoder, picture)
             seconds = timeline.place(stamp_s, period_s, math.inf)
             if is_numbered and picture.pts is not None:
-                number = picture.pts + 1  # a broken picture must not shift those after it
+                number = skipped + picture.pts + 1  # a broken one must not shift those after it
+                seconds = (number - 1) * period_s
             if number > self.count:
                 self.count = number
                 self._seconds = seconds
@@ -113,6 +117,8 @@ class Recording:
         if created := _creation_time(decoder.container):
             log.info("%s: recorded at %s, by its own account", self._origin.name, created)
             return created.timestamp()
+        if not self.count:
+            log.info("%s: it states no start, so it is taken to begin now", self._origin.name)
         return self._began
 
 

@@ -117,7 +117,9 @@ class WebClient:
             cookies=self._cookies,
             extensions={"timeout": httpx.Timeout(timing.TIMEOUT_S).as_dict(), "trace": _be_lenient},
         )
-        response = httpx.HTTPTransport(tls, proxy=_proxy_for(url)).handle_request(request)
+        would_show_login = url.scheme == "http" and self._origin.logs_in_at(str(url))
+        proxy = None if would_show_login else _proxy_for(url)
+        response = httpx.HTTPTransport(tls, proxy=proxy).handle_request(request)
         response.request = request
         self._cookies.extract_cookies(response)
         return response

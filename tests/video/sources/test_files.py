@@ -232,9 +232,11 @@ def test_pictures_may_start_at_any_number(first, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("missing", [3, 4, 9])
-def test_a_missing_picture_is_named(missing, tmp_path, caplog):
+def test_a_missing_picture_is_named_and_costs_no_other(missing, tmp_path, caplog):
     frames = frames_of(write_pictures(tmp_path, sorted({*range(1, 12)} - {missing})), frame_rate=25)
-    assert len(frames) == missing - 1
+    assert [frame.number for frame in frames] == sorted({*range(1, 12)} - {missing})
+    assert [position_of(frame) for frame in frames] == list(range(10))
+    assert frames[-1].seconds == pytest.approx(10 / 25)
     assert f"picture {missing} is missing" in warnings_in(caplog)[0]
 
 

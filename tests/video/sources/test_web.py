@@ -7,6 +7,7 @@ import ssl
 import threading
 from contextlib import suppress
 from datetime import datetime, timezone
+from types import SimpleNamespace
 from urllib.request import parse_http_list, parse_keqv_list
 
 import av
@@ -299,6 +300,29 @@ def test_a_proxy_is_used_unless_the_camera_is_exempt(mp4, monkeypatch):
         proxy.requests.clear()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         assert positions(camera.url) == WHOLE and not proxy.requests
+
+
+def test_a_plain_login_never_goes_to_a_proxy(mp4, monkeypatch):
+    routes = {"/": behind_login("me:secret", mp4)}
+    with WebServer(routes) as camera, WebServer({}) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        assert positions(camera.url, user="me", password="secret") == WHOLE
+        assert not proxy.requests
+
+
+def test_a_refused_login_is_not_tried_again_soon(mp4, monkeypatch):
+    rests = []
+    monkeypatch.setattr(live, "_RESTS_AFTER_REFUSALS_S", (7.0, 8.0))
+    worker = SimpleNamespace(problem=None, stopping=threading.Event())
+    worker.stopping.wait = lambda seconds: rests.append(seconds)
+    with WebServer({"/": behind_login("me:secret", mp4)}) as camera:
+        origin = Origin(name="door", place=camera.url, user="me", password="wrong")
+        source = live.LiveSource(origin, threading.Event())
+        for _ in range(4):
+            with pytest.raises(FedPromptError, match="not to lock the account"):
+                source.read(worker)
+    assert rests == [7, 8, 8]
 
 
 def test_tls_inside_a_proxys_tls_is_verified_though_a_certificate_is_pinned(tmp_path):
