@@ -102,6 +102,8 @@ class ShownSighting:
     """Whether a user has said whose it is."""
     crops: int
     """How many are stored: 0 for one that is only history."""
+    probability: float | None
+    """That it shows whom its person's name was given to. None if they have no name."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class Summary:
     cameras: list[str]
     """Those that have seen them."""
     portrait: Key | None
-    """The key of their newest sighting that has crops."""
+    """The key of their newest sighting that has crops, and whose name is not in doubt."""
     version: str
     """Give it with a correction or an erasure, which is then refused if they have changed since."""
 
@@ -149,7 +151,7 @@ class Profile(Summary):
     sightings: list[ShownSighting]
     """The newest first."""
     way: list[Stop]
-    """The stops of those sightings, the earliest first."""
+    """The stops of those sightings, the earliest first, without any whose name is in doubt."""
     expires_at: float | None
     """When they and their name are deleted, unless they are seen again. None if enrolled."""
 

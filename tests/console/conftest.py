@@ -5,9 +5,10 @@ from starlette.responses import PlainTextResponse
 from fedprompt.web.admission import Admission
 from tests.console.page import LAPTOP, Page
 from tests.device.conftest import device_app
+from tests.sites.conftest import new_shop, shop
 from tests.support.browser import open_browser
 
-__all__ = ["device_app"]
+__all__ = ["device_app", "new_shop", "shop"]
 
 
 def pytest_generate_tests(metafunc):

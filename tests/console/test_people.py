@@ -8,6 +8,7 @@ from PIL import Image
 from selenium.webdriver import Keys
 
 from fedprompt.identity.matching.sightings import SightingRecord
+from fedprompt.identity.store import namings
 from fedprompt.protocol.tracks import new_key
 from tests.console.page import MARKUP, PHONE
 from tests.console.sites import detector_of, scene, walk_through
@@ -129,6 +130,22 @@ def test_a_way_counts_no_absence_and_a_person_is_enrolled(device_app, page):
         page.find(".profile", "kept until you forget them")
 
 
+def test_a_sighting_whose_name_is_in_doubt_stands_apart_until_it_is_confirmed(device_app, page):
+    with device_app() as (app, client):
+        door, _, till = walk_through(app.gallery)
+        app.gallery.rename(1, "Ana")
+        app.gallery.settle()
+        database = database_of(app.gallery)
+        database.confirm_sightings([till.key], False)
+        namings.store(database, app.gallery.person(1), {till.key: 0.64})
+        assert client.get("/v1/people/1/profile").json()["portrait"] == str(door.key)
+        page.open(app, "people/1")
+        assert (page.texts(".lane"), page.texts(".possibly .tag")) == (["door"], ["64%"])
+        page.click("till", ".possibly .sighting")
+        page.click("Confirm")
+        page.expect(".lane", ["door", "till"])
+
+
 def in_doubt(gallery, pair, others):
     """Two people whom no review may merge, though one was enrolled with the other's picture."""
     seen = []
@@ -178,7 +195,7 @@ def test_the_doubt_in_view_is_skipped_answered_or_taken_back(device_app, page):
         page.wait(lambda: verdicts() == ["different", "same"])
 
 
-def test_everyone_in_a_photo_is_searched_for(device_app, page, link, tmp_path):
+def test_everyone_in_a_photo_is_searched_for_and_can_be_enrolled(device_app, page, link, tmp_path):
     scene(1, 0).resize((6400, 3200), Image.Resampling.NEAREST).save(tmp_path / "large.jpg")
     (tmp_path / "notes.jpg").write_text("not a picture")
     with device_app(detector=detector_of(tmp_path, 2)) as (app, _):
@@ -195,6 +212,11 @@ def test_everyone_in_a_photo_is_searched_for(device_app, page, link, tmp_path):
         page.browser.back()
         page.expect(".photo .box", ["1", "2"])
         assert link.count("POST /v1/search/photo") == 2  # the way back made none
+
+        page.click("Enrol")
+        page.press("Bo", Keys.ENTER)
+        page.expect("h1", ["Bo"])
+        assert [person.name for person in app.gallery.people()] == [None, MARKUP, "Bo"]
 
 
 @pytest.mark.real

@@ -43,6 +43,8 @@ def merge(
         # Two numbers that a review has just joined are still worth confirming.
         if merged != database.numbered(into) or merged.number not in (number, into):
             pair = unchanged(database, number, version), unchanged(database, into, into_version)
+            for person in pair:
+                database.confirm(person)  # now, or the other's name would leave theirs in doubt
             merged = _join(database, *pair)
         database.confirm(merged)
         audit.record(database, "merge", merged.number, into if merged.number == number else number)

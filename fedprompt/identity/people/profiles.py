@@ -22,8 +22,10 @@ from fedprompt.identity.results import (
     Summary,
     UnknownCameraError,
 )
+from fedprompt.identity.store import namings
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.directory import expiry_of, has_camera, sightings_by_view, summary_of
+from fedprompt.protocol.tracks import SURE
 
 _LEAST_WALKS = 3
 _NEWEST = 20_000  # sightings that links are measured on
@@ -35,10 +37,12 @@ def profile_of(database: Database, number: int, *, limit: int = -1, offset: int 
     with database.lock:
         person = database.numbered(number)
         sightings = database.sightings_of(person, limit=limit, offset=offset)
+        described = shown(database, sightings)
+        sure = [seen for seen, own in zip(sightings, described, strict=True) if _is_sure(own)]
         return Profile(
             **vars(summary_of(database, person)),
-            sightings=shown(database, sightings),
-            way=_way_of(sightings[::-1]),
+            sightings=described,
+            way=_way_of(sure[::-1]),
             expires_at=expiry_of(database, person),
         )
 
@@ -61,6 +65,7 @@ def lookalikes(database: Database, index: EmbeddingIndex, number: int, limit: in
 
 
 def shown(database: Database, sightings: Sequence[SightingRecord]) -> list[ShownSighting]:
+    probabilities = namings.probabilities(database, sightings)
     return [
         ShownSighting(
             key=seen.key,
@@ -70,6 +75,7 @@ def shown(database: Database, sightings: Sequence[SightingRecord]) -> list[Shown
             end=seen.end,
             is_confirmed=bool(seen.is_confirmed),
             crops=database.crop_count(seen.key),
+            probability=probabilities.get(seen.key),
         )
         for seen in sightings
     ]
@@ -110,6 +116,10 @@ def checked_camera(database: Database, typed: str | None) -> str | None:
             f"The gallery knows no camera {name[:80]!r}. Leave it out, or give one such as {names}."
         )
     return name
+
+
+def _is_sure(seen: ShownSighting) -> bool:
+    return seen.probability is None or seen.probability >= SURE
 
 
 def _way_of(in_order: Sequence[SightingRecord]) -> list[Stop]:

@@ -14,7 +14,7 @@ from fedprompt.identity.results import ChangedError, Filter, NoSuchPersonError, 
 from fedprompt.identity.store import audit
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
-from fedprompt.protocol.tracks import Person
+from fedprompt.protocol.tracks import SURE, Person
 
 _VIEW = "ifnull(device || '/', '') || camera"  # `Stored.view`, in SQL
 _LAST_SEEN = (
@@ -54,9 +54,12 @@ def summary_of(database: Database, person: Person) -> Summary:
     )
     tracks = [row for row in views if row[0] is not None]
     portrait = database.one(
-        "SELECT key FROM sightings WHERE person = ? AND is_kept = 1 "
-        "AND EXISTS (SELECT 1 FROM crops WHERE sighting = key) ORDER BY start_at DESC LIMIT 1",
-        person.number,
+        "SELECT key FROM sightings WHERE person = ?1 AND is_kept = 1 "
+        "AND EXISTS (SELECT 1 FROM crops WHERE sighting = key) "
+        "AND (?2 IS NULL OR is_confirmed OR EXISTS (SELECT 1 FROM namings "
+        "WHERE sighting = key AND namings.person = ?1 AND probability >= ?3)) "
+        "ORDER BY start_at DESC LIMIT 1",
+        *(person.number, person.name, SURE),
     )
     query = "SELECT is_staff FROM people WHERE number = ?"
     is_staff = bool(database.one(query, person.number))

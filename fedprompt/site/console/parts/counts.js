@@ -44,6 +44,7 @@ export function countedShapes(feed, today, signal) {
   const show = () => draw(saved.map((shape) => ({ ...shape, count: countOf(shape) })));
 
   async function refresh() {
+    if (feed.isUnanswered) return;
     saved = shapesOf(await get(cameraPath(camera, "zones"), {}, POLLED));
     show();
   }

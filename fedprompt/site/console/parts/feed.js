@@ -14,6 +14,10 @@ const LEAST_PER_S = 2;
 const FROZEN_AFTER_MS = 2000;
 const FROZEN_AFTER_FRAMES = 3; // for a slow camera
 
+// A browser has six connections to a server. Cameras that do not answer take turns at one of them,
+// or a site's dead device would hold up all that still works.
+let retries = Promise.resolve();
+
 export const cameraPath = (name, part) => `cameras/${encodeURIComponent(name)}/${part}`;
 
 /** It asks for a picture only while that is on the screen, and says "view" after each answer. */
@@ -22,6 +26,7 @@ export class Feed extends EventTarget {
   screen; // the stage, with the caption
   view; // the newest answer
   isLive = false;
+  isUnanswered = false;
   #canvas;
   #boxes = h("div.layer.boxes");
   #light = h("span.light");
@@ -44,8 +49,11 @@ export class Feed extends EventTarget {
     this.screen = h("div.screen", this.stage, this.#notice, caption);
     this.#takeShape(camera);
     this.#showState("Loading", "");
-    const showNoAnswer = () => this.#showState("No answer", "bad");
-    poll(() => this.#refresh(), {
+    const showNoAnswer = () => {
+      this.isUnanswered = true;
+      this.#showState("No answer", "bad");
+    };
+    poll(() => (this.isUnanswered ? this.#retry() : this.#refresh()), {
       pause: (tookMs) => this.#pauseMs(tookMs),
       signal: options.signal,
       onError: showNoAnswer,
@@ -59,6 +67,12 @@ export class Feed extends EventTarget {
     return element;
   }
 
+  #retry() {
+    const turn = retries.then(() => this.#refresh());
+    retries = turn.catch(() => {});
+    return turn;
+  }
+
   async #refresh() {
     const { top, bottom, width } = this.stage.getBoundingClientRect();
     if (!width || bottom < 0 || top > innerHeight) return;
@@ -68,6 +82,7 @@ export class Feed extends EventTarget {
     if (view.jpeg) await this.#draw(view);
     if (view.time === null) this.#canvas.hidden = true;
     this.view = view;
+    this.isUnanswered = false;
     this.#shownTime = view.time;
     this.#time.textContent = view.time === null ? "" : briefClock(view.time);
     this.#showBoxes(view.tracks);
@@ -108,7 +123,7 @@ export class Feed extends EventTarget {
   });
 
   #pauseMs(tookMs) {
-    if (!this.view.connected) return STOPPED_PAUSE_MS;
+    if (this.isUnanswered || !this.view.connected) return STOPPED_PAUSE_MS;
     const useful = Math.max(ASKED_PER_FRAME * this.view.fps, LEAST_PER_S);
     return Math.max(1000 / Math.min(this.#options.perSecond, useful) - tookMs, tookMs / 2);
   }

@@ -4,6 +4,7 @@ import { address, remember } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { moment, nameOf } from "../lib/format.js";
+import { poll, sparingly } from "../lib/poll.js";
 import { field, filters, table } from "../parts/controls.js";
 import { personLink } from "../parts/person-card.js";
 import { empty, heading, region } from "../parts/states.js";
@@ -31,12 +32,13 @@ const WORDS = {
   forget: (person) => `Forgot ${person?.textContent ?? "a person"}`,
 };
 
-export async function auditView({ query }) {
+export async function auditView({ query, signal }) {
   const log = region(
     () => entriesOf(query),
     (found) => logOf(found, query),
   );
   await log.refresh();
+  poll(log.update, { pause: sparingly, signal });
 
   function change(values) {
     query = values;
