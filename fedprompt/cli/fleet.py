@@ -168,6 +168,8 @@ def _camera_rows(devices: Sequence[DeviceView]) -> list[list[str]]:
 def _state_of(camera: CameraHealth) -> str:
     if camera.ended:
         return "ended"
+    if camera.connected and camera.slowed:
+        return "slowed by overload"
     if camera.connected and camera.finds_nobody:
         return "motion, but finds nobody"
     return "connected" if camera.connected else "DISCONNECTED"
