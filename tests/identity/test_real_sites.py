@@ -1,13 +1,17 @@
 """What real footage asks of linking, on made-up vectors: few people, faults, and strangers."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from fedprompt.core.vectors import unit
+from fedprompt.core.workers import Worker
+from fedprompt.identity.linking import association
 from fedprompt.identity.matching.standardising import Standardiser
 from fedprompt.protocol.tracks import Revision
 from tests.identity.test_association import whole_people
-from tests.support.insides import update
+from tests.support.insides import database_of, identify_embedded, service_of, update
 
 DAY = "1970-01-01"
 NOON = 43_200
@@ -115,3 +119,50 @@ def test_whitening_damps_what_a_crowd_shares_and_leaves_a_few_people_alone():
         return np.mean(fitted(vectors, ["a"] * 600)[:, 0] ** 2)
 
     assert share_of_shirts(600) < 0.1 and share_of_shirts(8) > 0.4
+
+
+def corridor(site, order):
+    """Forty people walk from one device's camera to another's. Give who each was, and the ids."""
+    tracks = [
+        (6 * person + 20 * step, camera, person, site.crops(person, 0.6) * 4)
+        for person in range(40)
+        for step, camera in enumerate(("one/door", "two/till", "one/door"))
+    ]
+    tracks.sort(key=order)
+    seen = [
+        identify_embedded(site.gallery, crops, camera, start, start + 8)
+        for start, camera, _, crops in tracks
+    ]
+    return [person for _, _, person, _ in tracks], site.numbers(seen)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_device_that_sends_everything_late_gives_the_people_of_a_calm_run(new_site, direction):
+    def late(track):
+        start, camera, *_ = track
+        return (1, direction * start) if camera == "two/till" else (0, start)
+
+    calm, cut_off = corridor(new_site("calm"), lambda own: own[0]), corridor(new_site("late"), late)
+    assert abs(len(set(cut_off[1])) - len(set(calm[1]))) <= 2
+    assert whole_people(*cut_off) >= whole_people(*calm) - 2 >= 34
+
+
+def test_a_site_is_learnt_from_all_devices_at_the_time_of_a_late_ones_tracks(site, monkeypatch):
+    monkeypatch.setattr(association, "_TRACKS_LEARNT_FROM", 10)
+    for camera in ("one/door", "two/till"):
+        for person in range(20):
+            site.see(person, camera, 30 * person + len(camera))
+    learnt = service_of(site.gallery)._association._tracks_to_learn_from()
+    assert Counter(track.camera for track in learnt) == {"one/door": 5, "two/till": 5}
+
+
+def test_a_track_waits_for_no_review_while_a_worker_is_there_to_do_them(site):
+    reviser = service_of(site.gallery)._reviser
+    (worker := Worker("revision")).rest = lambda seconds: None
+    reviser.step(worker)
+    for person in range(12):
+        site.see(person, "door", person, seconds=30)
+    assert database_of(site.gallery).count("pending") == 12
+    worker.stopping.set()
+    site.see(12, "door", 12, seconds=30)
+    assert database_of(site.gallery).count("pending") < 12

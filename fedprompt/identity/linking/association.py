@@ -18,8 +18,9 @@ from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.regrouping import move
 from fedprompt.protocol.tracks import Person, Revision
 
-_TRACKS_LEARNT_FROM = 1500  # the newest
+_TRACKS_LEARNT_FROM = 1500
 _REFIT_AFTER = 1 / 8  # of those
+_LEAST_BETWEEN_FITS = 1 / 32  # of a large gallery, whose site has long been learnt
 _YOUNG_UP_TO = 4 * _TRACKS_LEARNT_FROM  # sightings
 _MAX_SWEEPS = 4  # in a row
 _SPREADS_OF_STRANGERS = 3
@@ -39,12 +40,12 @@ class Association:
     def model(self, index: EmbeddingIndex) -> SiteModel:
         """Give what has been learnt of the site. It is fitted again as the file changes."""
         if not self._fitted or self._fitted[0] is not index or index.changes >= self._refit_at:
-            newest = self._database.newest_tracks(_TRACKS_LEARNT_FROM)
-            tracks = sorted((t for t in newest if t.key in index.table), key=lambda t: t.start)
+            tracks = [track for track in self._tracks_to_learn_from() if track.key in index.table]
             vectors = index.table.get(track.key for track in tracks)
             people = self._database.count("people")
             self._fitted = index, fit(tracks, vectors, index.standardiser, index.drawn, people)
-            self._refit_at = index.changes + 1 + int(_REFIT_AFTER * len(tracks))
+            pause = max(_REFIT_AFTER * len(tracks), _LEAST_BETWEEN_FITS * len(index))
+            self._refit_at = index.changes + 1 + int(pause)
         return self._fitted[1]
 
     def scale(self) -> Scale:
@@ -140,6 +141,20 @@ class Association:
                 if leaving is track:
                     break
         return revisions
+
+    def _tracks_to_learn_from(self) -> list[SightingRecord]:
+        """List those that began nearest to the one that was stored last, in order of time.
+
+        The last to be stored would not do: a device that was cut off sends only its own.
+        """
+        tracks = self._database.newest_tracks(1)
+        if not tracks:
+            return []
+        at = tracks[0].start
+        around = self._database.kept(self._database.keys_around(at, at, _TRACKS_LEARNT_FROM))
+        tracks = [track for track in around.values() if track.camera]
+        nearest = sorted(tracks, key=lambda track: abs(track.start - at))[:_TRACKS_LEARNT_FROM]
+        return sorted(nearest, key=lambda track: (track.start, track.stored_at))
 
     def _neighbours(self, index: EmbeddingIndex) -> Neighbours:
         return Neighbours(self._database, index, self.model(index))

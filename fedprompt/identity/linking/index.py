@@ -14,7 +14,9 @@ from fedprompt.identity.results import OtherPromptsError
 from fedprompt.identity.store.database import Database, pages
 
 _SIGHTINGS_OF_A_MEAN = 500  # the newest of each view
+_SIGHTINGS_OF_ALL_MEANS = 16_000  # so fewer of each, where there are many views
 _OLD_AFTER_S = 600.0
+_TURN_S = 0.002
 _QUICK_TO_BUILD = 2048  # vectors
 
 
@@ -66,7 +68,9 @@ class EmbeddingIndex:
 
     def load(self, keys: Sequence[int]) -> None:
         """Add vectors from the file, a page at a time, so that the lock is never held for long."""
-        for page in pages(keys):
+        for number, page in enumerate(pages(keys)):
+            if number:
+                time.sleep(_TURN_S)  # a lock has no queue, so this thread could keep it
             with self._database.lock:
                 self.add(list(self._database.vectors(page, self.version)))
 
@@ -84,9 +88,11 @@ class EmbeddingIndex:
 
     def _fit_standardiser(self, newest_first: dict[int, str | None]) -> Standardiser:
         keys, counts = [], Counter[str | None]()
+        views = max(len(set(newest_first.values())), 1)
+        limit = min(_SIGHTINGS_OF_A_MEAN, _SIGHTINGS_OF_ALL_MEANS // views)
         for key, view in newest_first.items():
             counts[view] += 1
-            if counts[view] <= _SIGHTINGS_OF_A_MEAN:
+            if counts[view] <= limit:
                 keys.append(key)
         rows = list(self._database.vectors(keys, self.version))
         return Standardiser.fit(

@@ -19,7 +19,11 @@ log = logging.getLogger(__name__)
 
 _PEOPLE_AT_ONCE = 4  # then new tracks get their turn
 _IDLE_S = 0.25
-_BACKLOG = 4  # people, from which the caller of `identify` lends a hand
+_REST_PER_WORK = 2  # so the background takes a third of a core at most
+# People, from which the caller of `identify` lends a hand. One who waits is reviewed only once,
+# however much news comes of them meanwhile, so a busy site's queue soon stops growing.
+_BACKLOG = 4
+_BACKLOG_BESIDE_A_WORKER = 1000
 # By how much a young gallery must have grown for everyone to be reviewed again.
 _GROWTH = 2.0
 _GROWTH_TO_SETTLE = 1.1
@@ -38,6 +42,7 @@ class Reviser:
         self._index = index
         self._association = association
         self._worked_at = time.monotonic()
+        self._worker: Worker | None = None
 
     def announce(self, answers: Iterable[Answer]) -> None:
         """Tell the listeners of what has been stored. The database's lock keeps it in order."""
@@ -59,19 +64,23 @@ class Reviser:
                 self.announce(take_unannounced(self._database))
 
     def step(self, worker: Worker) -> None:
-        began = time.monotonic()
-        has_worked = False
+        rest_s = _IDLE_S
+        self._worker = worker
         self.announce_corrections()
         if not self.is_on_request:
             self._index.rebuild_if_stale(or_old=True)
+            began = time.monotonic()
             is_quiet = began - self._worked_at > _QUIET_S
-            has_worked = self._review(_GROWTH_TO_SETTLE if is_quiet else _GROWTH)
+            if self._review(_GROWTH_TO_SETTLE if is_quiet else _GROWTH):
+                rest_s = _REST_PER_WORK * (time.monotonic() - began)
         worker.recovered()
-        worker.rest(time.monotonic() - began if has_worked else _IDLE_S)
+        worker.rest(rest_s)
 
     def keep_up(self) -> None:
         """Review a few, for a gallery that has no worker, or is fed faster than that revises."""
-        if self._database.count("pending") >= _BACKLOG:
+        has_worker = self._worker and not (self._worker.stopping.is_set() or self.is_on_request)
+        backlog = _BACKLOG_BESIDE_A_WORKER if has_worker else _BACKLOG
+        if self._database.count("pending") >= backlog:
             try:
                 self._review(_GROWTH)
             except StorageError:

@@ -44,8 +44,9 @@ class Standardiser:
         shares = _shares(people, weights)
         overall = _believed_mean(vectors, shares, np.zeros(vectors.shape[1], np.float32))
         means: dict[str | None, np.ndarray] = {None: overall}
+        names = np.array([view or "" for view in views], str)
         for view in filter(None, dict.fromkeys(views)):
-            own = np.array([other == view for other in views])
+            own = names == view
             means[view] = _believed_mean(vectors[own], _shares(people[own], weights[own]), overall)
         plain = cls(means, _belief(shares), vectors[:0], np.empty(0, np.float32))
 
