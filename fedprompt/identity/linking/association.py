@@ -154,7 +154,7 @@ class Association:
         around = self._database.kept(self._database.keys_around(at, at, _TRACKS_LEARNT_FROM))
         tracks = [track for track in around.values() if track.camera]
         nearest = sorted(tracks, key=lambda track: abs(track.start - at))[:_TRACKS_LEARNT_FROM]
-        return sorted(nearest, key=lambda track: (track.start, track.stored_at))
+        return sorted(nearest, key=lambda track: (track.start, -track.stored_at))
 
     def _neighbours(self, index: EmbeddingIndex) -> Neighbours:
         return Neighbours(self._database, index, self.model(index))

@@ -1,6 +1,5 @@
 """Finding whom a picture shows. It has no time, so only its appearance counts."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -20,7 +19,6 @@ from fedprompt.protocol.tracks import SURE, Person
 _SIGHTINGS_COMPARED = 256
 _LEAST_CANDIDATES = 12
 _POSSIBLE = 0.1  # a probability
-_SURE_LOG_ODDS = math.log(SURE / (1 - SURE))
 _SHARE_PER_LEAD = 1.3  # in log odds, between two candidates
 _ONE_OF_MANY = 0.9  # that a track is of the same person as the others that it was linked with
 
@@ -78,12 +76,12 @@ def _ranked(
     cohort = cohort_of(database, index, {person.number}, np.vstack([vector, nearest]))
     leads = cohort.leads(vector[None], np.vstack([one.vectors for one in candidates]))
     lead, log_odds = leads.lead[0], leads.of_a_picture()[0]
-    needed = leads.cosine_for_a_picture(_SURE_LOG_ODDS)[0]
+    needed = leads.cosine_to_be_sure()[0]
     known = logistic(log_odds)
     if first.closest.camera is None:
         among = cohort_of_pictures(database, index, person).leads(vector[None], nearest)
         known = np.minimum(known, logistic(among.of_a_picture().item()))
-        needed = np.maximum(needed, among.cosine_for_a_picture(_SURE_LOG_ODDS).item())
+        needed = np.maximum(needed, among.cosine_to_be_sure().item())
 
     firsts = np.cumsum([0] + [len(one.vectors) for one in candidates[:-1]])
     trusted = np.maximum.reduceat(known * np.hstack([one.trust for one in candidates]), firsts)

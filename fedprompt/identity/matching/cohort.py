@@ -11,10 +11,13 @@ probability has constants. They were fitted on the training people of four data 
 also on footage, mostly under weak backbones. So they understate what a strong one can tell.
 """
 
+import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+
+from fedprompt.protocol.tracks import SURE
 
 _NEAREST = 10  # people of a cohort, from whom the best stranger is predicted
 _COPY = 1 - 1e-6  # a cosine
@@ -25,18 +28,27 @@ _LEVEL_WORTH = 1
 _SPREAD_WORTH = 4
 _BELL_CURVE_WORTH = 2
 
-# The calibration, in log odds.
+# The calibration, in log odds: of pictures, then of tracks, then of copies.
 _FLATTENS_AT = 2.0  # a lead
-_PICTURE_PER_LEAD = 3.2
-_PICTURE_PER_REACH = 3.3
-_PICTURE_OFFSET = -0.9
+_SLOPE = 3.0
+_SLOPE_PER_REACH = 5.6
+_SLOPE_PER_LOG_PEOPLE = 0.28
+_CROWD = 50  # people, beyond whom whitening holds the reach down
+_LEAST_SLOPE = 1.5
+_OFFSET = -0.7
+_PER_REACH = 1.3
+_PER_LOG_PEOPLE = 0.15
+
 _TRACK_PER_LEAD = 0.6
 _TRACK_PER_RIVALRY = 0.35
 _TRACK_PER_TIMING = 0.5
 _TRACK_IF_CLOSE = 2.2
 _TRACK_OFFSET = -0.5
-_COPY_PER_SCORE = 3.0
-_COPY_OFFSET = -5.0
+
+_COPY_LEAD = 8
+_COPY_SCORES = (1.3, 3.0)  # its bounds: 13 and 400 times as near as the best stranger
+_COPY_PER_SCORE = 8.0
+_SURE_LOG_ODDS = math.log(SURE / (1 - SURE))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,23 +60,22 @@ class Leads:
     best_stranger: np.ndarray  # a score
     reach: np.ndarray  # of that above a typical stranger's; it is low for a good backbone
     spread: np.ndarray
+    people: int  # whom it could have been
 
     def of_a_picture(self) -> np.ndarray:
         """Give log odds for a search, where as many are for strangers as for known people.
 
-        They flatten out, as beyond some lead the mistakes are doubles in the same clothes.
+        They flatten out, as beyond some lead the mistakes are doubles in the same clothes. The
+        further that strangers reach, the more of those there are.
         """
-        standing = _PICTURE_PER_LEAD * np.arcsinh(self.lead / _FLATTENS_AT)
-        return self._or_copy(
-            standing - _PICTURE_PER_REACH * self.reach + _PICTURE_OFFSET, self.lead
-        )
+        slope, offset = self._picture_line()
+        return self._or_copy(slope * np.arcsinh(self.lead / _FLATTENS_AT) + offset, self.lead)
 
-    def cosine_for_a_picture(self, log_odds: float) -> np.ndarray:
-        """Give the cosine at which a search would have these."""
-        standing = log_odds + _PICTURE_PER_REACH * self.reach - _PICTURE_OFFSET
-        lead = _FLATTENS_AT * np.sinh(standing / _PICTURE_PER_LEAD)
-        above = np.minimum(lead * self.spread, (log_odds - _COPY_OFFSET) / _COPY_PER_SCORE)
-        return np.tanh(self.best_stranger + above)
+    def cosine_to_be_sure(self) -> np.ndarray:
+        """Give the one at which a search would be."""
+        slope, offset = self._picture_line()
+        lead = _FLATTENS_AT * np.sinh((_SURE_LOG_ODDS - offset) / slope)
+        return np.tanh(self.best_stranger + np.minimum(lead * self.spread, self._copies_from()))
 
     def of_a_track(self, timing: np.ndarray, closeness: float) -> np.ndarray:
         """Give log odds for tracks that have been linked, and so have beaten their rivals once.
@@ -75,9 +86,20 @@ class Leads:
         context = _TRACK_PER_TIMING * timing[:, None] + _TRACK_IF_CLOSE * closeness
         return self._or_copy(appearance + context + _TRACK_OFFSET, self.lead - self.rivalry)
 
+    def _picture_line(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give a slope and an offset. What a crowd adds to the reach says nothing of doubles."""
+        crowd = _SLOPE_PER_LOG_PEOPLE * math.log(min(self.people, _CROWD))
+        slope = np.maximum(_SLOPE - _SLOPE_PER_REACH * self.reach + crowd, _LEAST_SLOPE)
+        offset = _OFFSET - _PER_REACH * self.reach - _PER_LOG_PEOPLE * math.log(self.people)
+        return slope, offset
+
     def _or_copy(self, log_odds: np.ndarray, lead: np.ndarray) -> np.ndarray:
-        """What is some 400 times nearer than the best stranger is a copy, under any backbone."""
-        return np.maximum(log_odds, _COPY_PER_SCORE * lead * self.spread + _COPY_OFFSET)
+        """Raise those of near copies, which are closer than doubles get."""
+        beyond = lead * self.spread - self._copies_from()
+        return np.maximum(log_odds, _SURE_LOG_ODDS + _COPY_PER_SCORE * beyond)
+
+    def _copies_from(self) -> np.ndarray:
+        return np.clip(_COPY_LEAD * self.spread, *_COPY_SCORES)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -119,6 +141,7 @@ class Cohort:
             best_stranger=best,
             reach=np.maximum(best - _score(level), 0),
             spread=spread,
+            people=self.size + 1,
         )
 
     def _strangers(self, vectors: np.ndarray) -> np.ndarray:
