@@ -1,4 +1,4 @@
-"""Print the figures of docs/tracking.md, from `edge_runtime run`. Run it on a quiet machine."""
+"""Time `edge_runtime run` on a file, stage by stage, and on streams. It needs a quiet machine."""
 
 import argparse
 import json
@@ -18,11 +18,9 @@ import av
 import numpy as np
 from motrics import iou
 
-from fedprompt.diagnostics.scenes.mot_files import Frames, read_boxes, read_truth
-from fedprompt.diagnostics.scenes.scores import score
+from fedprompt.diagnostics.scenes.mot_files import Frames, read_truth
 from tests.support.rtsp import RtspServer
 
-_STREAMS = 4
 _SAME_PERSON_IOU = 0.3
 _SOON_S = 1.5
 _EMPTY_FRAMES = 300
@@ -35,7 +33,7 @@ class Benchmark:
 
     def __init__(self, given: argparse.Namespace, folder: Path) -> None:
         self._video = given.video.resolve()
-        self._detections = given.labels.resolve() / "det.txt"
+        self._streams = given.streams
         self._truth = read_truth(given.labels / "gt.txt")
         self._flags = ["--bundle", given.bundle.resolve(), *given.flags]
         self._folder = folder
@@ -64,7 +62,7 @@ class Benchmark:
         )
 
     def streams(self) -> Iterator[str]:
-        paths = [f"copy{number}" for number in range(_STREAMS)]
+        paths = [f"copy{number}" for number in range(self._streams)]
         with RtspServer(self._folder, self._video, paths) as server:
             sources = [word for url in server.urls for word in ("--source", url)]
             process, folder = self._start(*sources)
@@ -74,10 +72,11 @@ class Benchmark:
             process.wait()
         log = (folder / "log").read_text()
         counts = re.findall(r"(\d+) frames \S+ a second and (\d+) dropped", log.replace(",", ""))
-        if len(counts) < _STREAMS:
+        if len(counts) < self._streams:
             sys.exit(f"edge_runtime failed:\n{log}")
-        taken, dropped = np.array(counts[-_STREAMS:], int).sum(0)
-        yield f"{_STREAMS} RTSP streams: {dropped / (taken + dropped):.1%} of frames dropped"
+        taken, dropped = np.array(counts[-self._streams :], int).sum(0)
+        yield f"{self._streams} RTSP streams: {dropped / (taken + dropped):.1%} of frames dropped"
+        yield f"  {log.count('the device is overloaded')} of them slowed by overload"
         frames = json.loads((folder / "clock.json").read_text())["frames"]
         delays = sorted(_delays(frames, self._truth, server.began, self._rate))
         median, p95 = (delays[math.ceil(share * len(delays)) - 1] for share in (0.5, 0.95))
@@ -86,24 +85,9 @@ class Benchmark:
             f"percentile; {sum(d <= _SOON_S for d in delays)} of {len(delays)} within {_SOON_S} s"
         )
 
-    def tracks(self) -> Iterator[str]:
-        half = self._frames // 2
-        parts = {
-            "whole": range(1, self._frames + 1),
-            "first half": range(1, half + 1),
-            "second half": range(half + 1, self._frames + 1),
-        }
-        for name, flags in ("det.txt", ["--detections", self._detections]), ("the detector", []):
-            flags += ["--source", self._video, "--mot-out", "tracks.txt"]
-            found = read_boxes(self._run_to_end(*flags, program="unlinked")[0] / "tracks.txt")
-            yield f"tracks alone, from {name}:"
-            for part, frames in parts.items():
-                got = score(_within(self._truth, frames), _within(found, frames))
-                yield f"  {part}: IDF1 {got.idf1:.1f}, {got.switches} switches, {got.people} tracks"
-
-    def _start(self, *flags: object, program: str = "stage_clock") -> tuple[subprocess.Popen, Path]:
+    def _start(self, *flags: object) -> tuple[subprocess.Popen, Path]:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
-        command = [sys.executable, "-m", f"benchmarks.{program}", "run", *self._flags, *flags]
+        command = [sys.executable, "-m", "benchmarks.stage_clock", "run", *self._flags, *flags]
         environment = os.environ | {"PYTHONPATH": str(_ROOT)}
         with (folder / "log").open("w") as log:
             process = subprocess.Popen(
@@ -111,17 +95,13 @@ class Benchmark:
             )
         return process, folder
 
-    def _run_to_end(self, *flags: object, program: str = "stage_clock") -> tuple[Path, float]:
+    def _run_to_end(self, *flags: object) -> tuple[Path, float]:
         """Its folder, and its peak memory in MB."""
-        process, folder = self._start(*flags, program=program)
+        process, folder = self._start(*flags)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"edge_runtime failed:\n{(folder / 'log').read_text()}")
         return folder, usage.ru_maxrss / 1024
-
-
-def _within(boxes: Frames, frames: range) -> Frames:
-    return {frame: own for frame, own in boxes.items() if frame in frames}
 
 
 def _times(folder: Path, frames: int) -> tuple[dict[str, float], float]:
@@ -182,8 +162,9 @@ def main() -> None:
     )
     parser.add_argument("bundle", type=Path)
     parser.add_argument("video", type=Path)
-    parser.add_argument("labels", type=Path, help="a folder with the video's det.txt and gt.txt")
-    parts = ["file", "streams", "tracks"]
+    parser.add_argument("labels", type=Path, help="a folder with the video's gt.txt")
+    parser.add_argument("--streams", type=int, default=4, help="copies of the video to serve")
+    parts = ["file", "streams"]
     parser.add_argument("--only", choices=parts, action="append")
     given, flags = parser.parse_known_args()
     given.flags = flags
