@@ -83,6 +83,5 @@ def test_the_page_says_what_the_command_says_and_keeps_up(device_app, page):
         open_day("2025-03-05")
         page.find("h2", "Nobody came")
         service.store_passages(None, [Passage("in", "door", "gate", *[late + 1.5 * DAY_S] * 2)])
-        assert page.find("section", "Line crossings").text.split()[-8:] == [
-            *("gate", "door", "1", "0", "hatch", "door", "0", "0")
-        ]
+        crossings = ["gate door", "1", "0", "hatch door", "0", "0"]
+        page.wait(lambda: page.texts("section td")[-6:] == crossings)

@@ -39,7 +39,7 @@ def test_a_site_shows_and_changes_what_is_on_its_devices(device_app, shop, page,
             page.find(".tile:has(.stale)", "till/in/out")
             page.find(".tile:has(.good)", "door/in/out")
             page.click("Needs attention", "a")
-            assert page.find("tr", "till").text.startswith("till offline")
+            page.find("tr", "tilloffline")
 
             page.click("Search", "nav a")
             page.find("[type=file]").send_keys(str(tmp_path / "photo.png"))
