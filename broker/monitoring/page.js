@@ -144,6 +144,7 @@ function stateOf(camera) {
   if (camera.ended) return light("ended");
   if (!camera.connected) return light("disconnected", "bad");
   if (isStalled(camera)) return light("no frames", "bad");
+  if (camera.slowed) return light("slowed by overload");
   return camera.finds_nobody ? light("motion, but finds nobody") : light("connected", "good");
 }
 
