@@ -110,7 +110,7 @@ def measure(
     """Run a new device on these cameras, in a folder that is to hold all that it writes."""
     by_name = named(cameras)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "device.toml").write_text(_config(bundle, by_name, annotates))
+    (folder / "device.toml").write_text(config_of(bundle, by_name, annotates))
     started_s = _childrens_cpu_s()
     _edge_runtime(folder, "run", "--config", "device.toml", *flags)
     cpu_s = _childrens_cpu_s() - started_s
@@ -158,7 +158,7 @@ def measure_market(bundle: Path, root: Path) -> Result:
     return Result(settled=float(settled), live=float(at_first), true_people=people, ids=int(ids))
 
 
-def _config(bundle: Path, cameras: dict[str, Camera], annotates: bool) -> str:
+def config_of(bundle: Path, cameras: dict[str, Camera], annotates: bool = False) -> str:
     lines = [
         f"bundle = {json.dumps(str(bundle.resolve()))}",
         'state = "state"',

@@ -366,9 +366,15 @@ class DeviceApp:
     def _condition(self) -> Condition:
         from fedprompt.edge_runtime.membership.member import Condition
 
-        cameras = self.pipeline.camera_states() if self.pipeline else []
+        pipeline = self.pipeline
+        cameras = pipeline.camera_states() if pipeline else []
+        replayed = None
+        newest = (pipeline.last_frame(own.name) for own in cameras) if pipeline else ()
+        if (frames := list(filter(None, newest))) and self._cameras and not self._cameras.are_live:
+            since = min(frame.time - frame.picture.seconds for frame in frames)
+            replayed = since, max(frame.time for frame in frames)
         gain = self.device.gain if self.device else None
-        return Condition(cameras, self.problems(), self.warnings(), gain)
+        return Condition(cameras, self.problems(), self.warnings(), gain, replayed)
 
     def _watch(self) -> None:
         favour_video_thread()

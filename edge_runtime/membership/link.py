@@ -1,5 +1,6 @@
 """The seam between the cameras and a site that is reached over MQTT."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -12,7 +13,6 @@ from fedprompt.protocol.tracks import Answer, Assigned, Deferred, TrackUpdate
 
 _DEFERRED_AFTER_S = 3.0
 _WAITS_S = 10.0  # for an answer about a file's track
-_SETTLES_S = 60.0
 
 
 class MemberLink(LocalLink):
@@ -32,6 +32,7 @@ class MemberLink(LocalLink):
         super().__init__(gallery, new_worker, footage)
         self._uplink = uplink
         self._replica = replica
+        self._ended: set[str] = set()  # cameras
         self._asked_at: dict[int, float] = {}  # by the keys of tracks that await their person
 
     def identify(self, track: TrackUpdate) -> None:
@@ -39,6 +40,17 @@ class MemberLink(LocalLink):
         super().identify(track)
         if self._waits:
             self._uplink.catch_up(_WAITS_S)
+
+    def note_progress(self, camera: str, seconds: float) -> None:
+        super().note_progress(camera, seconds)
+        if seconds == math.inf:
+            self._ended.add(camera)
+
+    def review(self, *, settles: bool = False) -> None:
+        """Files that have ended wait here, on a thread that a signal can interrupt."""
+        super().review(settles=settles)
+        if settles and self._ended.issuperset(self.footage):
+            self._uplink.catch_up(None, settles=True)
 
     def answers(self) -> Iterator[Answer]:
         yield from super().answers()
@@ -62,5 +74,4 @@ class MemberLink(LocalLink):
         self._uplink.wake()
 
     def _review(self, settles: bool) -> None:
-        if settles:
-            self._uplink.catch_up(_SETTLES_S, settles=True)
+        """The site reviews by itself."""

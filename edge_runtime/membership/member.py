@@ -39,6 +39,7 @@ class Condition:
     problems: Sequence[str]
     warnings: Sequence[str]
     gain: Gain | None
+    replayed: tuple[float, float] | None
 
 
 class Member:
@@ -106,6 +107,7 @@ class Member:
             gain=gain.tuned - gain.untuned - gain.margin if gain else None,
             matching=version_of(crops.matching),
             ready_for=crops.ready_for if not self._replica.waiting() else None,
+            replayed=now.replayed,
             cameras=list(now.cameras),
             shapes={name: own for name, own in self._shapes.items() if name in cameras},
             problems=[text[:MAX_TEXT] for text in problems[:MAX_PROBLEMS]],

@@ -32,7 +32,7 @@ _ANSWER_S = 10.0
 _CONNECTING_S = 3.0
 _LEAVING_S = 3.0
 _MAX_BACKOFF_S = 2.0
-_UNTIL_READY_S = 0.1  # between reports, while the site picks its first prompts
+_UNTIL_READY_S = 0.2  # between reports, while the site waits for prompts or for other devices
 _CLOCKS_AGREE_S = 1.0
 _POLL_S = 0.1
 
@@ -97,10 +97,10 @@ class Uplink:
         """Have it report soon. Safe from any thread."""
         self._wanted.set()
 
-    def catch_up(self, timeout_s: float, *, settles: bool = False) -> bool:
+    def catch_up(self, timeout_s: float | None, *, settles: bool = False) -> bool:
         """Wait until all is sent and answered. It gives up at once on a site that is away."""
         with self._changed:
-            self._settles |= settles
+            self._settles = settles
             begun = self._begun
             self.wake()
             self._changed.wait_for(lambda: self._caught_up > begun or self._has_failed, timeout_s)
@@ -158,7 +158,7 @@ class Uplink:
                 self._changed.notify_all()
         if is_done and not worker.stopping.is_set():
             self._wanted.wait(HEARTBEAT_S)
-        elif self._last and not self._last.has_taken:
+        elif self._last and (self._last.awaits or not self._last.has_taken):
             worker.rest(_UNTIL_READY_S)
 
     def _sync(self, settles: bool) -> bool:
@@ -173,9 +173,14 @@ class Uplink:
         if self._site_clock is None or time.monotonic() - began < _CLOCKS_AGREE_S:
             self._site_clock = reply.time - time.monotonic()
         self._replica.hear(reply, batch)
+        if reply.awaits and not (self._last and self._last.awaits):
+            log.info(
+                "Waiting for %s, whose video may yet change these ids", ", ".join(reply.awaits)
+            )
         self._last = reply
         self._follower.follow(reply, self.site)
-        return is_all and reply.has_taken and len(reply.told) < MAX_TOLD and not reply.erasures
+        has_more = len(reply.told) == MAX_TOLD or reply.erasures or reply.awaits
+        return is_all and reply.has_taken and not has_more
 
     def _report(self, batch: Batch, *, settles: bool = False, is_leaving: bool = False) -> Report:
         site, heard_through = self._replica.acknowledged

@@ -31,7 +31,9 @@ def encoded_status(status: DeviceStatus) -> str:
     """Leave out what changes from one report to the next."""
     still = {"connected": False, "fps": 0.0, "dropped": 0, "finds_nobody": False}
     cameras = [own.model_copy(update=still) for own in status.cameras]
-    lasting = replace(status, cameras=cameras, shapes={}, problems=[], warnings=[], ready_for=None)
+    lasting = replace(
+        status, cameras=cameras, shapes={}, problems=[], warnings=[], ready_for=None, replayed=None
+    )
     return _STATUS.dump_json(lasting).decode()
 
 

@@ -126,6 +126,7 @@ class DeviceStatus:
     gain: Annotated[float, Field(ge=-1000, le=1000)] | None = None  # theirs, less its margin
     matching: _Token  # the prompts that its new vectors are from
     ready_for: _Token | None = None  # the next, once it has embedded its crops with those
+    replayed: tuple[_Seconds, _Seconds] | None = None  # the time that its files have covered so far
     cameras: Annotated[list[CameraHealth], Field(max_length=MAX_CAMERAS)] = field(
         default_factory=list
     )
@@ -182,6 +183,7 @@ class Reply:
     matching: _Token | None = None
     next: _Token | None = None  # those that it moves to once its devices are ready
     has_taken: bool = False  # the report's batch
+    awaits: list[_Name] = field(default_factory=list)  # devices, before it can settle
     has_lost: bool = False  # some of what it had acknowledged, so all is to be sent again
     told: list[Told] = field(default_factory=list)
     told_through: _Key = 0

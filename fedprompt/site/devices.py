@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import TTLCache
 
+from fedprompt.analytics.visits import LONGEST_WALK_S
 from fedprompt.core.errors import FedPromptError
 from fedprompt.identity.actors import Actor, acting, current_actor
 from fedprompt.identity.hosting import Host, Member
@@ -40,6 +41,7 @@ class Presence:
     saved_at: float = -math.inf
     twin_at: float = -math.inf  # when another with its id was last refused
     told_through: int = 0
+    has_replayed: bool = False  # its files have ended, and all of them is here
 
     @property
     def name(self) -> str:
@@ -90,7 +92,10 @@ class Devices:
                 self._store([self._waiting.pop(0) for _ in range(len(self._waiting))])
         reply = stored.result()
         if report.settles and reply.has_taken:
-            self._service.review(settles=True)
+            device.has_replayed = True
+            reply = replace(reply, awaits=self._still_replaying(report.status))
+            if not reply.awaits:
+                self._service.review(settles=True)
         reply = self._host.with_news_for(device.member, reply)
         device.told_through = reply.told_through
         device.heard_at = -math.inf if report.is_leaving else time.monotonic()
@@ -153,6 +158,18 @@ class Devices:
         with acting(*actor):
             yield
 
+    def _still_replaying(self, ended: DeviceStatus) -> list[str]:
+        """Name those whose files are within the same time. Their tracks may yet change its ids."""
+        since, until = ended.replayed or (math.inf, -math.inf)
+        return [
+            own.name
+            for own in self.connected()
+            if own.status
+            and own.status.replayed
+            and not own.has_replayed
+            and since - LONGEST_WALK_S <= own.status.replayed[1] <= until + LONGEST_WALK_S
+        ]
+
     def _actor_of(self, ticket: str | None) -> Actor | None:
         with self._admitting:
             return self._tickets.get(ticket or "")
@@ -175,6 +192,7 @@ class Devices:
             if not device.is_connected:
                 log.info("%s is here, with %d tracks to send", name, report.batch.waiting)
                 device.twin_at = -math.inf
+            device.has_replayed &= device.instance == report.instance
             device.instance = report.instance
             device.heard_at = time.monotonic()
             return device
