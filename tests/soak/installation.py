@@ -122,12 +122,12 @@ class Installation:
 
     def usage(self):
         return {
-            "device": _usage(self.device.pid, self.state, self.folder / "events"),
-            "aggregator": _usage(self.aggregator.process.pid, self.folder / "aggregator"),
+            "device": usage_of(self.device.pid, self.state, self.folder / "events"),
+            "aggregator": usage_of(self.aggregator.process.pid, self.folder / "aggregator"),
         }
 
 
-def _usage(pid, *folders):
+def usage_of(pid, *folders):
     status = Path(f"/proc/{pid}/status").read_text()
     memory_kb, threads = (
         int(re.search(rf"{key}:\s+(\d+)", status)[1]) for key in ("VmRSS", "Threads")

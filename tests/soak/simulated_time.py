@@ -1,6 +1,6 @@
 """Clocks that a test can move, in a file that it shares with the device's process.
 
-Run as a module, it is `edge_runtime` on those clocks. The machine's own are never touched.
+Run as a module, it is `edge_runtime` or a site on those clocks. The machine's own stay.
 """
 
 import sys
@@ -48,6 +48,7 @@ class SimulatedTime:
 
 def main():
     from fedprompt.cli import edge
+    from fedprompt.cli import main as fedprompt
     from fedprompt.core import uptime
     from fedprompt.edge_runtime.events import file_outputs
     from fedprompt.edge_runtime.video.sources import timing
@@ -58,7 +59,7 @@ def main():
     # Waits are in real seconds, of which a simulated day has few.
     upkeep._RETENTION_EVERY_S = file_outputs._LONGEST_REST_S = 0.5
     timing.TIMEOUT_S = upkeep._RESCUE_SHOWN_S = 3.0
-    edge.main()
+    (fedprompt if sys.argv[1] == "site" else edge).main()
 
 
 if __name__ == "__main__":
