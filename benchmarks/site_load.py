@@ -45,7 +45,7 @@ _STATUS = DeviceStatus(version="", engine="", fingerprint=_BUNDLE, serves=BARE, 
 
 
 class Crowd:
-    """People who each pass a few neighbouring cameras, with a look that is blurred in each track."""
+    """People who each pass a few neighbouring cameras. Each track blurs their look."""
 
     def __init__(self, devices: int, tracks_per_s: float) -> None:
         self._rng = np.random.default_rng(0)

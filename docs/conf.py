@@ -16,7 +16,8 @@ EXAMPLES = "docs/_site/examples"
 NAVIGATION = {
     "Guides": [
         "The demo <docs/demo>",
-        "A site <docs/site>",
+        "One box <docs/site>",
+        "A site of several devices <docs/sites>",
         "A fleet of Jetsons <docs/jetsons>",
         "An experiment <docs/first-experiment>",
     ],
@@ -32,12 +33,12 @@ NAVIGATION = {
     ],
     "Video": [
         *("video", "sources", "detectors", "tracking", "events"),
-        *("identity", "learning", "gallery", "corrections", "scoring"),
+        *("identity", "learning", "gallery", "corrections", "forgetting", "scoring"),
     ],
     "Your own data": ["data", "backbones", "experiments", "cluster"],
     "Methods": ["fedbprompt", "classifying"],
     "Operations and security": ["operations", "storage", "security", "secure-aggregation"],
-    "Formats and protocol": ["formats", "protocol", "Changelog <CHANGELOG>"],
+    "Formats and protocol": ["formats", "protocol", "site-protocol", "Changelog <CHANGELOG>"],
     "Architecture and contributing": ["contributing", "credits"],
     "Results": ["reid-results", "classifying-results", "speed", "scale"],
     "Reference": ["reference/commands", "reference/config", "reference/python", "_site/examples"],

@@ -60,6 +60,7 @@ class Member:
         self.answering = Answering(self._follower, self._own.crops)
         self.uplink = Uplink(address, topics, device, supervisor, self._answer)
         self._shapes: dict[str, Shapes] = {}
+        self._ready_for: str | None = None  # the next prompts, once their vectors were all sent
         self._own.join(self._site)
         gallery.service = cast(IdentityService, Forwarder(self._call))
 
@@ -94,6 +95,8 @@ class Member:
     def _status(self, condition: Callable[[], Condition]) -> DeviceStatus:
         now, crops = condition(), self._gallery.crop_embedder
         served, gain = crops.live.prompts, now.gain
+        if crops.ready_for != self._ready_for:
+            self._ready_for = None if self._replica.waiting() else crops.ready_for
         cameras = {own.name for own in now.cameras}
         problems = [
             text for text in now.problems if text != self.problem
@@ -106,7 +109,7 @@ class Member:
             round=served.header.round if served else 0,
             gain=gain.tuned - gain.untuned - gain.margin if gain else None,
             matching=version_of(crops.matching),
-            ready_for=crops.ready_for if not self._replica.waiting() else None,
+            ready_for=self._ready_for,
             replayed=now.replayed,
             cameras=list(now.cameras),
             shapes={name: own for name, own in self._shapes.items() if name in cameras},

@@ -9,7 +9,7 @@ from fedprompt.identity.actors import acting
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.people import forgetting
-from fedprompt.identity.store import footage, namings, spool
+from fedprompt.identity.store import erasing, footage, namings, spool
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.outputs import gallery_id
 from fedprompt.protocol.sync import Batch, ErasureOrder, Reply, Told
@@ -132,7 +132,7 @@ class Replica:
                     database.set(_SITE_ID, reply.site)
                 return
             database.set(_SITE_ID, reply.site)
-            self._tell(map(self._erase, reply.erasures))
+            self._tell(map(self._erase, filter(self._is_undone, reply.erasures)))
             answers: list[Answer] = []
             if reply.told or (reply.has_taken and batch.through):
                 with database.transaction(is_urgent=True):
@@ -184,6 +184,11 @@ class Replica:
                 probability=now.probability,
                 possibly=now.possibly,
             )
+
+    def _is_undone(self, order: ErasureOrder) -> bool:
+        """An order is repeated if its receipt was lost."""
+        is_known = erasing.is_forgotten(self._database, order.notice.fleet_id)
+        return not is_known or bool(self._database.sightings(order.keys))
 
     def _erase(self, order: ErasureOrder) -> Erasure:
         name = spool.name_of(self._database, order.notice.fleet_id)

@@ -190,7 +190,7 @@ class Devices:
                 device = Presence(self._host.admit(name, report.gallery), None)
                 self._known[device.member.number] = device
             if not device.is_connected:
-                log.info("%s is here, with %d tracks to send", name, report.batch.waiting)
+                log.info("%s is here", name)
                 device.twin_at = -math.inf
             device.has_replayed &= device.instance == report.instance
             device.instance = report.instance

@@ -26,6 +26,7 @@ if platform.machine() != "x86_64":
     _EXPECTED += [
         "needs TensorRT for RTX",
         "needs docker-compose",
+        "needs Firefox",
         "needs MediaMTX",
         "needs Python 3.14",
     ]

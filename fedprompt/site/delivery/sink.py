@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import astuple
 
 from fedprompt.core.errors import FedPromptError, StorageError
-from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.identity.service import IdentityService, Outbox, Queued
 from fedprompt.protocol.event_records import sent_record_of, sighting_of
@@ -150,7 +149,6 @@ class Delivery:
         self._workers: dict[Courier, Worker] = {}
         self._store_again_at: float | None = None
         self._reported_dropped = 0
-        self._reminders = Reminders(log)
 
     @property
     def delay_s(self) -> float:
@@ -213,14 +211,13 @@ class Delivery:
 
     def _store(self) -> bool:
         self._store_again_at = time.monotonic() + _STORE_AGAIN_S
-        try:
-            self._outbox.store()
-        finally:
-            if self._outbox.dropped > self._reported_dropped:
-                self._reported_dropped = self._outbox.dropped
-                self._reminders.warn("", "The outbox is full, so its oldest events are dropped.")
+        self._outbox.store()
         self._store_again_at = None
+        if self._outbox.dropped > self._reported_dropped:
+            self._reported_dropped = self._outbox.dropped
+            raise FedPromptError("It is full, so its oldest events are dropped. Mend the receiver.")
         return True
+
 
     def _busy(self) -> list[Courier]:
         return [courier for courier in self._couriers if courier.waiting]
