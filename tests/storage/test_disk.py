@@ -146,3 +146,14 @@ def test_a_budget_needs_a_unit():
     for text in ("4", "4 bananas", "1MB", "-4GB"):
         with pytest.raises(FedPromptError, match="--disk-budget"):
             DeviceConfig(api="0", disk_budget=text)
+
+
+def test_an_update_writes_only_the_crops_that_are_new(embedder, tmp_path):
+    gallery = Gallery(embedder, tmp_path / "gallery.sqlite")
+    seen, database = gallery.identify(PEOPLE[0], "door"), database_of(gallery)
+    rows = []
+    for jpegs in ([b"a", b"b", b"c"], [b"a", b"c", b"d"], [b"d", b"a"]):
+        database.replace_crops(seen.key, jpegs)
+        assert gallery.crops(seen) == jpegs
+        rows.append(dict(database.run("SELECT jpeg, rowid FROM crops")))
+    assert (rows[1][b"a"], rows[1][b"c"]) == (rows[0][b"a"], rows[0][b"c"])

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from fedprompt.core.errors import StorageError
 from fedprompt.core.reminders import Reminders
 from fedprompt.identity.linking.association import Association
@@ -83,18 +85,23 @@ class Intake:
     def update(self, tracks: Sequence[TrackUpdate]) -> None:
         """Store how long they have lasted, and any newer crops. Erased ones stay erased."""
         database = self._database
-        revisions = []
-        with database.transaction():
+        revisions, improved = [], []
+        for track in tracks:
+            if track.embedding:
+                self._index(track.embedding.prompts)
+        with database.transaction():  # one for all, as each writes some twenty pages
             for track in tracks:
                 database.set_end(track.key, track.end, database.clock.now())
                 database.set_scrap(track.key, track.is_scrap)
             for track in tracks:
                 for seen in database.sightings([track.key]).values():
                     revisions += self._association.part_clashes(seen)
+            for track in tracks:
+                if track.embedding:
+                    improved += self._improve(track, track.embedding)
+        if improved and (index := self._index.built) is not None:
+            index.add(improved)
         self._reviser.announce(revisions)
-        for track in tracks:
-            if track.embedding:
-                self._improve(track, track.embedding)
 
     def _meet_again(self, track: TrackUpdate, known: SightingRecord) -> Sighting:
         """A file is being run again. Its track keeps the person whom it was last given."""
@@ -105,12 +112,15 @@ class Intake:
         probability = namings.probabilities(database, [known]).get(known.key)
         return namings.with_probability(Sighting(known.key, known.person, 1.0), probability)
 
-    def _improve(self, track: TrackUpdate, embedding: Embedding) -> None:
-        database, index = self._database, self._index(embedding.prompts)
-        for seen in database.kept([track.key]).values():
-            with database.transaction():
-                database.replace_crops(seen.key, track.crops)
-                database.set_crops_seen(seen.key, embedding.crops_seen)
-                database.put_vector(seen.key, index.version, embedding.vector)
-                database.queue(seen.person)
-            index.add([(seen, embedding.vector)])
+    def _improve(
+        self, track: TrackUpdate, embedding: Embedding
+    ) -> list[tuple[SightingRecord, np.ndarray]]:
+        """Store its newer crops and vector, and give the index's row, unless it is only history."""
+        database = self._database
+        if not (seen := database.kept([track.key]).get(track.key)):
+            return []
+        database.replace_crops(seen.key, track.crops)
+        database.set_crops_seen(seen.key, embedding.crops_seen)
+        database.put_vector(seen.key, embedding.prompts, embedding.vector)
+        database.queue(seen.person)
+        return [(seen, embedding.vector)]

@@ -166,11 +166,22 @@ class Database(Connection):
         self.run("UPDATE sightings SET crops_seen = ? WHERE key = ?", count, key)
 
     def replace_crops(self, key: int, jpegs: Sequence[bytes]) -> None:
-        """Give a sighting other crops. The vectors of the old ones go too."""
+        """Give a sighting other crops. The vectors of the old ones go too.
+
+        A track keeps most of its crops from one update to the next. Those stay where they are, as
+        a crop that is written again costs the disk five times its size.
+        """
         self.run("UPDATE sightings SET stored_at = ? WHERE key = ?", self.clock.now(), key)
-        self.run("DELETE FROM crops WHERE sighting = ?", key)
         self.keep_vectors(key, ())
-        for jpeg in jpegs:
+        missing = deque(jpegs)
+        for row, jpeg in self.run(
+            "SELECT rowid, jpeg FROM crops WHERE sighting = ? ORDER BY 1", key
+        ):
+            if missing and jpeg == missing[0]:
+                missing.popleft()
+            else:
+                self.run("DELETE FROM crops WHERE rowid = ?", row)
+        for jpeg in missing:
             self.run("INSERT INTO crops VALUES (?, ?)", key, jpeg)
 
     def where(self, condition: str, *values: object) -> list[SightingRecord]:
