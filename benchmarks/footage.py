@@ -141,7 +141,7 @@ def measure(
 def cpu_s_of(checkout: Path, bundle: Path, cameras: Sequence[Camera], folder: Path) -> float:
     """Run another version of the project on the same cameras, with its own defaults."""
     folder.mkdir()
-    (folder / "device.toml").write_text(_config(bundle, named(cameras), annotates=False))
+    (folder / "device.toml").write_text(config_of(bundle, named(cameras), annotates=False))
     started_s = _childrens_cpu_s()
     arguments = "run", "--config", "device.toml"
     _edge_runtime(folder, *arguments, program="fedprompt.cli.edge", checkout=checkout.resolve())

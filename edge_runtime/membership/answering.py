@@ -35,6 +35,8 @@ class Answering:
         return unit(self._follower.with_prompts(digest)(map(from_jpeg, jpegs)).mean(0))
 
     def http(self, request: HttpRequest) -> HttpAnswer:
+        if not request.is_for_devices:
+            raise FedPromptError("A device answers its site about cameras and pictures alone.")
         if not (api := self._api):
             raise FedPromptError("The device is starting or stopping. Try again.")
         return api[0].call(_ask, api[1], request)

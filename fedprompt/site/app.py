@@ -177,7 +177,7 @@ class SiteApp:
                 return self.devices.sync(device, **arguments)
             member = self.devices.named(device).member
             if method in FOR_A_REQUEST:
-                with self.devices.acting_for(next(iter(context), None)):
+                with self.devices.acting_for(device, next(iter(context), None), method):
                     return getattr(self.service, method)(**arguments)
             if method == "prompts":
                 return self._prompts.content_of(**arguments)

@@ -18,6 +18,10 @@ MAX_PEOPLE_ASKED = 500
 # A device may call these only while it serves a request of the site's, whose ticket it gives.
 FOR_A_REQUEST = ("search", "enrol", "checked_camera")
 
+# All of its API that a device answers for its site.
+PICTURE_PATHS = ("/v1/embed", "/v1/search", "/v1/search/photo", "/v1/people", "/v1/people/photo")
+_CAMERAS = ["", "v1", "cameras"]
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -38,6 +42,13 @@ class HttpRequest:
     content_type: str | None = None
     body: bytes = b""
     ticket: str | None = None  # stands for who made it
+
+    @property
+    def is_for_devices(self) -> bool:
+        """Whether it is about a camera or a picture. A `..` would lead on to any other route."""
+        levels = self.path.split("/")
+        is_for_a_camera = levels[:3] == _CAMERAS and not {".", ".."} & set(levels)
+        return is_for_a_camera or (self.method == "POST" and self.path in PICTURE_PATHS)
 
 
 @dataclass(frozen=True)

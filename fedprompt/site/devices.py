@@ -52,6 +52,14 @@ class Presence:
         return time.monotonic() - self.heard_at < AWAY_AFTER_S
 
 
+@dataclass(frozen=True)
+class _Ticket:
+    """Who made a request that a device is serving, and how far it may go in their name."""
+
+    actor: Actor
+    may_enrol: bool
+
+
 class Devices:
     """Safe from any thread. `width` gives that of the site's vectors, once it has its prompts."""
 
@@ -66,7 +74,7 @@ class Devices:
         self._waiting: list[tuple[Presence, Report, Future[Reply]]] = []
         self._storing = threading.Lock()
         self._shapes: dict[str, Shapes] = {}
-        self._tickets: TTLCache[str, Actor] = TTLCache(_TICKETS, _TICKET_FOR_S)
+        self._tickets: TTLCache[tuple[str, str | None], _Ticket] = TTLCache(_TICKETS, _TICKET_FOR_S)
 
     def everyone(self) -> list[Presence]:
         return sorted(self._known.copy().values(), key=lambda own: own.name)
@@ -145,17 +153,20 @@ class Devices:
             numbers = {own.number for own in self._host.members()}
             self._known = {number: own for number, own in self._known.items() if number in numbers}
 
-    def new_ticket(self) -> str:
-        """Make a token that stands for the present actor, for a device to give back."""
+    def new_ticket(self, device: str, *, may_enrol: bool) -> str:
+        """Make a token that stands for the present actor, for that device to give back."""
+        ticket = secrets.token_hex(16)
         with self._admitting:
-            self._tickets[ticket := secrets.token_hex(16)] = current_actor()
+            self._tickets[device, ticket] = _Ticket(current_actor(), may_enrol)
         return ticket
 
     @contextmanager
-    def acting_for(self, ticket: str | None) -> Iterator[None]:
-        if not (actor := self._actor_of(ticket)):
+    def acting_for(self, device: str, ticket: str | None, method: str) -> Iterator[None]:
+        """A viewer's search must not let a device enrol someone in that viewer's name."""
+        given = self._ticket(device, ticket)
+        if not given or (method == "enrol" and not given.may_enrol):
             raise FedPromptError("Search and enrol through the site's console or API.")
-        with acting(*actor):
+        with acting(*given.actor):
             yield
 
     def _still_replaying(self, ended: DeviceStatus) -> list[str]:
@@ -170,9 +181,9 @@ class Devices:
             and since - LONGEST_WALK_S <= own.status.replayed[1] <= until + LONGEST_WALK_S
         ]
 
-    def _actor_of(self, ticket: str | None) -> Actor | None:
+    def _ticket(self, device: str, ticket: str | None) -> _Ticket | None:
         with self._admitting:
-            return self._tickets.get(ticket or "")
+            return self._tickets.get((device, ticket))
 
     def _admit(self, name: str, report: Report) -> Presence:
         with self._admitting:
@@ -231,7 +242,8 @@ class Devices:
                 self._service.note_cameras(list(self.cameras()))
             for camera, shapes in status.shapes.items():
                 if self._shapes.get(camera := device.member.camera(camera)) != shapes:
-                    with acting(*(self._actor_of(shapes.ticket) or ("config", None))):
+                    given = self._ticket(device.name, shapes.ticket)
+                    with acting(*given.actor) if given else acting("config"):
                         self._service.note_shapes(
                             camera, shapes.zones, shapes.lines, shapes.version
                         )

@@ -16,10 +16,9 @@ from fedprompt.core.workers import Supervisor, WorkerState
 from fedprompt.identity.roster import DeviceState
 from fedprompt.identity.service import IdentityService
 from fedprompt.protocol.mqtt.exchange import NoAnswerError
-from fedprompt.site.calls import Device, HttpAnswer, HttpRequest
+from fedprompt.site.calls import PICTURE_PATHS, Device, HttpAnswer, HttpRequest
 from fedprompt.site.devices import Devices, Presence
 
-_PICTURE_PATHS = ("/v1/embed", "/v1/search", "/v1/search/photo", "/v1/people", "/v1/people/photo")
 _NO_FRAME: dict[str, Any] = {"time": None, "width": None, "height": None, "tracks": []}
 _ASKED_AT_ONCE = 16
 
@@ -93,7 +92,7 @@ def add_device_routes(
         if not device.is_connected:
             raise NoAnswerError(f"{device.name} is out of reach.")
         path = f"/v1/cameras/{rest.removeprefix(f'{device.name}/')}"
-        answer = await relayed(request, path, reach(device, _CAMERA_S))
+        answer = await relayed(request, path, device, _CAMERA_S)
         if answer.status == 200 and path.endswith("/view"):
             return JSONResponse(_renamed(device, json.loads(answer.body)))
         return _response(answer)
@@ -104,23 +103,26 @@ def add_device_routes(
         wanted = matching and (matching.fingerprint, matching.prompts)
         for device in devices.connected():
             if device.status and (device.status.fingerprint, device.status.matching) == wanted:
-                answer = await relayed(request, request.url.path, reach(device, _PICTURE_S))
+                answer = await relayed(request, request.url.path, device, _PICTURE_S)
                 return _response(answer)
         raise NoAnswerError("No device is there to look at the picture.")
 
-    for path in _PICTURE_PATHS:
+    for path in PICTURE_PATHS:
         app.post(path, operation_id=f"post{path.replace('/', '_')}")(picture)
 
-    async def relayed(request: Request, path: str, device: Device) -> HttpAnswer:
+    async def relayed(request: Request, path: str, device: Presence, wait_s: float) -> HttpAnswer:
+        ticket = None
+        if request.method != "GET":
+            ticket = devices.new_ticket(device.name, may_enrol=path.startswith("/v1/people"))
         onward = HttpRequest(
             method=request.method,
             path=path,
             query=request.url.query,
             content_type=request.headers.get("content-type"),
             body=await request.body(),
-            ticket=None if request.method == "GET" else devices.new_ticket(),
+            ticket=ticket,
         )
-        return await run_in_threadpool(device.http, onward)
+        return await run_in_threadpool(reach(device, wait_s).http, onward)
 
 
 def _renamed(device: Presence, camera: dict[str, Any]) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
+from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.crops.embedding import version_of
 from fedprompt.edge_runtime.membership import uplink
 from fedprompt.protocol.mqtt.chunks import Transfer
@@ -22,7 +24,7 @@ from tests.sites.test_people import picture_of
 from tests.support.insides import with_crops
 from tests.support.scenes import PEOPLE
 from tests.support.tiny import loud_prompts
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE_S, wait_until
 
 
 def test_a_device_that_is_cut_off_spools_and_its_tracks_get_their_people_later(
@@ -186,3 +188,15 @@ def test_broken_messages_are_passed_over(shop, caplog):
         assert all(b"FedPromptError" in link.next_event(10).payload for _ in range(2))
     shop.run("door", [0])
     assert shop.counts() == (1, 1) and "Ignored a message" in caplog.text
+
+
+def test_devices_that_replay_the_same_time_wait_for_each_others_tracks(shop, caplog):
+    caplog.set_level("INFO")
+    with DeviceApp(shop.config("till", [0, 1])) as till, ThreadPoolExecutor(1) as pool:
+        till.pipeline.step()
+        till.member.uplink.catch_up(10)
+        door = pool.submit(shop.run, "door", [0])
+        wait_until(lambda: "Waiting for till" in caplog.text or door.done())
+        assert not door.done()
+        till.run()
+        door.result(PATIENCE_S)

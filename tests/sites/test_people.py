@@ -6,11 +6,14 @@ import json
 import pytest
 from PIL import Image
 
+from benchmarks.unlinked import never_link
 from fedprompt import FedPromptError
+from fedprompt.core import uptime
 from fedprompt.edge_runtime import Embedder, Gallery
 from tests.support.brokers import Capture
+from tests.support.fleet import aggregator
 from tests.support.insides import database_of
-from tests.support.scenes import PEOPLE
+from tests.support.scenes import PEOPLE, Walk
 from tests.support.waiting import wait_until
 
 
@@ -70,7 +73,6 @@ def test_a_name_a_correction_and_an_erasure_hold_for_the_whole_site(shop, comman
             door.gallery.forget(2)
     shop.close()
     assert command(f"edge_runtime gallery devices --state {shop.folder / 'shop'}").endswith("1\n")
-    shop.open()
 
 
 def test_a_device_that_was_away_confirms_an_erasure_whatever_its_bundle(shop, other_bundle):
@@ -124,8 +126,6 @@ def test_zones_are_drawn_on_the_site_for_a_camera_of_any_name(shop):
 
 
 def test_devices_that_join_bring_their_people_names_and_counts(new_shop, bundle, monkeypatch):
-    from fedprompt.core import uptime
-
     shop = new_shop()
     shop.run_alone("door", [5, 6], at=-86_400, retention="1h")
     real = uptime.uptime_s
@@ -168,3 +168,22 @@ def test_nothing_crosses_between_two_shops_on_one_broker(new_shop):
     assert not south.holds(b"Anastasia", "south", "b.")
     north.service.forget(1)
     assert south.counts() == (1, 1)
+
+
+def test_two_shops_learn_in_one_fleet_whose_aggregator_hears_of_nobody(
+    new_shop, bundle, mosquitto, tmp_path, monkeypatch
+):
+    never_link(monkeypatch.setattr)  # or the tiny model leaves too few people to tune on
+    walks = [Walk(n, 1 + 40 * (n // 4), lane=n % 4, frames=8) for n in range(32)]
+    fleet = {"mqtt": mosquitto.url, "steps": 1, "no_check": True, "walks": walks}
+    north, south = new_shop("north").open(), new_shop("south").open()
+    with (
+        aggregator(bundle, tmp_path / "hub", mosquitto.address, rounds=1, min_clients=2) as store,
+        north.staying("a", **fleet),
+        south.staying("b", **fleet),
+    ):
+        wait_until(lambda: store.latest.header.round == 1)
+        for shop in (north, south):
+            wait_until(lambda shop=shop: shop.service.matching().prompts != "bare")
+    assert [summary.updates for summary in store.archive.history.values()] == [2]
+    assert not north.holds(north.service.numbered(1).fleet_id.encode(), "hub", "south")

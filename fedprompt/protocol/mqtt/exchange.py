@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 MAX_MESSAGE_BYTES = 32 * 2**20
 MAX_OPEN_REQUESTS = 8  # of one peer: more are dropped
 
+_MAX_OPEN_BYTES = 128 * 2**20  # of all peers' requests that are being answered
 _MAX_PARTIAL_BYTES = 128 * 2**20
 _PARTIAL_FOR_S = 60.0
 _POLL_S = 0.5
@@ -62,6 +63,7 @@ class Exchange:
         self._pool = ThreadPoolExecutor(threads, "site requests")
         self._awaited: dict[tuple[str, str], Future[bytes]] = {}
         self._open: dict[str, int] = {}  # how many of each peer's requests are being answered
+        self._open_bytes = 0
         self._counting = threading.Lock()
         self._partial: TTLCache[tuple[str, int], tuple[Assembler, int]] = TTLCache(
             _MAX_PARTIAL_BYTES, _PARTIAL_FOR_S, getsizeof=lambda entry: entry[1]
@@ -126,7 +128,10 @@ class Exchange:
             with self._counting:
                 if (count := self._open.get(peer, 0)) >= MAX_OPEN_REQUESTS:
                     raise FedPromptError(f"{peer} has {MAX_OPEN_REQUESTS} requests open already.")
+                if self._open_bytes + len(content) > _MAX_OPEN_BYTES:
+                    raise FedPromptError("Too much is waiting to be answered.")
                 self._open[peer] = count + 1
+                self._open_bytes += len(content)
             self._pool.submit(self._serve, peer, name, content)
 
     def _assembled(self, message: Message) -> bytes | None:
@@ -142,6 +147,7 @@ class Exchange:
             reply = self._answer(peer, request)
         finally:
             with self._counting:
+                self._open_bytes -= len(request)
                 if count := self._open.pop(peer) - 1:
                     self._open[peer] = count
         if reply:

@@ -218,7 +218,6 @@ class Delivery:
             raise FedPromptError("It is full, so its oldest events are dropped. Mend the receiver.")
         return True
 
-
     def _busy(self) -> list[Courier]:
         return [courier for courier in self._couriers if courier.waiting]
 
