@@ -40,7 +40,7 @@ from fedprompt.identity.limits import GALLERY, parse_budget
 from fedprompt.methods import method_of
 from fedprompt.protocol.mqtt.address import Address
 from fedprompt.protocol.mqtt.credentials import Holder
-from fedprompt.protocol.mqtt.health import FINDS_NOBODY, Health
+from fedprompt.protocol.mqtt.health import FINDS_NOBODY, SLOWED, Health
 from fedprompt.protocol.mqtt.topics import SiteTopics
 
 if TYPE_CHECKING:
@@ -188,6 +188,7 @@ class DeviceApp:
         """What may be wrong, and may as well be harmless. It leaves the device healthy."""
         cameras = self.pipeline.camera_states() if self.pipeline else []
         found = [FINDS_NOBODY.format(camera=own.name) for own in cameras if own.finds_nobody]
+        found += [SLOWED.format(camera=own.name) for own in cameras if own.slowed]
         return [*found, self.member.warning] if self.member and self.member.warning else found
 
     def _health(self) -> Health:

@@ -92,6 +92,7 @@ class Cameras:
                     self._boxes.get(name),
                     _sinks_of(self.configs[name], source, files),
                     partial(layouts.of, name),
+                    every_frame=self.configs[name].every_frame,
                 )
                 for name, source in sources.items()
             ]

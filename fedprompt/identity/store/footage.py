@@ -72,6 +72,7 @@ def note_progress(
         superseded = database.sightings(database.column(query, footage, _SUPERSEDED))
         database.delete(superseded)
         drop_if_unseen(database, (seen.person.number for seen in superseded.values()))
+        database.queue(*(seen.person for seen in superseded.values()))
         if superseded:
             spool.post(database, Parcel(withdrawn=list(superseded)))
         return list(superseded)

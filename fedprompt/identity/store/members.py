@@ -193,7 +193,7 @@ def mark_brought(database: Database, key: int, brought: Brought) -> None:
 def unpack(database: Database, member: Member, parcel: Parcel) -> list[int]:
     """Store a parcel, and give the keys of the sightings that it has withdrawn."""
     if parcel.rerun is not None:
-        passages.drop_unmatched_of(database, parcel.rerun)
+        passages.drop_unmatched_of(database, parcel.rerun, f"{member.name}/")
     for kind, camera, name, start, end, footage in parcel.unmatched:
         passage = Passage(kind, member.camera(camera), name, start, end)
         passages.store_unmatched(database, [passage], footage)
@@ -203,6 +203,7 @@ def unpack(database: Database, member: Member, parcel: Parcel) -> list[int]:
     withdrawn = dict(database.run(query, listed(parcel.withdrawn), member.number))
     database.delete(withdrawn)
     drop_if_unseen(database, withdrawn.values())
+    database.queue(*(Person(number, "", None) for number in withdrawn.values()))
     return list(withdrawn)
 
 

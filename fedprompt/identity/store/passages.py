@@ -37,5 +37,7 @@ def store_unmatched(
             database.run(query, *own, database.clock.now(), footage)
 
 
-def drop_unmatched_of(database: Database, footage: int) -> None:
-    database.run("DELETE FROM unmatched_passages WHERE footage = ?", footage)
+def drop_unmatched_of(database: Database, footage: int, cameras: str = "") -> None:
+    """Delete a file's, of the cameras whose names begin so."""
+    query = "DELETE FROM unmatched_passages WHERE footage = ? AND instr(camera, ?) = 1"
+    database.run(query, footage, cameras)
