@@ -13,7 +13,9 @@ import numpy as np
 from PIL import Image
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.core.images import ImageLike, open_image, to_pixels
+from fedprompt.core.images import ImageLike
+from fedprompt.core.machine import usable_cores
+from fedprompt.edge_runtime.inference.batching import Batcher
 from fedprompt.engines import open_engine
 from fedprompt.engines.base import MAX_BATCH
 from fedprompt.formats.bundle import Bundle
@@ -24,6 +26,8 @@ from fedprompt.methods import method_of, options_of
 from fedprompt.methods.base import Head
 
 log = logging.getLogger(__name__)
+
+_MAX_RESIZERS = 8  # threads
 
 R = TypeVar("R", bound="Runner")
 BundleLike: TypeAlias = str | os.PathLike[str] | Bundle
@@ -52,11 +56,12 @@ class Runner:
         if batch_size < 1:
             raise FedPromptError(f"batch_size is {batch_size}. Use 1 or more.")
         self.bundle = bundle
-        self._batch_size = min(batch_size, MAX_BATCH)
         self._starter = starter_of(bundle)
         self._swapping = threading.Lock()  # between swaps only; calls never wait
         self._live = self._prepare(first)
         self._engine = open_engine(bundle, engine, threads)
+        workers = min(threads or usable_cores(), _MAX_RESIZERS) if self._engine.is_on_gpu else 1
+        self._batcher = Batcher(bundle.architecture, min(batch_size, MAX_BATCH), workers)
         precision = bundle.manifest.precision
         log.info("Serving %s, in %s, with %s", bundle.description, precision, self.engine)
 
@@ -111,10 +116,8 @@ class Runner:
         return replace(live, inputs=inputs)
 
     def _run(self, images: Images, live: Live) -> Iterator[np.ndarray]:
-        architecture = self.bundle.architecture
-        pixels = (to_pixels(open_image(image), architecture) for image in each_image(images))
-        while batch := list(itertools.islice(pixels, self._batch_size)):
-            yield self._engine.run({IMAGES: np.stack(batch), **live.inputs})
+        for batch in self._batcher(each_image(images)):
+            yield self._engine.run({IMAGES: batch, **live.inputs})
 
 
 def gather_rows(batches: Iterable[np.ndarray], width: int) -> np.ndarray:

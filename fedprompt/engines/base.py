@@ -42,11 +42,12 @@ class Graph:
 class Engine(ABC):
     """Runs one graph. Any number of threads may call at once.
 
-    An input without a batch axis must never be changed in place: a GPU keeps its copy of one for
+    An input without a batch axis must never be changed in place: TensorRT keeps its copy of one for
     as long as the same object is passed.
     """
 
     description: str  # what runs the graph, and why if there was a choice
+    is_on_gpu = False  # then the cores are free to prepare its inputs
 
     @abstractmethod
     def run_all(self, inputs: Tensors) -> Tensors:
@@ -80,6 +81,11 @@ def version_of(package: str) -> str | None:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
+
+
+def niceness() -> int:
+    """That of the calling thread on Linux, and of the process elsewhere."""
+    return os.getpriority(os.PRIO_PROCESS, 0)
 
 
 def cache_folder() -> Path:

@@ -74,6 +74,7 @@ class ProjectingEngine(Engine):
     def __init__(self, for_prompts: Engine, for_images: Engine) -> None:
         self.for_images = for_images
         self.description = for_images.description
+        self.is_on_gpu = for_images.is_on_gpu
         self._for_prompts = for_prompts
         # By their arrays' ids, while those exist: a candidate is tried beside the live ones.
         self._projected: dict[tuple[int, ...], np.ndarray] = {}

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import threading
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +53,17 @@ class CpuEngine(Engine):
 
 
 class CudaEngine(Engine):
-    """Only the batch crosses to the GPU on every call."""
+    """A session for each of a few batch sizes, to which a call is padded. Calls take turns.
+
+    A session plans its convolutions anew whenever the batch size changes, which takes several
+    times as long as a call.
+
+    Every input crosses to the GPU inside the call, where ONNX Runtime orders the copy before the
+    kernels that read it. With I/O binding, nothing orders them unless the whole GPU is waited for,
+    and overlapping calls gave wrong outputs on a busy one.
+    """
+
+    is_on_gpu = True
 
     def __init__(self, graph: Graph, threads: int) -> None:
         if CUDA_PROVIDER not in onnxruntime.get_available_providers():
@@ -60,45 +71,38 @@ class CudaEngine(Engine):
                 "cuda", "onnxruntime is the CPU build", "Install the 'gpu' extra in its place"
             )
         _preload_cuda()
-        # TF32 would move embeddings by more than the reference check allows.
-        self._session = _open_session(graph.path, threads, CUDA_PROVIDER, use_tf32="0")
-        if CUDA_PROVIDER not in self._session.get_providers():  # it only warns, then uses the CPU
-            raise FedPromptError(
-                "ONNX Runtime cannot start CUDA. Run `fedprompt doctor`, and check the driver."
-            )
+        self._sessions = {size: _open_on_cuda(graph, threads) for size in sorted({*graph.batches})}
         self._batched = graph.batched
         self._outputs = list(graph.outputs)
-        self._resident: dict[str, tuple[np.ndarray, onnxruntime.OrtValue]] = {}
+        self._lock = threading.Lock()
         self.description = f"ONNX Runtime {onnxruntime.__version__} on CUDA"
 
     def run_all(self, inputs: Tensors) -> Tensors:
+        batch = len(inputs[self._batched[0]])
+        size = min(own for own in self._sessions if own >= batch)
+        if size > batch:
+            rows = np.arange(size) % batch
+            inputs = inputs | {name: inputs[name][rows] for name in self._batched}
         try:
-            # New prompts get new buffers, so a call on another thread keeps the ones it bound.
-            held = {
-                name: self._on_gpu(name, array)
-                for name, array in inputs.items()
-                if name not in self._batched
-            }
-            binding = self._session.io_binding()
-            for name, value in held.items():
-                binding.bind_ortvalue_input(name, value)
-            for name in self._batched:
-                binding.bind_cpu_input(name, inputs[name])
-            for name in self._outputs:
-                binding.bind_output(name)
-            self._session.run_with_iobinding(binding)
-            return dict(zip(self._outputs, binding.copy_outputs_to_cpu(), strict=True))
+            with self._lock:
+                found = self._sessions[size].run(self._outputs, inputs)
         except Exception as error:  # its errors share no base class
             raise FedPromptError(
                 f"{self.description} failed: {first_line(error)}. Run `fedprompt doctor`."
             ) from error
+        return {name: output[:batch] for name, output in zip(self._outputs, found, strict=True)}
 
-    def _on_gpu(self, name: str, array: np.ndarray) -> onnxruntime.OrtValue:
-        entry = self._resident.get(name)
-        if entry is None or entry[0] is not array:
-            value = onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array), "cuda", 0)
-            self._resident[name] = entry = array, value
-        return entry[1]
+
+def _open_on_cuda(graph: Graph, threads: int) -> onnxruntime.InferenceSession:
+    # TF32 would move a float32 graph's outputs by more than its check allows. But turning it off
+    # also takes the tensor cores from convolutions in float16, beside which it loses nothing.
+    is_half = any(own.dtype == np.float16 for own in (graph.inputs | graph.outputs).values())
+    session = _open_session(graph.path, threads, CUDA_PROVIDER, use_tf32=str(int(is_half)))
+    if CUDA_PROVIDER not in session.get_providers():  # it only warns, then uses the CPU
+        raise FedPromptError(
+            "ONNX Runtime cannot start CUDA. Run `fedprompt doctor`, and check the driver."
+        )
+    return session
 
 
 def _preload_cuda() -> None:

@@ -1,14 +1,13 @@
 """OpenVINO, on the CPU."""
 
 import importlib
-import os
 import sys
 import threading
 from types import ModuleType
 from typing import Any
 
 from fedprompt.core.errors import FedPromptError, first_line
-from fedprompt.engines.base import Engine, Graph
+from fedprompt.engines.base import Engine, Graph, niceness
 from fedprompt.formats.tensorfile import Tensors
 
 
@@ -33,7 +32,7 @@ class OpenVinoEngine(Engine):
             self._model = self._core.read_model(graph.path)
             has_bf16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
             self._precision = "bf16" if graph.allows_bf16 and has_bf16 else "f32"
-            self._compiled = {_niceness(): self._compile(threads)}
+            self._compiled = {niceness(): self._compile(threads)}
         except (ImportError, RuntimeError) as error:
             raise FedPromptError(
                 f"OpenVINO cannot load {graph.path}: {first_line(error)}. Upgrade openvino."
@@ -44,10 +43,10 @@ class OpenVinoEngine(Engine):
 
     def run_all(self, inputs: Tensors) -> Tensors:
         if not hasattr(self._own, "request"):
-            if (niceness := _niceness()) not in self._compiled:
+            if (priority := niceness()) not in self._compiled:
                 # One thread, as OpenVINO's pool would do the work at the priority of serving.
-                self._compiled[niceness] = self._compile(threads=1)
-            self._own.request = self._compiled[niceness].create_infer_request()
+                self._compiled[priority] = self._compile(threads=1)
+            self._own.request = self._compiled[priority].create_infer_request()
         found = self._own.request.infer(inputs, share_inputs=True)
         return {name: found[index] for index, name in enumerate(self._outputs)}
 
@@ -58,8 +57,3 @@ class OpenVinoEngine(Engine):
             "ENABLE_CPU_PINNING": False,  # the cores are shared with tuning
         }
         return self._core.compile_model(self._model, "CPU", settings)
-
-
-def _niceness() -> int:
-    """That of the calling thread on Linux, and of the process elsewhere."""
-    return os.getpriority(os.PRIO_PROCESS, 0)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 import pytest
+from PIL import Image
 
 from fedprompt import FedPromptError
 from fedprompt.core.errors import is_installed
@@ -79,16 +80,43 @@ def test_calls_on_other_prompts_can_overlap(bundle, engine):
     assert np.any(seen, axis=0).all()
 
 
-@pytest.mark.parametrize("name", ["cuda", "tensorrt"])
-def test_prompts_cross_to_the_gpu_once_for_each_swap(bundle, monkeypatch, name):
-    uploads = (install_cuda_provider if name == "cuda" else install_tensorrt)(monkeypatch)
-    embedder, prompts = Embedder(bundle, engine=name), loud_prompts(bundle)
-    uploads = uploads if name == "cuda" else cudart.state.uploads
+def test_prompts_cross_to_tensorrt_once_for_each_swap(bundle, monkeypatch):
+    install_tensorrt(monkeypatch)
+    embedder, prompts = Embedder(bundle, engine="tensorrt"), loud_prompts(bundle)
+    uploads = cudart.state.uploads
     uploads.clear()
     for _ in range(2):
         embedder.load_prompts(prompts)
         embedder(noise(20))
     assert uploads.count(2 * prompts.tensors["prompts"].nbytes) == 2  # their keys and values
+
+
+@pytest.mark.parametrize(("precision", "tf32"), [("fp32", "0"), ("fp16", "1")])
+def test_no_cuda_session_ever_sees_its_shapes_change(bundle_in, monkeypatch, precision, tf32):
+    bundle, images = bundle_in(precision), noise(MAX_BATCH)
+    expected = Embedder(bundle, engine="cpu")(images)
+    sessions = install_cuda_provider(monkeypatch)
+    embedder = Embedder(bundle, engine="cuda", batch_size=MAX_BATCH)
+    for count in (3, 1, 17, 8, 2, MAX_BATCH):
+        np.testing.assert_allclose(embedder(images[:count]), expected[:count], atol=1e-3)
+    assert [len(session.shapes) for session in sessions] == [1, 1, 1, 1]
+    assert {session.settings["use_tf32"] for session in sessions} == {tf32}
+
+
+def test_a_gpus_crops_are_resized_on_other_threads_in_order(bundle, monkeypatch):
+    images = noise(21, (50, 20))
+    expected = Embedder(bundle, engine="cpu")(images)
+    install_cuda_provider(monkeypatch)
+    embedder = Embedder(bundle, engine="cuda", threads=3)
+
+    def in_one_buffer():
+        picture = Image.new("RGB", (20, 50))
+        for image in images:
+            picture.paste(Image.fromarray(image))
+            yield picture
+
+    np.testing.assert_allclose(embedder(in_one_buffer()), expected, atol=1e-5)
+    assert any(thread.name.startswith("resizing") for thread in threading.enumerate())
 
 
 def test_auto_says_what_it_chose_and_why(bundle, only_the_cpu):

@@ -144,8 +144,11 @@ def test_it_serves_without_pinned_memory_and_with_cuda_graphs_turned_off(bundle,
 def test_tensorrt_for_rtx_serves_where_tensorrt_is_absent(bundle, monkeypatch):
     install_tensorrt(monkeypatch, "tensorrt_rtx")
     monkeypatch.setattr(tensorrt, "__version__", "1.7.1")
+    with pytest.raises(FedPromptError, match=r"does not support the Orin, sm_87\. Install the"):
+        Embedder(bundle, engine="tensorrt")
+    cudart.state.gpu, cudart.state.minor = b"L4", 9
     embedder = Embedder(bundle, engine="tensorrt")
-    assert embedder.engine.startswith("TensorRT for RTX 1.7.1 on Orin, sm_87, without CUDA graphs")
+    assert embedder.engine.startswith("TensorRT for RTX 1.7.1 on L4, sm_89, without CUDA graphs")
     assert_serves_rightly(embedder, bundle)
 
 

@@ -27,6 +27,7 @@ def find_tensorrt() -> tuple[Library, str]:
     library = import_library()
     require_modules("tensorrt", "tensorrt", "cuda.bindings")
     gpu = import_or_explain("fedprompt.engines.tensorrt.gpu").describe_gpu()
+    library.check_supports(gpu)
     from fedprompt.engines.tensorrt.plans import runtime
 
     runtime()
@@ -44,6 +45,8 @@ class _Replay:
 
 class TensorRtEngine(Engine):
     """A buffer on the GPU for each input and output, and a CUDA graph for each small batch."""
+
+    is_on_gpu = True
 
     def __init__(self, graph: Graph) -> None:
         self._library, name = find_tensorrt()

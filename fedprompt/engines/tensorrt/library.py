@@ -1,6 +1,7 @@
 """Which of NVIDIA's two libraries is here: TensorRT, or else TensorRT for RTX."""
 
 import importlib
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from fedprompt.engines.base import NotHereError
 
 OLDEST_RELEASE = 10  # of TensorRT itself. TensorRT for RTX counts from 1.
 RTX_MODULE = "tensorrt_rtx"
+_RTX_KNOWN_UP_TO = (1, 7)  # later releases may drive more
+_RTX_GPUS = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_120", "sm_121")
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,13 @@ class Library:
 
     def __str__(self) -> str:
         return f"TensorRT {'for RTX ' if self.is_rtx else ''}{self.module.__version__}"
+
+    def check_supports(self, gpu: str) -> None:
+        """TensorRT for RTX would build a plan for minutes, and only then refuse the GPU."""
+        release = tuple(map(int, re.findall(r"\d+", self.module.__version__)[:2]))
+        if self.is_rtx and release <= _RTX_KNOWN_UP_TO and not gpu.endswith(_RTX_GPUS):
+            remedy = "Install the 'tensorrt' extra in its place"
+            raise NotHereError("tensorrt", f"{self} does not support the {gpu}", remedy)
 
 
 def is_too_old(release: str) -> bool:

@@ -32,6 +32,7 @@ state = types.SimpleNamespace()
 
 def reset():
     state.gpu = b"Orin"
+    state.minor = 7  # of its compute capability
     state.fails = None
     state.memory = {}  # the GPU's, by address
     state.pinned = {}
@@ -45,7 +46,7 @@ def reset():
 def cudaGetDeviceProperties(device):
     if state.gpu is None:
         return cudaError_t.cudaErrorNoDevice, None
-    return _OK, types.SimpleNamespace(name=state.gpu, major=8, minor=7)
+    return _OK, types.SimpleNamespace(name=state.gpu, major=8, minor=state.minor)
 
 
 def cudaGetLastError():

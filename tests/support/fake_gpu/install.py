@@ -28,23 +28,26 @@ def install_tensorrt(monkeypatch, library="tensorrt"):
 
 
 def install_cuda_provider(monkeypatch, *, starts=True):
-    """The real ONNX Runtime and its real I/O binding, on a CPU called CUDA. Gives the uploads."""
-    uploads, to_value = [], onnxruntime.OrtValue.ortvalue_from_numpy
+    """The real ONNX Runtime, on a CPU called CUDA. Gives the sessions that ask for CUDA."""
+    sessions = []
     cuda, cpu = "CUDAExecutionProvider", "CPUExecutionProvider"
 
     class Session(onnxruntime.InferenceSession):
         def __init__(self, graph, options, providers):
             super().__init__(graph, options, [cpu])
+            name, self.settings = providers[0]
+            self.shapes = set()  # of all that it has been given
+            if name == cuda:
+                sessions.append(self)
 
         def get_providers(self):
             return [cuda, cpu] if starts else [cpu]
 
-    def upload(array, device_type, device_id):
-        uploads.append(array.nbytes)
-        return to_value(array.copy())
+        def run(self, outputs, inputs):
+            self.shapes.add(tuple(sorted((name, own.shape) for name, own in inputs.items())))
+            return super().run(outputs, inputs)
 
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [cuda, cpu])
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load"), raising=False)
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
-    monkeypatch.setattr(onnxruntime.OrtValue, "ortvalue_from_numpy", upload)
-    return uploads
+    return sessions
