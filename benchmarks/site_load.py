@@ -76,6 +76,7 @@ class Spool:
     def __init__(self, waits_s: list[float]) -> None:
         self.gallery = secrets.token_hex(8)
         self.acknowledged: tuple[str | None, int] = None, 0
+        self.erased_through = 0
         self.asked_at: dict[int, float] = {}
         self._waits_s = waits_s
         self._entries: dict[int, tuple[int, SentTrack]] = {}

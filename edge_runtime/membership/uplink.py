@@ -65,7 +65,7 @@ class Uplink:
         )
         self._instance = secrets.token_hex(8)
         self._last: Reply | None = None  # unless the last report failed
-        self._told_through = self._erased_through = 0  # of the last reply, to acknowledge
+        self._told_through = 0  # of the last reply, to acknowledge
         self._has_failed = False
         self._site_clock: float | None = None  # less the monotonic one
         self._wanted = threading.Event()
@@ -179,7 +179,6 @@ class Uplink:
                 "Waiting for %s, whose video may yet change these ids", ", ".join(reply.awaits)
             )
         self._last, self._told_through = reply, reply.told_through
-        self._erased_through = max((own.turn for own in reply.erasures), default=0)
         self._follower.follow(reply, self.site)
         has_more = len(reply.told) == MAX_TOLD or reply.erasures or reply.awaits
         return is_all and reply.has_taken and not has_more
@@ -194,7 +193,7 @@ class Uplink:
             heard_through=heard_through,
             batch=batch,
             told_through=self._told_through,
-            erased_through=self._erased_through,
+            erased_through=self._replica.erased_through,
             settles=settles,
             is_leaving=is_leaving,
         )

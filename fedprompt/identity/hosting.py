@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.vectors import unit
 from fedprompt.identity.linking.index import CurrentIndex
 from fedprompt.identity.linking.reviser import Reviser
@@ -27,6 +27,8 @@ __all__ = ["Elsewhere", "Host", "Member"]
 log = logging.getLogger(__name__)
 
 MAX_MEMBERS = 256
+
+_LATE_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,12 @@ class Host:
     def enrolments_without(self, prompts: str) -> list[int]:
         return members.enrolments_without(self._database, prompts)
 
+    def brought_enrolments(self) -> dict[int, int]:
+        return members.brought_enrolments(self._database)
+
+    def take_over(self, key: int, jpegs: Sequence[bytes]) -> None:
+        members.take_over(self._database, key, jpegs)
+
     def holder_of(self, key: int) -> int | None:
         return members.holder_of(self._database, key)
 
@@ -126,15 +134,17 @@ class Host:
         if report.site not in (None, self._id) or report.heard_through > member.heard_through:
             return member, replace(reply, has_lost=True)
         members.mark_told(database, member, report.told_through)
-        erased_through = min(report.erased_through, members.last_erasure(database))
-        now = replace(member, erased_through=max(member.erased_through, erased_through))
+        now = replace(member)
+        if report.erased_through is not None:  # lower than before, if it was restored
+            now.erased_through = min(report.erased_through, members.last_erasure(database))
         if report.site is None:  # it joins afresh, so its turns may begin again
             now.heard_through = 0
         elif width:
             fits = report.status.fingerprint == database.setting("fingerprint")
             self._store(member, batch, width if fits else None)
             now.heard_through = max(member.heard_through, batch.through)
-            now.has_brought |= not batch.has_tallies
+            if not batch.has_tallies and (batch.through or not member.in_step_at):
+                now.in_step_at = time.time()
             reply = replace(
                 reply,
                 fingerprint=str(database.setting("fingerprint")),
@@ -144,7 +154,9 @@ class Host:
             )
         if now != member:
             members.save(database, now)
-        return now, reply
+        return now, replace(
+            reply, heard_through=now.heard_through, erased_through=now.erased_through
+        )
 
     def with_news_for(self, member: Member, reply: Reply) -> Reply:
         """Add what it has yet to be told."""
@@ -179,8 +191,14 @@ class Host:
             vectors = self._vectors_of(track, width)
             shift_s = 0.0
             if seen := known.get(track.key):
-                if track.is_at_site and self.holder_of(track.key) != member.number:
-                    continue  # a copy of its state folder has brought it since
+                if track.brought and track.brought.is_confirmed:  # the site may have been restored
+                    members.take_marks(
+                        database, database.numbered(seen.person.number), track.brought
+                    )
+                if self._is_anothers(member, seen, track):
+                    if not track.is_at_site:
+                        members.tell(database, member, track.key)
+                    continue
                 # A clock that was set meanwhile must not move a track.
                 shift_s = 0.0 if track.is_recorded else seen.start - track.start
                 self._update(seen, track, vectors, shift_s)
@@ -191,9 +209,18 @@ class Host:
                 self._add(member, track, vectors)
             if (vector := vectors.get(self.next_prompts)) is not None:
                 database.put_vector(track.key, str(self.next_prompts), vector)
+            if track.age_s > _LATE_S and track.camera:
+                members.backdate(database, track.key, track.age_s)
             members.store_details(database, member, track, shift_s)
             if not track.is_at_site:
                 members.tell(database, member, track.key)
+
+    def _is_anothers(self, member: Member, seen: SightingRecord, track: SentTrack) -> bool:
+        """The site holds enrolments itself, and a copy of a state folder may have brought it."""
+        holder = self.holder_of(seen.key)
+        return holder != member.number and (
+            track.is_at_site or (holder, seen.camera) == (None, None)
+        )
 
     def _is_gone(self, track: SentTrack) -> bool:
         database = self._database
@@ -206,7 +233,9 @@ class Host:
         vector = vectors.get(self._index.version)
         if camera and vector is not None and not brought:
             update = self._update_of(track, camera, vector)
-            self._reviser.announce([sighting := self._intake.identify(update)])
+            if not (sighting := self._intake.identify(update)).is_stored:
+                raise StorageError(self._intake.problem)  # or the device would drop its own copy
+            self._reviser.announce([sighting])
             members.set_similarity(database, track.key, sighting.similarity)
             return
         seen = SightingRecord(

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 # Settings.
 _SITE_ID = "site_id"
 _HEARD_THROUGH = "site_heard_through"
+_ERASED_THROUGH = "site_erased_through"
 _WANTED = "site_wants"  # the bundle and prompts whose vectors have been spooled
 
 
@@ -69,6 +70,12 @@ class Replica:
         """The id of the site's file, and the last turn of the spool that it has taken."""
         site = self._database.setting(_SITE_ID)
         return str(site) if site else None, int(self._database.setting(_HEARD_THROUGH) or 0)
+
+    @property
+    def erased_through(self) -> int | None:
+        """The turn of the site's last erasure that this file has had."""
+        turn = self._database.setting(_ERASED_THROUGH)
+        return None if turn is None else int(turn)
 
     def waiting(self) -> int:
         return spool.waiting(self._database)
@@ -129,10 +136,16 @@ class Replica:
                 with database.transaction():
                     spool.start_over(database)
                     database.set(_HEARD_THROUGH, 0)
+                    if database.setting(_SITE_ID) != reply.site:
+                        database.set(_ERASED_THROUGH, None)
                     database.set(_SITE_ID, reply.site)
                 return
             database.set(_SITE_ID, reply.site)
             self._tell(map(self._erase, filter(self._is_undone, reply.erasures)))
+            database.set(
+                _ERASED_THROUGH, max([reply.erased_through, *(own.turn for own in reply.erasures)])
+            )
+            spool.count_on_from(database, reply.heard_through)
             answers: list[Answer] = []
             if reply.told or (reply.has_taken and batch.through):
                 with database.transaction(is_urgent=True):
@@ -161,7 +174,7 @@ class Replica:
             return
         state = spool.state_of(database, told.key)
         person = replace(now.person, name=now.person.name or now.possibly)
-        if spool.adopt(database, person):
+        if spool.adopt(database, person, told.is_staff):
             yield Renamed(person)
             if before.person.number == person.number:
                 before = before.after(Renamed(person))
@@ -192,9 +205,17 @@ class Replica:
 
     def _erase(self, order: ErasureOrder) -> Erasure:
         name = spool.name_of(self._database, order.notice.fleet_id)
+        # The site cannot list those of theirs that have yet to be brought to it.
+        keys = [
+            *order.keys,
+            *spool.unsent(self._database, erasing.keys_of(self._database, order.notice)),
+        ]
         with acting("fleet"):
-            erasure, erased = forgetting.carry_out(self._database, order.notice, order.keys, name)
-        log.info("Person %d is forgotten, on the site's word", erased.person)
+            erasure, erased = forgetting.carry_out(self._database, order.notice, keys, name)
+        beyond = "; ".join(erased.beyond_reach) or "nothing"
+        log.info(
+            "Person %d is forgotten, on the site's word. Beyond reach: %s", erased.person, beyond
+        )
         return erasure
 
     def _tell(self, answers: Iterable[Answer]) -> None:

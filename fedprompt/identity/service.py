@@ -32,7 +32,7 @@ from fedprompt.identity.linking.tracks import Intake
 from fedprompt.identity.people import corrections, doubts, enrolment, forgetting, labels, profiles
 from fedprompt.identity.people.labels import LabelledPerson
 from fedprompt.identity.replica import Replica
-from fedprompt.identity.results import Changes, NoSuchPersonError, Summary
+from fedprompt.identity.results import Changes, NoSuchPersonError, OtherPromptsError, Summary
 from fedprompt.identity.roster import DeviceState
 from fedprompt.identity.store import (
     audit,
@@ -48,7 +48,7 @@ from fedprompt.identity.store import (
 )
 from fedprompt.identity.store.backups import back_up, check_backup, check_target, restore
 from fedprompt.identity.store.database import Database
-from fedprompt.identity.store.outbox import Outbox, Queued
+from fedprompt.identity.store.outbox import LASTING, Outbox, Queued
 from fedprompt.identity.store.tallies import read_records
 from fedprompt.protocol.tracks import (
     Answer,
@@ -66,6 +66,7 @@ from fedprompt.protocol.tracks import (
 )
 
 __all__ = [
+    "LASTING",
     "IdentityService",
     "LabelledPerson",
     "Outbox",
@@ -292,7 +293,9 @@ class IdentityService:
             erasure, erased = forgetting.forget(self._database, number)
             self._erased(erasure)
             awaited = {member.name for member in members.everyone(self._database)}
-            return replace(erased, awaited=sorted(awaited))
+            theirs = ["what the devices have sent on or filmed, which each lists in its log"]
+            beyond_reach = erased.beyond_reach + (theirs if awaited else [])
+            return replace(erased, beyond_reach=beyond_reach, awaited=sorted(awaited))
 
     note_output = _operation(forgetting.note_output)
     is_forgotten = _operation(erasing.is_forgotten)
@@ -442,7 +445,7 @@ class IdentityService:
                 ("gallery retention", self._enforce_retention, None),
             ]
             if not self._database.site:
-                jobs.append(("gallery revision", self._reviser.step, None))
+                jobs.append(("gallery revision", self._revise, None))
             if budget_bytes:
                 budget = upkeep.DiskBudget(self._database, self._unindex, budget_bytes)
                 jobs.append(("disk budget", budget.step, upkeep.BUDGET_EVERY_S))
@@ -467,6 +470,12 @@ class IdentityService:
     def _start_afresh(self) -> None:
         self._index.discard()
         self._prompts.may_lack_vectors = True
+
+    def _revise(self, worker: Worker) -> None:
+        try:
+            self._reviser.step(worker)
+        except OtherPromptsError:  # a new site has none until a device has come
+            worker.rest(_CHECK_STORAGE_EVERY_S)
 
     def _enforce_retention(self, worker: Worker) -> None:
         upkeep.enforce_retention(self._database, self._expired, worker)

@@ -148,8 +148,8 @@ class Report:
     site: _Token | None = None  # the id of the site's file that it has sent to so far
     heard_through: _Key = 0  # the last turn of its spool that the site has acknowledged
     batch: Batch = Batch()
-    told_through: _Key = 0  # these two acknowledge the last reply
-    erased_through: _Key = 0
+    told_through: _Key = 0  # of the last reply
+    erased_through: _Key | None = None  # the last erasure that its file has had; None at first
     settles: bool = False  # its recordings have ended, so all pending reviews are wanted now
     is_leaving: bool = False
 
@@ -160,6 +160,7 @@ class Told:
 
     key: _Key
     sighting: Sighting | None
+    is_staff: bool = False
     is_confirmed: bool = False
 
 
@@ -185,6 +186,8 @@ class Reply:
     has_taken: bool = False  # the report's batch
     awaits: list[_Name] = field(default_factory=list)  # devices, before it can settle
     has_lost: bool = False  # some of what it had acknowledged, so all is to be sent again
+    heard_through: _Key = 0  # these two are as the site now has them
+    erased_through: _Key = 0
     told: list[Told] = field(default_factory=list)
     told_through: _Key = 0
     erasures: list[ErasureOrder] = field(default_factory=list)

@@ -78,6 +78,7 @@ class SitePrompts:
     def step(self, devices: Sequence[Presence], worker: Worker) -> None:
         present = [(own, own.status) for own in devices if own.is_connected and own.status]
         if present:
+            self._fetch_enrolments({own.member.number: own for own, _ in present})
             recent = time.time() - _VOTES_FOR_S
             away = [o.status for o in devices if not o.is_connected and o.member.heard_at > recent]
             self._follow_votes(
@@ -85,6 +86,11 @@ class SitePrompts:
             )
         worker.recovered()
         worker.rest(_EVERY_S)
+
+    def _fetch_enrolments(self, present: dict[int, Presence]) -> None:
+        for key, holder in self._host.brought_enrolments().items():
+            if holder in present:
+                self._host.take_over(key, self._reach(present[holder]).crops(key))
 
     def _follow_votes(
         self, present: list[tuple[Presence, DeviceStatus]], voters: list[DeviceStatus]

@@ -78,7 +78,7 @@ def test_a_site_that_has_lost_its_state_gets_it_back_from_its_devices(shop, comm
         command(f"edge_runtime gallery restore --state {state} old.sqlite")
     shop.open().run("door", [0], at=60)
     assert shop.counts() == (3, 4)
-    assert has_backup or shop.service.named("Ana")
+    assert shop.service.named("Ana")
 
 
 def test_a_recording_that_is_run_again_is_counted_once_at_the_site(shop):

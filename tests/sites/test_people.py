@@ -139,9 +139,8 @@ def test_devices_that_join_bring_their_people_names_and_counts(new_shop, bundle,
     gallery.enrol("Di", PEOPLE[7])
 
     shop.open()
-    for _ in range(2):
-        shop.run("door", [0, 1])
-        shop.run("till", [1, 2], at=20)
+    shop.run("door", [0, 1])
+    shop.run("till", [1, 2], at=20)
     people = shop.api.get("/v1/directory?order=name").json()["people"]
     assert [(own["name"], own["is_staff"], own["sighting_count"]) for own in people] == [
         ("Ana", False, 1),
@@ -150,6 +149,9 @@ def test_devices_that_join_bring_their_people_names_and_counts(new_shop, bundle,
         (None, True, 1),
     ]
     assert shop.counts() == (5, 6)
+    with shop.staying("till", [1, 2], at=20):
+        wait_until(lambda: not shop.site._host.brought_enrolments())
+    assert shop.service.crops(int(people[2]["portrait"]))
     assert {line.camera for line in shop.service.report().lines} == {"door/cam", "till/cam"}
     with pytest.raises(FedPromptError, match="belongs to the site 'shop'"):
         shop.run_alone("door", [0, 1])

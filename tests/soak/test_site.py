@@ -57,7 +57,14 @@ class Shop:
 
     def start(self, name):
         program = [sys.executable, "-m", "tests.soak.simulated_time", self.clocks.path]
-        places = ["--state", self.folder / name, "--events", self.folder / name / "events.jsonl"]
+        places = [
+            "--state",
+            self.folder / name,
+            "--events",
+            self.folder / name / "events.jsonl",
+            "--events",
+            "-",
+        ]
         command = list(map(str, [*program, *self._commands[name], *places]))
         with (self.folder / f"{name}.log").open("a") as log:
             self.programs[name] = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
@@ -87,11 +94,17 @@ class Shop:
         """A crowd stands before each camera until its device has stored it, and leaves."""
         looks = self.random.sample(range(30), STALLS)
         before = {name: len(self.keys(name)) for name in CAMERAS}
+        left = {name: self.departures(name) for name in CAMERAS}
         for name in CAMERAS:
             self.surroundings.show(name, looks)
         self.until(lambda: all(len(self.keys(own)) >= before[own] + STALLS for own in CAMERAS))
         for name in CAMERAS:
             self.surroundings.show(name, [])
+        # Or the next crowd may continue a track.
+        self.until(lambda: all(self.departures(own) >= left[own] + STALLS for own in CAMERAS))
+
+    def departures(self, name):
+        return (self.folder / f"{name}.log").read_text().count('"event": "left"')
 
     def calm(self):
         self.visit()

@@ -76,7 +76,7 @@ def _reach(
     try:
         with writing(path):
             if kind == "receiver":
-                account.beyond_reach.append(f"events already sent to {place}, which is told")
+                account.beyond_reach.append(f"events already sent to {place}")
             elif kind == "video":
                 if parts_of(path):
                     account.beyond_reach.append(f"their picture, with no name, in {place}")

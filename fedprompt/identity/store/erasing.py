@@ -82,9 +82,9 @@ def erase_in_copy(copy: Database, current: Database, traces: Traces) -> int:
     """
     theirs = copy.column(
         "SELECT key FROM sightings WHERE person IN "
-        f"(SELECT number FROM people WHERE fleet_id {AMONG} "
+        f"(SELECT number FROM people WHERE name = ? OR fleet_id {AMONG} "
         f"UNION SELECT person FROM aliases WHERE fleet_id {AMONG})",
-        *[listed(traces.fleet_ids)] * 2,
+        *(traces.name, listed(traces.fleet_ids), listed(traces.fleet_ids)),
     )
     expired = set(theirs).difference(current.sightings(theirs), traces.keys)
     keys = [*traces.keys, *expired]

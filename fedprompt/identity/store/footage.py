@@ -46,9 +46,10 @@ def note_track(database: Database, track: TrackUpdate) -> None:
     """Record whose file a sighting is from. An earlier run's passages make way for this one's."""
     if track.footage is None:
         return
+    is_new = not database.one("SELECT 1 FROM filmed WHERE sighting = ?", track.key)
     database.run("REPLACE INTO filmed VALUES (?, ?, ?)", track.key, track.footage, _RECENT)
     database.run("DELETE FROM passages WHERE sighting = ?", track.key)
-    if _is_tallied(database, track.footage):
+    if is_new and _is_tallied(database, track.footage):
         database.run("UPDATE sightings SET is_tallied = 1 WHERE key = ?", track.key)
 
 

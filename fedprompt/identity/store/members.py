@@ -6,6 +6,7 @@ Triggers put each sighting whose person changes at the end of `untold`.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from fedprompt.identity.store import namings, passages
 from fedprompt.identity.store.connection import AMONG, listed
@@ -13,6 +14,8 @@ from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.erasing import drop_if_unseen, notices_after
 from fedprompt.protocol.sync import MAX_TOLD, Brought, ErasureOrder, Parcel, SentTrack, Told
 from fedprompt.protocol.tracks import Passage, Person
+
+T = TypeVar("T", bound=tuple[Any, ...])
 
 _ERASURES_AT_ONCE = 16
 _ADD = (
@@ -29,7 +32,7 @@ class Member:
     gallery: str
     heard_through: int  # the last turn of its spool
     erased_through: int  # the last erasure that it has confirmed
-    has_brought: bool  # all its hourly counts
+    in_step_at: float  # when the site last had all that it had counted
     heard_at: float  # in seconds since 1970
     status: str  # as JSON
 
@@ -55,7 +58,7 @@ def admit(database: Database, name: str, gallery: str) -> Member:
 
 def save(database: Database, member: Member) -> None:
     database.run(
-        "UPDATE members SET heard_through = ?4, erased_through = ?5, has_brought = ?6, "
+        "UPDATE members SET heard_through = ?4, erased_through = ?5, in_step_at = ?6, "
         "heard_at = ?7, status = ?8 WHERE number = ?1",
         *vars(member).values(),
     )
@@ -73,7 +76,7 @@ def retire(database: Database, member: Member) -> None:
 def carry_over(current: Database, backup: Database) -> None:
     """Devices that have joined since a backup still owe their receipts, and send all again."""
     for member in everyone(current):
-        values = vars(replace(member, heard_through=0, has_brought=False)).values()
+        values = vars(replace(member, heard_through=0, in_step_at=0)).values()
         backup.run("INSERT OR IGNORE INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
 
 
@@ -118,15 +121,20 @@ def newest_news(database: Database) -> dict[int, int]:
 def untold(database: Database, member: Member) -> tuple[list[Told], int]:
     """Give the oldest news for it, and the turn of the last."""
     rows = database.run(
-        "SELECT turn, sighting, similarity, is_confirmed FROM untold "
-        "LEFT JOIN sightings ON key = sighting WHERE member = ? ORDER BY turn LIMIT ?",
+        "SELECT turn, sighting, similarity, is_confirmed, is_staff FROM untold "
+        "LEFT JOIN sightings ON key = sighting LEFT JOIN people ON number = person "
+        "WHERE member = ? ORDER BY turn LIMIT ?",
         *(member.number, MAX_TOLD),
     )
     told = []
-    for _, key, similarity, is_confirmed in rows:
+    for _, key, similarity, is_confirmed, is_staff in rows:
         now = namings.current(database, key)
         sighting = replace(now, similarity=similarity) if now else None
-        told.append(Told(key=key, sighting=sighting, is_confirmed=bool(is_confirmed)))
+        told.append(
+            Told(
+                key=key, sighting=sighting, is_staff=bool(is_staff), is_confirmed=bool(is_confirmed)
+            )
+        )
     return told, rows[-1][0] if rows else 0
 
 
@@ -178,11 +186,37 @@ def person_for(database: Database, brought: Brought) -> Person:
         database.run(query, brought.fleet_id, person.number)
     else:
         person = database.get_or_create_person(brought.fleet_id)
-    if brought.name and not (person.name or namesake):
+    return take_marks(database, person, brought)
+
+
+def take_marks(database: Database, person: Person, brought: Brought) -> Person:
+    """Give them the name and the staff mark that a device knows, unless the site has others."""
+    if brought.name and not (person.name or database.named(brought.name)):
         person = database.rename(person, brought.name)
     if brought.is_staff:
         database.set_staff(person, True)
     return person
+
+
+def backdate(database: Database, key: int, age_s: float) -> None:
+    """Retention counts from when a device stored it, and not from when it arrived."""
+    query = "UPDATE sightings SET stored_at = ? WHERE key = ?"
+    database.run(query, database.clock.now() - age_s, key)
+
+
+def brought_enrolments(database: Database) -> dict[int, int]:
+    """Give, by key, the holders of those whose pictures are still only on a device."""
+    query = "SELECT key, held_by FROM sightings WHERE camera IS NULL AND held_by IS NOT NULL"
+    return dict(database.run(query))
+
+
+def take_over(database: Database, key: int, jpegs: Iterable[bytes]) -> None:
+    """Hold an enrolment's pictures at the site, so that they outlast its device."""
+    with database.transaction():
+        database.run("DELETE FROM crops WHERE sighting = ?", key)
+        for jpeg in jpegs:
+            database.run("INSERT INTO crops SELECT key, ? FROM sightings WHERE key = ?", jpeg, key)
+        database.run("UPDATE sightings SET held_by = NULL WHERE key = ?", key)
 
 
 def mark_brought(database: Database, key: int, brought: Brought) -> None:
@@ -197,8 +231,7 @@ def unpack(database: Database, member: Member, parcel: Parcel) -> list[int]:
     for kind, camera, name, start, end, footage in parcel.unmatched:
         passage = Passage(kind, member.camera(camera), name, start, end)
         passages.store_unmatched(database, [passage], footage)
-    if not member.has_brought:  # or else it was put back to a backup from before it joined
-        _add_tallies(database, member, parcel)
+    _add_tallies(database, member, parcel)
     query = f"SELECT key, person FROM sightings WHERE key {AMONG} AND +held_by = ?"
     withdrawn = dict(database.run(query, listed(parcel.withdrawn), member.number))
     database.delete(withdrawn)
@@ -218,14 +251,21 @@ def elsewhere(database: Database, member: int, people: Iterable[int]) -> list[in
 
 
 def _add_tallies(database: Database, member: Member, parcel: Parcel) -> None:
-    """Nobody can be matched in these any more, so someone whom two devices saw counts twice."""
-    for hour, is_staff, kind, camera, name, *rest in parcel.counts:
+    """Nobody can be matched in these any more, so someone whom two devices saw counts twice.
+
+    A device that was put back to a backup from before it joined brings the early hours again.
+    """
+
+    def new(rows: Iterable[T]) -> list[T]:
+        return [row for row in rows if not member.in_step_at or row[0] >= member.in_step_at]
+
+    for hour, is_staff, kind, camera, name, *rest in new(parcel.counts):
         place = member.camera(camera), member.camera(name) if kind == "route" else name
         query = f"INSERT INTO tallied_counts VALUES (?, ?, ?, ?, ?, ?, ?, ?) {_ADD}"
         database.run(query, hour, is_staff, kind, *place, *rest)
-    for presence in parcel.presence:
+    for presence in new(parcel.presence):
         database.run(f"INSERT INTO tallied_presence VALUES (?, ?, ?, ?, ?, ?, ?) {_ADD}", *presence)
-    for peak in parcel.peaks:
+    for peak in new(parcel.peaks):
         database.run(
             "INSERT INTO tallied_peaks VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET "
             "with_staff = max(with_staff, excluded.with_staff), "

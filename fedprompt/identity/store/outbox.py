@@ -16,6 +16,9 @@ from fedprompt.protocol.event_records import without_names
 MAX_WAITING = 100_000
 MAX_UNSTORED = 10_000  # that wait in memory while the disk is full
 
+LASTING = -1  # in place of a sighting: the event of an erasure, which neither expires nor gives way
+
+_PASSING = f"sighting IS NOT {LASTING}"
 _COLUMNS = "turn, stored_at, fleet_id, sighting, body"
 _DELETED_AT_ONCE = 1000  # which fits the gallery's reserve
 
@@ -65,9 +68,9 @@ class Outbox:
                 for queued in filter(None, map(self._vetted, self._unstored)):
                     database.run(f"REPLACE INTO outbox ({_COLUMNS}) VALUES (?,?,?,?,?)", *queued)
                 limits = min(self._delivered.values()), self._last_turn - MAX_WAITING
-                query = "SELECT count(*) FROM outbox WHERE turn > ? AND turn <= ?"
+                query = f"SELECT count(*) FROM outbox WHERE turn > ? AND turn <= ? AND {_PASSING}"
                 dropped = database.one(query, *limits)
-                database.run("DELETE FROM outbox WHERE turn <= ?", limits[1])
+                database.run(f"DELETE FROM outbox WHERE turn <= ? AND {_PASSING}", limits[1])
             self.dropped += dropped
             self._unstored.clear()
 
@@ -76,7 +79,8 @@ class Outbox:
 
     def next_after(self, turn: int) -> Queued | None:
         query = (
-            f"SELECT {_COLUMNS} FROM outbox WHERE turn > ? AND stored_at >= ? ORDER BY turn LIMIT 1"
+            f"SELECT {_COLUMNS} FROM outbox WHERE turn > ? "
+            f"AND (stored_at >= ? OR NOT {_PASSING}) ORDER BY turn LIMIT 1"
         )
         with self._database.lock:
             if rows := self._database.run(query, turn, _cutoff(self._database)):
@@ -101,7 +105,7 @@ class Outbox:
         with database.lock:
             if self._delivered | self._absent == self._saved:
                 return
-            oldest = database.one("SELECT min(turn) FROM outbox") or 0
+            oldest = database.one(f"SELECT min(turn) FROM outbox WHERE {_PASSING}") or 0
             self._absent = {name: turn for name, turn in self._absent.items() if turn + 1 >= oldest}
             places = self._delivered | self._absent
             through = min(places.values())
@@ -151,7 +155,7 @@ def erase_events(
 
 
 def expire_events(database: Database) -> None:
-    _delete_where(database, "stored_at < ?", _cutoff(database))
+    _delete_where(database, f"stored_at < ? AND {_PASSING}", _cutoff(database))
 
 
 def _cutoff(database: Database) -> float:

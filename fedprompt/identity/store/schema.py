@@ -181,7 +181,7 @@ CREATE TRIGGER spool_passage AFTER INSERT ON passages
 ALTER TABLE sightings ADD COLUMN similarity REAL;
 CREATE TABLE members (
     number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, gallery TEXT NOT NULL,
-    heard_through INTEGER NOT NULL, erased_through INTEGER NOT NULL, has_brought INTEGER NOT NULL,
+    heard_through INTEGER NOT NULL, erased_through INTEGER NOT NULL, in_step_at REAL NOT NULL,
     heard_at REAL NOT NULL, status TEXT NOT NULL, UNIQUE (name, gallery)
 );
 CREATE TABLE untold (
@@ -191,7 +191,7 @@ CREATE TABLE untold (
 CREATE INDEX untold_by_member ON untold (member);
 CREATE TRIGGER tell_person AFTER UPDATE OF person, is_confirmed ON sightings
     WHEN new.held_by IS NOT NULL BEGIN {_UNTOLD.format("key = new.key")} END;
-CREATE TRIGGER tell_name AFTER UPDATE OF name ON people
+CREATE TRIGGER tell_name AFTER UPDATE OF name, is_staff ON people
     BEGIN {_UNTOLD.format("person = new.number")} END;
 CREATE TRIGGER tell_naming AFTER INSERT ON namings
     BEGIN {_UNTOLD.format("key = new.sighting")} END;

@@ -7,12 +7,15 @@ cut off, its spool has one entry for each.
 People have the site's numbers. One whom the site has not confirmed has a negative number.
 """
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from fedprompt.core import uptime
 from fedprompt.identity.matching.sightings import SightingRecord, new_fleet_id
+from fedprompt.identity.store import copies
 from fedprompt.identity.store.connection import AMONG, listed
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.erasing import drop_if_unseen
@@ -31,6 +34,7 @@ from fedprompt.protocol.tracks import Person
 # its file is run again meanwhile: then a camera awaits its person too.
 AWAITING, ASSIGNED, BROUGHT_AND_AWAITING = range(3)
 
+_CLOCK_WAS_SET_S = 300.0
 _PARCEL = TypeAdapter(Parcel)
 _TALLIES = {"counts": "tallied_counts", "presence": "tallied_presence", "peaks": "tallied_peaks"}
 
@@ -85,6 +89,19 @@ def waiting(database: Database) -> int:
 
 def acknowledge(database: Database, through: int) -> None:
     database.run("DELETE FROM spool WHERE turn <= ?", through)
+
+
+def count_on_from(database: Database, turn: int) -> None:
+    """After a restore, the site has had turns that this file has yet to give out."""
+    if turn > (database.one("SELECT seq FROM sqlite_sequence WHERE name = 'spool'") or 0):
+        with database.transaction(is_urgent=True):
+            copies.count_on_from(database, [("spool", turn)])
+
+
+def unsent(database: Database, keys: Sequence[int]) -> list[int]:
+    """Pick those that the site has given no person."""
+    query = f"SELECT key FROM sightings WHERE key {AMONG} AND at_site IS NOT ?"
+    return database.column(query, listed(keys), ASSIGNED)
 
 
 def pack(database: Database, shift_s: float) -> None:
@@ -142,20 +159,20 @@ def set_state(database: Database, key: int, state: int) -> None:
     database.run("UPDATE sightings SET at_site = ? WHERE key = ?", state, key)
 
 
-def adopt(database: Database, person: Person) -> bool:
+def adopt(database: Database, person: Person, is_staff: bool) -> bool:
     """Store one of the site's people as they are there. Return whether their name has changed."""
     number, fleet_id, name = person.number, person.fleet_id, person.name
-    before = database.run("SELECT fleet_id, name FROM people WHERE number = ?", number)
-    if before == [(fleet_id, name)]:
+    before = database.run("SELECT fleet_id, name, is_staff FROM people WHERE number = ?", number)
+    if before == [(fleet_id, name, is_staff)]:
         return False
     database.run("UPDATE people SET name = NULL WHERE name = ?", name)
     query = "SELECT number FROM people WHERE fleet_id = ? AND number != ?"
     if brought := database.one(query, fleet_id, number):
         database.run("UPDATE people SET fleet_id = ? WHERE number = ?", new_fleet_id(), brought)
     database.run(
-        "INSERT INTO people (number, fleet_id, name) VALUES (?1, ?2, ?3) "
-        "ON CONFLICT (number) DO UPDATE SET fleet_id = ?2, name = ?3",
-        *(number, fleet_id, name),
+        "INSERT INTO people (number, fleet_id, name, is_staff) VALUES (?1, ?2, ?3, ?4) "
+        "ON CONFLICT (number) DO UPDATE SET fleet_id = ?2, name = ?3, is_staff = ?4",
+        *(number, fleet_id, name, is_staff),
     )
     if brought:
         database.run("UPDATE sightings SET person = ? WHERE person = ?", number, brought)
@@ -198,7 +215,13 @@ def _sent(database: Database, seen: SightingRecord, shift_s: float) -> SentTrack
         "came_before FROM sightings CROSS JOIN people ON person = number WHERE key = ?",
         seen.key,
     )
-    shift_s = 0.0 if is_recorded else shift_s
+    age_s = database.clock.now() - seen.stored_at
+    if is_recorded:
+        shift_s = 0.0
+    elif state == AWAITING and age_s < uptime.uptime_s():
+        # Its age is by the uptime, which tells whether the clock was set while it waited.
+        step_s = time.time() - age_s - seen.end
+        shift_s += step_s if abs(step_s) > _CLOCK_WAS_SET_S else 0.0
     brought = Brought(
         fleet_id=seen.person.fleet_id,
         name=seen.person.name,
@@ -214,7 +237,7 @@ def _sent(database: Database, seen: SightingRecord, shift_s: float) -> SentTrack
         end=seen.end + shift_s,
         is_recorded=bool(is_recorded),
         recording=seen.recording,
-        age_s=database.clock.now() - seen.stored_at,
+        age_s=age_s,
         crops=database.crop_count(seen.key),
         crops_seen=seen.crops_seen,
         is_scrap=bool(is_scrap),

@@ -1,13 +1,14 @@
 """Everywhere that events go, and telling each of those places of erasures."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from fedprompt.core.errors import StorageError
+from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.identity.erasures import Audience
 from fedprompt.identity.service import IdentityService
@@ -82,6 +83,8 @@ class EventOutputs:
         with suppress(StorageError):  # the gallery reports it
             for path in self.files:
                 service.note_output("events", str(path.resolve()))
+            if self._prints:
+                service.note_output("receiver", "standard output, or the log that keeps it")
             for url in self._receivers:
                 service.note_output("receiver", str(url))
         audiences: dict[Audience, Sequence[EventSink]] = {"lines": lines} if lines else {}
@@ -92,16 +95,13 @@ class EventOutputs:
                 # First, so that an event in a file is sure to be sent too.
                 audiences = {"receivers": [self._delivery], **audiences}
 
-            def announce(worker: Worker) -> None:
-                _announce_erasures(service, audiences)
-                worker.recovered()
-                worker.rest(_ANNOUNCED_EVERY_S)
-
-            with suppress(StorageError):  # the worker meets it again
-                _announce_erasures(service, audiences)
-            stack.enter_context(
-                supervisor.running("erasure events", announce, patience_s=_LEFT_BEHIND_S)
-            )
+            for audience, sinks in audiences.items():  # apart, as a pipe may stall
+                with suppress(FedPromptError):  # the worker meets it again
+                    _announce_erasures(service, audience, sinks)
+                step = partial(_keep_announcing, service, audience, sinks)
+                stack.enter_context(
+                    supervisor.running(f"erasures to {audience}", step, patience_s=_LEFT_BEHIND_S)
+                )
             yield [sink for sinks in audiences.values() for sink in sinks]
 
     def flush(self, stopping: threading.Event) -> None:
@@ -139,12 +139,19 @@ def _places(address: Address) -> set[tuple[str, int]]:
     return {(node.host, node.port) for node in address.nodes}
 
 
+def _keep_announcing(
+    service: IdentityService, audience: Audience, sinks: Sequence[EventSink], worker: Worker
+) -> None:
+    _announce_erasures(service, audience, sinks)
+    worker.recovered()
+    worker.rest(_ANNOUNCED_EVERY_S)
+
+
 def _announce_erasures(
-    service: IdentityService, audiences: Mapping[Audience, Sequence[EventSink]]
+    service: IdentityService, audience: Audience, sinks: Sequence[EventSink]
 ) -> None:
     """Each is marked only once it is written, so a kill has it sent again."""
-    for audience, sinks in audiences.items():
-        for turn, event in service.unannounced_erasures(audience).items():
-            for sink in sinks:
-                sink.write(event)
-            service.mark_announced(audience, turn)
+    for turn, event in service.unannounced_erasures(audience).items():
+        for sink in sinks:
+            sink.write(event)
+        service.mark_announced(audience, turn)

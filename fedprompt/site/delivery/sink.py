@@ -11,7 +11,7 @@ from dataclasses import astuple
 
 from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.core.workers import Supervisor, Worker
-from fedprompt.identity.service import IdentityService, Outbox, Queued
+from fedprompt.identity.service import LASTING, IdentityService, Outbox, Queued
 from fedprompt.protocol.event_records import sent_record_of, sighting_of
 from fedprompt.protocol.events import Event, Forgotten
 from fedprompt.site.delivery.destinations import TopicUrl, WebhookUrl
@@ -179,8 +179,11 @@ class Delivery:
 
     def _write(self, event: Event) -> bool:
         if record := sent_record_of(event, self._device):
-            about = None if isinstance(event, Forgotten) else record.get("fleet_id")
-            self._outbox.add(json.dumps(record), about, sighting_of(event))
+            if isinstance(event, Forgotten):
+                self._outbox.add(json.dumps(record), None, LASTING)
+                self._store_again_at = None  # so that it is on the disk, or this raises
+            else:
+                self._outbox.add(json.dumps(record), record.get("fleet_id"), sighting_of(event))
         is_failing = self._store_again_at is not None
         is_due = time.monotonic() >= (self._store_again_at or 0)
         try:
