@@ -56,12 +56,12 @@ def record_of(event: Event) -> dict[str, object] | None:
             way = {"line": event.line, "direction": event.direction}
             return _common_keys("crossed", event) | _track_keys(event.track) | way
         case Revised():
-            keys = _later_keys(event) | {"possibly": event.possibly}
+            keys = _later_keys(event)
             keys["previous_person"] = event.previous and event.previous.number
             keys["previous_fleet_id"] = event.previous and event.previous.fleet_id
             return _common_keys("revised", event) | keys
         case Alerted():
-            return _common_keys("alert", event) | _later_keys(event) | {"possibly": None}
+            return _common_keys("alert", event) | _later_keys(event)
         case Forgotten():
             return _common_keys("forgotten", event) | {
                 "camera": None,
@@ -129,7 +129,7 @@ def _later_keys(event: Revised | Alerted) -> dict[str, object]:
     """Give the keys of an event that may come when its track is long gone."""
     keys = _track_keys(event.track) if event.track else dict.fromkeys(_TRACK_KEYS)
     keys |= {"status": "known", **_person_keys(event.person), "similarity": None}
-    return keys | {"probability": event.probability}
+    return keys | {"probability": event.probability, "possibly": event.possibly}
 
 
 def _person_keys(person: Person | None) -> dict[str, object]:

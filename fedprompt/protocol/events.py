@@ -106,6 +106,7 @@ class Alerted(Event):
     track: Track | None  # None for one of an earlier run
     person: Person
     probability: float
+    possibly: str | None = None
 
     @classmethod
     def of(cls, alert: Alert, track: Track | None) -> "Alerted":
@@ -117,6 +118,7 @@ class Alerted(Event):
             track=track,
             person=alert.person,
             probability=alert.probability,
+            possibly=alert.possibly,
         )
 
 

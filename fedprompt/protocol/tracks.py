@@ -164,13 +164,14 @@ class Revision:
 
 @dataclass(frozen=True, kw_only=True)
 class Alert:
-    """A track is the first of a visit to earn the name of someone who is enrolled."""
+    """A track is the first of a visit that is likely to show someone who is enrolled."""
 
     key: int
     camera: str
     end: float
-    person: Person
+    person: Person  # these three are as in `Sighting`
     probability: float
+    possibly: str | None = None
 
 
 @dataclass(frozen=True)
