@@ -16,6 +16,8 @@ from fedprompt.protocol.mqtt.messages import Gain
 
 _TOLERATED_POINTS = 1.0
 _STANDARD_ERRORS = 2.0
+# Among few people, prompts that had learnt the others by heart scored 6 points up, and were worse.
+_LEAN_OF_FEW_TRACKS = 10.0
 
 # "no gain" is evidence against serving them here. "unknown" leaves it to other devices.
 Outcome = Literal["passed", "refused", "no gain", "unknown"]
@@ -41,7 +43,8 @@ def judge(new: np.ndarray, best: np.ndarray, untuned: np.ndarray, evidence: Evid
         return "unknown"
     if new.mean() < best.mean():
         return "no gain"
-    return "passed" if is_worse(untuned, new) else "unknown"
+    lean = _LEAN_OF_FEW_TRACKS if evidence == "few tracks" else 0
+    return "passed" if is_worse(untuned, new - lean) else "unknown"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ from fedprompt.edge_runtime.inference.tasks import EmbeddedCrops, correctness
 from fedprompt.formats.bundle import Bundle
 
 # What a score rests on. Stand-ins, such as restyled crops, can show harm but never a gain.
-Evidence: TypeAlias = Literal["labels", "tracks", "stand-ins"]
+Evidence: TypeAlias = Literal["labels", "tracks", "few tracks", "stand-ins"]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from fedprompt.core.standardising import standardised_by_camera
 from fedprompt.core.vectors import unit
 from fedprompt.data.tracks import SettledPerson, Track, TrackCrop
 from fedprompt.edge_runtime.crops.embedding import spread
-from fedprompt.edge_runtime.federation.validation import Validator
+from fedprompt.edge_runtime.federation.validation import Evidence, Validator
 from fedprompt.edge_runtime.inference.bulk import run_readable
 from fedprompt.edge_runtime.inference.embedder import Embedder
 from fedprompt.edge_runtime.inference.runner import Runner
@@ -51,7 +51,8 @@ def validator_of_people(
         scored = [Views(views) for views in across[:_MAX_PEOPLE]]
         missing = max(_MIN_STRANGERS - len(scored), 0)
         strangers = [Views(_by_camera(person), is_scored=False) for person in others[:missing]]
-        return Validator(partial(_scores, scored + strangers), "tracks", sample)
+        evidence: Evidence = "few tracks" if missing else "tracks"
+        return Validator(partial(_scores, scored + strangers), evidence, sample)
     people = held_out if len(held_out) >= _MIN_PEOPLE else [*held_out, *others]
     restyled = [Views(_restyled(person)) for person in people[:_MAX_PEOPLE]]
     if len(restyled) < _MIN_PEOPLE:

@@ -15,7 +15,7 @@ from fedprompt.data.crops import by_person
 from fedprompt.data.tracks import Track, crops_to_tune_on
 from fedprompt.edge_runtime.crops.embedding import as_jpegs
 from fedprompt.edge_runtime.federation.comparison import is_worse
-from fedprompt.edge_runtime.learning.track_validation import match_scores
+from fedprompt.edge_runtime.learning.track_validation import match_scores, validator_of_people
 from fedprompt.edge_runtime.learning.tracks import Tracks
 from fedprompt.formats.prompts import Prompts
 from fedprompt.identity.matching.sightings import SightingRecord
@@ -194,3 +194,11 @@ def test_tracks_are_matched_by_the_rounds_prompts_when_the_gallery_trails_them(s
     assert sum(first == second for first, second in pairs) >= 5
     with pytest.raises(CancelledError):
         tracks.to_tune_on(start, lambda: True)
+
+
+@pytest.mark.parametrize(
+    ("count", "evidence"), [(7, "stand-ins"), (31, "few tracks"), (32, "tracks")]
+)
+def test_what_a_check_can_prove_follows_how_many_people_are_held_out(count, evidence):
+    people = [[track(2 * n, "a"), track(2 * n + 1, "b")] for n in range(count + 40)]
+    assert validator_of_people(people[:count], people[count:]).evidence == evidence

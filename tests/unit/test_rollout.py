@@ -149,6 +149,11 @@ def test_prompts_learnt_without_labels_must_prove_a_gain(camera):
     assert camera.rollout.gain.model_dump() == {"tuned": 50, "untuned": BARE, "margin": 0}
 
 
+def test_among_few_people_only_a_very_large_gain_counts(camera):
+    camera.evidence = "few tracks"
+    assert [camera.serves_after(BARE + gain) for gain in (6, 20)] == [None, 2]
+
+
 def test_the_own_part_is_served_where_it_helps_and_the_vote_is_on_the_shared_part(camera):
     first = camera.newest.tensors
     far = first | {"prompts": first["prompts"] + 1000}
