@@ -24,9 +24,12 @@ from fedprompt.identity.matching.fitting import SiteModel
 from fedprompt.identity.matching.sightings import NOBODY, SightingRecord
 from fedprompt.identity.store import namings
 from fedprompt.identity.store.database import Database
-from fedprompt.protocol.tracks import SURE, Person, Revision
+from fedprompt.protocol.tracks import FIRST_CROPS, SURE, WELL_SEEN, Person, Revision
 
 _UNSEEN = 20  # strangers, who will pass even where nobody has yet
+# A street's first minute looks close too. So closeness counts only for a track that has stayed in
+# view, by its crops: not at all up to the first number, and fully from the second.
+_STAYS = (FIRST_CROPS, 2 * WELL_SEEN)
 _LEAST = 0.001  # a probability; they are rounded down to this
 
 Weighed = dict[SightingRecord, float]  # probabilities
@@ -97,11 +100,13 @@ class Naming:
         """
         vouched = [seen for seen in sure if seen.is_confirmed]
         trust = max((own for seen, own in sure.items() if not seen.is_confirmed), default=0)
+        crops = [seen.crops_seen for seen in tracks]
+        closeness = self._model.closeness * np.interp(crops, _STAYS, (0, 1))
         chances = np.zeros(len(tracks))
         for known, share in ((vouched, 1.0), (list(sure), trust)):
             if known and share:
                 leads = cohort.leads(vectors, references_of(self._index, known), _UNSEEN)
-                log_odds = leads.of_a_track(self._timing(tracks, known), self._model.closeness)
+                log_odds = leads.of_a_track(self._timing(tracks, known), closeness)
                 chances = np.maximum(chances, share * logistic(log_odds.max(1)))
         shown = (np.floor(1000 * chances) / 1000).clip(_LEAST, 1 - _LEAST)
         return dict(zip(tracks, shown.tolist(), strict=True))

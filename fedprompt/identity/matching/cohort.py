@@ -77,13 +77,14 @@ class Leads:
         lead = _FLATTENS_AT * np.sinh((_SURE_LOG_ODDS - offset) / slope)
         return np.tanh(self.best_stranger + np.minimum(lead * self.spread, self._copies_from()))
 
-    def of_a_track(self, timing: np.ndarray, closeness: float) -> np.ndarray:
+    def of_a_track(self, timing: np.ndarray, closeness: np.ndarray) -> np.ndarray:
         """Give log odds for tracks that have been linked, and so have beaten their rivals once.
 
-        `timing` is what each one's camera and time add to the linker's log odds.
+        `timing` is what each one's camera and time add to the linker's log odds. `closeness`, from
+        0 to 1, is how surely a wrong link would have been undone by their being seen together.
         """
         appearance = _TRACK_PER_LEAD * self.lead - _TRACK_PER_RIVALRY * self.rivalry
-        context = _TRACK_PER_TIMING * timing[:, None] + _TRACK_IF_CLOSE * closeness
+        context = (_TRACK_PER_TIMING * timing + _TRACK_IF_CLOSE * closeness)[:, None]
         return self._or_copy(appearance + context + _TRACK_OFFSET, self.lead - self.rivalry)
 
     def _picture_line(self) -> tuple[np.ndarray, np.ndarray]:
