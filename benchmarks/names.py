@@ -153,10 +153,12 @@ def _pass_by(
                 counts["wanted"] += track.person in names
         service.review(settles=True)
     given = {
-        ("alerts" if isinstance(own, Alert) else "names", own.key, own.person.name)
+        ("names", own.key, own.person.name)
         for own in heard
         if hasattr(own, "key") and own.person.name and own.key not in vouched
     }
+    alerts = [own for own in heard if isinstance(own, Alert)]
+    given |= {("alerts", own.key, own.person.name or own.possibly) for own in alerts}
     for kind, key, name in given:
         counts[kind] += 1
         counts[f"wrong {kind}"] += name != passing[key].person

@@ -60,7 +60,12 @@ def row_of(scene: str, cameras: list[Camera], events: list[Record], names: set[s
         if shown:
             judged.append((max(sorted(set(shown)), key=shown.count), own))
     ever = [name == who for who, own in judged for name in {e["name"] for e in own} if name]
-    alerts = [e["name"] == who for who, own in judged for e in own if e["event"] == "alert"]
+    alerts = [
+        who in (e["name"], e["possibly"])
+        for who, own in judged
+        for e in own
+        if e["event"] == "alert"
+    ]
     theirs = [(who, own[-1]) for who, own in judged if who in names]
     counts = [
         len({who for who, _ in theirs}),

@@ -29,7 +29,7 @@ def search(site, *looks):
 def lookalike(site, look, cosine=0.7):
     """Alike enough to be linked, and not enough to be sure."""
     own, other = site.looks[look], site.looks[399]
-    return cosine * own + np.sqrt(1 - cosine**2) * unit(other - (other @ own) * own)
+    return cosine * own + np.sqrt(max(1 - cosine**2, 0)) * unit(other - (other @ own) * own)
 
 
 @pytest.fixture
@@ -137,6 +137,17 @@ def test_an_alert_comes_once_a_visit_whenever_its_tracks_arrive(crowded, heard):
     with crowded.gallery.service.listening((after := []).append):
         assert crowded.see(0, "two/till", 3 * HOUR + 60, noise=0).person.name == "Ana"
     assert not any(isinstance(answer, Alert) for answer in after)
+
+
+def test_an_alert_that_is_not_sure_says_possibly_and_is_not_repeated(crowded, heard):
+    enrol(crowded, "Ana", 0)
+    seen = crowded.see(lookalike(crowded, 0), "door", HOUR, noise=0)
+    for cosine in (*np.arange(0.72, 1, 0.02), 1):
+        update(crowded.gallery, seen, crops=crowded.crops(lookalike(crowded, 0, cosine), 0))
+        crowded.gallery.settle()
+    (alert,) = [own for own in heard if isinstance(own, Alert)]
+    assert (alert.person.name, alert.possibly) == (None, "Ana") and 0.9 <= alert.probability < SURE
+    assert crowded.gallery.person_of(seen).name == "Ana"
 
 
 def test_a_search_says_found_possibly_or_nothing(crowded):

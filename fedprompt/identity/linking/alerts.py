@@ -9,13 +9,19 @@ from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.history import rules_of
 from fedprompt.protocol.tracks import Alert, Answer, Person, Revision, Sighting
 
+# The probability from which an alert is given. A weak backbone is seldom sure from a picture alone,
+# and an alert that says "possibly" serves a user better than none.
+LIKELY = 0.9
+
 
 def alert_for(database: Database, answer: Answer) -> Alert | None:
     """Give the alert that an answer sets off, if any, and note that it has been given.
 
     A track that was over before its person was enrolled is no news, and sets off none.
     """
-    if not (isinstance(answer, Sighting | Revision) and answer.person.name):
+    if not isinstance(answer, Sighting | Revision):
+        return None
+    if (probability := answer.probability or 0) < LIKELY:
         return None
     enrolled_at = namings.enrolled_at(database, answer.person)
     seen = database.sightings([answer.key]).get(answer.key)
@@ -23,7 +29,6 @@ def alert_for(database: Database, answer: Answer) -> Alert | None:
         return None
     if _visit_has_alerted(database, answer.person, seen.key):
         return None
-    probability = answer.probability or 1.0
     with suppress(StorageError), database.transaction(is_urgent=True):  # better twice than never
         namings.store(database, answer.person, {seen.key: probability})
         namings.mark_alerted(database, seen.key)
@@ -33,6 +38,7 @@ def alert_for(database: Database, answer: Answer) -> Alert | None:
         end=seen.end,
         person=answer.person,
         probability=probability,
+        possibly=answer.possibly,
     )
 
 

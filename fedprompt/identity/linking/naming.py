@@ -9,12 +9,12 @@ lookalike who was linked by mistake cannot vouch for themselves.
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from fedprompt.analytics.visits import LONGEST_WALK_S
 from fedprompt.core.vectors import logistic, unit
+from fedprompt.identity.linking.alerts import LIKELY
 from fedprompt.identity.linking.cohorts import cohort_of
 from fedprompt.identity.linking.index import EmbeddingIndex
 from fedprompt.identity.linking.neighbourhood import Neighbours
@@ -30,6 +30,7 @@ _UNSEEN = 20  # strangers, who will pass even where nobody has yet
 # A street's first minute looks close too. So closeness counts only for a track that has stayed in
 # view, by its crops: not at all up to the first number, and fully from the second.
 _STAYS = (FIRST_CROPS, 2 * WELL_SEEN)
+_CLOSENESS_FOR_A_PICTURE = 0.5  # the share that counts, as its person may not be there at all
 _LEAST = 0.001  # a probability; they are rounded down to this
 
 Weighed = dict[SightingRecord, float]  # probabilities
@@ -56,18 +57,22 @@ class Naming:
         return max(self._weigh(cohort, sure, tracks, np.tile(vector, (len(tracks), 1))).values())
 
     def review(self, person: Person) -> list[Revision]:
-        """Weigh their tracks afresh, in a transaction. Return those that gain or lose the name."""
+        """Weigh their tracks afresh, in a transaction.
+
+        Return those that gain or lose the name, and those that have become worth an alert.
+        """
         theirs = self._tracks_of(person)
         stored = namings.stored(self._database, person)
         before = {seen: stored.get(seen.key, float(seen.is_confirmed)) for seen in theirs}
         now = self._grown(_settled(before), theirs)
         changed = {seen.key: own for seen, own in now.items() if own != stored.get(seen.key)}
         namings.store(self._database, person, changed)
-        nameless = replace(person, name=None)
+        is_enrolled = any(seen.camera is None for seen in theirs)
         return [
-            namings.with_probability(seen.revised(person, nameless if own >= SURE else person), own)
+            namings.with_probability(seen.revised(person, person), own)
             for seen, own in now.items()
             if (own >= SURE) != (before[seen] >= SURE)
+            or (is_enrolled and before[seen] < LIKELY <= own)
         ]
 
     def _grown(self, sure: Weighed, theirs: list[SightingRecord]) -> Weighed:
@@ -106,7 +111,8 @@ class Naming:
         for known, share in ((vouched, 1.0), (list(sure), trust)):
             if known and share:
                 leads = cohort.leads(vectors, references_of(self._index, known), _UNSEEN)
-                log_odds = leads.of_a_track(self._timing(tracks, known), closeness)
+                counted = 1 if any(seen.camera for seen in known) else _CLOSENESS_FOR_A_PICTURE
+                log_odds = leads.of_a_track(self._timing(tracks, known), counted * closeness)
                 chances = np.maximum(chances, share * logistic(log_odds.max(1)))
         shown = (np.floor(1000 * chances) / 1000).clip(_LEAST, 1 - _LEAST)
         return dict(zip(tracks, shown.tolist(), strict=True))
