@@ -215,6 +215,10 @@ class Gallery:
         """Name a person; None unnames. Unlike `enrol`, it does not keep them beyond retention."""
         return self.service.numbered(self.service.change(person, {"name": name}).number)
 
+    def confirm(self, person: int, sightings: Iterable[Sighting | ShownSighting | int]) -> None:
+        """Vouch for these of their sightings, which gives their name to those that lacked it."""
+        self.service.change(person, {"confirm": list(map(checked_key, sightings))})
+
     def mark_staff(self, person: int, is_staff: bool = True) -> Person:
         """Mark a person as staff, so that reports can leave them out."""
         return self.service.numbered(self.service.change(person, {"is_staff": is_staff}).number)

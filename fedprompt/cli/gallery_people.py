@@ -75,6 +75,21 @@ def rename(
 
 
 @app.command()
+def confirm(
+    person: Number,
+    sightings: Annotated[list[int], typer.Argument(help="Their keys, which show lists.")],
+    device_id: str | None = options.DEVICE_ID,
+    state: Path | None = options.OWN_STATE,
+) -> None:
+    """Vouch for sightings that are only possibly a named person's.
+
+    Example: edge_runtime gallery confirm --id door 7 2871934406518820391
+    """
+    open_service(device_id, state).change(person, {"confirm": sightings})
+    print(f"Confirmed as person {person}")
+
+
+@app.command()
 def staff(
     person: Number,
     remove: bool = switch("--remove", "Take the mark away."),
@@ -151,9 +166,13 @@ def _save_crops(service: IdentityService, profile: Profile, folder: Path) -> Non
 
 
 def _sighting_row(seen: ShownSighting) -> list[str]:
+    from fedprompt.protocol.tracks import SURE
+
     camera = "/".join(filter(None, (seen.device, seen.camera))) or "(enrolled)"
     length = f"{seen.end - seen.start:.0f} s" if seen.camera else ""
     confirmed = "yes" if seen.is_confirmed else ""
+    if seen.probability is not None and seen.probability < SURE:
+        confirmed = f"possibly them, {int(100 * seen.probability)}%"
     return [str(seen.key), camera, when(seen.start), length, str(seen.crops), confirmed]
 
 

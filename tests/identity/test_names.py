@@ -100,6 +100,19 @@ def test_a_lookalike_cannot_vouch_for_themselves_and_nor_does_a_users_other_chan
     assert found.match is None and found.possible.person.name == "Anna"
 
 
+@pytest.mark.parametrize("by_command", [True, False])
+def test_a_user_sees_and_confirms_what_is_only_possibly_someone(new_site, command, by_command):
+    site = new_site("device/gallery.sqlite")
+    enrol(site, "Ana", 0)
+    seen = site.see(lookalike(site, 0, 0.8), "door", HOUR, noise=0)
+    if by_command:
+        assert "possibly them" in command("edge_runtime gallery show --state device 1")
+        command(f"edge_runtime gallery confirm --state device 1 {seen.key}")
+    else:
+        site.gallery.confirm(1, [seen])
+    assert (seen.possibly, site.gallery.person_of(seen).name) == ("Ana", "Ana")
+
+
 def test_a_track_earns_and_loses_the_name_with_its_crops_and_listeners_hear(crowded, heard):
     ana = enrol(crowded, "Ana", 0)
     seen = crowded.see(lookalike(crowded, 0), "door", HOUR, noise=0)

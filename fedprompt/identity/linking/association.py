@@ -19,7 +19,8 @@ from fedprompt.identity.store.regrouping import move
 from fedprompt.protocol.tracks import Person, Revision
 
 _TRACKS_LEARNT_FROM = 1500
-_REFIT_AFTER = 1 / 8  # of those
+_MISSED_IF_LATE = 1 / 4  # of those
+_REFIT_AFTER = 1 / 8  # likewise
 _LEAST_BETWEEN_FITS = 1 / 32  # of a large gallery, whose site has long been learnt
 _YOUNG_UP_TO = 4 * _TRACKS_LEARNT_FROM  # sightings
 _MAX_SWEEPS = 4  # in a row
@@ -143,18 +144,19 @@ class Association:
         return revisions
 
     def _tracks_to_learn_from(self) -> list[SightingRecord]:
-        """List those that began nearest to the one that was stored last, in order of time.
+        """List those that were stored last, in order of time, unless they came late.
 
-        The last to be stored would not do: a device that was cut off sends only its own.
+        A device that was cut off sends only its own. Then take all devices' of about that time.
         """
-        tracks = self._database.newest_tracks(1)
-        if not tracks:
-            return []
-        at = tracks[0].start
-        around = self._database.kept(self._database.keys_around(at, at, _TRACKS_LEARNT_FROM))
-        tracks = [track for track in around.values() if track.camera]
-        nearest = sorted(tracks, key=lambda track: abs(track.start - at))[:_TRACKS_LEARNT_FROM]
-        return sorted(nearest, key=lambda track: (track.start, -track.stored_at))
+        database = self._database
+        if tracks := database.newest_tracks(_TRACKS_LEARNT_FROM):
+            at = tracks[0].start
+            around = database.kept(database.keys_around(at, at, _TRACKS_LEARNT_FROM)).values()
+            timed = [track for track in around if track.camera]
+            nearest = sorted(timed, key=lambda track: abs(track.start - at))[:_TRACKS_LEARNT_FROM]
+            if len(set(nearest) - set(tracks)) > _MISSED_IF_LATE * len(tracks):
+                tracks = nearest
+        return sorted(tracks, key=lambda track: track.start)
 
     def _neighbours(self, index: EmbeddingIndex) -> Neighbours:
         return Neighbours(self._database, index, self.model(index))
