@@ -60,13 +60,13 @@ class UpdateMaker(ABC):
     def tune_in(self, shift: Shift, start: Prompts, local_state: Tensors) -> Tuned:
         """Tune for the round after `start`, at the pace of a shift."""
         settings = self._settings
-        trained = self._train(with_own_part(start, local_state), local_state, shift)
+        whole = with_own_part(start, local_state)
+        trained = self._train(whole, local_state, shift)
         tensors, kept = trained.tensors, trained.local_state
         source = f"The update for round {start.header.round + 1}"
         check_update(tensors, source, self._bundle, backbone_shapes(start.tensors))
         if settings.share < 1:
-            names = self._first.keys() - set(self._method.shared_whole)
-            tensors, own = split_off_own_part(tensors, self._first, names, settings.share, start)
+            tensors, own = split_off_own_part(tensors, self._first, settings.share, whole)
             kept = kept | own
         samples = trained.samples
         loss: float | None = trained.mean_loss

@@ -230,7 +230,6 @@ class Method(ABC, Generic[Options, Tuning]):
     fixed_at_export: tuple[str, ...] = ()  # options that only decide the first tensors
     unstated_options: Mapping[str, str] = {}  # what a stored file means by leaving one out
     untuned: tuple[str, ...] = ()  # tensors that the optimiser leaves alone
-    shared_whole: tuple[str, ...] = ()  # tensors of which a site keeps no part of its own
     symmetric: tuple[str, ...] = ()  # matrices of a contribution, of which half is enough
     needs_torch = True  # to tune
     uses_text = False

@@ -7,29 +7,36 @@ prompts whenever it tunes or serves. Each round then moves every site's tensors 
 towards the fleet's mean, and a lone device loses nothing.
 """
 
-from collections.abc import Collection
-
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors, prefixed, under
-from fedprompt.methods.fedbprompt.neck import VARIATION, as_covariance, from_covariance
+from fedprompt.methods.fedbprompt.neck import VARIATION, as_covariance, blended, from_covariance
 
 
 def with_own_part(shared: Prompts, local_state: Tensors | None) -> Prompts:
     """Add the site's own part to the fleet's prompts. Without one, they are returned."""
     if not (own := under(_prefix(shared), local_state or {})):
         return shared
-    whole = {name: shared.tensors[name] + part for name, part in own.items()}
-    if VARIATION in own:  # which does not add up, but its covariance can be averaged
-        whole[VARIATION] = from_covariance(as_covariance(own), shared.tensors)[VARIATION]
+    whole = {
+        name: part if name == VARIATION else shared.tensors[name] + part
+        for name, part in own.items()
+    }
     return Prompts.create(shared.header, shared.tensors | whole)
 
 
 def split_off_own_part(
-    tuned: Tensors, first: Tensors, names: Collection[str], share: float, start: Prompts
+    tuned: Tensors, first: Tensors, share: float, start: Prompts
 ) -> tuple[Tensors, Tensors]:
-    """Return the tensors to send, and the local state that holds the rest of those named."""
-    own = {name: (1 - share) * (tuned[name] - first[name]) for name in names if name in tuned}
+    """Return the tensors to send, and the local state that holds the rest.
+
+    `start` is what tuning began from, with the own part.
+    """
+    own = {name: (1 - share) * (tuned[name] - first[name]) for name in first if name != VARIATION}
     shared = tuned | {name: tuned[name] - part for name, part in own.items()}
+    if VARIATION in tuned:
+        # Variations do not add up, so a site keeps its own whole. The shared one must go on
+        # damping what the first did, which only the wholly tuned features are rid of.
+        own[VARIATION] = from_covariance(as_covariance(tuned), start.tensors)[VARIATION]
+        shared[VARIATION] = blended(first[VARIATION], tuned[VARIATION], share)
     return shared, as_own_part(own, start)
 
 

@@ -18,6 +18,7 @@ from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.export import export_bundle
 from fedprompt.formats.prompts import Prompts, Rollback
 from fedprompt.methods import method_of, options_of
+from fedprompt.methods.fedbprompt.neck import as_covariance
 from fedprompt.methods.fedbprompt.settings import Tuning
 from fedprompt.methods.own_part import with_own_part
 from fedprompt.model.towers import Towers
@@ -98,6 +99,9 @@ def test_a_lone_device_learns_the_same_but_shares_only_half_of_it(adapted, sites
         assert tolerance > 0
         np.testing.assert_allclose(served.tensors[name] - first[name], change, atol=tolerance)
         np.testing.assert_allclose(half.tensors[name] - first[name], change / 2, atol=tolerance)
+    full, own, sent = (as_covariance(one.tensors)["variation"] for one in (whole, served, half))
+    np.testing.assert_allclose(own, full, atol=0.02 * abs(full).max())
+    np.testing.assert_allclose(sent, full / 2, atol=0.02 * abs(full).max())  # the first is 0
     assert Prompts.decode(served.content, "served", adapted).header == half.header
 
 

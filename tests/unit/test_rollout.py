@@ -157,7 +157,7 @@ def test_among_few_people_only_a_very_large_gain_counts(camera):
 def test_the_own_part_is_served_where_it_helps_and_the_vote_is_on_the_shared_part(camera):
     first = camera.newest.tensors
     far = first | {"prompts": first["prompts"] + 1000}
-    _, camera.local = split_off_own_part(far, first, ["prompts"], 0.5, camera.newest)
+    _, camera.local = split_off_own_part(far, first, 0.5, camera.newest)
     camera.worth_of_own_part = 30
     assert (camera.serves_after(30), camera.rollout.vote) == (1, "refused")
     assert camera.rollout.gain.tuned == 60

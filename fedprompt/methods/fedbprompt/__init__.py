@@ -44,7 +44,6 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
     tuning_type = Tuning
     fixed_at_export = ("start",)
     untuned = ("bias", CENTRE, VARIATION)
-    shared_whole = ("bias", VARIATION)
     symmetric = (VARIATION,)  # as its covariance
 
     def default_size(self, native: Architecture) -> Size:

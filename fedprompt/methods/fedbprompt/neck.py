@@ -111,6 +111,12 @@ def from_covariance(averaged: Tensors, previous: Tensors) -> Tensors:
     return averaged | {VARIATION: _as_variation(*strongest)}
 
 
+def blended(old: np.ndarray, new: np.ndarray, share: float) -> np.ndarray:
+    """The variation whose covariance lies a `share` of the way from one's to another's."""
+    rows = np.concatenate([(1 - share) ** 0.5 * old, share**0.5 * new], dtype=np.float64)
+    return _as_variation(*_strongest(rows.T @ rows, len(old)))
+
+
 def _strongest(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     # A diverged run gets as far as the check of its prompts, which names the remedy.
     variances, directions = np.linalg.eigh(np.nan_to_num(covariance, posinf=0, neginf=0))

@@ -55,7 +55,6 @@ class NeckOnly(Method[NeckOptions, NeckTuning]):
     options_type = NeckOptions
     tuning_type = NeckTuning
     untuned = (CENTRE, VARIATION)
-    shared_whole = (VARIATION,)
     symmetric = (VARIATION,)
     needs_torch = False
 
