@@ -12,7 +12,7 @@ from fedprompt.identity.replica import Replica
 from fedprompt.protocol.tracks import Answer, Assigned, Deferred, TrackUpdate
 
 _DEFERRED_AFTER_S = 3.0
-_WAITS_S = 10.0  # for an answer about a file's track
+_WAITS_S = 20.0  # for an answer about a file's track
 
 
 class MemberLink(LocalLink):

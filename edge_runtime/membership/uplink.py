@@ -21,7 +21,7 @@ from fedprompt.protocol.mqtt.link import Link
 from fedprompt.protocol.mqtt.topics import SiteTopics
 from fedprompt.protocol.sync import HEARTBEAT_S, MAX_TOLD, Batch, DeviceStatus, Reply, Report
 from fedprompt.protocol.tracks import Answer
-from fedprompt.site.calls import TO_SITE, Site
+from fedprompt.site.calls import TO_SITE, Site, TwinError
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ FLUSH_PATIENCE_S = 20.0  # with no track taken
 MAX_ANSWERS = 100_000  # that wait for the cameras' thread
 
 _ANSWER_S = 10.0
+_FIRST_CONTACT_S = 10.0  # in which a site that starts with its devices is not given up on
 _CONNECTING_S = 3.0
 _LEAVING_S = 3.0
 _MAX_BACKOFF_S = 2.0
@@ -58,7 +59,7 @@ class Uplink:
             self._link,
             lambda _, kind: topics.up(device, kind),
             lambda topic: (peer, _kind_of(topic, topics.down(device, ""), topics.to_all(""))),
-            lambda _, request: answer(request) if self._last else None,  # a refused twin is silent
+            lambda _, request: None if self._is_refused else answer(request),
             threads=4,
             on_connected=self.wake,
             on_nudge=self.wake,
@@ -66,7 +67,9 @@ class Uplink:
         self._instance = secrets.token_hex(8)
         self._last: Reply | None = None  # unless the last report failed
         self._told_through = 0  # of the last reply, to acknowledge
+        self._is_refused = False  # as a second device with one id is, which must not answer
         self._has_failed = False
+        self._patient_until = 0.0
         self._site_clock: float | None = None  # less the monotonic one
         self._wanted = threading.Event()
         self._changed = threading.Condition()
@@ -82,6 +85,7 @@ class Uplink:
         self, replica: Replica, follower: Follower, status: Callable[[], DeviceStatus]
     ) -> Iterator[None]:
         self._replica, self._follower, self._status = replica, follower, status
+        self._patient_until = time.monotonic() + _FIRST_CONTACT_S
         with ExitStack() as stack:
             stack.enter_context(self._link)
             stack.enter_context(self._exchange.running(self._supervisor, "site's requests"))
@@ -142,10 +146,11 @@ class Uplink:
             settles = self._settles
         try:
             is_done = self._sync(settles)
-        except Exception:
+        except Exception as error:
             self._last = None
+            self._is_refused = isinstance(error, TwinError)
             with self._changed:
-                self._has_failed = True
+                self._has_failed = time.monotonic() > self._patient_until
                 self._changed.notify_all()
             if worker.stopping.is_set():
                 return
@@ -153,6 +158,7 @@ class Uplink:
         worker.recovered()
         with self._changed:
             self._has_failed = False
+            self._patient_until = 0.0
             if is_done:
                 self._settles &= not settles
                 self._caught_up = self._begun
@@ -173,6 +179,7 @@ class Uplink:
         reply = self.call("sync", report, timeout_s=_ANSWER_S if is_in_step else HEARTBEAT_S)
         if self._site_clock is None or time.monotonic() - began < _CLOCKS_AGREE_S:
             self._site_clock = reply.time - time.monotonic()
+        self._is_refused = False
         self._replica.hear(reply, batch)
         if reply.awaits and not (self._last and self._last.awaits):
             log.info(

@@ -5,7 +5,7 @@ from typing import Annotated, Protocol
 
 from pydantic import Field
 
-from fedprompt.core.errors import StorageError
+from fedprompt.core.errors import FedPromptError, StorageError
 from fedprompt.identity import results
 from fedprompt.identity.hosting import Elsewhere
 from fedprompt.identity.service import IdentityService
@@ -21,6 +21,10 @@ FOR_A_REQUEST = ("search", "enrol", "checked_camera")
 # All of its API that a device answers for its site.
 PICTURE_PATHS = ("/v1/embed", "/v1/search", "/v1/search/photo", "/v1/people", "/v1/people/photo")
 _CAMERAS = ["", "v1", "cameras"]
+
+
+class TwinError(FedPromptError):
+    """Another device with the same id is at the site."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,12 @@ class Device(Protocol):
 
 TO_SITE = Calls(
     methods_of(Site, ["sync", "prompts", "elsewhere"]) | methods_of(IdentityService, FOR_A_REQUEST),
-    [StorageError, results.UnknownCameraError, results.NoSuchPersonError, results.ChangedError],
+    [
+        StorageError,
+        TwinError,
+        results.UnknownCameraError,
+        results.NoSuchPersonError,
+        results.ChangedError,
+    ],
 )
 TO_DEVICE = Calls(methods_of(Device, ["offer", "embed", "crops", "http"]))

@@ -20,6 +20,7 @@ from fedprompt.identity.roster import DeviceState, encoded_status, state_of, sta
 from fedprompt.identity.service import IdentityService
 from fedprompt.protocol.mqtt.health import CameraHealth
 from fedprompt.protocol.sync import HEARTBEAT_S, DeviceStatus, Reply, Report, Shapes
+from fedprompt.site.calls import TwinError
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +193,7 @@ class Devices:
                 # A device that was killed and started again waits here for a few seconds.
                 if own.is_connected and own.instance != report.instance:
                     own.twin_at = time.monotonic()
-                    raise FedPromptError(
+                    raise TwinError(
                         f"Another device with the id {name!r} is at this site, or has only just "
                         "stopped. If there are two, give each its own --id."
                     )

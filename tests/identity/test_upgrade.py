@@ -47,7 +47,7 @@ def test_every_row_stays_and_its_people_are_found_by_tracks(path):
 def test_an_upgrade_that_fails_at_its_last_step_changes_nothing(path, monkeypatch):
     before = path.read_bytes()
     with monkeypatch.context() as patch, pytest.raises(FedPromptError):
-        patch.setattr(connection, "STEPS", (*schema.STEPS[:-1], f"{schema.STEPS[-1]}; broken"))
+        patch.setattr(connection, "STEPS", (*schema.STEPS[:-1], f"{schema.STEPS[-1]};\nbroken"))
         opened(path)
     assert path.read_bytes() == before
     assert opened(path).people()

@@ -8,8 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from fedprompt import FedPromptError
-from fedprompt.identity.people import corrections
-from fedprompt.identity.store import erasing
+from fedprompt.identity.people import corrections, forgetting
 from fedprompt.identity.store.passages import store_passages
 from fedprompt.protocol.tracks import Passage
 from tests.reports.site import NINE, Site, at
@@ -131,7 +130,7 @@ def test_counts_follow_merges_and_erasures(shop):
     assert totals(shop.report(staff=False)) == (2, 4, 1)
     assert rows(shop.report().lines) == [("door", "gate", 2, 2)]
     assert rows(shop.report().routes)[1][:3] == ("till", "door", 2)
-    erasing.forget(shop.database, shop.number("ana"))
+    forgetting.forget(shop.database, shop.number("ana"))
     assert totals(shop.report(staff=False)) == (1, 1, 0)
     assert rows(shop.report().lines) == [("door", "gate", 1, 1)]
 

@@ -34,6 +34,7 @@ def test_a_device_that_is_cut_off_spools_and_its_tracks_get_their_people_later(
     shop.run("door", [0, 1, 2])
     shop.close()
     monkeypatch.setattr(uplink, "FLUSH_PATIENCE_S", 0.2)
+    monkeypatch.setattr(uplink, "_FIRST_CONTACT_S", 0)
     with pytest.raises(FedPromptError, match=r"3 tracks have not reached the site.*next run"):
         shop.run("till", [0, 1, 2], at=20)
     assert [own["status"] for own in shop.events("till", "left")] == ["unknown"] * 3
@@ -109,8 +110,9 @@ def test_a_live_track_is_placed_by_the_sites_clock(shop, monkeypatch):
     assert recorded == NINE and live == pytest.approx(now - 5 + 7200, abs=1)
 
 
-def test_a_second_device_with_the_same_id_is_named_and_loses_nothing(shop):
-    with shop.staying("jetson", [0]):
+def test_a_second_device_with_the_same_id_is_named_and_loses_nothing(shop, monkeypatch):
+    with shop.staying("jetson", [0]), monkeypatch.context() as patch:
+        patch.setattr(uplink, "_FIRST_CONTACT_S", 0)
         twin = shop.staying("jetson", [1], at=20, state=shop.folder / "twin")
         with twin as second:
             wait_until(lambda: "its own --id" in " ".join(second.problems()))

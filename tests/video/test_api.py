@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedprompt.edge_runtime.api.routes import MAX_BODY_BYTES
+from fedprompt.web.admission import MAX_BODY_BYTES
 from tests.support.scenes import PEOPLE
 
 TOKEN = "0123456789abcdef"

@@ -266,7 +266,7 @@ def test_a_family_is_fed_as_it_was_trained(format, open_fixed, fed):
 
 @pytest.mark.parametrize(
     ("size", "filled"),
-    [((400, 300), (320, 320)), ((90, 160), (252, 320)), ((640, 160), (320, 112))],
+    [((400, 300), (320, 320)), ((90, 160), (252, 320)), ((384, 160), (320, 187))],
 )
 def test_an_ssd_is_fed_a_frame_that_is_stretched_only_so_far(size, filled, open_fixed, fed):
     open_fixed(OUTPUTS["ssd"])([frame_of(np.zeros((*size[::-1], 3), np.uint8))])

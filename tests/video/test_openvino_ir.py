@@ -1,11 +1,14 @@
 """OpenVINO writes a small SSD and runs it. Its ONNX form must find the same boxes."""
 
+from dataclasses import replace
+
 import av
 import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
 from fedprompt.edge_runtime.video.detectors import Detector
+from fedprompt.edge_runtime.video.detectors.presets import PRESETS
 from fedprompt.edge_runtime.video.frames import Frame
 from tests.support.ssd import HEIGHT, WIDTH, found_by_openvino, ssd_detector
 
@@ -22,7 +25,10 @@ FRAME = Frame(av.VideoFrame.from_ndarray(PIXELS, "bgr24"), 1, 0)
         ("cpu", 0, {"background": 1}),
     ],
 )
-def test_an_ssd_finds_the_boxes_that_openvino_finds(engine, person, settings, tmp_path):
+def test_an_ssd_finds_the_boxes_that_openvino_finds(
+    engine, person, settings, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(PRESETS, "ssd", replace(PRESETS["ssd"], allows_bf16=False))
     path = ssd_detector(tmp_path / "d.xml", **settings)
     rows = found_by_openvino(path, PIXELS)
     expected = rows[(rows[:, 1] == person) & (rows[:, 2] >= 0.2)]
