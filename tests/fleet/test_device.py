@@ -100,14 +100,14 @@ def test_a_new_run_does_not_destroy_the_last_ones_prompts(
 
 
 def test_a_device_that_stays_outlives_a_tuning_error(serve, device, monkeypatch, caplog):
-    errors, tune = [RuntimeError("out of memory")], Tuner.tune
+    errors, tune = [RuntimeError("out of memory")], Tuner.tune_in
 
     def fails_once(*arguments):
         if errors:
             raise errors.pop()
         return tune(*arguments)
 
-    monkeypatch.setattr(Tuner, "tune", fails_once)
+    monkeypatch.setattr(Tuner, "tune_in", fails_once)
     with serve(rounds=1) as store, device(stay=True):
         wait_until(lambda: store.latest.header.round == 1)
     assert "tuning: Unexpected RuntimeError: out of memory" in caplog.text
