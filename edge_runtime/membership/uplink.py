@@ -105,10 +105,15 @@ class Uplink:
     def catch_up(self, timeout_s: float | None, *, settles: bool = False) -> bool:
         """Wait until all is sent and answered. It gives up at once on a site that is away."""
         with self._changed:
-            self._settles = settles
+            self._settles |= settles
             begun = self._begun
             self.wake()
-            self._changed.wait_for(lambda: self._caught_up > begun or self._has_failed, timeout_s)
+            try:
+                self._changed.wait_for(
+                    lambda: self._caught_up > begun or self._has_failed, timeout_s
+                )
+            finally:
+                self._settles &= not settles  # a signal may have ended the wait
             return self._caught_up > begun
 
     def flush(self, stopping: threading.Event) -> None:
@@ -160,7 +165,6 @@ class Uplink:
             self._has_failed = False
             self._patient_until = 0.0
             if is_done:
-                self._settles &= not settles
                 self._caught_up = self._begun
                 self._changed.notify_all()
         if is_done and not worker.stopping.is_set():
@@ -173,9 +177,8 @@ class Uplink:
         # The first after a break is empty: it reads the site's clock, and costs little if lost.
         is_in_step = bool(self._last and self._last.has_taken)
         batch = self._replica.next_batch(self._read_shift()) if is_in_step else Batch.unsent()
-        is_all = is_in_step and batch.waiting <= len(batch.tracks) + len(batch.parcels)
         began = time.monotonic()
-        report = self._report(batch, settles=settles and is_all)
+        report = self._report(batch, settles=settles and batch.is_all)
         reply = self.call("sync", report, timeout_s=_ANSWER_S if is_in_step else HEARTBEAT_S)
         if self._site_clock is None or time.monotonic() - began < _CLOCKS_AGREE_S:
             self._site_clock = reply.time - time.monotonic()
@@ -188,7 +191,7 @@ class Uplink:
         self._last, self._told_through = reply, reply.told_through
         self._follower.follow(reply, self.site)
         has_more = len(reply.told) == MAX_TOLD or reply.erasures or reply.awaits
-        return is_all and reply.has_taken and not has_more
+        return batch.is_all and reply.has_taken and not has_more
 
     def _report(self, batch: Batch, *, settles: bool = False, is_leaving: bool = False) -> Report:
         site, heard_through = self._replica.acknowledged

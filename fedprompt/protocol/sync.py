@@ -98,6 +98,11 @@ class Batch:
     waiting: _Key = 0  # entries in all
     has_tallies: bool = False  # from before it joined, which are not all at the site yet
 
+    @property
+    def is_all(self) -> bool:
+        """Whether nothing is left in the spool beside it."""
+        return not self.has_tallies and self.waiting <= len(self.tracks) + len(self.parcels)
+
     @classmethod
     def unsent(cls) -> "Batch":
         """Make one that says nothing of the spool."""

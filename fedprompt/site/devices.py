@@ -100,8 +100,9 @@ class Devices:
             if not stored.done():
                 self._store([self._waiting.pop(0) for _ in range(len(self._waiting))])
         reply = stored.result()
+        has_ended = all(camera.ended for camera in report.status.cameras)
+        device.has_replayed = has_ended and reply.has_taken and report.batch.is_all
         if report.settles and reply.has_taken:
-            device.has_replayed = True
             reply = replace(reply, awaits=self._still_replaying(report.status))
             if not reply.awaits:
                 self._service.review(settles=True)
@@ -204,7 +205,6 @@ class Devices:
             if not device.is_connected:
                 log.info("%s is here", name)
                 device.twin_at = -math.inf
-            device.has_replayed &= device.instance == report.instance
             device.instance = report.instance
             device.heard_at = time.monotonic()
             return device
