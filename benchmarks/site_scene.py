@@ -25,7 +25,7 @@ from tests.support.waiting import wait_until
 RUNS = ("one device", "calm", "kills", "cut off")
 
 _PATIENCE_S = 1800
-_EVENTS_BETWEEN_KILLS = 150
+_EVENTS_BETWEEN_KILLS = 80
 
 
 class Trial:
