@@ -12,7 +12,7 @@ from pathlib import Path
 from fedprompt.core.files import writing
 from fedprompt.core.rotation import parts_of
 from fedprompt.protocol.event_records import erase_names, sent_record_of, without_names
-from fedprompt.protocol.events import Event
+from fedprompt.protocol.events import Event, Forgotten
 from fedprompt.site.delivery.line_file import LineFile, mend_last_line
 
 
@@ -34,6 +34,8 @@ class JsonLinesSink:
         self._device = device
         self._writing = threading.Lock()
         self._is_forgotten = is_forgotten
+        self._announced: str | None = None  # the id of the last erasure's event
+        self._has_announced = False  # since the last `write`, whose caller may await a recovery
         self._named: set[str] = set()  # the fleet ids of lines that may not be in the file yet
         if path:
             mend_last_line(path, _is_torn)
@@ -41,7 +43,16 @@ class JsonLinesSink:
 
     def write(self, event: Event) -> bool:
         with self._writing:
-            return self._write(event)
+            has_announced, self._has_announced = self._has_announced, False
+            return self._write(event) or has_announced
+
+    def announce(self, event: Forgotten) -> None:
+        """Return once it is written. After an error it waits in memory: give it again."""
+        with self._writing:
+            is_held = self._file and event.id == self._announced
+            self._announced = event.id
+            self._write(Event(camera="", time=0) if is_held else event)  # which only catches up
+            self._has_announced = True
 
     def _write(self, event: Event) -> bool:
         record = sent_record_of(event, self._device)

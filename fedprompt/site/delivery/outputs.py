@@ -24,6 +24,7 @@ from fedprompt.site.delivery.sink import Delivery, ReceiverMaker
 EventSink: TypeAlias = Delivery | JsonLinesSink
 
 _ANNOUNCED_EVERY_S = 0.25
+_MAX_BACKOFF_S = 2.0
 _LEFT_BEHIND_S = 2.0  # a thread that waits for a pipe
 
 
@@ -100,7 +101,12 @@ class EventOutputs:
                     _announce_erasures(service, audience, sinks)
                 step = partial(_keep_announcing, service, audience, sinks)
                 stack.enter_context(
-                    supervisor.running(f"erasures to {audience}", step, patience_s=_LEFT_BEHIND_S)
+                    supervisor.running(
+                        f"erasures to {audience}",
+                        step,
+                        max_backoff_s=_MAX_BACKOFF_S,
+                        patience_s=_LEFT_BEHIND_S,
+                    )
                 )
             yield [sink for sinks in audiences.values() for sink in sinks]
 
@@ -153,5 +159,5 @@ def _announce_erasures(
     """Each is marked only once it is written, so a kill has it sent again."""
     for turn, event in service.unannounced_erasures(audience).items():
         for sink in sinks:
-            sink.write(event)
+            sink.announce(event)
         service.mark_announced(audience, turn)

@@ -149,6 +149,7 @@ class Delivery:
         self._workers: dict[Courier, Worker] = {}
         self._store_again_at: float | None = None
         self._reported_dropped = 0
+        self._announced: str | None = None  # the id of the last erasure's event
 
     @property
     def delay_s(self) -> float:
@@ -177,13 +178,18 @@ class Delivery:
         with self._writing:
             return self._write(event)
 
+    def announce(self, event: Forgotten) -> None:
+        """Return once it is on the disk. After an error it waits in memory: give it again."""
+        if event.id != self._announced:
+            self._announced = event.id
+            self._outbox.add(json.dumps(sent_record_of(event, self._device)), None, LASTING)
+            for courier in self._couriers:
+                courier.wake.set()
+        self._outbox.store()
+
     def _write(self, event: Event) -> bool:
         if record := sent_record_of(event, self._device):
-            if isinstance(event, Forgotten):
-                self._outbox.add(json.dumps(record), None, LASTING)
-                self._store_again_at = None  # so that it is on the disk, or this raises
-            else:
-                self._outbox.add(json.dumps(record), record.get("fleet_id"), sighting_of(event))
+            self._outbox.add(json.dumps(record), record.get("fleet_id"), sighting_of(event))
         is_failing = self._store_again_at is not None
         is_due = time.monotonic() >= (self._store_again_at or 0)
         try:
