@@ -10,6 +10,7 @@ from fedprompt.broker.storage.store import Store
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from tests.manual.pages import PAGES, ROOT, blocks_of, files_of
+from tests.support.reid_graphs import cache_a_tiny_intel_model
 
 pytestmark = pytest.mark.real
 
@@ -29,11 +30,13 @@ def twelve_rounds(command, programs, mosquitto):
 
 
 @pytest.mark.parametrize("page", BLOCK_BY_BLOCK, ids=lambda page: page.stem)
-def test_a_page(page, reader, command, programs, mosquitto):
+def test_a_page(page, reader, command, programs, mosquitto, monkeypatch):
     if page.stem == "operations":
         twelve_rounds(command, programs, mosquitto)
     elif page.stem == "fedbprompt":
         command("fedprompt pretrain --data crops --steps 2 --out base.safetensors")
+    elif page.stem == "reid-results":
+        cache_a_tiny_intel_model(monkeypatch)
     for name, text in files_of(page):
         Path(name).write_text(with_recordings(text) if page.stem == "site" else text)
     for kind, text in blocks_of(page):

@@ -1,15 +1,19 @@
 """Tiny finished ReID models, as their makers would publish them."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import nn
 
+from fedprompt.core.files import sha256_of
 from fedprompt.edge_runtime import Embedder
+from fedprompt.engines.base import cache_folder
 from fedprompt.engines.openvino import import_openvino
+from fedprompt.engines.published import File
 from fedprompt.export.fixed_model import export_fixed_model
-from fedprompt.export.presets import PRESETS
+from fedprompt.export.presets import INTEL, PRESETS
 
 SIZE = (32, 16)
 WIDTH = 24
@@ -59,6 +63,15 @@ def ir_model(path):
     embedding = ops.matmul(ops.reshape(gated, np.array([1, -1]), True), weights, False, True)
     openvino.save_model(openvino.Model([embedding], [images]), path, compress_to_fp16=False)
     return path
+
+
+def cache_a_tiny_intel_model(monkeypatch):
+    """So that `intel-0277` counts as fetched, and no test asks its publisher."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    ir_model(cache_folder() / INTEL.name)
+    paths = [cache_folder() / file.name for file in INTEL.files]
+    files = tuple(File(path.name, path.stat().st_size, sha256_of(path)) for path in paths)
+    monkeypatch.setattr("fedprompt.export.presets.INTEL", replace(INTEL, files=files))
 
 
 def assert_as_openvino(path, folder, images):
