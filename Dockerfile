@@ -1,4 +1,4 @@
-# One image for any role. EXTRAS are those of docs/fleet.md, and examples/docker uses it.
+# One image for any role. EXTRAS are those of docs/reference/deploying.md, and examples/docker uses it.
 FROM python:3.12-slim-bookworm AS build
 ARG EXTRAS=cpu,video,api
 WORKDIR /src

@@ -1,4 +1,4 @@
-"""Print a detector's accuracy and speed on scenes of real video, for docs/detectors.md."""
+"""Print a detector's accuracy and speed on scenes of real video, for docs/results/ids.md."""
 
 import argparse
 import itertools

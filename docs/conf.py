@@ -14,34 +14,24 @@ EXAMPLES = "docs/_site/examples"
 
 # A page that is missing here fails the build. Each is a name in docs/, or TITLE <PATH>.
 NAVIGATION = {
-    "Guides": [
-        "The demo <docs/demo>",
-        "One box <docs/site>",
-        "A site of several devices <docs/sites>",
-        "A fleet of Jetsons <docs/jetsons>",
-        "An experiment <docs/first-experiment>",
+    "Guides": [f"guides/{name}" for name in ("demo", "one-box", "site", "jetsons", "experiment")],
+    "Reference": [
+        f"reference/{name}"
+        for name in (
+            *("cameras", "detectors", "people", "counts", "console", "events", "learning"),
+            *("models", "deploying", "operations", "security", "experiments", "methods"),
+            *("commands", "config", "python"),
+        )
     ],
-    "A site": ["console", "zones", "reports", "home-assistant"],
-    "Deploy": [
-        "fleet",
-        "configuration",
-        "docker",
-        "engines",
-        "gpu",
+    "Results": ["results/ids", "results/gains", "results/speed", "tested"],
+    "Internals": ["internals/architecture", "internals/linking", "internals/formats"],
+    "More": [
+        "glossary",
+        "_site/examples",
         "../examples/jetson",
-        "brokers",
+        "Changelog <CHANGELOG>",
+        "credits",
     ],
-    "Video": [
-        *("video", "sources", "detectors", "tracking", "events"),
-        *("identity", "learning", "gallery", "corrections", "forgetting", "scoring"),
-    ],
-    "Your own data": ["data", "backbones", "experiments", "cluster"],
-    "Methods": ["fedbprompt", "classifying"],
-    "Operations and security": ["operations", "storage", "security", "secure-aggregation"],
-    "Formats and protocol": ["formats", "protocol", "site-protocol", "Changelog <CHANGELOG>"],
-    "Architecture and contributing": ["contributing", "credits"],
-    "Results": ["reid-results", "classifying-results", "speed", "scale"],
-    "Reference": ["reference/commands", "reference/config", "reference/python", "_site/examples"],
 }
 
 project = html_title = "fedprompt"

@@ -1,4 +1,4 @@
-"""Print the figures of docs/scale.md. Exit with 1 if an update was lost or doubled."""
+"""Print the figures of docs/results/speed.md. Exit with 1 if an update was lost or doubled."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-# An aggregator, Mosquitto and a device on one machine. docs/docker.md has the steps.
+# An aggregator, Mosquitto and a device on one machine. docs/reference/deploying.md has the steps.
 name: fedprompt
 
 x-hardened: &hardened

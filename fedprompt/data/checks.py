@@ -8,7 +8,10 @@ from fedprompt.data.crops import Crop, Crops, Dataset, Trial, by_person, crosses
 
 log = logging.getLogger(__name__)
 
-_CAMERA_HINT = "Name cameras as PERSON/CAMERA/FILE, or with c1, c2 in file names (docs/data.md)."
+_CAMERA_HINT = (
+    "Name cameras as PERSON/CAMERA/FILE, or with c1, c2 in file names "
+    "(docs/reference/experiments.md)."
+)
 
 
 def crops_for_tuning(dataset: Dataset) -> list[Crop]:

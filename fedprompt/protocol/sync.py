@@ -1,4 +1,4 @@
-"""What a device and its site tell each other. See docs/site-protocol.md.
+"""What a device and its site tell each other. See docs/internals/formats.md.
 
 The device sends a `Report`, and the site answers with a `Reply`. Both state how things are, and
 each acknowledges the other, so any of them may be lost or repeated.

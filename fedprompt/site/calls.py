@@ -1,4 +1,4 @@
-"""What a site and its devices may ask of each other. See docs/site-protocol.md."""
+"""What a site and its devices may ask of each other. See docs/internals/formats.md."""
 
 from dataclasses import dataclass
 from typing import Annotated, Protocol

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The serving install of docs/jetsons.md and its tests, on an emulated Arm with JetPack 6's
+# The serving install of docs/guides/jetsons.md and its tests, on an emulated Arm with JetPack 6's
 # Python, pip and numpy. It needs qemu-user and micromamba, and the development environment.
 # Usage: tests/aarch64/run.sh [PYTHON [OTHER TESTS]]. They must need no torch.
 set -euo pipefail

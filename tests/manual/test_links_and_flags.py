@@ -31,9 +31,7 @@ def assert_parses(words):
     COMMANDS[name].make_context(name[-1], words[len(name) :])
 
 
-@pytest.mark.parametrize(
-    "page", [*PAGES, *sorted(REFERENCE.glob("*.md"))], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere_and_commands_parse(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -48,7 +46,8 @@ def test_links_lead_somewhere_and_commands_parse(page):
 
 
 def test_the_files_on_the_paths_of_a_frame_and_a_prompt_exist():
-    named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "contributing.md").read_text())
+    page = ROOT / "docs" / "internals" / "architecture.md"
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", page.read_text())
     assert named
     for name in named:
         assert (ROOT / name).exists() or (ROOT / "edge_runtime" / name).exists(), name

@@ -10,12 +10,14 @@ from fedprompt.broker.storage.store import Store
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
 from tests.manual.pages import PAGES, ROOT, blocks_of, files_of
+from tests.reference.pages import FOLDER, WRITERS
 from tests.support.reid_graphs import cache_a_tiny_intel_model
 
 pytestmark = pytest.mark.real
 
-JETSONS = ROOT / "docs" / "jetsons.md"
-BLOCK_BY_BLOCK = [page for page in PAGES if blocks_of(page) and page != JETSONS]
+JETSONS = ROOT / "docs" / "guides" / "jetsons.md"
+GENERATED = [FOLDER / name for name in WRITERS]
+BLOCK_BY_BLOCK = [page for page in PAGES if blocks_of(page) and page not in [JETSONS, *GENERATED]]
 
 
 def with_recordings(config):
@@ -33,12 +35,12 @@ def twelve_rounds(command, programs, mosquitto):
 def test_a_page(page, reader, command, programs, mosquitto, monkeypatch):
     if page.stem == "operations":
         twelve_rounds(command, programs, mosquitto)
-    elif page.stem == "fedbprompt":
+    elif page.stem == "methods":
         command("fedprompt pretrain --data crops --steps 2 --out base.safetensors")
-    elif page.stem == "reid-results":
+    elif page.stem == "gains":
         cache_a_tiny_intel_model(monkeypatch)
     for name, text in files_of(page):
-        Path(name).write_text(with_recordings(text) if page.stem == "site" else text)
+        Path(name).write_text(with_recordings(text) if page.stem == "one-box" else text)
     for kind, text in blocks_of(page):
         if "explain" in text:
             Store(Path("state/aggregator"), Bundle.open("bundle"), {})

@@ -1,4 +1,4 @@
-"""Tests on pretrained weights and real crops. See docs/contributing.md for FEDPROMPT_DATA."""
+"""Tests on pretrained weights and real crops. FEDPROMPT_DATA names their folder."""
 
 import os
 from pathlib import Path

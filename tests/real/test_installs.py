@@ -1,4 +1,4 @@
-"""Outside the checkout, the install of each role in docs/fleet.md does its job."""
+"""Outside the checkout, the install of each role in docs/reference/deploying.md does its job."""
 
 import json
 import shutil

@@ -26,8 +26,8 @@ _WRITTEN_AS = {(Experiment, "size"): "text", (AggregatorConfig, "mqtt"): "text, 
 def blocks():
     yield "# Config keys"
     yield (
-        "Every key of the TOML files. [Configuration](../configuration.md) has examples, and the "
-        "rules for paths, secrets and overriding."
+        "Every key of the TOML files. [Configuration](deploying.md#configuration) has examples, "
+        "and the rules for paths, secrets and overriding."
     )
     yield from _device()
     yield from _aggregator()
@@ -48,8 +48,9 @@ def _device():
     yield table(_HEADER, _rows(CameraFlags, flags, dash="-"))
     yield "### A camera"
     yield (
-        "In `[cameras.NAME]`. See [sources](../sources.md), and [zones and lines](../zones.md), "
-        "whose points go from `[0, 0]` at the top left to `[1, 1]` at the bottom right."
+        "In `[cameras.NAME]`. See [sources](cameras.md#sources), and "
+        "[zones and lines](counts.md#zones-and-lines), whose points go from `[0, 0]` at the top "
+        "left to `[1, 1]` at the bottom right."
     )
     yield table(_HEADER, _rows(CameraConfig, dash="-"))
 
@@ -63,7 +64,7 @@ def _aggregator():
 
 def _experiment():
     yield "## An experiment"
-    yield "For `fedprompt simulate`. See [experiments](../experiments.md)."
+    yield "For `fedprompt simulate`. See [experiments](experiments.md#experiments)."
     yield table(_HEADER, _rows(Experiment))
     yield from ("### The split", "In `[split]`.", table(_HEADER, _rows(SplitConfig)))
     yield from ("### A run", "In each `[[runs]]`.", table(_HEADER, _rows(Run)))
@@ -75,7 +76,8 @@ def _methods():
         "Options belong to the whole fleet: give them to `export` or `serve` with `--set`, or in "
         "a run's `options`. Tuning settings belong to one device: give them to `edge_runtime run` "
         "with `--set`, or in an experiment's `tuning`. A key beside a `preset` overrides it.\n"
-        "[FedBPrompt](../fedbprompt.md) and [classifying](../classifying.md) give the reasons."
+        "[FedBPrompt](methods.md#fedbprompt) and [classifying](methods.md#classifying) "
+        "give the reasons."
     )
     shared = _rows(TuningSettings)
     yield from ("### Every method", table(["tuning setting", *_HEADER[1:]], shared))

@@ -173,7 +173,7 @@ class Renamer:
 def refuse(name: str, reason: str) -> NoReturn:
     raise FedPromptError(
         f"{name} is not a plain ViT that fedprompt can express: {reason}. "
-        "Choose a ViT, DeiT, DINO, DINOv2 or CLIP backbone (see docs/backbones.md)."
+        "Choose a ViT, DeiT, DINO, DINOv2 or CLIP backbone (see docs/reference/models.md)."
     )
 
 

@@ -42,7 +42,7 @@ def choose_format(network: Network, outputs: Tensors, named: str | None) -> str:
     if not fitting:
         raise FedPromptError(
             f"{network.path} has outputs of an unknown layout: {shapes}. "
-            "Export it in one of the formats of docs/detectors.md."
+            "Export it in one of the formats of docs/reference/detectors.md."
         )
     likely = [name for name in fitting if _gives_sane_boxes(name, outputs, network.size)] or fitting
     chosen = named or _recognise(network, outputs, fitting)
@@ -58,7 +58,8 @@ def choose_format(network: Network, outputs: Tensors, named: str | None) -> str:
     else:
         cause = f"Cannot tell the family of {network.path} from its outputs, {shapes}"
     raise FedPromptError(
-        f"{cause}. Give --detector-format with one of: {', '.join(likely)} (docs/detectors.md)."
+        f"{cause}. Give --detector-format with one of: {', '.join(likely)} "
+        "(docs/reference/detectors.md)."
     )
 
 

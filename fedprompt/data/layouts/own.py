@@ -69,7 +69,7 @@ def _read_people(root: Path) -> list[Crop]:
     if loose and not paths:
         raise FedPromptError(
             f"{root} holds images, but their names do not say who is in them. Put each person's "
-            "crops in a folder of their own (see docs/data.md)."
+            "crops in a folder of their own (see docs/reference/experiments.md)."
         )
     if not paths:
         raise no_images_error(root)
