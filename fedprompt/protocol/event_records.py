@@ -116,6 +116,7 @@ def _track_keys(track: Track) -> dict[str, object]:
         "seconds": round(track.seconds, 3),
         "since": round(track.since, 3),
         "track": track.number,
+        "sighting": _as_text(track.key),
         "box": [round(value, 1) for value in track.box],
         "status": _status_of(track),
         **_person_keys(track.person),
@@ -128,8 +129,14 @@ def _track_keys(track: Track) -> dict[str, object]:
 def _later_keys(event: Revised | Alerted) -> dict[str, object]:
     """Give the keys of an event that may come when its track is long gone."""
     keys = _track_keys(event.track) if event.track else dict.fromkeys(_TRACK_KEYS)
-    keys |= {"status": "known", **_person_keys(event.person), "similarity": None}
+    keys |= {"sighting": _as_text(event.key), "status": "known"}
+    keys |= {**_person_keys(event.person), "similarity": None}
     return keys | {"probability": event.probability, "possibly": event.possibly}
+
+
+def _as_text(key: int | None) -> str | None:
+    """Write a sighting's key as the HTTP API does. It is too large for JavaScript's numbers."""
+    return None if key is None else str(key)
 
 
 def _person_keys(person: Person | None) -> dict[str, object]:

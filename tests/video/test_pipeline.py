@@ -95,6 +95,7 @@ def test_an_event_has_the_released_keys_and_the_time_of_its_frame(site, tmp_path
         "seconds": 1.5,
         "since": 0.0,
         "track": 1,
+        "sighting": str(next(s.key for s in site.gallery.show(1).sightings if s.camera == "door")),
         "box": [80.0, 8.0, 112.0, 72.0],
         "status": "new",
         "person": 1,

@@ -45,6 +45,18 @@ def test_a_late_revision_is_an_event_and_reaches_rows_that_were_written(gallery,
     assert rows[:, 1].tolist() == [1] * 32 + [3] * 16
 
 
+def test_a_revision_names_the_sighting_of_a_track_from_an_earlier_run(gallery, tmp_path):
+    earlier, _ = watch(gallery, tmp_path, frames_of(Walk(0, 1), Walk(1, 60)))
+    keys = {event["sighting"] for event in earlier if event["person"] == 2}
+    assert keys == {str(seen.key) for seen in gallery.show(2).sightings}
+
+    gallery.merge(2, 1)
+    events, _ = watch(gallery, tmp_path, frames_of(Walk(2, 150)))
+    (revised,) = [event for event in events if event["event"] == "revised"]
+    assert (revised["track"], revised["person"]) == (None, 1)
+    assert {revised["sighting"]} == keys
+
+
 def test_a_track_is_stored_with_its_times_and_crops_from_all_of_it(gallery, tmp_path):
     frames = frames_of(Walk(0, 1, frames=60))
     watch(gallery, tmp_path, frames)
