@@ -33,9 +33,9 @@ class AggregatorConfig(Config):
     mqtt: str | None = flag(
         "[URL]", "The broker, as mqtt[s]://HOST:PORT. Without a URL, one is embedded, on loopback."
     )
-    bundle: UserPath = flag("DIR", "The folder that export wrote.", Path("bundle"))
+    bundle: UserPath = flag("DIR", "The folder that `fedprompt export` wrote.", Path("bundle"))
     state: UserPath | None = flag(
-        "DIR", "The aggregator's state, with latest.safetensors. Default: state/aggregator."
+        "DIR", "Its state folder, with the newest prompts. Default: state/aggregator."
     )
 
     rounds: int | None = flag(
@@ -46,7 +46,7 @@ class AggregatorConfig(Config):
     )
     deadline: float = flag("SECONDS", "Seconds that a round waits for a silent device.", 600, gt=0)
     devices_per_round: int | None = flag("N", "Devices drawn for each round. Default: all.", ge=1)
-    secure: bool = switch("Devices mask their updates, so only the sum is seen.")
+    secure: bool = switch("Have devices mask their updates, so that only their sum is seen.")
     keep_rounds: int = flag(
         "N",
         f"Rounds kept for a rollback. Default: {DEFAULT_KEPT_ROUNDS}.",
@@ -55,7 +55,9 @@ class AggregatorConfig(Config):
     )
 
     # `Averaging` and `Limits` hold the ranges and defaults of these.
-    aggregation: Word = flag("RULE", "mean, or the robust trimmed, median or clip.", "mean")
+    aggregation: Word = flag(
+        "RULE", "How updates are averaged: mean, or the robust trimmed, median or clip.", "mean"
+    )
     trim: float | None = flag("SHARE", "What trimmed leaves out at each end. Default: 0.2.")
     max_devices: int | None = flag(
         "N", "Devices beyond this many are turned away. Default: 10,000."
@@ -81,10 +83,13 @@ class AggregatorConfig(Config):
     )
     fleet: str = flag("NAME", "Keeps fleets on one broker apart.", DEFAULT_FLEET)
     credentials: UserPath | None = flag(
-        "DIR", "Holds any of ca.crt, client.crt with client.key, and password."
+        "DIR",
+        "Holds any of ca.crt, client.crt with client.key, and password.",
     )
     trusted_network: bool = switch(TRUSTED_NETWORK_HELP)
-    set: Assignments = flag("KEY=VALUE", "A new run's options, such as mask=none.", default={})
+    set: Assignments = flag(
+        "KEY=VALUE", "A method option for a new run, such as mask=none.", default={}
+    )
     json_logs: bool = switch("Log one JSON object a line.")
 
     @property

@@ -57,9 +57,9 @@ class DeviceConfig(GalleryConfig):
         "share": "devices now agree on ids through a site, which they join with --site",
     }
 
-    bundle: UserPath = flag("DIR", "The folder that export wrote.", Path("bundle"))
+    bundle: UserPath = flag("DIR", "The folder that `fedprompt export` wrote.", Path("bundle"))
     mqtt: str | None = flag(
-        "URL", f"The broker. Default: {LOCAL_BROKER}, or with --source, no fleet."
+        "URL", f"The fleet's broker. Default: no fleet with --source, or else {LOCAL_BROKER}."
     )
     id: _DeviceId = flag(
         "NAME",
@@ -68,7 +68,7 @@ class DeviceConfig(GalleryConfig):
         validate_default=True,
     )
     state: UserPath | None = flag(
-        "DIR", "The device's prompts and gallery. Default: state/device-ID."
+        "DIR", "The folder of its gallery and prompts. Default: state/device-ID."
     )
     data: UserPath | None = flag("DIR", "Labelled images to tune on. Default: --source's tracks.")
 
@@ -86,14 +86,14 @@ class DeviceConfig(GalleryConfig):
     )
     person_class: int | None = flag("N", "The detector's class of people. Default: COCO's.", ge=0)
     stay: bool = switch("When the video ends, go on with the rounds and the API.")
-    site: SiteName | None = flag("NAME", "Join this site, which then says who is who.")
+    site: SiteName | None = flag("NAME", "Join this site, which then gives people their ids.")
     site_mqtt: str | None = flag("URL", "The site's broker. Default: --mqtt, or this machine's.")
 
     prompts: UserPath | None = flag(
         "FILE", "Prompts to serve without a fleet. Default: those last served."
     )
     steps: int | None = flag("N", "Tuning steps a round. Default: the method's.", ge=1)
-    set: Assignments = flag("KEY=VALUE", "For tuning, such as loss=ce_triplet.", default={})
+    set: Assignments = flag("KEY=VALUE", "A tuning setting, such as loss=ce_triplet.", default={})
     score: bool = switch("Score the held-out --data whenever prompts go live.")
     no_tune: bool = switch("Only check and serve the fleet's prompts.")
     no_check: bool = switch("Serve every round's prompts, even harmful ones.")
@@ -108,7 +108,9 @@ class DeviceConfig(GalleryConfig):
     split_seed: int = flag("N", "Decides what is held out.", 0)
     seed: int = flag("N", "Decides batches and augmentation.", 0)
 
-    engine: Word = flag("NAME", "auto, tensorrt, cuda, openvino or cpu.", "auto")
+    engine: Word = flag(
+        "NAME", "What runs the model: auto, tensorrt, cuda, openvino or cpu.", "auto"
+    )
     threads: int | None = flag("N", "CPU threads. Default: every core.", ge=1, le=1024)
 
     @property

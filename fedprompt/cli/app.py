@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from fedprompt import __version__
+from fedprompt.cli.help_pages import App, Group
 from fedprompt.core.errors import FedPromptError
 
 log = logging.getLogger("fedprompt")
@@ -20,12 +21,11 @@ log = logging.getLogger("fedprompt")
 _RETRY_S = 0.05
 
 
-def new_app(description: str) -> typer.Typer:
-    app = typer.Typer(
-        help=description,
-        no_args_is_help=True,
+def new_app(description: str, commands: type[Group]) -> App:
+    app = App(
+        description,
+        commands,
         add_completion=False,
-        rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )

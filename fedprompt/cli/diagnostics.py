@@ -28,7 +28,7 @@ def doctor(
     detector: Path | None = flag("FILE", "A detector for --full. Default: the fetched one."),
     json: bool = options.JSON,
 ) -> None:
-    """Report engines and versions, and name what is wrong. Exits 1 if anything is.
+    """Check this machine's install and engines. It exits with 1 if anything is wrong.
 
     Example: fedprompt doctor --full --bundle bundle
     """
@@ -132,13 +132,15 @@ def _run_checkup(checkup: "Checkup", problems: list["Problem"], *, shown: bool) 
 
 
 def bench(
-    model: list[str] | None = flag("NAME", "base or small. Default: both, or only --bundle."),
+    model: list[str] | None = flag(
+        "NAME", "A built-in model: base or small. Default: both, or only --bundle."
+    ),
     bundle: Path | None = flag("DIR", "A FedBPrompt bundle of your own."),
     prompts: Path | None = flag("FILE", "Tuned prompts for --bundle."),
     data: list[Path] | None = flag("DIR", "Crops to score --bundle on."),
     only: list[str] | None = flag("PART", f"{_PARTS}. Default: all."),
     batch: list[int] | None = flag("N", "Images a call. Default: 1, 8 and 32.", min=1, max=256),
-    repeats: int = flag("N", "Turns; thrice that to serve 8 images or fewer.", 5, min=1),
+    repeats: int = flag("N", "Timings of each; thrice that for 8 images or fewer.", 5, min=1),
     threads: int | None = options.THREADS,
     json: bool = options.JSON,
 ) -> None:

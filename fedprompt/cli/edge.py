@@ -11,12 +11,26 @@ import typer
 from fedprompt.cli import gallery, options
 from fedprompt.cli.app import new_app, run_app, start_logging
 from fedprompt.cli.flags import ConfigCommand
+from fedprompt.cli.help_pages import Group
 from fedprompt.cli.inference import classify, embed
 from fedprompt.cli.report import report
 
 
 class RunCommand(ConfigCommand):
     """Takes a device's settings as flags."""
+
+    sections = {
+        "The device": "config check id state",
+        "Cameras": "source start stay camera-certificate no-verify",
+        "Results": "events events-credentials video-out mot-out",
+        "The console and the HTTP API": "api api-token-file tls-cert tls-key",
+        "The gallery": "retention timezone visit-gap disk-budget",
+        "Joining a fleet or a site": "mqtt site site-mqtt fleet credentials trusted-network",
+        "The model": "bundle prompts engine threads",
+        "The detector": "detector detector-format detector-score person-class detections",
+        "Learning": "no-tune no-check secure-only steps set seed",
+        "Learning from labelled images": "data score holdout split-seed",
+    }
 
     def model(self) -> Any:
         from fedprompt.edge_runtime.config import DeviceConfig
@@ -27,9 +41,10 @@ class RunCommand(ConfigCommand):
 def run(
     context: typer.Context, config: Path | None = options.CONFIG_FILE, check: bool = options.CHECK
 ) -> None:
-    """Give the people in video their ids; join a fleet, tune prompts, and put each round live.
+    """Run a device, which gives the people on its cameras their ids.
 
-    \b
+    With --mqtt it joins a fleet, and learns. With --site it shares that site's people.
+
     Example: edge_runtime run --source door=rtsp://cam1/live --source yard=rtsp://cam2/live
     Example: edge_runtime run --config device.toml
     Example: edge_runtime run --mqtt mqtt://127.0.0.1 --id door --data crops
@@ -52,7 +67,17 @@ def run(
         app.run()
 
 
-app = new_app("The device's side of fedprompt: identify people, embed, classify, and tune prompts.")
+class _Commands(Group):
+    """The commands of `edge_runtime`, by who needs them."""
+
+    sections = {"Running a site": "run report gallery", "Models": "embed", "Research": "classify"}
+
+
+app = new_app(
+    "The program of a device: it watches cameras, keeps a gallery of people, and learns.\n\n"
+    "It needs a bundle, which `fedprompt export` makes.",
+    _Commands,
+)
 app.command(cls=RunCommand)(run)
 app.command()(report)
 app.command()(embed)

@@ -20,12 +20,16 @@ def explain(
     bundle: Path = options.BUNDLE,
     prompts: Path | None = options.PROMPTS,
     out: Path = flag("FILE.png", f"Shows the first {_MAX_DRAWN} images.", Path("explanation.png")),
-    masks: int = flag("N", "For RISE; 0 leaves it out.", 500, min=0, max=100_000),
+    masks: int = flag(
+        "N", "Random masks for the RISE saliency map; 0 leaves it out.", 500, min=0, max=100_000
+    ),
     engine: str = options.ENGINE,
     threads: int | None = options.THREADS,
     json: bool = options.JSON,
 ) -> None:
-    """Draw where the class token looks and which patches read each prompt group.
+    """Draw which parts of a crop the model uses.
+
+    It shows where the class token attends, and which patches read each group of prompts.
 
     Example: fedprompt explain --prompts state/aggregator/latest.safetensors a.jpg b.jpg
     """

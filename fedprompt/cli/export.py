@@ -50,8 +50,11 @@ def export(
     out: Path = flag("DIR", "The bundle to write.", options.DEFAULT_BUNDLE),
     json: bool = options.JSON,
 ) -> None:
-    """Export a frozen backbone once, with prompts and mask as inputs.
+    """Make the bundle, the model that every device of a fleet runs.
 
+    Do this once, and copy the folder to each device and to the aggregator.
+
+    Example: fedprompt export --precision int8
     Example: fedprompt export --backbone google/vit-base-patch16-224 --size 256x128 --out bundle
     """
     from fedprompt.core.architecture import parse_size
@@ -179,7 +182,9 @@ def export_detector(
     size: str = flag("HxW", "Larger finds smaller people, and is slower.", "480x640"),
     out: Path = flag("FILE.onnx", "The file to write.", Path("detector.onnx")),
 ) -> None:
-    """Download a person detector, and write it as ONNX for `edge_runtime run --source`.
+    """Make a DETR person detector, to use in place of the default one.
+
+    It is downloaded, and written as ONNX for `edge_runtime run --detector`.
 
     Example: fedprompt export-detector --size 540x960
     """

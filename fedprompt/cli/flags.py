@@ -6,9 +6,9 @@ from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, get_origin
 
 import typer
-from typer.core import TyperCommand
 
 from fedprompt.cli.app import start_logging
+from fedprompt.cli.help_pages import Command
 from fedprompt.core.errors import FedPromptError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fedprompt.core.config_files import Config
 
 
-class ConfigCommand(TyperCommand):
+class ConfigCommand(Command):
     """Adds a flag for each setting, and leaves those that were typed in the context's `obj`.
 
     The model is imported only once this command is chosen, so that the others start quickly.

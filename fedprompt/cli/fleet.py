@@ -24,12 +24,12 @@ _SHOWN_LINES = 5
 
 
 def rollback(
-    to: str = flag("ROUND", "A kept round, or `bare` for the bundle as exported.", ...),
+    to: str = flag("ROUND", "A kept round, or `bare` for the untuned bundle.", ...),
     pause: bool = switch("--pause", "Open no round until the next rollback, as with bare."),
     state: Path = options.AGGREGATOR_STATE,
     json: bool = options.JSON,
 ) -> None:
-    """Return every device to an earlier round, on the aggregator's machine.
+    """Return every device to an earlier round. Run it on the aggregator's machine.
 
     Example: fedprompt rollback --to 12 --state state/aggregator
     """
@@ -59,7 +59,7 @@ def rollback(
 
 
 def status(state: Path = options.AGGREGATOR_STATE, json: bool = options.JSON) -> None:
-    """Show a fleet's rounds, devices, cameras and refusals, on the aggregator's machine.
+    """Show a fleet's rounds, devices and cameras. Run it on the aggregator's machine.
 
     Example: fedprompt status --state state/aggregator
     """

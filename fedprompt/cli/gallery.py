@@ -11,6 +11,7 @@ import typer
 from fedprompt.cli import gallery_people, options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.gallery_access import gallery_path, open_service, when
+from fedprompt.cli.help_pages import App, Group
 from fedprompt.cli.options import flag
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.tables import aligned
@@ -22,10 +23,22 @@ if TYPE_CHECKING:
     from fedprompt.identity.results import Link
     from fedprompt.identity.roster import DeviceState
 
-app = typer.Typer(
-    no_args_is_help=True,
-    help="The people whom a device or a site knows. These work while it runs.\n\n"
-    "Example: edge_runtime gallery search --id door someone.jpg",
+
+class _Commands(Group):
+    """The commands of `edge_runtime gallery`, by task."""
+
+    sections = {
+        "Looking people up": "list show search links",
+        "Naming and correcting people": "enrol rename confirm staff merge split",
+        "Privacy": "forget audit devices",
+        "Backups": "backup restore",
+    }
+
+
+app = App(
+    "Look up, correct, forget and back up the people of a device or a site.\n\n"
+    "Run these on its machine. All but restore work while it runs.",
+    _Commands,
 )
 
 Pictures = Annotated[list[Path], typer.Argument(help="Crops of one person: files or folders.")]
@@ -65,7 +78,7 @@ def links(
     state: Path | None = options.OWN_STATE,
     json: bool = options.JSON,
 ) -> None:
-    """List the ways that people take between cameras, with their walking times.
+    """List the routes that people take between cameras, with their walking times.
 
     Example: edge_runtime gallery links --id door
     """
@@ -88,7 +101,7 @@ def enrol(
     state: Path | None = options.OWN_STATE,
     engine: str = options.ENGINE,
 ) -> None:
-    """Keep pictures of someone under a name, until they are forgotten.
+    """Add someone under a name, from crops of them. They are kept until they are forgotten.
 
     They become a new person, unless someone has that name, or --person is given.
 
@@ -105,14 +118,14 @@ def enrol(
 @app.command()
 def search(
     pictures: Pictures,
-    camera: str | None = flag("NAME", "The source that they came from, if any."),
+    camera: str | None = flag("NAME", "The camera that they came from, if any."),
     bundle: Path = options.BUNDLE,
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
     engine: str = options.ENGINE,
     json: bool = options.JSON,
 ) -> None:
-    """Say whom pictures show.
+    """Find the person whom some crops show.
 
     Example: edge_runtime gallery search --id door someone.jpg
     """
@@ -137,7 +150,9 @@ def search(
 
 @app.command()
 def forget(
-    person: Annotated[int | None, typer.Argument(help="Their number in the gallery.")] = None,
+    person: Annotated[
+        int | None, typer.Argument(help="Their id, which `gallery list` shows.")
+    ] = None,
     name: str | None = flag("NAME", "Or their name.", name="--name"),
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
@@ -199,7 +214,7 @@ def backup(
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
 ) -> None:
-    """Copy the gallery and the drawn zones to one file, while the device runs.
+    """Copy the gallery and the drawn shapes to one file, while the device runs.
 
     Example: edge_runtime gallery backup --id door door.sqlite
     """
@@ -223,7 +238,7 @@ def restore(
 ) -> None:
     """Put a backup in the place of a stopped device's gallery.
 
-    Its drawn zones come back too, unless the state folder still has its own.
+    Its drawn shapes come back too, unless the state folder still has its own.
 
     Example: edge_runtime gallery restore --id door door.sqlite
     """

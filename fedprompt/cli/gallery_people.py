@@ -10,6 +10,7 @@ import typer
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
 from fedprompt.cli.gallery_access import open_service, when
+from fedprompt.cli.help_pages import App
 from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.tables import aligned
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
     from fedprompt.identity.results import AuditEntry, Profile, ShownSighting
     from fedprompt.identity.service import IdentityService
 
-app = typer.Typer()
+app = App("")  # whose commands join those of `gallery`
 
-Number = Annotated[int, typer.Argument(help="Their number in the gallery.")]
+Number = Annotated[int, typer.Argument(help="Their id, which `gallery list` shows.")]
 
 _LARGEST = 2**63 - 1
 
@@ -77,11 +78,11 @@ def rename(
 @app.command()
 def confirm(
     person: Number,
-    sightings: Annotated[list[int], typer.Argument(help="Their keys, which show lists.")],
+    sightings: Annotated[list[int], typer.Argument(help="Their keys, which `gallery show` lists.")],
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
 ) -> None:
-    """Vouch for sightings that are only possibly a named person's.
+    """Confirm sightings that are only possibly a named person's.
 
     Example: edge_runtime gallery confirm --id door 7 2871934406518820391
     """
@@ -111,7 +112,7 @@ def merge(
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
 ) -> None:
-    """Make two people one. Both numbers then lead to them.
+    """Make two people one. Both ids then lead to them.
 
     Example: edge_runtime gallery merge --id door 12 7
     """
@@ -122,7 +123,7 @@ def merge(
 @app.command()
 def split(
     person: Number,
-    sightings: Annotated[list[int], typer.Argument(help="Their keys, which show lists.")],
+    sightings: Annotated[list[int], typer.Argument(help="Their keys, which `gallery show` lists.")],
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
 ) -> None:
@@ -137,7 +138,7 @@ def split(
 @app.command()
 def audit(
     limit: int = flag("N", "How many of the newest.", 100, min=1, max=_LARGEST),
-    person: int | None = flag("N", "Only about this number.", min=1, max=_LARGEST),
+    person: int | None = flag("N", "Only about this id.", min=1, max=_LARGEST),
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
     json: bool = options.JSON,

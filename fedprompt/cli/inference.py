@@ -18,18 +18,18 @@ log = logging.getLogger(__name__)
 
 def embed(
     images: options.Images,
-    out: Path = flag("FILE.npy", "float32, one unit vector a row.", ...),
+    out: Path = flag("FILE.npy", "The file to write: float32, one unit vector a row.", ...),
     bundle: Path = options.BUNDLE,
     prompts: Path | None = options.PROMPTS,
     camera_mean: Path | None = flag(
-        "FILE", "For crops of one camera: take its mean embedding off, and keep that in FILE."
+        "FILE", "For crops of one camera: standardise them, and keep its mean vector in FILE."
     ),
     keep_going: bool = options.KEEP_GOING,
     engine: str = options.ENGINE,
     threads: int | None = options.THREADS,
     json: bool = switch("--json", "Print one JSON object, with each row's file."),
 ) -> None:
-    """Embed crops of people. Needs no torch.
+    """Turn crops of people into vectors.
 
     Example: edge_runtime embed --prompts state/aggregator/latest.safetensors crops --out crops.npy
     """
@@ -71,7 +71,7 @@ def classify(
     threads: int | None = options.THREADS,
     json: bool = options.JSON,
 ) -> None:
-    """Name the class of each image, with its probability. Needs no torch.
+    """Name the class of each image, with its probability.
 
     Example: edge_runtime classify --bundle bundle --state state/device-door photos
     """
@@ -133,7 +133,7 @@ def evaluate(
     holdout: float = options.HOLDOUT,
     split_seed: int = options.SPLIT_SEED,
     ignore_cameras: bool = switch("--ignore-cameras", "Count matches within one camera too."),
-    standardise: bool = switch("--standardise", "Take each camera's mean embedding off its crops."),
+    standardise: bool = switch("--standardise", "Subtract each camera's mean vector."),
     state: Path | None = options.DEVICE_STATE,
     prior: Path | None = options.PRIOR,
     classes: Path | None = options.CLASSES,
@@ -141,7 +141,9 @@ def evaluate(
     threads: int | None = options.THREADS,
     json: bool = options.JSON,
 ) -> None:
-    """Score held-out data through the engine: by the Market-1501 protocol, or by accuracy.
+    """Score a bundle on labelled images: by mAP, or by accuracy if it classifies.
+
+    Only held-out images are scored, and mAP follows the protocol of Market-1501.
 
     Example: fedprompt eval --prompts state/aggregator/latest.safetensors --data crops
     """

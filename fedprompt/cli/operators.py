@@ -9,14 +9,11 @@ import typer
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.help_pages import App
 from fedprompt.cli.options import flag
 from fedprompt.core.errors import FedPromptError
 
-app = typer.Typer(
-    help="Add, list and remove those who may sign in to the console of a device or a site.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
+app = App("Say who may sign in to the console of a device or a site.")
 
 _Name = Annotated[str, typer.Argument(help="What they sign in as, and the audit log calls them.")]
 _STATE = flag("DIR", "The --state of the device or the site.", ...)

@@ -27,12 +27,12 @@ def switch(name: str, meaning: str, default: bool | None = False) -> Any:
     return typer.Option(default, name, help=meaning)
 
 
-BUNDLE = flag("DIR", "The folder that export wrote.", DEFAULT_BUNDLE)
-PROMPTS = flag("FILE", "A prompt file. Without one, the bundle runs as exported.")
+BUNDLE = flag("DIR", "The folder that `fedprompt export` wrote.", DEFAULT_BUNDLE)
+PROMPTS = flag("FILE", "A prompt file. Without one, the bundle runs untuned.")
 SIZE = flag("HxW", "Input size. Default: one that suits the backbone and the task.")
 STRIDE = flag("N", "Patch stride. Default: the backbone's own.", min=1)
 ARCHITECTURE = flag("NAME", "The model that a bare checkpoint was trained from.")
-ENGINE = flag("NAME", "auto, tensorrt, cuda, openvino or cpu.", "auto")
+ENGINE = flag("NAME", "What runs the model: auto, tensorrt, cuda, openvino or cpu.", "auto")
 THREADS = flag("N", "CPU threads. Default: every core.", min=1, max=1024)
 HOLDOUT = flag(
     "SHARE",
@@ -43,19 +43,19 @@ HOLDOUT = flag(
 )
 SPLIT_SEED = flag("N", "Decides what is held out.", 0)
 KEEP_GOING = switch("--keep-going", "Give a broken image an empty row, and go on.")
-DEVICE_STATE = flag("DIR", "A device's state: its prompts, prior and local tensors.")
-PRIOR = flag("PATH", "Lines of CLASS,COUNT, or a folder of classes to count.")
+DEVICE_STATE = flag("DIR", "To classify: a device's state folder, for what it has learnt.")
+PRIOR = flag("PATH", "How common each class is: lines of CLASS,COUNT, or a folder of classes.")
 CLASSES = flag("FILE", "For a CLIP bundle: any class names to choose among.")
-AGGREGATOR_STATE = flag(
-    "DIR", "The aggregator's state, with latest.safetensors.", Path("state/aggregator")
-)
+AGGREGATOR_STATE = flag("DIR", "The aggregator's state folder.", Path("state/aggregator"))
 DEVICE_ID = flag(
     "NAME", "The device's name, unique in the fleet. Default: the host's name.", name="--id"
 )
-OWN_STATE = flag("DIR", "The device's prompts and gallery. Default: state/device-ID.")
-TIMEZONE = flag("NAME", "The site's time zone, such as Europe/Berlin. At first, the machine's.")
-VISIT_GAP = flag("TIME", "Unseen for longer, a visit is over. At first, 10min.")
-CONFIG_FILE = flag("FILE.toml", "Settings, under these flags' names. A flag wins.")
+OWN_STATE = flag("DIR", "The state folder of a device or a site. Default: state/device-ID.")
+TIMEZONE = flag("NAME", "A time zone, such as Europe/Berlin. Default: the gallery's.")
+VISIT_GAP = flag("TIME", "How long an absence ends a visit. Default: the gallery's.")
+CONFIG_FILE = flag(
+    "FILE.toml", "Read settings from a file, under these flags' names. A flag overrides it."
+)
 CHECK = switch("--check", "Check the settings and their files, and exit.")
 JSON = switch("--json", "Print one JSON object.")
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from fedprompt.cli import options
 from fedprompt.cli.app import print_json
+from fedprompt.cli.help_pages import Command
 from fedprompt.cli.options import flag, switch
 from fedprompt.core.errors import brief_list, require_extra
 from fedprompt.protocol.mqtt.defaults import DEFAULT_TLS_PORT
@@ -17,6 +18,17 @@ from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, checked_name
 
 if TYPE_CHECKING:
     from fedprompt.broker.provisioning.roster import Roster
+
+
+class ProvisionCommand(Command):
+    """Sorts the flags of `provision` by what they change."""
+
+    sections = {
+        "The fleet and its broker": "out fleet host listen port renew-aggregator",
+        "Devices": "device revoke",
+        "Sites": "site site-host own-broker site-port revoke-site",
+        "Receivers": "events no-events home-assistant",
+    }
 
 
 def provision(
@@ -29,7 +41,9 @@ def provision(
     site: str | None = flag("NAME", "A site to add or change. Each --device joins it."),
     site_host: list[str] | None = flag("NAME", "A name or address of that site's machine."),
     own_broker: bool | None = switch(
-        "--own-broker/--no-own-broker", "Give that site a broker there. Default: no.", None
+        "--own-broker/--no-own-broker",
+        "Give that site a broker on its own machine. Default: no.",
+        None,
     ),
     site_port: int | None = flag(
         "N", f"That broker's port. Default: {DEFAULT_TLS_PORT}.", min=1, max=65535
@@ -41,10 +55,12 @@ def provision(
         None,
     ),
     events: str | None = flag(
-        "TOPIC", "Let devices and sites publish events, and a listener read."
+        "TOPIC", "Let devices and sites publish events there, and make a login to read them."
     ),
-    no_events: bool = switch("--no-events", "Undo --events, and shut the listener out."),
-    out: Path = flag("DIR", "Holds every key. Run again on it to change it.", Path("credentials")),
+    no_events: bool = switch("--no-events", "Undo --events, and revoke that login."),
+    out: Path = flag(
+        "DIR", "The folder of keys. Run again on it to change the fleet.", Path("credentials")
+    ),
     fleet: str | None = flag("NAME", f"The fleet's name. Default: {DEFAULT_FLEET}."),
     listen: str | None = flag("ADDRESS", "Where Mosquitto listens. Default: all."),
     port: int | None = flag(
@@ -54,7 +70,6 @@ def provision(
 ) -> None:
     """Make a fleet's certificates, and a Mosquitto configuration that admits only them.
 
-    \b
     Example: fedprompt provision --host hub.local --device door --device yard
     Example: fedprompt provision --site shop --site-host box1.local --device door --device yard
     """

@@ -18,9 +18,10 @@ def report(
     device_id: str | None = options.DEVICE_ID,
     state: Path | None = options.OWN_STATE,
     since: str | None = flag(
-        "TIME", "Such as 2026-03-01, '2026-03-01 08:00', today, yesterday, today-6d or 12h."
+        "TIME",
+        "The start, such as 2026-03-01, '2026-03-01 08:00', today, yesterday, today-6d or 12h.",
     ),
-    until: str | None = flag("TIME", "Likewise. A day is included to its end."),
+    until: str | None = flag("TIME", "The end, in the same forms. A day is included whole."),
     no_staff: bool = switch("--no-staff", "Leave out people who are marked as staff."),
     timezone: str | None = options.TIMEZONE,
     visit_gap: str | None = options.VISIT_GAP,
@@ -30,9 +31,8 @@ def report(
     json: bool = options.JSON,
     csv: Path | None = flag("FILE", "Write it for a spreadsheet. - is stdout."),
 ) -> None:
-    """Say how many people came, for how long, and by which way. It works while a device runs.
+    """Say how many people came, for how long, and by which routes. It works while a device runs.
 
-    \b
     Example: edge_runtime report --id door --since today
     Example: edge_runtime report --id door --since yesterday --until yesterday --csv day.csv
     Example: edge_runtime report --chain Leeds=leeds.json --chain York=york.json

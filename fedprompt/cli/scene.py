@@ -27,7 +27,9 @@ def scene(
     split_seed: int = options.SPLIT_SEED,
     bundle: Path = options.BUNDLE,
 ) -> None:
-    """Make videos of held-out people who pass several cameras, with truth and a device's config.
+    """Make synthetic videos of people who pass several cameras.
+
+    They come with their true boxes and ids, and a device's config.
 
     Example: fedprompt scene --data crops --people 40
     """

@@ -21,6 +21,14 @@ _M_ARENA_MAX = -8
 class ServeCommand(ConfigCommand):
     """Takes the aggregator's settings as flags, and lets --mqtt stand without a URL."""
 
+    sections = {
+        "The aggregator": "config check bundle state",
+        "The broker": "mqtt port fleet credentials trusted-network",
+        "Rounds": "rounds min-clients deadline devices-per-round secure keep-rounds set",
+        "Guarding against harmful devices": "aggregation trim max-devices max-samples max-change",
+        "The status page": "status-host status-port status-token-file allow-unauthenticated",
+    }
+
     def model(self) -> Any:
         from fedprompt.broker.config import AggregatorConfig
 
@@ -44,9 +52,8 @@ class ServeCommand(ConfigCommand):
 def serve(
     context: typer.Context, config: Path | None = options.CONFIG_FILE, check: bool = options.CHECK
 ) -> None:
-    """Run rounds: average the devices' prompts and send the result back.
+    """Run the aggregator, which averages what a fleet's devices learn.
 
-    \b
     Example: fedprompt serve --mqtt --bundle bundle --rounds 8
     Example: fedprompt serve --config aggregator.toml
     """

@@ -4,16 +4,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from fedprompt.cli import options
+from fedprompt.cli.help_pages import Command
 from fedprompt.cli.options import flag
 from fedprompt.core.errors import FedPromptError, require_extra
 
 _MIN_GPU_SHARE = 0.01
 
 
-class SimulateCommand(TyperCommand):
+class SimulateCommand(Command):
     """Lets --ray stand without an address, which typer's options cannot."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -31,7 +31,9 @@ def simulate(
     experiment: Annotated[Path, typer.Argument(help="A TOML file. See examples/.")],
     data: list[Path] | None = flag("DIR", "In place of the file's data."),
     backbone: str | None = flag("NAME|PATH", "In place of the file's backbone."),
-    out: Path | None = flag("DIR", "Results and checkpoints. Default: results/FILE'S NAME."),
+    out: Path | None = flag(
+        "DIR", "Results and checkpoints. Default: results/NAME, after the file."
+    ),
     threads: int | None = options.THREADS,
     ray: str | None = flag(
         "[ADDRESS]",
@@ -49,7 +51,7 @@ def simulate(
     ),
     json: bool = options.JSON,
 ) -> None:
-    """Compare methods on one machine, or on a Ray cluster. Run it again to resume.
+    """Run an experiment that compares methods, here or on a Ray cluster. Run it again to resume.
 
     Example: fedprompt simulate examples/small.toml --data photos
     """

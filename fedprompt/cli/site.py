@@ -15,6 +15,14 @@ from fedprompt.cli.flags import ConfigCommand
 class SiteCommand(ConfigCommand):
     """Takes a site's settings as flags."""
 
+    sections = {
+        "The site": "config check name state",
+        "The broker": "mqtt fleet credentials trusted-network",
+        "The console and the HTTP API": "api api-token-file tls-cert tls-key",
+        "Results": "events events-credentials",
+        "The gallery": "retention timezone visit-gap disk-budget",
+    }
+
     def model(self) -> Any:
         # Its products are small, and other threads would spin between them.
         for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
@@ -27,9 +35,8 @@ class SiteCommand(ConfigCommand):
 def site(
     context: typer.Context, config: Path | None = options.CONFIG_FILE, check: bool = options.CHECK
 ) -> None:
-    """Give the devices of one place one set of people, one console and one report.
+    """Run a site, which gives several devices one set of people and one console.
 
-    \b
     Example: fedprompt site --name shop --mqtt mqtt://127.0.0.1 --state state/shop --api 8000
     Example: fedprompt site --config site.toml
     """

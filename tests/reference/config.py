@@ -5,12 +5,14 @@ from functools import cache
 
 from fedprompt.broker.config import AggregatorConfig
 from fedprompt.broker.limits import Limits
+from fedprompt.cli.help_pages import flag_sections
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.video.config import CameraConfig, CameraFlags
 from fedprompt.experiments.config import Experiment, Run, SplitConfig
 from fedprompt.methods import METHODS
 from fedprompt.methods.averaging import Averaging
 from fedprompt.methods.base import TuningSettings
+from fedprompt.site.config import SiteConfig
 from tests.manual.test_links_and_flags import COMMANDS
 from tests.reference.markdown import as_toml, bounds, default_and_meaning, table
 from tests.reference.source import field_of
@@ -30,6 +32,7 @@ def blocks():
         "and the rules for paths, secrets and overriding."
     )
     yield from _device()
+    yield from _site()
     yield from _aggregator()
     yield from _experiment()
     yield from _methods()
@@ -53,6 +56,12 @@ def _device():
         "left to `[1, 1]` at the bottom right."
     )
     yield table(_HEADER, _rows(CameraConfig, dash="-"))
+
+
+def _site():
+    yield from ("## A site", "For `fedprompt site --config`.")
+    rows = _rows(SiteConfig, _flags_of("fedprompt", "site"), dash="-")
+    yield table(_HEADER, rows)
 
 
 def _aggregator():
@@ -91,13 +100,16 @@ def _methods():
 
 
 def _flags_of(*words):
-    return {own.opts[0][2:].replace("-", "_"): own for own in COMMANDS[words].params}
+    """By key, in the order of the command's help."""
+    sections = flag_sections(COMMANDS[words], COMMANDS[words].params).values()
+    return {own.opts[0][2:].replace("-", "_"): own for params in sections for own in params}
 
 
 def _rows(kind, flags=None, dash="_", checked_by=()):
     """A key that is a flag has its help. `checked_by` are the records that hold some ranges."""
     rows = []
-    for key, field in kind.model_fields.items():
+    order = {key: place for place, key in enumerate(flags or {})}
+    for key, field in sorted(kind.model_fields.items(), key=lambda own: order.get(own[0], 0)):
         flag = (flags or {}).get(key)
         text = flag.help.replace(" Repeats.", "") if flag else field_of(kind, key)[1]
         owner = next((part for part in checked_by if key in part.model_fields), kind)
