@@ -1,9 +1,12 @@
 """The round loop. It hands each event to the gateway, and gives every other job its turn."""
 
+from __future__ import annotations
+
 import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 from fedprompt.broker.monitoring.reporter import Reporter
 from fedprompt.broker.rounds.coordinator import Coordinator, Policy
@@ -16,7 +19,9 @@ from fedprompt.core.reminders import Reminders
 from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.protocol.mqtt.link import MAX_RETRY_DELAY_S, Channel, Connected, Event, Message
 from fedprompt.protocol.mqtt.topics import Topics
-from fedprompt.protocol.secure.signing import Signer
+
+if TYPE_CHECKING:
+    from fedprompt.protocol.secure.signing import Signer
 
 log = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from fedprompt.broker.aggregator import Aggregator
 from fedprompt.broker.config import AggregatorConfig
@@ -23,7 +24,9 @@ from fedprompt.protocol.mqtt.credentials import Holder
 from fedprompt.protocol.mqtt.defaults import DEFAULT_PORT
 from fedprompt.protocol.mqtt.link import Link
 from fedprompt.protocol.mqtt.topics import Topics
-from fedprompt.protocol.secure.signing import Signer
+
+if TYPE_CHECKING:
+    from fedprompt.protocol.secure.signing import Signer
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,7 @@ class AggregatorApp:
         self.config = config
         self.supervisor = Supervisor()
         self._address = self._read_address()
-        self._signer = Signer.load(config.credentials) if config.secure else None
+        self._signer = self._read_signer() if config.secure else None
         self._bundle = Bundle.open(config.bundle)
         self._bundle.check_present_files()
         self._check_server_step(check_state(config.state_folder, self._bundle, config.set))
@@ -91,6 +94,12 @@ class AggregatorApp:
         holder = Holder(fleet=config.fleet, device=None)
         address = Address.parse(config.mqtt)
         return address.opened_by(holder, config.credentials, is_trusted=config.trusted_network)
+
+    def _read_signer(self) -> Signer | None:
+        require_extra("secure", "--secure")
+        from fedprompt.protocol.secure.signing import Signer
+
+        return Signer.load(self.config.credentials)
 
     def _check_server_step(self, start: Prompts) -> None:
         """One that trains needs torch and the weights, which is better found before round 1."""

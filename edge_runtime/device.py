@@ -28,7 +28,7 @@ from fedprompt.core.workers import Supervisor, Worker
 from fedprompt.data.classes import ClassData
 from fedprompt.data.crops import Dataset
 from fedprompt.edge_runtime.federation.client import FederatedClient, Report
-from fedprompt.edge_runtime.federation.masking import Masking
+from fedprompt.edge_runtime.federation.masking import Masking, signer_of
 from fedprompt.edge_runtime.federation.privacy import Budget, check_privacy
 from fedprompt.edge_runtime.federation.rollout import Rollout
 from fedprompt.edge_runtime.health import health_of
@@ -53,7 +53,6 @@ from fedprompt.protocol.mqtt.health import Health
 from fedprompt.protocol.mqtt.link import Link
 from fedprompt.protocol.mqtt.messages import Gain
 from fedprompt.protocol.mqtt.topics import DEFAULT_FLEET, Topics, checked_name
-from fedprompt.protocol.secure.signing import Signer
 
 if TYPE_CHECKING:
     from fedprompt.edge_runtime.gallery import Gallery
@@ -119,7 +118,9 @@ class Device:
         self._threads = threads
         self._stays = stay
         self._secure_only = secure_only
-        self._signer = Signer.load(credentials)
+        if self._tunes and (secure_only or self._settings.privacy_shared_by > 1):
+            require_extra("secure", "Tuning for secure rounds")
+        self._signer = signer_of(credentials)
         self._supervisor = Supervisor()
         self._ended = threading.Event()
         self._error: Exception | None = None

@@ -4,10 +4,13 @@ Too few devices before the last step: a new attempt, with new keys. After shares
 revealed, no device joins another attempt, so the round ends with the prompts as they were.
 """
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from fedprompt.broker.limits import check_change
 from fedprompt.broker.rounds.aggregation import Folding, prompts_after
@@ -22,7 +25,9 @@ from fedprompt.formats.prompts import Prompts
 from fedprompt.methods.summands import Summands
 from fedprompt.protocol.secure.attempt import Attempt
 from fedprompt.protocol.secure.messages import MAX_DEVICES, Answer
-from fedprompt.protocol.secure.signing import Signer
+
+if TYPE_CHECKING:
+    from fedprompt.protocol.secure.signing import Signer
 
 log = logging.getLogger(__name__)
 

@@ -29,7 +29,7 @@ _MAX_NEWS_BACKLOG = 200  # and beyond which a large fleet's news would
 
 CANNOT_MASK = (
     "This fleet runs secure rounds, and this device cannot mask its update. "
-    "It still serves the fleet's prompts. To tune, it needs a client that has secure rounds."
+    "It still serves the fleet's prompts. To tune, it needs the 'secure' extra."
 )
 
 _FIRST_TIMEOUT_S = 8.0

@@ -313,7 +313,7 @@ class FederatedClient:
             instance=self._instance,
             fingerprint=self._bundle.manifest.fingerprint,
             tunes=report.tunes,
-            masks=True,
+            masks=self._masking.is_possible,
             holds=held.digest if held else None,
             serves=report.serves,
             check=report.check,

@@ -1,11 +1,15 @@
 """A device in a secure round: it answers the aggregator's questions, and masks its update."""
 
+from __future__ import annotations
+
 import logging
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedprompt.core.errors import FedPromptError, StorageError
+from fedprompt.core.errors import FedPromptError, StorageError, has_extra, require_extra
 from fedprompt.core.files import write_atomically
 from fedprompt.core.records import read_record
 from fedprompt.core.reminders import Reminders
@@ -20,13 +24,24 @@ from fedprompt.protocol.mqtt.messages import MAX_TEXT
 from fedprompt.protocol.secure.fixed_point import Exponents, Layout
 from fedprompt.protocol.secure.messages import Answer, Question, threshold_of, unframed
 from fedprompt.protocol.secure.participant import Participant
-from fedprompt.protocol.secure.signing import Signer
+
+if TYPE_CHECKING:
+    from fedprompt.protocol.secure.signing import Signer
 
 log = logging.getLogger(__name__)
 
 SECRETS = "secure.json"
 
 _NEED_THE_UPDATE = ("keys", "shares", "masked")
+
+
+def signer_of(credentials: str | os.PathLike[str] | None) -> Signer | None:
+    """Load a provisioned device's keys. One that cannot mask has nothing to sign."""
+    if not has_extra("secure"):
+        return None
+    from fedprompt.protocol.secure.signing import Signer
+
+    return Signer.load(credentials)
 
 
 class Masking:
@@ -47,6 +62,7 @@ class Masking:
         self._device = device
         self._settings = settings
         self._signer = signer
+        self.is_possible = has_extra("secure")
         # Its part of the noise alone would protect nothing.
         self.refuses_plain = secure_only or settings.privacy_shared_by > 1
         self.problem: str | None = None  # why the last question got no proper answer
@@ -87,6 +103,7 @@ class Masking:
     def _take_step(
         self, question: Question, start: Prompts, update: Transfer | None
     ) -> Participant:
+        require_extra("secure", "A secure round")
         own = self._participant
         if question.step == "keys":
             noise = self._settings.own_noise

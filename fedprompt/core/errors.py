@@ -7,12 +7,13 @@ _TRAIN = ("torch", "timm", "open_clip", "onnx", "huggingface_hub", "packaging", 
 _EXTRA_MODULES = {
     "cpu": ("onnxruntime",),
     "serve": ("amqtt",),
+    "secure": ("cryptography", "Cryptodome"),
     "provision": ("cryptography",),
     "privacy": ("dp_accounting",),
     "clip": ("tokenizers",),
     "gallery": ("faiss",),
     "video": ("faiss", "av", "onnx", "trackforge"),
-    "api": ("faiss", "fastapi"),
+    "api": ("faiss", "argon2", "fastapi"),
     "detector": (*_TRAIN, "transformers"),
     "ray": ("ray",),
     "score": ("motrics",),
@@ -51,6 +52,10 @@ def is_installed(module: str) -> bool:
         return find_spec(module) is not None
     except ModuleNotFoundError:  # of the package that would hold it
         return False
+
+
+def has_extra(extra: str) -> bool:
+    return all(map(is_installed, _EXTRA_MODULES[extra]))
 
 
 def require_extra(extra: str, purpose: str) -> None:

@@ -1,21 +1,25 @@
 """The people who may sign in to a console, as its state folder holds them."""
 
+from __future__ import annotations
+
 import fcntl
 import os
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from argon2 import PasswordHasher
-from argon2.exceptions import InvalidHashError, VerificationError
 from pydantic import Field
 
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.files import make_private_folder, reading, write_atomically, writing
 from fedprompt.core.records import Record, Versioned, read_record, suggest
 from fedprompt.protocol.mqtt.topics import checked_name
+
+if TYPE_CHECKING:
+    from argon2 import PasswordHasher
 
 Role: TypeAlias = Literal["viewer", "admin"]
 
@@ -23,7 +27,6 @@ OPERATORS = "operators.json"
 MIN_PASSWORD_LENGTH, MAX_PASSWORD_LENGTH = 12, 256
 
 _MIN_DISTINCT_CHARACTERS = 5
-_HASHER = PasswordHasher()  # Argon2id, with the parameters of RFC 9106 for little memory
 
 
 class Operator(Record):
@@ -63,7 +66,7 @@ class Operators:
         """Add one, or give them a new password and role. Return whether they are new."""
         name = operator_name(name)
         _check_password(password, name)
-        operator = Operator(role=role, password_hash=_HASHER.hash(_normalised(password)))
+        operator = Operator(role=role, password_hash=_hasher().hash(_normalised(password)))
         with self._editing() as operators:
             is_new = name not in operators
             operators[name] = operator
@@ -78,11 +81,13 @@ class Operators:
 
     def verified(self, name: str, password: str) -> Operator | None:
         """Return the operator, if that is their password. It takes as long for an unknown name."""
+        from argon2.exceptions import InvalidHashError, VerificationError
+
         if (operator := self.read().get(name)) is None:
-            _HASHER.hash(password)
+            _hasher().hash(password)
             return None
         try:
-            _HASHER.verify(operator.password_hash, _normalised(password))
+            _hasher().verify(operator.password_hash, _normalised(password))
         except (VerificationError, InvalidHashError):
             return None
         return operator
@@ -105,6 +110,15 @@ class Operators:
 def operator_name(typed: str) -> str:
     """Check a name, and spell it one way. A phone's keyboard would begin it with a capital."""
     return checked_name(typed.lower(), "operator's name")
+
+
+@cache
+def _hasher() -> PasswordHasher:
+    """Return Argon2id, with the parameters of RFC 9106 for little memory."""
+    require_extra("api", "An operator's password")
+    from argon2 import PasswordHasher
+
+    return PasswordHasher()
 
 
 def _normalised(password: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from functools import cache
 
 import pytest
 from PIL import Image
@@ -12,6 +13,7 @@ from fedprompt.formats.prompts import Prompts
 from tests.manual.pages import ROOT
 from tests.support.fleet import get
 from tests.support.installs import UV, Install, run
+from tests.support.reid_graphs import fixed_bundle
 from tests.support.scenes import PEOPLE, Walk, film
 
 pytestmark = pytest.mark.real
@@ -27,13 +29,19 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.fixture(params=["wheel", "git"])
+def place(request, wheel):
+    return wheel if request.param == "wheel" else git_url()
+
+
 @pytest.fixture
-def role(wheel, tmp_path, monkeypatch):
+def role(place, tmp_path, monkeypatch):
     """Gives the commands' folder of an install with only these extras."""
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
+    @cache
     def installed(*extras):
-        return Install(wheel, tmp_path / "-".join(["venv", *extras])).borrow(extras).bin
+        return Install(place, tmp_path / "-".join(["venv", *extras])).borrow(extras).bin
 
     return installed
 
@@ -49,12 +57,9 @@ def contents_of(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_has_every_file_of_the_source_and_the_same_needs(source, wheel, tmp_path):
-    """So what the roles below do from the wheel, they also do from a git URL."""
-    place = wheel if source == "wheel" else git_url()
+def test_an_install_has_every_file_of_the_source_and_the_same_needs(place, wheel, tmp_path):
     changes = ["git", "status", "--porcelain", "fedprompt", *MOVED, "pyproject.toml"]
-    if source == "git" and run(*changes, cwd=ROOT):
+    if place != wheel and run(*changes, cwd=ROOT):
         pytest.skip("needs the changes to be committed")
     installed = Install(place, tmp_path / "venv")
     expected = contents_of(ROOT / "fedprompt")
@@ -95,6 +100,46 @@ def test_the_roles_without_torch(role, bundle_copy, sites, mosquitto, programs, 
         (ROOT / "fedprompt/site/console/main.js").read_text(),
     )
     assert len(json.loads(get(url, "/v1/people")[1])) == 1
+
+
+def test_a_site_needs_no_engine_and_no_video(role, bundle_copy, mosquitto, programs, tmp_path):
+    hub, url = role("api") / "fedprompt", f"http://127.0.0.1:{(port := free_port())}"
+    site = programs.start(hub, "site", "--name", "shop", "--mqtt", mosquitto.url, "--api", port)
+    site.wait_for(url)
+    film(tmp_path / "a.mkv", Walk(0, 1))
+    video = ["--source", "a.mkv", "--detections", "a.txt", "--site-mqtt", mosquitto.url]
+    programs.run(role("cpu", "video", "api") / "edge_runtime", "run", *video, "--site", "shop")
+    assert len(json.loads(get(url, "/v1/people")[1])) == 1
+    state = ["--state", "state/site-shop"]
+    assert programs.json(role("api") / "edge_runtime", "report", *state)["people"] == 1
+
+    (tmp_path / "password").write_text("four random words here\n")
+    add = ["operators", "add", "ana", *state, "--password-file", "password"]
+    assert "'api' extra" in programs.error(role() / "fedprompt", *add)
+    programs.run(hub, *add)
+    assert get(url, "/v1/people")[0] == 401
+
+
+def test_only_those_who_mask_or_unmask_need_cryptography(
+    role, sites, mosquitto, programs, tmp_path
+):
+    """A finished model learns without torch."""
+    assert not list(role("cpu").parent.glob("lib/*/site-packages/[Cc]rypto*"))
+    fleet = ["--bundle", fixed_bundle(tmp_path / "model").folder, "--mqtt", mosquitto.url]
+    serve = ["serve", *fleet, "--secure", "--rounds", 1]
+    assert "'secure' extra" in programs.error(role() / "fedprompt", *serve)
+    device = ["run", *fleet, "--data", sites["c"], "--no-check", "--id"]
+    assert "'secure' extra" in programs.error(
+        role("cpu") / "edge_runtime", *device, "plain", "--secure-only"
+    )
+
+    hub = programs.start(role("secure") / "fedprompt", *serve)
+    plain = programs.start(role("cpu") / "edge_runtime", *device, "plain")
+    plain.wait_for("'secure' extra")
+    for name, extra in (("a", "secure"), ("b", "video"), ("c", "tune")):
+        programs.start(role("cpu", extra) / "edge_runtime", *device, name, "--secure-only")
+    hub.finish()
+    assert "prompts of round 1" in plain.finish()
 
 
 def test_the_roles_of_a_fleet_that_learns(role, model_folder, sites, programs, tmp_path):
@@ -171,6 +216,9 @@ def test_a_light_install(version, source, resolution, wheel, sites, mosquitto, p
         f"edge_runtime classify {clip} {sites['c']}": ".png",
         "fedprompt provision --host 127.0.0.1 --device door": "mosquitto",
         "fedprompt status": "round 1",
+        "fedprompt --help": "Running a site:",
+        "edge_runtime run --help": "Cameras:",
+        "edge_runtime gallery rename --help": "PERSON [NAME]",
         "edge_runtime gallery enrol --state running Ana ana.png": "Ana is person 1",
         "edge_runtime gallery show --state running 1 --crops ana": "(enrolled)",
         "edge_runtime gallery rename --state running 1 Bo": "is Bo",

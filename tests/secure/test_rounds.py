@@ -12,7 +12,7 @@ from scipy import stats
 
 from fedprompt.broker.rounds.aggregation import next_prompts
 from fedprompt.core.seeding import seeded_rng
-from fedprompt.edge_runtime.federation.client import FederatedClient
+from fedprompt.edge_runtime.federation.masking import Masking
 from fedprompt.formats.prompts import Update
 from fedprompt.methods.base import TuningSettings
 from fedprompt.methods.summands import Summands
@@ -228,15 +228,11 @@ def test_a_device_answers_only_what_it_has_stored(rehearse, monkeypatch):
 
 
 def test_a_device_that_cannot_mask_is_told_why_and_gets_the_prompts(rehearse, monkeypatch):
-    status_of = FederatedClient._status
-
-    def as_another_client(client, *parts):
-        return status_of(client, *parts).model_copy(update={"masks": client._device != "d3"})
-
-    monkeypatch.setattr(FederatedClient, "_status", as_another_client)
+    is_installed = iter([True, True, True, False])
+    monkeypatch.setattr(f"{Masking.__module__}.has_extra", lambda _: next(is_installed))
     fleet = rehearse(4, min_clients=3)
     fleet.run_until(lambda: fleet.members[3].held and fleet.members[3].held.header.round)
-    fleet.run_until(lambda: "cannot mask" in str(fleet.refusal_to("d3")))
+    fleet.run_until(lambda: "'secure' extra" in str(fleet.refusal_to("d3")))
     assert_mean_of(fleet, 1, ["d0", "d1", "d2"])
     directives = [m.payload for m in fleet.sent if m.topic.endswith("/d3/directive")]
     assert {json.loads(payload)["action"] for payload in directives} == {"wait"}

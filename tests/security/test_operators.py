@@ -28,7 +28,7 @@ METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 @pytest.fixture
 def operators(tmp_path, monkeypatch):
-    monkeypatch.setattr(operators_module, "_HASHER", PasswordHasher(1, 8, 1))  # to save time
+    monkeypatch.setattr(operators_module, "_hasher", lambda: PasswordHasher(1, 8, 1))  # quicker
     operators = Operators(tmp_path / "state")
     operators.add("Ana", PASSWORD, "admin")
     operators.add("vic", PASSWORD, "viewer")

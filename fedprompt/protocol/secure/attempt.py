@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Collection, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -28,7 +28,9 @@ from fedprompt.protocol.secure.messages import (
     roster_digest,
     threshold_of,
 )
-from fedprompt.protocol.secure.signing import Signer
+
+if TYPE_CHECKING:
+    from fedprompt.protocol.secure.signing import Signer
 
 
 class Attempt(Versioned):

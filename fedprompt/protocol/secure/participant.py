@@ -7,7 +7,7 @@ accepts nothing else, so a restart or a second question cannot draw out a second
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,9 @@ from fedprompt.protocol.secure.messages import (
     threshold_of,
 )
 from fedprompt.protocol.secure.primitives import SEED_BYTES
-from fedprompt.protocol.secure.signing import Signer
+
+if TYPE_CHECKING:
+    from fedprompt.protocol.secure.signing import Signer
 
 
 class _Contents(NamedTuple):
