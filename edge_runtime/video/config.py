@@ -64,6 +64,8 @@ class CameraConfig(Layout):
     """Run the detector on every frame, also while the tracks are certain."""
     start: _Moment | None = None
     """When a recording began. It is local time unless it has a zone."""
+    real_time: bool = False
+    """Play a recording at its own pace, as if it were being filmed from `start`, or from now."""
     detections: UserPath | None = None
     """MOT boxes, in place of the detector's."""
     mot_out: UserPath | None = None
@@ -79,6 +81,7 @@ class CameraConfig(Layout):
             password=self.password,
             start=self.start,
             frame_rate=self.frame_rate,
+            real_time=self.real_time,
             rotate=self.rotate,
             certificate=self.certificate,
             verify=self.verify,

@@ -36,6 +36,7 @@ class Origin:
     password: str | None = field(default=None, repr=False)
     start: datetime | None = None  # of a recording
     frame_rate: float | None = None  # likewise, in place of its timestamps
+    real_time: bool = False  # no frame of a recording is given before its time
     rotate: int = 0  # degrees clockwise
     certificate: Path | None = None  # the camera's own, or its authority's
     verify: bool = True
@@ -138,6 +139,7 @@ class Origin:
             ("a login", has_login, takes_login, "RTSP, HTTP and RTMP"),
             ("a start", self.start is not None, takes_start, "recordings"),
             ("a frame rate", self.frame_rate is not None, takes_start, "recordings"),
+            ("real-time", self.real_time, takes_start, "recordings"),
             ("a certificate", self.certificate is not None, self.uses_tls, "rtsps:// and https://"),
             ("verifying turned off", not self.verify, self.uses_tls, "rtsps:// and https://"),
             ("a transport", self.transport != "auto", is_rtsp, "RTSP"),

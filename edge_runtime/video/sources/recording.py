@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _CREATION_TAGS = ("com.apple.quicktime.creationdate", "creation_time")
 _FIRST_CREDIBLE_YEAR = 2002  # a clock that was never set starts in 1904, 1970, 2000 or 2001
 _MAX_AHEAD_S = 86400.0  # a local time that is marked as UTC can be ahead of ours
+_LONGEST_WAIT_S = 2.0  # for a frame in real time, as the video thread waits too
 _SLACK_S = 0.5  # between the length that a file declares and what it holds
 # These declare no length. FFmpeg guesses one from their last timestamps.
 _ENDLESS_FORMATS = ("mpegts", "mpeg", "dhav")
@@ -38,6 +39,7 @@ class Recording:
         self._began = time.time()
         self._seconds = 0.0
         self._wild_stamps = 0
+        self._passed_over_s = 0.0  # of gaps, in real time
 
     def rate(self, decoder: Decoder) -> float:
         return self._origin.frame_rate or decoder.rate
@@ -61,6 +63,8 @@ class Recording:
             if number > self.count:
                 self.count = number
                 self._seconds = seconds
+                if self._origin.real_time:
+                    self._wait_until(start + seconds)
                 yield Frame(picture, number, seconds, start + seconds, rotate=self._origin.rotate)
 
     def report_losses(self, decoder: Decoder, known_cut: str | None = None) -> None:
@@ -85,6 +89,13 @@ class Recording:
                 self._label,
                 self._wild_stamps,
             )
+
+    def _wait_until(self, moment: float) -> None:
+        wait_s = moment - self._passed_over_s - time.time()
+        if wait_s > _LONGEST_WAIT_S:
+            self._passed_over_s += wait_s
+        elif wait_s > 0:
+            time.sleep(wait_s)
 
     def _stamped(
         self, decoder: Decoder, watchdog: Watchdog | None
@@ -114,6 +125,8 @@ class Recording:
     def _start(self, decoder: Decoder) -> float:
         if self._origin.start:
             return self._origin.start.timestamp()
+        if self._origin.real_time:
+            return self._began
         if created := _creation_time(decoder.container):
             log.info("%s: recorded at %s, by its own account", self._origin.name, created)
             return created.timestamp()

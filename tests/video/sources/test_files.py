@@ -5,12 +5,13 @@ import struct
 import threading
 import time
 from datetime import datetime, timezone
+from types import SimpleNamespace
 
 import av
 import pytest
 
 from fedprompt.core.errors import FedPromptError
-from fedprompt.edge_runtime.video.sources import decoding
+from fedprompt.edge_runtime.video.sources import decoding, recording
 from fedprompt.edge_runtime.video.sources.opening import check_source
 from fedprompt.edge_runtime.video.sources.origin import Origin
 from tests.support.clips import clip, frames_of, jpeg, position_of
@@ -144,6 +145,19 @@ def test_the_start_is_read_from_the_file_unless_it_is_given(name, tmp_path):
     assert frames_of(path)[10].time == MORNING.timestamp() + 1
     given = MORNING.replace(hour=9)
     assert frames_of(path, start=given)[10].time == given.timestamp() + 1
+
+
+def test_in_real_time_frames_wait_for_their_time_but_not_through_a_long_gap(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=2e9, time=lambda: clock.now)
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    monkeypatch.setattr(recording, "time", clock)
+    ticks = [*range(11), *range(6000, 6011)]
+    path = clip(tmp_path / "a.mkv", ticks, tags={"creation_time": "2025-03-01T08:00:00Z"})
+    frames_of(path)
+    frames_of(path, real_time=True, start=MORNING)  # which it has to catch up with
+    assert clock.now == 2e9
+    assert frames_of(path, real_time=True)[10].time == 2e9 + 1
+    assert clock.now - 2e9 == pytest.approx(2, abs=0.01)
 
 
 @pytest.mark.parametrize("created", ["1970-01-02T00:00:00Z", "2999-01-01T00:00:00Z", None])
