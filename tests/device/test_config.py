@@ -93,7 +93,7 @@ def test_tuning_settings_are_reported_once_on_a_device_that_does_not_tune(bundle
 
 def test_the_systemd_example():
     config = DeviceConfig.load(ROOT / "examples" / "systemd" / "device.toml")
-    assert (config.id, config.tuning) == ("door", {"encoding": "int8"})
+    assert (config.id, list(config.cameras)) == ("door", ["Front door"])
     assert config.state_folder == Path("/var/lib/fedprompt-device")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -64,6 +65,8 @@ class Reader:
             self._command(" ".join(words), *place, "--port", self._secured.address.port)
         else:
             self._finish_rounds()
+            if verb == "export":  # another model begins another example
+                shutil.rmtree("state", ignore_errors=True)
             self._command(program, *words[1:], *_SHORTER.get(verb, []))
 
     def _as_root(self, words):
@@ -141,10 +144,11 @@ def _fresh_folder(name):
 
 
 def _command_of_unit(unit):
-    """A systemd unit's command, with its config file and its folders moved here."""
+    """A systemd unit's command, with its files moved here, and crops in place of its cameras."""
     examples = ROOT / "examples" / "systemd"
     if (config := examples / f"{unit.removeprefix('fedprompt-')}.toml").exists():
-        Path(config.name).write_text(_moved_here(config.read_text()))
+        on_crops = config.read_text().replace("# data =", "data =").split("[cameras.")[0]
+        Path(config.name).write_text(_moved_here(on_crops))
     text = (examples / f"{unit}.service").read_text()
     line = re.search(r"ExecStart=(.*?)\nUser=", text, re.S)[1]
     return _moved_here(line.replace(f"/etc/fedprompt/{config.name}", config.name)).split()

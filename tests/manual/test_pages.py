@@ -1,4 +1,8 @@
-"""Every block of the manual, page by page, and the systemd units."""
+"""Every block of the manual, page by page, and the systemd units.
+
+A page's blocks run in order, in one folder. What a block takes for granted is made from the
+block's own text, so blocks can move between pages.
+"""
 
 import re
 import shutil
@@ -9,7 +13,7 @@ import pytest
 from fedprompt.broker.storage.store import Store
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
-from tests.manual.pages import PAGES, ROOT, blocks_of, files_of
+from tests.manual.pages import PAGES, ROOT, blocks_of, commands_of, files_of
 from tests.reference.pages import FOLDER, WRITERS
 from tests.support.reid_graphs import cache_a_tiny_intel_model
 
@@ -22,30 +26,43 @@ BLOCK_BY_BLOCK = [page for page in PAGES if blocks_of(page) and page not in [JET
 
 def with_recordings(config):
     """In place of its cameras, so that the run ends."""
-    return re.sub(r'"rtsp://.*?"', '"door.mp4"', config).replace("api = 8000", "api = 0")
+    return re.sub(r'"rtsps?://.*?"', '"door.mp4"', config).replace("api = 8000", "api = 0")
 
 
-def twelve_rounds(command, programs, mosquitto):
-    serve = programs.start("fedprompt", "serve", "--mqtt", mosquitto.url, "--rounds", 12)
-    command(f"edge_runtime run --mqtt {mosquitto.url} --data crops --steps 1 --no-check")
-    serve.finish()
+def is_run(config, page):
+    """Whether the page starts a program on this file, rather than only checking it."""
+    lines = (w for kind, text in blocks_of(page) if kind == "sh" for w in commands_of(text))
+    return any(config in words and "--check" not in words for words in lines)
+
+
+@pytest.fixture
+def prepare(command, programs, mosquitto):
+    """Makes what a block takes for granted, unless the page has made it."""
+
+    def prepare(block):
+        state = Path("state/aggregator")
+        if "--backbone base.safetensors" in block and "pretrain" not in block:
+            command("fedprompt pretrain --data crops --steps 2 --out base.safetensors")
+        if re.search(r"fedprompt (status|rollback)", block) and not state.exists():
+            serve = programs.start("fedprompt", "serve", "--mqtt", mosquitto.url, "--rounds", 12)
+            command(f"edge_runtime run --mqtt {mosquitto.url} --data crops --steps 1 --no-check")
+            serve.finish()
+        if f"{state}/latest.safetensors" in block and not state.exists():
+            Store(state, Bundle.open("bundle"), {})
+        if "--credentials device-door" in block:
+            shutil.copytree("credentials/device-door", "device-door", dirs_exist_ok=True)
+
+    return prepare
 
 
 @pytest.mark.parametrize("page", BLOCK_BY_BLOCK, ids=lambda page: page.stem)
-def test_a_page(page, reader, command, programs, mosquitto, monkeypatch):
-    if page.stem == "operations":
-        twelve_rounds(command, programs, mosquitto)
-    elif page.stem == "methods":
-        command("fedprompt pretrain --data crops --steps 2 --out base.safetensors")
-    elif page.stem == "gains":
+def test_a_page(page, reader, prepare, monkeypatch):
+    if "intel-0277" in page.read_text():
         cache_a_tiny_intel_model(monkeypatch)
     for name, text in files_of(page):
-        Path(name).write_text(with_recordings(text) if page.stem == "one-box" else text)
+        Path(name).write_text(with_recordings(text) if is_run(name, page) else text)
     for kind, text in blocks_of(page):
-        if "explain" in text:
-            Store(Path("state/aggregator"), Bundle.open("bundle"), {})
-        if "--credentials device-door" in text:
-            shutil.copytree("credentials/device-door", "device-door")
+        prepare(text)
         reader.follow(kind, text)
 
 
