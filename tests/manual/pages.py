@@ -27,3 +27,8 @@ def files_of(page):
 def commands_of(text):
     lines = (shlex.split(line, comments=True) for line in text.replace("\\\n", " ").splitlines())
     return [[word for word in words if word != "&"] for words in lines if words]
+
+
+def with_recordings(config):
+    """A config file with recordings in place of its cameras, so that the run ends."""
+    return re.sub(r'"rtsps?://.*?"', '"door.mp4"', config).replace("api = 8000", "api = 0")

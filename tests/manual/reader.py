@@ -9,7 +9,8 @@ from pathlib import Path
 
 from fedprompt.broker.transport.embedded import free_port
 from fedprompt.core.config_files import read_toml
-from tests.manual.pages import ROOT, commands_of
+from fedprompt.formats.bundle import Bundle
+from tests.manual.pages import ROOT, commands_of, with_recordings
 from tests.support.brokers import Mosquitto
 from tests.support.programs import UNLINKED
 
@@ -103,9 +104,13 @@ class Reader:
         if not self._aggregator:
             own = ["--credentials", "credentials/aggregator"] if "--credentials" in words else []
             self._serve(["fedprompt", "serve", "--state", _fresh_folder("aggregator"), *own])
-        own = ["--steps", 1, "--no-check", *self._broker_for(words)]
-        if "--source" in words:  # the random detector finds nobody
-            own += ["--detections", "door.txt"] * words.count("--source")
+        own = ["--no-check", *self._broker_for(words)]
+        if Bundle.open("bundle").spec.method != "neck":  # which has no steps
+            own += ["--steps", 1]
+        if "--api" in words:
+            own += ["--api", 0]
+        if cameras := words.count("--source") or len(_config_of(words).get("cameras", ())):
+            own += ["--stay", *["--detections", "door.txt"] * cameras]  # the detector is random
             words = [UNLINKED, *words[1:]]  # or the tiny model leaves too few people to tune on
         self._devices.append(self._programs.start(*_without_broker(words), *own))
 
@@ -128,10 +133,12 @@ class Reader:
         subprocess.run([*words, "--fail", "--noproxy", "*"], check=True, timeout=60)
 
 
+def _config_of(words):
+    return read_toml(Path(words[words.index("--config") + 1])) if "--config" in words else {}
+
+
 def _joins_a_fleet(words):
-    if "--config" in words:
-        return "mqtt" in read_toml(Path(words[words.index("--config") + 1]))
-    return "--mqtt" in words or "--data" in words
+    return "--mqtt" in words or "--data" in words or "mqtt" in _config_of(words)
 
 
 def _without_broker(words):
@@ -144,11 +151,10 @@ def _fresh_folder(name):
 
 
 def _command_of_unit(unit):
-    """A systemd unit's command, with its files moved here, and crops in place of its cameras."""
+    """A systemd unit's command, with its config file and its folders moved here."""
     examples = ROOT / "examples" / "systemd"
     if (config := examples / f"{unit.removeprefix('fedprompt-')}.toml").exists():
-        on_crops = config.read_text().replace("# data =", "data =").split("[cameras.")[0]
-        Path(config.name).write_text(_moved_here(on_crops))
+        Path(config.name).write_text(with_recordings(_moved_here(config.read_text())))
     text = (examples / f"{unit}.service").read_text()
     line = re.search(r"ExecStart=(.*?)\nUser=", text, re.S)[1]
     return _moved_here(line.replace(f"/etc/fedprompt/{config.name}", config.name)).split()
@@ -161,7 +167,6 @@ def _moved_here(text):
         "/etc/fedprompt": "credentials",
         "/opt/fedprompt/": "",
         "/var/lib/": "",
-        "/srv/": "",
     }.items():
         text = text.replace(there, here)
     return text

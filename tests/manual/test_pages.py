@@ -13,7 +13,7 @@ import pytest
 from fedprompt.broker.storage.store import Store
 from fedprompt.formats.bundle import Bundle
 from fedprompt.formats.prompts import Prompts
-from tests.manual.pages import PAGES, ROOT, blocks_of, commands_of, files_of
+from tests.manual.pages import PAGES, ROOT, blocks_of, commands_of, files_of, with_recordings
 from tests.reference.pages import FOLDER, WRITERS
 from tests.support.reid_graphs import cache_a_tiny_intel_model
 
@@ -22,11 +22,6 @@ pytestmark = pytest.mark.real
 JETSONS = ROOT / "docs" / "guides" / "jetsons.md"
 GENERATED = [FOLDER / name for name in WRITERS]
 BLOCK_BY_BLOCK = [page for page in PAGES if blocks_of(page) and page not in [JETSONS, *GENERATED]]
-
-
-def with_recordings(config):
-    """In place of its cameras, so that the run ends."""
-    return re.sub(r'"rtsps?://.*?"', '"door.mp4"', config).replace("api = 8000", "api = 0")
 
 
 def is_run(config, page):
