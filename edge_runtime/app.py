@@ -117,7 +117,9 @@ class DeviceApp:
         self._layouts = Layouts(config.cameras, config.state_folder)
         self._heat = HeatMaps(config.state_folder)
         self._detector = self._open_detector() if config.needs_detector else None
-        self.model = open_runner(bundle, engine=config.engine, threads=config.threads)
+        self.model = open_runner(
+            bundle, engine=config.engine, threads=config.threads, allows_bf16=bool(config.cameras)
+        )
 
     def warn_of_unused(self) -> None:
         """What starting would say of the settings, for an app that is only checked."""

@@ -33,6 +33,7 @@ class Embedder(Runner):
     """Turns images into unit vectors. Every method is safe to call from any thread.
 
     Without `prompts`, it serves the bundle's starter prompts, or else the bare backbone.
+    With `allows_bf16`, it is faster on a processor that has bf16, and vectors differ by about 2%.
     """
 
     def __init__(
@@ -43,10 +44,11 @@ class Embedder(Runner):
         engine: str = "auto",
         threads: int | None = None,
         batch_size: int = 8,
+        allows_bf16: bool = False,
     ) -> None:
         opened = open_bundle(bundle)
         first = Live(prompts=read_prompts(prompts, opened))
-        super().__init__(opened, first, engine, threads, batch_size)
+        super().__init__(opened, first, engine, threads, batch_size, allows_bf16)
 
     @property
     def width(self) -> int:

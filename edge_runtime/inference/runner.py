@@ -51,7 +51,13 @@ class Runner:
     """Runs a bundle's graph on images, with prompts that can be swapped while it serves."""
 
     def __init__(
-        self, bundle: Bundle, first: Live, engine: str, threads: int | None, batch_size: int
+        self,
+        bundle: Bundle,
+        first: Live,
+        engine: str,
+        threads: int | None,
+        batch_size: int,
+        allows_bf16: bool = False,
     ) -> None:
         if batch_size < 1:
             raise FedPromptError(f"batch_size is {batch_size}. Use 1 or more.")
@@ -59,7 +65,7 @@ class Runner:
         self._starter = starter_of(bundle)
         self._swapping = threading.Lock()  # between swaps only; calls never wait
         self._live = self._prepare(first)
-        self._engine = open_engine(bundle, engine, threads)
+        self._engine = open_engine(bundle, engine, threads, allows_bf16=allows_bf16)
         workers = min(threads or usable_cores(), _MAX_RESIZERS) if self._engine.is_on_gpu else 1
         self._batcher = Batcher(bundle.architecture, min(batch_size, MAX_BATCH), workers)
         precision = bundle.manifest.precision

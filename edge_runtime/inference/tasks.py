@@ -90,10 +90,18 @@ def score_classes(classifier: Classifier, examples: Sequence[Example]) -> dict[s
 
 
 def open_runner(
-    bundle: Bundle, *, engine: str = "auto", threads: int | None = None, batch_size: int = 8
+    bundle: Bundle,
+    *,
+    engine: str = "auto",
+    threads: int | None = None,
+    batch_size: int = 8,
+    allows_bf16: bool = False,
 ) -> Embedder | Classifier:
-    kind = Classifier if bundle.spec.classes else Embedder
-    return kind(bundle, engine=engine, threads=threads, batch_size=batch_size)
+    if bundle.spec.classes:
+        return Classifier(bundle, engine=engine, threads=threads, batch_size=batch_size)
+    return Embedder(
+        bundle, engine=engine, threads=threads, batch_size=batch_size, allows_bf16=allows_bf16
+    )
 
 
 def read_data(bundle: Bundle, folder: Path, split: Split | None = None) -> Dataset | ClassData:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TIMED_BATCH = 4
+_BF16_TOLERANCE = 0.05  # of the relative error. The default bundle has 0.02, and in int8 0.06.
 
 
 def _tensorrt(graph: Graph, threads: int) -> Engine:
@@ -57,11 +59,31 @@ ENGINES: dict[str, Callable[[Graph, int], Engine]] = {
 GPU_ENGINES = ("tensorrt", "cuda")
 
 
-def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) -> Engine:
-    """A bundle's image graph, on an engine that gives the bundle's reference outputs."""
+def open_engine(
+    bundle: Bundle, name: str = "auto", threads: int | None = None, *, allows_bf16: bool = False
+) -> Engine:
+    """A bundle's image graph, on an engine that gives the bundle's reference outputs.
+
+    With `allows_bf16`, OpenVINO runs a float graph in bf16 where the processor has that, and the
+    outputs stay as close as int8 must. If they do not, it runs in float32.
+    """
     references = load_references(bundle, GRAPH)
     graphs = ImageGraphs(bundle, references[0])
     threads = threads or usable_cores()
+    tries_bf16 = allows_bf16 and bundle.manifest.precision != "int8" and graphs.whole.is_large
+
+    def open_in_bf16() -> Engine | None:
+        require_modules("openvino", "openvino", "openvino")
+        from fedprompt.engines.openvino import has_bf16
+
+        if not has_bf16():
+            return None
+        engine = graphs.open_on(partial(_openvino, threads=threads), allows_bf16=True)
+        error = max(reference.at_batch(2).error_of(engine.run) for reference in references)
+        if error > _BF16_TOLERANCE:
+            log.info("Serving without bf16, in which the relative error is %.1e", error)
+            return None
+        return engine
 
     def open_checked(candidate: str) -> Engine:
         _check_precision(candidate, bundle.manifest.precision)
@@ -69,6 +91,8 @@ def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) 
             if graphs.signed is None:
                 raise NotHereError(candidate, "this int8 bundle is for CPUs", "Export it again")
             engine = ENGINES[candidate](graphs.signed, threads)
+        elif candidate == "openvino" and tries_bf16 and (rounded := open_in_bf16()):
+            return rounded
         else:
             engine = graphs.open_on(lambda graph: ENGINES[candidate](graph, threads))
         # A GPU engine picks its kernels by batch size, and can be wrong at one end of the range.
@@ -80,9 +104,8 @@ def open_engine(bundle: Bundle, name: str = "auto", threads: int | None = None) 
     if check_engine_name(name) != "auto":
         return open_checked(name)
     timed = references[0].at_batch(_TIMED_BATCH).inputs
-    return choose_engine(
-        name, partial(open_unless_slower, open_checked, graphs.whole, threads, timed)
-    )
+    raced = replace(graphs.whole, allows_bf16=tries_bf16)
+    return choose_engine(name, partial(open_unless_slower, open_checked, raced, threads, timed))
 
 
 def check_engine_name(typed: str) -> str:

@@ -16,6 +16,8 @@ from fedprompt.formats.tensorfile import Tensors
 USUAL_BATCH = 8
 MAX_BATCH = 32
 
+_LARGE_BYTES = 5_000_000
+
 
 class Batches(NamedTuple):
     """The batch sizes that an engine is built for."""
@@ -37,6 +39,12 @@ class Graph:
     inputs: Tensors
     outputs: Tensors
     allows_bf16: bool = False  # on a CPU that has it, which is then nearly twice as fast
+    has_fixed_steps: bool = True  # no shape inside it depends on the inputs' values
+
+    @property
+    def is_large(self) -> bool:
+        """A call to a small one is too short to time, or to be worth speeding up."""
+        return self.path.stat().st_size >= _LARGE_BYTES
 
 
 class Engine(ABC):

@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 
 _TURNS = 3
 _CLEAR_LEAD = 1.15  # less than this may be noise, and then the usual order stands
-_SMALLEST_GRAPH_BYTES = 5_000_000  # a call to a smaller one is too short to time
 
 
 def open_unless_slower(
@@ -24,11 +23,11 @@ def open_unless_slower(
 ) -> Engine:
     """Open an engine. OpenVINO gives way to ONNX Runtime on a processor where that is faster."""
     has_rival = name == "openvino" and is_installed("onnxruntime")
-    if not has_rival or graph.path.stat().st_size < _SMALLEST_GRAPH_BYTES:
+    if not has_rival or not graph.is_large:
         return open_checked(name)
     slower = NotHereError(name, "slower on this processor", "Use the engine 'cpu'")
     releases = [version_of(own) for own in ("openvino", "onnxruntime", "onnxruntime-gpu")]
-    facts = [graph.sha256, threads, cpu_name(), notable_cpu_flags(), releases]
+    facts = [graph.sha256, graph.allows_bf16, threads, cpu_name(), notable_cpu_flags(), releases]
     verdict = cache_folder() / "fastest" / hashlib.sha256(repr(facts).encode()).hexdigest()
     winner = None
     with suppress(OSError):

@@ -43,10 +43,12 @@ class ImageGraphs:
         """The int8 graph for TensorRT, if the bundle has it."""
         return self._views.get(SIGNED_VIEW)
 
-    def open_on(self, open_graph: Callable[[Graph], Engine]) -> Engine:
+    def open_on(
+        self, open_graph: Callable[[Graph], Engine], *, allows_bf16: bool = False
+    ) -> Engine:
         """As two views if the bundle has them, and else whole."""
         if not {PROMPTS_VIEW, IMAGES_VIEW} <= self._views.keys():
-            return open_graph(self.whole)
+            return open_graph(replace(self.whole, allows_bf16=allows_bf16))
         learnt, others = _apart(self.whole.inputs)
         dtype = np.float16 if self._is_half else np.float32
         projected = {PROJECTED: np.zeros(self._index.projected_shape, dtype)}
@@ -57,7 +59,9 @@ class ImageGraphs:
             inputs={name: array[None] for name, array in learnt.items()},
             outputs=projected,
         )
-        for_images = replace(self._views[IMAGES_VIEW], inputs=others | projected)
+        for_images = replace(
+            self._views[IMAGES_VIEW], inputs=others | projected, allows_bf16=allows_bf16
+        )
         return ProjectingEngine(open_graph(for_prompts), open_graph(for_images))
 
     def _view(self, name: View) -> Graph:

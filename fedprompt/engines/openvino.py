@@ -17,6 +17,14 @@ def import_openvino() -> ModuleType:
     return importlib.import_module("openvino")
 
 
+def has_bf16() -> bool:
+    """Whether this processor multiplies in bf16. An OpenVINO that is broken says so later."""
+    try:
+        return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    except (ImportError, RuntimeError):
+        return False
+
+
 class OpenVinoEngine(Engine):
     """A compiled model for each priority of the threads that call, and a request for each thread.
 
@@ -30,8 +38,7 @@ class OpenVinoEngine(Engine):
             self._core = openvino.Core()
             self._core.set_property({"ENABLE_MMAP": False})  # a bundle may be replaced meanwhile
             self._model = self._core.read_model(graph.path)
-            has_bf16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-            self._precision = "bf16" if graph.allows_bf16 and has_bf16 else "f32"
+            self._precision = "bf16" if graph.allows_bf16 and has_bf16() else "f32"
             self._compiled = {niceness(): self._compile(threads)}
         except (ImportError, RuntimeError) as error:
             raise FedPromptError(
@@ -40,6 +47,8 @@ class OpenVinoEngine(Engine):
         self._outputs = list(graph.outputs)
         self._own = threading.local()  # no lock, which tuning could hold at its low priority
         self.description = f"OpenVINO {openvino.__version__.partition('-')[0]} on CPU"
+        if self._precision == "bf16":
+            self.description += ", in bf16"
 
     def run_all(self, inputs: Tensors) -> Tensors:
         if not hasattr(self._own, "request"):

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not is_installed("openvino"), reason="needs open
 def costs(monkeypatch):
     """What a call to each engine takes."""
     seconds, now = {CpuEngine: 1.0, OpenVinoEngine: 1.0}, [0.0]
-    monkeypatch.setattr(fastest, "_SMALLEST_GRAPH_BYTES", 0)
+    monkeypatch.setattr("fedprompt.engines.base._LARGE_BYTES", 0)
     monkeypatch.setattr(fastest, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     for kind in seconds:
 

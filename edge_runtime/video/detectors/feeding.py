@@ -85,7 +85,8 @@ class Feeder:
             image[:, :height, :width] = tile.transpose(2, 0, 1)
             image[:, height:] = _PADDING
             image[:, :, width:] = _PADDING
-        images *= self._gain
+        if (self._gain != 1).any():
+            images *= self._gain
         if self._offset.any():
             images += self._offset
         return images

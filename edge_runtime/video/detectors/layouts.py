@@ -131,7 +131,7 @@ class SsdRows(Layout):
 
     def _decode(self, outputs: Tensors, size: Size, person: int) -> Candidates:
         (rows,) = first(outputs)
-        return rows[:, 3:] * np.tile(size[::-1], 2), rows[:, 2] * (rows[:, 1] == person)
+        return (rows.T[3:] * np.tile(size[::-1], 2)[:, None]).T, rows[:, 2] * (rows[:, 1] == person)
 
     def person_class(self, outputs: Tensors) -> int:
         """Class 0 is the background, except in a model that has no other class."""

@@ -9,12 +9,12 @@ _SAME_PERSON_IOU = 0.5  # within the strip that two tiles share
 def suppress(rows: np.ndarray, same_box_iou: float) -> np.ndarray:
     """Non-maximum suppression. The best row comes first."""
     rows = rows[np.argsort(-rows[:, 4], kind="stable")[:_MAX_CANDIDATES]]
-    hides = np.triu(iou(rows, rows) > same_box_iou, 1)
-    is_kept = np.ones(len(rows), bool)
-    for index in np.flatnonzero(hides.any(1)):
-        if is_kept[index]:
-            is_kept &= ~hides[index]
-    return rows[is_kept]
+    kept = [rows[:0]]
+    while len(rows):  # each person has dozens of rows, so this compares few of all the pairs
+        best, rows = rows[:1], rows[1:]
+        kept.append(best)
+        rows = rows[iou(best, rows)[0] <= same_box_iou]
+    return np.concatenate(kept)
 
 
 def join_tiles(left: np.ndarray, right: np.ndarray, start: int, end: int) -> np.ndarray:
@@ -41,12 +41,10 @@ def join_tiles(left: np.ndarray, right: np.ndarray, start: int, end: int) -> np.
 
 def iou(some: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Intersection over union, for each of some with each of the others."""
-    starts = np.maximum(some[:, None, :2], others[None, :, :2])
-    ends = np.minimum(some[:, None, 2:4], others[None, :, 2:4])
-    shared = (ends - starts).clip(0).prod(2)
-    either = _areas(some)[:, None] + _areas(others) - shared
+    left, top, right, bottom = some.T[:4, :, None]
+    lefts, tops, rights, bottoms = others.T[:4]
+    across = np.maximum(np.minimum(right, rights) - np.maximum(left, lefts), 0)
+    down = np.maximum(np.minimum(bottom, bottoms) - np.maximum(top, tops), 0)
+    shared = across * down
+    either = (right - left) * (bottom - top) + (rights - lefts) * (bottoms - tops) - shared
     return shared / np.maximum(either, 1e-9)
-
-
-def _areas(rows: np.ndarray) -> np.ndarray:
-    return (rows[:, 2:4] - rows[:, :2]).prod(1)
