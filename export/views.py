@@ -11,10 +11,12 @@ from onnx.external_data_helper import set_external_data
 from onnx.utils import Extractor
 
 from fedprompt.core.files import sha256_of
+from fedprompt.export.attention import fuse_attention
 from fedprompt.export.quantise import make_signed
 from fedprompt.formats.bundle import FileEntry, Precision
 from fedprompt.formats.reference import FEATURES, LEARNT
 from fedprompt.formats.views import (
+    FUSED_VIEW,
     IMAGES_VIEW,
     PROJECTED,
     PROMPTS_VIEW,
@@ -25,7 +27,7 @@ from fedprompt.formats.views import (
 )
 
 
-def write_views(path: Path, precision: Precision) -> None:
+def write_views(path: Path, precision: Precision, heads: int) -> None:
     """Beside the graph at `path`: those that it has a use for, and their index."""
     model = _without_weights(path)
     views: dict[View, onnx.ModelProto] = {}
@@ -36,6 +38,9 @@ def write_views(path: Path, precision: Precision) -> None:
     if projections := _prompt_projections(model.graph):
         views[PROMPTS_VIEW], views[IMAGES_VIEW] = _split_at(projections, model)
         shape = _shape_of(views[PROMPTS_VIEW].graph.output[0])
+        if precision == "fp16":
+            views[FUSED_VIEW] = copy.deepcopy(views[IMAGES_VIEW])
+            fuse_attention(views[FUSED_VIEW], heads)
     if not views:
         return
     for name, view in views.items():

@@ -103,7 +103,7 @@ def export_bundle(
             error, references = check_parity(graph, staging / name, own)
             (staging / REFERENCES[name]).write_bytes(encode_references(references))
             log.info("%s agrees with torch: relative error %.1e", name, error)
-        write_views(staging / GRAPH, precision)
+        write_views(staging / GRAPH, precision, towers.image.architecture.heads)
         first = chosen.first_tensors(towers, parsed, seed) | (trained.tensors if trained else {})
         (staging / FIRST_PROMPTS).write_bytes(first_prompts_for(manifest, first).content)
         (staging / WEIGHTS).write_bytes(towers.encode_weights())

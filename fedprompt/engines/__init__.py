@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 from fedprompt.core.errors import FedPromptError, require_extra
 from fedprompt.core.machine import usable_cores
 from fedprompt.core.records import suggest
-from fedprompt.engines.base import MAX_BATCH, Engine, Graph, NotHereError, require_modules
+from fedprompt.engines.base import (
+    MAX_BATCH,
+    USUAL_BATCH,
+    Engine,
+    Graph,
+    NotHereError,
+    require_modules,
+)
 from fedprompt.engines.fastest import open_unless_slower
 from fedprompt.engines.graphs import ImageGraphs
 from fedprompt.formats.bundle import GRAPH, TEXT_GRAPH, Bundle, Precision
@@ -33,7 +40,7 @@ def _tensorrt(graph: Graph, threads: int) -> Engine:
 
 def _cuda(graph: Graph, threads: int) -> Engine:
     require_modules("cuda", "gpu", "onnxruntime")
-    from fedprompt.engines.onnx_runtime import CudaEngine
+    from fedprompt.engines.cuda import CudaEngine
 
     return CudaEngine(graph, threads)
 
@@ -95,8 +102,8 @@ def open_engine(
             return rounded
         else:
             engine = graphs.open_on(lambda graph: ENGINES[candidate](graph, threads))
-        # A GPU engine picks its kernels by batch size, and can be wrong at one end of the range.
-        sizes = [(1, MAX_BATCH)] * 2 if candidate in GPU_ENGINES else [(1,), (2,)]
+        # A GPU engine picks its kernels by batch size, and can be wrong at one of them.
+        sizes = [(1, USUAL_BATCH, MAX_BATCH)] * 2 if candidate in GPU_ENGINES else [(1,), (2,)]
         cases = zip(references, sizes, strict=True)
         _check(engine, [reference.at_batch(size) for reference, own in cases for size in own])
         return engine

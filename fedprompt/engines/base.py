@@ -39,6 +39,7 @@ class Graph:
     inputs: Tensors
     outputs: Tensors
     allows_bf16: bool = False  # on a CPU that has it, which is then nearly twice as fast
+    fused: Path | None = None  # the same graph, with ONNX Runtime's own attention
     has_fixed_steps: bool = True  # no shape inside it depends on the inputs' values
 
     @property

@@ -12,6 +12,7 @@ from fedprompt.formats.bundle import GRAPH, Bundle, checked_file
 from fedprompt.formats.reference import FEATURES, IMAGES, LEARNT, Reference
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.formats.views import (
+    FUSED_VIEW,
     IMAGES_VIEW,
     PROJECTED,
     PROMPTS_VIEW,
@@ -62,6 +63,8 @@ class ImageGraphs:
         for_images = replace(
             self._views[IMAGES_VIEW], inputs=others | projected, allows_bf16=allows_bf16
         )
+        if fused := self._views.get(FUSED_VIEW):
+            for_images = replace(for_images, fused=fused.path)
         return ProjectingEngine(open_graph(for_prompts), open_graph(for_images))
 
     def _view(self, name: View) -> Graph:

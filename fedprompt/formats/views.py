@@ -11,13 +11,16 @@ from fedprompt.core.files import read_bytes
 from fedprompt.core.records import Versioned, decode_record
 from fedprompt.formats.bundle import GRAPH, REMEDY, Bundle, FileEntry
 
-View: TypeAlias = Literal["view-prompts.onnx", "view-images.onnx", "view-signed.onnx"]
+View: TypeAlias = Literal[
+    "view-prompts.onnx", "view-images.onnx", "view-signed.onnx", "view-fused.onnx"
+]
 
 VIEW_INDEX = "views.json"
 PROMPTS_VIEW: View = "view-prompts.onnx"  # all that follows from prompts and adapters alone
 IMAGES_VIEW: View = "view-images.onnx"  # the rest of the graph, which takes those
 SIGNED_VIEW: View = "view-signed.onnx"  # an int8 graph, in the form that TensorRT takes
-VIEW_FILES = (PROMPTS_VIEW, IMAGES_VIEW, SIGNED_VIEW, VIEW_INDEX)
+FUSED_VIEW: View = "view-fused.onnx"  # the images' view in fp16, with ONNX Runtime's attention
+VIEW_FILES = (PROMPTS_VIEW, IMAGES_VIEW, SIGNED_VIEW, FUSED_VIEW, VIEW_INDEX)
 PROJECTED = "projected_prompts"  # what the prompts' view gives, and the images' view takes
 
 

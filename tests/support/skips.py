@@ -10,6 +10,7 @@ SWITCH = "FEDPROMPT_STRICT_SKIPS"
 
 _EXPECTED = [
     "needs a GPU",
+    "needs a processor with bf16",
     "needs (cuda|tensorrt): ",
     "needs Market-1501",
     "needs the weights of CLIP",  # which the model hub may not serve

@@ -8,6 +8,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
@@ -16,6 +17,7 @@ from fedprompt import FedPromptError
 from fedprompt.core.errors import is_installed
 from fedprompt.core.machine import run_in_background
 from fedprompt.edge_runtime import Embedder
+from fedprompt.engines import openvino
 from fedprompt.engines.base import MAX_BATCH, NotHereError
 from fedprompt.engines.graphs import ProjectingEngine
 from tests.support.fake_gpu import cudart
@@ -99,8 +101,64 @@ def test_no_cuda_session_ever_sees_its_shapes_change(bundle_in, monkeypatch, pre
     embedder = Embedder(bundle, engine="cuda", batch_size=MAX_BATCH)
     for count in (3, 1, 17, 8, 2, MAX_BATCH):
         np.testing.assert_allclose(embedder(images[:count]), expected[:count], atol=1e-3)
-    assert [len(session.shapes) for session in sessions] == [1, 1, 1, 1]
+    assert max(len(session.shapes) for session in sessions) == 1
     assert {session.settings["use_tf32"] for session in sessions} == {tf32}
+
+
+@pytest.mark.parametrize(
+    ("fault", "form"),
+    [
+        (None, ", with fused attention, from CUDA graphs"),
+        ("switched off", ", with fused attention"),
+        ("no capture", ", with fused attention"),
+        ("stale replay", ", with fused attention"),
+        ("wrong attention", ", from CUDA graphs"),
+    ],
+)
+def test_cuda_takes_the_fastest_form_that_is_right(bundle_in, monkeypatch, caplog, fault, form):
+    bundle, images = bundle_in("fp16"), noise(MAX_BATCH)
+    prompts = loud_prompts(bundle)
+    expected = Embedder(bundle, prompts, engine="cpu")(images)
+    install_cuda_provider(monkeypatch, fault=fault)
+    if fault == "switched off":
+        monkeypatch.setenv("FEDPROMPT_CUDA_GRAPHS", "0")
+    embedder = Embedder(bundle, prompts, engine="cuda", batch_size=MAX_BATCH)
+    assert embedder.engine.endswith(f"on CUDA{form}")
+    assert ("does not run" in caplog.text) == (fault not in (None, "switched off"))
+    for count in (1, 5, MAX_BATCH):
+        np.testing.assert_allclose(embedder(images[:count]), expected[:count], atol=5e-3)
+
+
+def test_the_fused_view_has_one_node_for_each_blocks_attention(bundle_in):
+    bundle = bundle_in("fp16")
+    view = onnx.load(bundle.folder / "view-fused.onnx", load_external_data=False)
+    kinds = [node.op_type for node in view.graph.node]
+    assert kinds.count("MultiHeadAttention") == bundle.architecture.depth
+    assert "Softmax" not in kinds
+
+
+@pytest.mark.skipif(not is_installed("openvino"), reason="needs openvino")
+@pytest.mark.parametrize(
+    ("allows_bf16", "has_bf16", "tolerance", "is_used"),
+    [
+        (True, True, 0.05, True),
+        (False, True, 0.05, False),
+        (True, False, 0.05, False),
+        (True, True, 1e-5, False),
+    ],
+)
+def test_bf16_is_used_only_if_allowed_present_and_close(
+    bundle, monkeypatch, allows_bf16, has_bf16, tolerance, is_used
+):
+    if has_bf16 and not openvino.has_bf16():
+        pytest.skip("needs a processor with bf16")
+    monkeypatch.setattr(openvino, "has_bf16", lambda: has_bf16)
+    monkeypatch.setattr("fedprompt.engines._BF16_TOLERANCE", tolerance)
+    monkeypatch.setattr("fedprompt.engines.base._LARGE_BYTES", 0)
+    embedder, images = Embedder(bundle, engine="openvino", allows_bf16=allows_bf16), noise(3)
+    error = abs(embedder(images) - Embedder(bundle, engine="cpu")(images)).max()
+    assert (embedder.engine.endswith("in bf16"), error > 1e-4) == (is_used, is_used)
+    assert error < 0.02
 
 
 def test_a_gpus_crops_are_resized_on_other_threads_in_order(bundle, monkeypatch):

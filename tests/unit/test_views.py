@@ -15,7 +15,7 @@ from fedprompt.engines.onnx_runtime import CpuEngine
 from fedprompt.export import export_bundle
 from fedprompt.formats.bundle import GRAPH, Bundle
 from fedprompt.formats.reference import load_references
-from fedprompt.formats.views import IMAGES_VIEW, PROMPTS_VIEW, VIEW_FILES, VIEW_INDEX
+from fedprompt.formats.views import FUSED_VIEW, IMAGES_VIEW, PROMPTS_VIEW, VIEW_FILES, VIEW_INDEX
 from tests.support.fake_gpu.install import install_tensorrt
 from tests.support.shapes import CLASSES
 from tests.support.tiny import loud_prompts, noise, tiny_backbone
@@ -101,7 +101,7 @@ def test_a_damaged_view_is_named(bundle_copy):
 
 
 def test_the_views_of_another_graph_are_not_used(bundle_in, bundle_copy):
-    for name in VIEW_FILES:
+    for name in set(VIEW_FILES) - {FUSED_VIEW}:
         shutil.copy(bundle_in("int8").folder / name, bundle_copy)
     assert not isinstance(open_engine(Bundle.open(bundle_copy), "cpu"), ProjectingEngine)
 

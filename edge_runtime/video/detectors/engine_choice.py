@@ -87,8 +87,8 @@ class EngineChoice:
         graph = self._network.graph(self._probe, self._expected, batches)
         graph = replace(graph, allows_bf16=self._preset.allows_bf16)
         engine = ENGINES[name](graph, self._threads)
-        # A GPU engine picks its kernels by batch size, and can be wrong at one end of the range.
-        for count in {batches.least, batches.most} if name in GPU_ENGINES else {batches.least}:
+        # A GPU engine picks its kernels by batch size, and can be wrong at one of them.
+        for count in {*batches} if name in GPU_ENGINES else {batches.least}:
             found = self._network(repeated(self._probe, count), Runner(engine, batches))
             if (error := max(map(self._error_of, found))) > self._tolerance:
                 raise FedPromptError(

@@ -18,6 +18,7 @@ from fedprompt.engines.base import Batches, Engine, Graph
 from fedprompt.formats.tensorfile import Tensors
 
 _USUAL_SIDE = 640  # for a graph that leaves its size free
+_VARYING_NODES = ("NonMaxSuppression", "NonZero", "Compress", "Unique")  # in their outputs' shapes
 _TYPES = {"float": np.float32, "float16": np.float16, "uint8": np.uint8}
 
 
@@ -108,6 +109,7 @@ class Network:
             batched=tuple(inputs),
             inputs=inputs,
             outputs={name: repeated(output, batches.most) for name, output in outputs.items()},
+            has_fixed_steps=not any(map(self.has_part, _VARYING_NODES)),
         )
 
     def _run(self, runner: Runner, images: np.ndarray) -> list[Tensors]:
