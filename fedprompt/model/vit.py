@@ -51,9 +51,10 @@ class Attention(nn.Module):
         self, readers: Tensor, tokens: Tensor, prompts: Tensor | None, mask: Tensor | None
     ) -> Tensor:
         value = self._project(self.value, tokens, prompts)  # (B, H, T+P, D/H)
-        if torch.onnx.is_in_onnx_export():
+        if torch.onnx.is_in_onnx_export() or (value.is_cpu and value.dtype == torch.bfloat16):
             # Spelt out, because some TensorRT releases build torch's fused form wrongly. With one
-            # type throughout, it is the pattern that engines fuse by themselves.
+            # type throughout, it is the pattern that engines fuse by themselves. On a CPU, the
+            # fused form's backward pass in bfloat16 takes five times as long.
             mixed = self.weights(readers, tokens, prompts, mask) @ value
         else:
             query = self._split_heads(self.query(readers))  # (B, H, Q, D/H)
