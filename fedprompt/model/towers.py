@@ -113,6 +113,11 @@ def choose_processor(processor: str | None, resources: Resources) -> tuple[str, 
     precision = resources.precision
     if precision == "auto":
         precision = "bf16" if has_bf16(processor) else "fp32"
+    elif precision == "bf16" and not has_bf16(processor):
+        log.warning(
+            "This processor has no bf16, so tuning in it can be tens of times slower than in fp32. "
+            "Leave `precision` at auto."
+        )
     log.info("Tuning with torch %s on %s, in %s", torch.__version__, processor.upper(), precision)
     return processor, precision
 

@@ -211,3 +211,20 @@ def test_tuning_gives_way_and_other_threads_keep_their_priority():
     job.close()
     with ThreadPoolExecutor(1) as other:
         assert os.nice(0) == other.submit(os.nice, 0).result() == before
+
+
+@pytest.mark.parametrize(
+    ("asked", "has_bf16", "used", "is_warned"),
+    [
+        ("auto", False, "fp32", False),
+        ("auto", True, "bf16", False),
+        ("bf16", True, "bf16", False),
+        ("bf16", False, "bf16", True),
+    ],
+)
+def test_bf16_is_emulated_only_on_request_and_with_a_warning(
+    monkeypatch, caplog, asked, has_bf16, used, is_warned
+):
+    monkeypatch.setattr(towers, "has_bf16", lambda processor: has_bf16)
+    assert towers.choose_processor("cpu", Resources(precision=asked)) == ("cpu", used)
+    assert ("has no bf16" in caplog.text) == is_warned
