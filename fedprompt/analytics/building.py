@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date
 from math import inf
 from typing import Any
@@ -22,7 +22,10 @@ from fedprompt.analytics.types import (
 from fedprompt.analytics.visits import Rules
 
 
-def build_report(records: Records, rules: Rules, *, staff: bool) -> Report:
+def build_report(
+    records: Records, rules: Rules, away: Mapping[str, float], *, staff: bool
+) -> Report:
+    """Count the records. `away` says when each device that is out of reach was last heard."""
     local = rules.local
     activity = Activity(records, local, staff=staff)
     last_hour = records.last_tallied_hour
@@ -53,8 +56,20 @@ def build_report(records: Records, rules: Rules, *, staff: bool) -> Report:
         lines=list(_lines(totals, records)),
         routes=sorted(_routes(totals), key=lambda route: -route.walks),
         is_empty=is_empty,
-        notes=tuple(_notes(records, local, tallied_until, is_empty=is_empty)),
+        notes=(
+            *_missing(away, period.until, local),
+            *_notes(records, local, tallied_until, is_empty=is_empty),
+        ),
     )
+
+
+def _missing(away: Mapping[str, float], until: float, local: LocalTime) -> Iterator[str]:
+    for device, heard_at in away.items():
+        if heard_at < until:
+            yield (
+                f"The device {device} was last heard at {local.clock(heard_at):%Y-%m-%d %H:%M}. "
+                "Whoever it has seen since is missing from these counts until it is back."
+            )
 
 
 def _notes(

@@ -61,6 +61,25 @@ def stored_states(database: Database) -> list[DeviceState]:
     return [state_of(member, last_erasure) for member in members.everyone(database)]
 
 
+def out_of_reach(database: Database, states: list[DeviceState]) -> dict[str, float]:
+    """Say when each device was last heard that is away, and may have tracks to send."""
+    heard = sorted(states, key=lambda own: (own.connected, own.last_heard or 0))
+    newest = {own.name: own for own in heard}  # of a box and the one that replaced it
+    statuses = {
+        own.name: status_of(own)
+        for own in sorted(members.everyone(database), key=lambda own: own.heard_at)
+    }
+    return {
+        name: own.last_heard
+        for name, own in sorted(newest.items())
+        if own.last_heard and not own.connected and _was_filming(statuses.get(name))
+    }
+
+
+def _was_filming(status: DeviceStatus | None) -> bool:
+    return status is None or not all(camera.ended for camera in status.cameras)
+
+
 def retire(database: Database, name: str, states: list[DeviceState]) -> None:
     """Stop waiting for a device that is gone. A box that has taken over its id stays."""
     namesakes = [own for own in members.everyone(database) if own.name == name]

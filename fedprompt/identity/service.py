@@ -248,9 +248,9 @@ class IdentityService:
         """Count a period. The arguments are as a user typed them; the last two have defaults."""
         rules = history.rules_of(self._database, timezone, visit_gap)
         period = Period.parse(since, until, rules.local)
-        return build_report(
-            read_records(self._database, period, rules, staff=staff), rules, staff=staff
-        )
+        away = roster.out_of_reach(self._database, self.devices())
+        records = read_records(self._database, period, rules, staff=staff)
+        return build_report(records, rules, away, staff=staff)
 
     # Correcting people
 

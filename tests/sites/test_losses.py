@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from fedprompt import FedPromptError
 from fedprompt.core import uptime
 from fedprompt.core.vectors import unit
 from fedprompt.identity.service import LASTING, IdentityService, back_up, restore
+from fedprompt.protocol.mqtt.health import CameraHealth
 from fedprompt.protocol.sync import MAX_TRACKS, Batch, DeviceStatus, Report
 from fedprompt.protocol.tracks import BARE, Embedding, MatchWith, Passage, TrackUpdate, new_key
 from fedprompt.site.devices import Devices
@@ -165,6 +167,24 @@ def test_a_restored_site_gets_later_names_and_staff_marks_back(pair):
     pair.open_site("copy")
     pair.sync(6)
     assert pair.site.profile(pair.site.named("Ana").number).is_staff
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_report_names_a_device_whose_tracks_it_may_lack(pair, monkeypatch, has_ended):
+    def missing(until=None):
+        return [note for note in pair.site.report(until=until).notes if "device door" in note]
+
+    camera = CameraHealth(name="cam", connected=True, fps=1, dropped=0, ended=has_ended)
+    monkeypatch.setitem(globals(), "STATUS", replace(STATUS, cameras=[camera]))
+    pair.join()
+    pair.see(0)
+    assert not missing()
+    pair.devices.everyone()[0].heard_at = -math.inf
+    assert bool(missing()) != has_ended and not missing(until="1h")
+    pair.site = opened(pair.folder / "site/gallery")  # as a command finds a site that is stopped
+    assert bool(missing()) != has_ended
+    pair.site.retire("door")
+    assert not missing()
 
 
 def test_a_retired_device_that_comes_back_still_erases(pair):
