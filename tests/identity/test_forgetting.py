@@ -200,8 +200,18 @@ def test_the_answer_lists_what_was_erased_and_what_is_beyond_reach(device, comma
     erased, beyond = answer.split("Beyond reach:")
     for words in ("2 sightings", "3 events", "1 line of", "2 saved crops", "here.sqlite"):
         assert words in erased
-    assert "moved.sqlite" in beyond and "https://hook" in beyond
+    assert "moved.sqlite" in beyond and "https://hook" in beyond and "saved" not in beyond
     assert len(list((device.folder / "saved").iterdir())) == 1
+
+
+def test_the_answer_names_saved_crops_whose_sightings_have_expired(device, command):
+    state = f"--state {device.site.path.parent}"
+    command(f"edge_runtime gallery show 1 --crops saved {state}")
+    device.track(0, None)
+    database = database_of(device.site.gallery)
+    database.run("UPDATE sightings SET stored_at = 0 WHERE camera IN ('camera 0', 'camera 1')")
+    erased, beyond = command(f"edge_runtime gallery forget 1 {state}").split("Beyond reach:")
+    assert "1 sighting," in erased and "2 saved crops of expired sightings" in beyond
 
 
 def test_a_restore_erases_by_sighting_whoever_had_it_in_the_backup(device):

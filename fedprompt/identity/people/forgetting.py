@@ -5,6 +5,7 @@ The files come first. If that is cut short, the person is still there to be forg
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ from fedprompt.protocol.events import Forgotten
 from fedprompt.protocol.tracks import Erasure
 
 log = logging.getLogger(__name__)
+
+_SAVED_CROP = re.compile(r"(\d{1,19})-.*\.jpg")  # a sighting's key, and a position
 
 
 @dataclass
@@ -93,13 +96,20 @@ def _erase_in_events(_: Database, path: Path, traces: Traces, account: _Account)
         account.erased.append(f"their name in {_counted(count, 'line')} of {path}")
 
 
-def _erase_crops(_: Database, folder: Path, traces: Traces, account: _Account) -> None:
-    keys = set(map(str, traces.keys))
-    theirs = [file for file in folder.glob("*-*.jpg") if file.name.partition("-")[0] in keys]
+def _erase_crops(database: Database, folder: Path, traces: Traces, account: _Account) -> None:
+    """Delete their files. Once a sighting has expired, nothing says whose its files are."""
+    names = {file: _SAVED_CROP.fullmatch(file.name) for file in folder.glob("*.jpg")}
+    keys = {file: int(name[1]) for file, name in names.items() if name}
+    theirs = [file for file, key in keys.items() if key in traces.keys]
     for file in theirs:
         file.unlink()
     if theirs:
         account.erased.append(f"{_counted(len(theirs), 'saved crop')} in {folder}")
+    known = {*traces.keys, *database.sightings(keys.values())}
+    if count := sum(key not in known for key in keys.values()):
+        account.beyond_reach.append(
+            f"{_counted(count, 'saved crop')} of expired sightings in {folder}, which may show them"
+        )
 
 
 def _erase_in_backup(database: Database, path: Path, traces: Traces, account: _Account) -> None:
