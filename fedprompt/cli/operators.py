@@ -38,6 +38,7 @@ def add(
     Example: fedprompt operators add ana --role admin --state state/shop
     """
     from fedprompt.core.textfiles import read_secret
+    from fedprompt.identity.limits import GALLERY
     from fedprompt.web.operators import Operators, operator_name
 
     name = operator_name(name)
@@ -50,6 +51,8 @@ def add(
     operators = Operators(state)
     is_new = operators.add(name, password, role.value)
     print(f"{'Added' if is_new else 'Changed'} {name}, as {role.value}, in {operators.path}")
+    if not operators.path.with_name(GALLERY).exists():  # a slip would leave the console open
+        print(f"No device or site has run in {state} yet. This holds for one with that --state.")
 
 
 @app.command("list")

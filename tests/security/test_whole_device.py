@@ -85,7 +85,8 @@ def test_a_device_in_python_refuses_a_plain_link_when_it_is_built(bundle, tmp_pa
 def test_the_audit_log_names_an_admin_and_a_viewer_may_use_no_route_that_writes(command):
     Path("password").write_bytes(f"\ufeff{PASSWORD}\r\n".encode())
     for name in ("ana --role admin", "vic", "gone"):
-        command(f"fedprompt operators add {name} --state state --password-file password")
+        added = command(f"fedprompt operators add {name} --state state --password-file password")
+        assert "No device or site has run in state yet" in added
     command("fedprompt operators remove gone --state state")
     assert "Did you mean 'ana'" in command(
         "fedprompt operators remove anna --state state", status=1
