@@ -400,6 +400,9 @@ class DeviceApp:
             has_finished = self._fleet_has_finished(_POLL_S)
             if self.pipeline:
                 self.pipeline.report_revisions()
+                self._reload_if_asked()
+                if not self.pipeline.has_ended:
+                    self._watch()
             if scoring and self._dataset and scored_round != self.model.round:
                 scored_round = self.model.round
                 with scoring.attempt():
