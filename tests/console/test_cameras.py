@@ -42,6 +42,17 @@ def test_a_camera_shows_its_picture_people_counts_and_heat(device_app, page, tmp
         page.expect("h1", [MARKUP])
 
 
+def test_shapes_that_meet_at_a_corner_hide_none_of_each_others_counts(device_app, page, tmp_path):
+    shapes = {"zones": {"queue": [(0.1, 0.5), (0.5, 1), (0.1, 1)]}}
+    camera = live_camera(tmp_path, "door", **shapes, lines={"gate": [(0.5, 1), (0.5, 0)]})
+    with camera as (settings, _), device_app(**settings) as (app, _):
+        page.open(app)
+        page.expect(".label bdi", ["queue", "gate"])
+        script = "return [...document.querySelectorAll('.label')].map(e => e.getClientRects()[0])"
+        lower, upper = page.run(script)
+        assert upper["bottom"] <= lower["top"]
+
+
 def test_a_frozen_picture_is_never_called_live(device_app, page, link, tmp_path):
     with live_camera(tmp_path) as (settings, camera), device_app(**settings) as (app, _):
         page.open(app)

@@ -218,6 +218,15 @@ def test_everyone_in_a_photo_is_searched_for_and_can_be_enrolled(device_app, pag
         page.expect("h1", ["Bo"])
         assert [person.name for person in app.gallery.people()] == [None, MARKUP, "Bo"]
 
+        page.browser.back()
+        page.click("Enrol")
+        page.press("Bo ", Keys.ENTER)  # as someone new, who must not join the first Bo
+        page.find("dialog [role=alert]", "is person 3")
+        assert app.gallery.show(3).sighting_count == 1
+        page.click("Bo", "dialog .choosable")
+        page.confirm("Enrol")
+        page.find(".profile", "2 sightings")
+
 
 @pytest.mark.real
 def test_ten_thousand_people_are_paged_and_filtered(device_app, page):

@@ -128,6 +128,11 @@ def test_operators_sign_in_by_name_and_a_viewer_is_offered_no_change(device_app,
         sign_in("bo", PASSWORD)
         page.find(".sighting img")
         assert (page.texts("#session bdi"), page.texts("main button")) == (["bo"], [])
+        page.resize(PHONE)
+        app.supervisor.worker("a job").failed(StorageError("It is stuck."))
+        page.expect("#session .light", ["Needs attention"])
+        assert page.fits and page.find("#session bdi").rect["width"] > 10
+        page.resize(LAPTOP)
         page.click("Sign out", "button")
         sign_in("ana", PASSWORD)
         page.click("Mark as staff")

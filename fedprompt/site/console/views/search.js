@@ -1,7 +1,7 @@
 // Search by photo: the server finds the people in it, and says who each is. Any can be enrolled.
 
 import { address, go } from "../lib/address.js";
-import { send } from "../lib/api.js";
+import { get, send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, nameOf, share } from "../lib/format.js";
 import { ask, field, notify } from "../parts/controls.js";
@@ -132,25 +132,34 @@ function askEnrol({ box, candidates }, { file, image, detected }) {
       checked: !person,
       onchange: () => person?.name && (name.value = person.name),
     });
-  const choices = candidates.map(({ person }) =>
-    h("label.person.choosable", portrayal(person), radio(person)),
-  );
+  const choiceOf = (person) => h("label.person.choosable", portrayal(person), radio(person));
+  const offered = candidates.map(({ person }) => person);
+  const fresh = h("label.person.choosable", h("span.facts", h("strong", "Someone new")), radio());
+
+  /** The server would add the photo to whoever has that name, who may be someone else. */
+  async function checkIsFree(typed) {
+    const wanted = typed.normalize().trim();
+    const query = { q: wanted.slice(0, 200), order: "name", limit: 200 };
+    const namesake = (await get("directory", query)).people.find((one) => one.name === wanted);
+    if (!namesake) return;
+    if (!offered.some(({ number }) => number === namesake.number)) {
+      offered.push(namesake);
+      fresh.after(choiceOf(namesake));
+    }
+    throw new Error(`“${wanted}” is person ${namesake.number}. Pick them, or choose another name.`);
+  }
+
   ask({
     title: "Enrol this person",
     content: [
       h("div.enrolling", image && cutOut(image, box), field("Name", name)),
       h("p.quiet", "This picture and the name are kept until you forget the person."),
-      h(
-        "div.people.offered",
-        h("label.person.choosable", h("span.facts", h("strong", "Someone new")), radio()),
-        choices,
-      ),
+      h("div.people.offered", fresh, offered.map(choiceOf)),
     ],
     verb: "Enrol",
     async act(form) {
-      const known = candidates.find(
-        ({ person }) => String(person.number) === form.get("person"),
-      )?.person;
+      const known = offered.find(({ number }) => String(number) === form.get("person"));
+      if (!known) await checkIsFree(name.value);
       const query = {
         name: name.value,
         person: known?.number,

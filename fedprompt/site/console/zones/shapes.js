@@ -9,6 +9,7 @@ export const KINDS = {
 };
 
 const ABOVE_CAPTION = "100% - 3.7rem";
+const LABEL_ROOM = [0.35, 0.08]; // about what one takes of a small picture
 
 /** The API's layout as one list of { kind, name, points }. */
 export function shapesOf(layout) {
@@ -48,14 +49,28 @@ export function outlinesOf(shapes, marked = null) {
   return [
     svg("svg.outlines", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, drawn),
     lines.map(arrowOf),
-    shapes.filter(({ points }) => points.length).map(labelOf),
+    labelsOf(shapes.filter(({ points }) => points.length)),
   ];
 }
 
-/** At its lowest corner, clear of the people above it, and towards the middle, to stay inside. */
-function labelOf({ kind, name, points, count }) {
-  const [x, y] = points.reduce((lowest, point) => (point[1] > lowest[1] ? point : lowest));
-  const translate = `${percent(-x)} 65%`;
+/** Each at its shape's lowest corner, clear of the people above it. Neighbours are stacked. */
+function labelsOf(shapes) {
+  const placed = [];
+  return shapes.map((shape) => {
+    const corner = shape.points.reduce((lowest, point) => (point[1] > lowest[1] ? point : lowest));
+    const isNear = (other) =>
+      LABEL_ROOM.every((room, n) => Math.abs(other.corner[n] - corner[n]) < room);
+    const taken = placed.filter(isNear).map(({ row }) => row);
+    let row = 0;
+    while (taken.includes(row)) row++;
+    placed.push({ corner, row });
+    return labelOf(shape, corner, row);
+  });
+}
+
+/** It leans towards the middle, to stay inside the picture. */
+function labelOf({ kind, name, count }, [x, y], row) {
+  const translate = `${percent(-x)} ${65 - 110 * row}%`;
   return h(
     `span.label.${kind}`,
     { style: { left: percent(x), top: `min(${percent(y)}, ${ABOVE_CAPTION})`, translate } },
