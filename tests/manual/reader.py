@@ -131,6 +131,8 @@ class Reader:
         url = re.search(r"API: (\S+)", running.output)[1].rstrip("/")
         words = [word.replace("http://127.0.0.1:8000", url) for word in words]
         subprocess.run([*words, "--fail", "--noproxy", "*"], check=True, timeout=60)
+        running.process.terminate()
+        running.finish(143)
 
 
 def _config_of(words):

@@ -44,6 +44,8 @@ def prepare(command, programs, mosquitto):
             serve.finish()
         if f"{state}/latest.safetensors" in block and not state.exists():
             Store(state, Bundle.open("bundle"), {})
+        if "gallery show --state shop" in block:  # the random detector may find nobody to show
+            command("edge_runtime run --source door.mp4 --detections door.txt --state shop")
         if "--credentials device-door" in block:
             shutil.copytree("credentials/device-door", "device-door", dirs_exist_ok=True)
 
