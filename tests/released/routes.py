@@ -1,4 +1,4 @@
-"""The HTTP routes that a running device and aggregator have, as lines of the public surface."""
+"""The HTTP routes that a device, a site and an aggregator have, as lines of the public surface."""
 
 import tempfile
 from functools import cache
@@ -6,18 +6,29 @@ from http import HTTPStatus
 from pathlib import Path
 
 import httpx
+from fastapi import FastAPI
 
 from fedprompt.broker.monitoring.server import _respond
 from fedprompt.broker.monitoring.snapshot import read_snapshot
 from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
+from fedprompt.site.relay import add_device_routes
 
 _FIRST = Path(__file__).parent / "v1" / "fedbprompt"
 
 
 def device_routes():
-    schema = _device_schema()
+    return _routes_of(_device_schema())
+
+
+def site_routes():
+    """Those on its devices. It shares the ones on people with a lone device."""
+    add_device_routes(app := FastAPI(), None, None, None, Supervisor(), list)
+    return (f"site {line}" for line in _routes_of(app.openapi()))
+
+
+def _routes_of(schema):
     for path, methods in schema["paths"].items():
         for method, own in methods.items():
             yield (route := f"{method.upper()} {path}")

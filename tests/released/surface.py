@@ -1,4 +1,4 @@
-"""What programs may rely on, as a set of lines. docs/contributing.md says the same in words.
+"""What programs may rely on, as a set of lines. architecture.md says the same in words.
 
 To renew the list of a release that has not gone out: python -m tests.released.surface FOLDER
 """
@@ -15,9 +15,10 @@ from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.edge_runtime.video.config import CameraConfig
 from fedprompt.experiments.config import Experiment, Run, SplitConfig
 from fedprompt.methods import METHODS
-from fedprompt.protocol.mqtt.topics import Topics
+from fedprompt.protocol.mqtt.topics import SiteTopics, Topics
+from fedprompt.site.config import SiteConfig
 from tests.manual.test_links_and_flags import COMMANDS
-from tests.released.routes import aggregator_routes, device_routes
+from tests.released.routes import aggregator_routes, device_routes, site_routes
 
 _RUNNER = "engine round load_prompts"
 PUBLIC = {
@@ -33,6 +34,7 @@ _CONFIG_TABLES = {
     "device": DeviceConfig,
     "device [cameras.NAME]": CameraConfig,
     "aggregator": AggregatorConfig,
+    "site": SiteConfig,
     "experiment": Experiment,
     "experiment [split]": SplitConfig,
     "experiment [[runs]]": Run,
@@ -40,7 +42,8 @@ _CONFIG_TABLES = {
 
 
 def surface():
-    parts = (_flags, _config_keys, _python_names, _topics, device_routes, aggregator_routes)
+    routes = (device_routes, site_routes, aggregator_routes)
+    parts = (_flags, _config_keys, _python_names, _topics, *routes)
     return {line for part in parts for line in part()}
 
 
@@ -93,9 +96,10 @@ def _fields(kind):
 
 
 def _topics():
-    topics = Topics()
+    topics, site = Topics(), SiteTopics("SITE")
     own = (topic("ID") for topic in (topics.status, topics.update))
-    return (f"MQTT {topic}" for topic in (*own, *topics.read_by("ID")))
+    of_a_site = (site.up("ID", "#"), *site.read_by("ID"), *site.written_by_site)
+    return (f"MQTT {topic}" for topic in (*own, *topics.read_by("ID"), *of_a_site))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,12 @@ from safetensors import safe_open
 
 from fedprompt.broker.monitoring.snapshot import Snapshot
 from fedprompt.broker.provisioning.folder import Roster
+from fedprompt.broker.rounds import verdict
 from fedprompt.broker.storage import archive, store
 from fedprompt.core.records import decode_record
 from fedprompt.edge_runtime import layouts as zones
 from fedprompt.edge_runtime import state_folder
+from fedprompt.edge_runtime.api import heat
 from fedprompt.edge_runtime.federation import privacy
 from fedprompt.edge_runtime.inference import camera_embedder
 from fedprompt.formats import reference
@@ -24,6 +26,7 @@ from fedprompt.protocol.secure.attempt import Attempt
 from fedprompt.protocol.secure.messages import Answer, Question
 from fedprompt.protocol.secure.participant import Participant
 from fedprompt.trainer.backbones import checkpoints
+from fedprompt.web import operators
 from tests.released.folders import RELEASES
 from tests.released.readings import holds
 
@@ -40,6 +43,9 @@ RECORDS = {
     "zones.json": zones._Drawings,
     "roster.json": Roster,
     "holder.json": Holder,
+    "verdict.json": verdict._Stored,
+    "operators.json": operators._File,
+    "heat/*/*.json": heat._Hour,
     "*.hello": Hello,
     "*.status": Status,
     "*.directive": Directive,
@@ -61,8 +67,8 @@ def found(*patterns):
 
 
 def test_no_json_file_goes_unread():
-    others = {"expected.json", "tokenizer.json"}
-    assert not {path.name for path in found("*.json")} - RECORDS.keys() - others
+    others = ("expected.json", "tokenizer.json", "report.json")
+    assert not set(found("*.json")) - set(found(*RECORDS, *others))
 
 
 @pytest.mark.parametrize("pattern", RECORDS)

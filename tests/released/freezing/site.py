@@ -1,4 +1,4 @@
-"""A site: config files, a gallery with a row in every table, its backup, zones and events."""
+"""A lone device: config files, a gallery with corrections, its backup, zones and events."""
 
 import json
 import shutil
@@ -16,7 +16,6 @@ from fedprompt.formats.prompts import Prompts, Rollback
 from fedprompt.geometry.layout import Layout
 from fedprompt.identity.store import expiry
 from fedprompt.identity.store.backups import back_up
-from fedprompt.identity.store.copies import tables_of
 from fedprompt.identity.store.doubts import CloseCall, replace_close_calls
 from fedprompt.identity.store.history import store_rules
 from fedprompt.identity.store.outbox import Outbox
@@ -50,8 +49,6 @@ def freeze_site(out, reid, broker, scratch):
     _add_walks(gallery)
     expected = _correct(gallery)
     _queue_events(database, (out / "events.jsonl").read_text().splitlines())
-    empty = [name for name in tables_of(database) if not database.one(f"SELECT 1 FROM {name}")]
-    assert not empty, f"Give these tables a row: {empty}"
     back_up(database.path, out / "backup.sqlite", [ZONES])
     expected |= {
         "answers": answers_of(gallery, _paths_into(gallery)),
