@@ -24,9 +24,5 @@ class TokenBucket:
         """How long until there is a token."""
         return max(0.0, self._missing(now) + 1 - self.burst) / self.rate_per_s
 
-    def is_full(self, now: float) -> bool:
-        """Whether it is as good as new, and so may be forgotten."""
-        return not self._missing(now)
-
     def _missing(self, now: float) -> float:
         return max(0.0, self._spent - (now - self._spent_at) * self.rate_per_s)
