@@ -156,10 +156,10 @@ def test_a_device_sends_its_spool_and_counts_its_recording_once(shop):
 def test_a_device_hears_of_the_name_and_the_erasure_that_it_missed(shop):
     expected = read("expected.json")
     shop.open()
-    with shop.staying("yard", at=30) as yard:
+    with shop.staying("yard", walks=[Walk(6, 1)], at=600) as yard:
         wait_until(lambda: not any(own.awaited_erasures for own in shop.service.devices()))
-        assert yard.gallery.person_of(expected["named"]).name == "Anastasia"
-        assert yard.gallery.person_of(expected["forgotten"]["sighting"]) is None
+        assert yard.gallery.service.person_of(expected["named"]).name == "Anastasia"
+        assert yard.gallery.service.person_of(expected["forgotten"]["sighting"]) is None
         assert yard.gallery.service.is_forgotten(expected["forgotten"]["fleet_id"])
 
 

@@ -62,7 +62,7 @@ def freeze_shop(out, reid, broker):
     for gallery in out.glob("*/gallery.sqlite"):
         _make_outputs_relative(gallery, out)
     back_up(out / "shop/gallery.sqlite", out / "backup.sqlite")
-    for used in (*out.glob("yard-0.*"), *out.glob("door-60.*")):
+    for used in (*out.glob("yard-*"), *out.glob("door-60.*")):
         used.unlink()
     expected["settings"] = settings_in(out)
     (out / "expected.json").write_text(json.dumps(expected) + "\n")
