@@ -224,6 +224,15 @@ def test_a_restore_erases_by_sighting_whoever_had_it_in_the_backup(device):
     device.check()
 
 
+def test_a_backup_never_replaces_another_gallery(device, new_site):
+    other = new_site("other/gallery.sqlite")
+    other.see(5, "door", 0)
+    before = other.path.read_bytes()
+    with pytest.raises(FedPromptError, match="is another gallery"):
+        commands.backup(other.path, None, device.site.path.parent)
+    assert other.path.read_bytes() == before
+
+
 def test_another_gallerys_backup_in_the_same_place_is_left_alone(device, new_site):
     device.back_up()
     other = new_site("other/gallery.sqlite")

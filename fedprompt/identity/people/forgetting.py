@@ -4,7 +4,6 @@ The files come first. If that is cut short, the person is still there to be forg
 """
 
 import logging
-import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -16,7 +15,7 @@ from fedprompt.core.files import writing
 from fedprompt.core.rotation import parts_of
 from fedprompt.identity.erasures import Erased, OutputKind
 from fedprompt.identity.store import audit, erasing, outputs
-from fedprompt.identity.store.copies import drop_abandoned_backup
+from fedprompt.identity.store.copies import drop_abandoned_backup, is_used_as_a_gallery
 from fedprompt.identity.store.database import Database
 from fedprompt.identity.store.erasing import Traces
 from fedprompt.identity.store.schema import has_gallery_header
@@ -114,8 +113,7 @@ def _erase_crops(database: Database, folder: Path, traces: Traces, account: _Acc
 
 def _erase_in_backup(database: Database, path: Path, traces: Traces, account: _Account) -> None:
     drop_abandoned_backup(path)
-    is_in_use = os.path.lexists(path.with_name(f".{path.name}.writer"))  # as a gallery
-    if not is_in_use and has_gallery_header(path):
+    if not is_used_as_a_gallery(path) and has_gallery_header(path):
         with closing(Database(path, is_backup=True)) as backup:
             if backup.setting(outputs.GALLERY_ID) == outputs.gallery_id(database):
                 if count := erasing.erase_in_copy(backup, database, traces):

@@ -15,6 +15,7 @@ from fedprompt.identity.store.copies import (
     OLDEST,
     count_on_from,
     drop_orphans,
+    is_used_as_a_gallery,
     oldest_track,
     opened_copy,
     partial_backup,
@@ -78,6 +79,8 @@ def check_target(target: Path, path: Path) -> None:
         raise FedPromptError(f"{target} is the gallery itself. Give another file.")
     if target.exists() and not has_gallery_header(target):
         raise FedPromptError(f"{target} exists, and is not an earlier backup. Give another file.")
+    if target.exists() and is_used_as_a_gallery(target.resolve()):
+        raise FedPromptError(f"{target} is another gallery, and not a backup. Give another file.")
 
 
 def check_backup(backup: Path, path: Path) -> None:

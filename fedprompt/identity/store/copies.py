@@ -21,6 +21,8 @@ Reason = Literal["damaged", "replaced"]
 
 OLDEST = "set_aside_oldest"  # a setting: the `stored_at` of its oldest sighting
 
+_BESIDE = ("writer", "reserve")
+
 
 @contextmanager
 def scratch_beside(path: Path, purpose: str) -> Iterator[Path]:
@@ -114,6 +116,11 @@ def partial_backup(target: Path) -> Iterator[Path]:
             yield scratch
         finally:
             os.close(descriptor)
+
+
+def is_used_as_a_gallery(path: Path) -> bool:
+    """Tell a gallery from a backup, by the files that its writer leaves beside it."""
+    return any(os.path.lexists(path.with_name(f".{path.name}.{own}")) for own in _BESIDE)
 
 
 def drop_abandoned_backup(target: Path) -> None:
