@@ -117,7 +117,7 @@ class Gallery:
         return self.service.problem()
 
     def search(self, images: Images, *, camera: str | None = None, limit: int = 5) -> Found:
-        """Who these pictures of one person show. The pictures are not stored."""
+        """Who these crops of one person show. The crops are not stored."""
         return self.search_together([images], camera=camera, limit=limit)[0]
 
     def search_together(
@@ -187,17 +187,17 @@ class Gallery:
     def enrol(
         self, name: str, images: Images, *, person: int | None = None, version: str | None = None
     ) -> Person:
-        """Keep these pictures under a name, beyond the retention period.
+        """Keep these crops under a name, beyond the retention period.
 
         They go to the numbered `person`, else to whoever has the name, else to a new one. To
-        confirm a match, `search` first, and give its number. With the `version` of their profile,
-        that is refused if they have changed since. Each picture must be cut to one upright person.
+        confirm a match, `search` first, and give its id. With the `version` of their profile,
+        that is refused if they have changed since. Each crop must be cut to one upright person.
         """
         name, crops = checked_name(name, "name"), self.crop_embedder
         jpegs = crops.as_jpegs(map(_checked_crop, each_image(images)))
         if len(jpegs) > MAX_ENROLLED_PICTURES:
             raise FedPromptError(
-                f"{len(jpegs)} pictures were given. Choose {MAX_ENROLLED_PICTURES} or fewer."
+                f"{len(jpegs)} crops were given. Choose {MAX_ENROLLED_PICTURES} or fewer."
             )
         return crops.in_step(
             lambda: self.service.enrol(name, crops.embedding(jpegs), jpegs, person, version)
@@ -236,7 +236,7 @@ class Gallery:
         self.service.forget(person)
 
     def person(self, number: int) -> Person | None:
-        """Whom a number leads to, through any merges. None once they are forgotten."""
+        """Whom an id leads to, through any merges. None once they are forgotten."""
         return self.service.person(number)
 
     def people(self) -> list[Person]:
@@ -253,7 +253,7 @@ def is_crop(width: int, height: int) -> bool:
 def _checked_crop(source: ImageLike) -> Image.Image:
     image = open_image(source)
     if not is_crop(*image.size):
-        which = source if isinstance(source, str | os.PathLike) else "A picture"
+        which = source if isinstance(source, str | os.PathLike) else "An image"
         raise FedPromptError(
             f"{which} is {image.width} by {image.height} pixels, which is not the shape of one "
             "person. Cut it to them from head to foot, two or three times as high as wide. "

@@ -153,7 +153,7 @@ def as_jpegs(images: Images, size: Size) -> list[bytes]:
         Image.fromarray(np.asarray(small)).save(stream, "JPEG", quality=_QUALITY, subsampling=0)
         jpegs.append(stream.getvalue())
     if not jpegs:
-        raise FedPromptError("No picture was given. Give one or more of the same person.")
+        raise FedPromptError("No crop was given. Give one or more of the same person.")
     return jpegs
 
 

@@ -30,7 +30,7 @@ _SAVE_EVERY_S = 60.0
 
 
 class _Header(Versioned):
-    """What is stored beside a camera's mean embedding."""
+    """What is stored beside a camera's mean vector."""
 
     kind: Literal["camera"] = "camera"
     fingerprint: str
@@ -39,7 +39,7 @@ class _Header(Versioned):
 
 
 class CameraEmbedder:
-    """Like its `embedder`, with the camera's mean embedding taken off. Calls take turns.
+    """Like its `embedder`, with the camera's mean vector taken off. Calls take turns.
 
     The mean is kept in the file `state`, if one is given. It belongs to one set of prompts, so
     after a swap it is rebuilt from recent crops, which stay in memory: each call embeds as many

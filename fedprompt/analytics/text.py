@@ -26,7 +26,7 @@ def chain_as_text(chain: ChainReport) -> str:
         _heading(chain, f"at {len(chain.sites)} sites, each by its own clocks"),
         _table(["site", *_COUNTS, "mean visit", "crossed in", "crossed out"], sites),
         _table(["day", *_COUNTS], days if len(days) > 1 else []),
-        "Sites share no identity, so someone who came to two is a person at each.",
+        "Sites share no ids, so someone who came to two is a person at each.",
         *chain.notes,
     ]
     return "\n\n".join(filter(None, parts))

@@ -41,7 +41,7 @@ app = App(
     _Commands,
 )
 
-Pictures = Annotated[list[Path], typer.Argument(help="Crops of one person: files or folders.")]
+Crops = Annotated[list[Path], typer.Argument(help="Crops of one person: files or folders.")]
 
 app.add_typer(gallery_people.app)
 
@@ -88,13 +88,13 @@ def links(
     elif found:
         print(aligned([["from", "to", "walks", "usually", "8 in 10 take"], *map(_link_row, found)]))
     else:
-        print("No links yet. One shows after a few people have walked from a camera to another.")
+        print("No routes yet. One shows after a few people have walked from a camera to another.")
 
 
 @app.command()
 def enrol(
     name: Annotated[str, typer.Argument(help="What to call them.")],
-    pictures: Pictures,
+    crops: Crops,
     person: int | None = flag("N", "Confirm that they are this person, whom search may suggest."),
     bundle: Path = options.BUNDLE,
     device_id: str | None = options.DEVICE_ID,
@@ -109,7 +109,7 @@ def enrol(
     """
     from fedprompt.core.images import expand_images
 
-    files = expand_images(pictures)
+    files = expand_images(crops)
     gallery = _gallery(bundle, gallery_path(device_id, state, must_exist=False), engine)
     enrolled = gallery.enrol(name, files, person=person)
     print(f"{enrolled.name} is person {enrolled.number}")
@@ -117,7 +117,7 @@ def enrol(
 
 @app.command()
 def search(
-    pictures: Pictures,
+    crops: Crops,
     camera: str | None = flag("NAME", "The camera that they came from, if any."),
     bundle: Path = options.BUNDLE,
     device_id: str | None = options.DEVICE_ID,
@@ -131,7 +131,7 @@ def search(
     """
     from fedprompt.core.images import expand_images
 
-    files = expand_images(pictures)
+    files = expand_images(crops)
     gallery = _gallery(bundle, gallery_path(device_id, state), engine)
     found = gallery.search(files, camera=gallery.service.checked_camera(camera))
     if json:
@@ -163,7 +163,7 @@ def forget(
     Example: edge_runtime gallery forget --id door --name Ana
     """
     if (person is None) == (name is None):
-        raise FedPromptError("Say whom to forget: give a number, or --name, but not both.")
+        raise FedPromptError("Say whom to forget: give an id, or --name, but not both.")
     service = open_service(device_id, state)
     if name is not None:
         if not (named := service.named(checked_name(name, "name"))):

@@ -12,7 +12,7 @@ class Match:
     person: Person
     """Who it may be."""
     similarity: float
-    """0 for a typical stranger, 1 for the same picture."""
+    """0 for a typical stranger, 1 for the same crop."""
     device: str | None
     """Always None. A site's cameras are named DEVICE/CAMERA."""
     camera: str | None

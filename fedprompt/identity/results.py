@@ -123,7 +123,7 @@ class Summary:
     """A person in a line."""
 
     number: int
-    """Theirs in this gallery."""
+    """Their id in this gallery."""
     fleet_id: str
     """The same on devices that share sightings."""
     name: str | None

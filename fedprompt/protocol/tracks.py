@@ -28,10 +28,10 @@ Vectors: TypeAlias = Annotated[
 
 @dataclass(frozen=True)
 class Person:
-    """One identity in a gallery."""
+    """One person in a gallery."""
 
     number: int
-    """Theirs in this gallery, and never used again."""
+    """Their id in this gallery, and never used again."""
     fleet_id: str
     """The same on devices that share sightings."""
     name: str | None = field(compare=False)

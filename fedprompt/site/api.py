@@ -170,7 +170,7 @@ def _add_views(app: FastAPI, service: IdentityService) -> None:
 
     @app.get("/v1/people/{number}")
     def person(number: Annotated[int, Path(ge=1)]) -> Person:
-        """Whom a number leads to, through any merges."""
+        """Whom an id leads to, through any merges."""
         return service.numbered(number)
 
     @app.get("/v1/links")

@@ -73,7 +73,7 @@ def test_walking_times_find_people_whom_appearance_alone_cannot(new_site):
 
 def test_links_have_their_walking_times(new_site, command):
     site = new_site(Path("device/gallery.sqlite").resolve())
-    assert "No links yet" in command("edge_runtime gallery links --state device")
+    assert "No routes yet" in command("edge_runtime gallery links --state device")
     site.numbers(corridor(site, 30, noise=0.3)[1])
     (link,) = site.gallery.links()
     assert (link.source, link.target) == ("door", "till") and link.walks >= 28

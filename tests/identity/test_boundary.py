@@ -73,7 +73,7 @@ def test_commands_call_a_running_service_and_open_no_file(running, command, monk
         seen[0].key
     )
     assert [file.read_bytes() for file in Path("out").iterdir()] == running.crops(seen[0])
-    assert json.loads(run("report --json"))["people"] == 2 and "No links" in run("gallery links")
+    assert json.loads(run("report --json"))["people"] == 2 and "No routes" in run("gallery links")
     assert "no person 9" in run("gallery forget 9", status=1)
     assert "UTF-8" in run("gallery rename 1 \udcff", status=1)
     assert "forgotten" in run("gallery forget --name Ana")

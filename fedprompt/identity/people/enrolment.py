@@ -54,7 +54,7 @@ def _confirmed(database: Database, person: Person, name: str, namesake: Person |
     if person.name and not namesake:
         raise FedPromptError(
             f"Person {person.number} is {person.name!r}. To add {name!r} as someone else, give no "
-            "number. To change their name, rename them."
+            "id. To change their name, rename them."
         )
     database.confirm(person)
     return person

@@ -71,7 +71,7 @@ class Database(Connection):
         )
         if 0 < number <= LARGEST_NUMBER and (rows := self.run(query, number)):
             return Person(*rows[0])
-        raise NoSuchPersonError(f"The gallery has no person {number}. List it to see the numbers.")
+        raise NoSuchPersonError(f"The gallery has no person {number}. List it to see the ids.")
 
     def named(self, name: str) -> Person | None:
         """Find who has this name. Any kind of space will do, as nobody sees which was typed."""

@@ -36,7 +36,7 @@ class NeckOptions(Record):
     """The neck's size, and how devices' work is joined."""
 
     neck: int = Field(default=64, ge=1)
-    """The neck's directions. By default, at most a quarter of the embedding's values."""
+    """The neck's directions. By default, at most a quarter of the vector's values."""
     max_weight: int = Field(default=500, ge=1, le=MAX_SAMPLES)
     """A device counts by its crops up to this, or the largest site would drown the rest."""
 

@@ -56,7 +56,7 @@ export async function auditView({ query, signal }) {
     heading("Audit log", {
       note: "Searches, corrections, erasures and shapes. It holds no names.",
     }),
-    filters([field("Name or number", person)], change),
+    filters([field("Name or id", person)], change),
     log.element,
   ];
 }
@@ -78,7 +78,7 @@ function logOf({ entries, people }, { before, person }) {
     const links = people.map((one) => link(nameOf(one), { person: one.number }));
     return empty("Whom do you mean?", h("span.pager", links));
   }
-  if (!entries.length && person) return empty("Nothing about them", "Try their number.");
+  if (!entries.length && person) return empty("Nothing about them", "Try their id.");
   if (!entries.length) return empty("Nothing yet", "Nobody has searched, corrected or erased.");
   const columns = {
     When: (entry) => moment(entry.time),

@@ -44,7 +44,7 @@ export async function peopleView({ query }) {
   const cameras = [["", "Any"], ...map.cameras.map(({ name }) => [name, name])];
   const text = h("input", { type: "search", name: "q", value: query.q, maxlength: 200 });
   const fields = [
-    field("Name or number", text),
+    field("Name or id", text),
     choice("Show", "kind", KINDS, query.kind),
     choice("Camera", "camera", cameras, query.camera),
     choice("Order", "order", ORDERS, query.order),

@@ -59,7 +59,7 @@ function noteOf(person) {
       : `seen from ${briefMoment(person.first_seen)} to ${briefMoment(person.last_seen)}`;
   const log = h("a", { href: address("audit", "", { person: person.number }) }, "audit log");
   return [
-    `Number ${person.number} · ${count(person.sighting_count, "sighting")} · ${seen} · `,
+    `Id ${person.number} · ${count(person.sighting_count, "sighting")} · ${seen} · `,
     log,
   ];
 }
@@ -166,7 +166,7 @@ function askEnrol(person) {
     title: `Enrol person ${person.number}`,
     content: [
       h("div.enrolling", crop(person.portrait), field("Name", input)),
-      h("p.quiet", "This picture and the name are kept until you forget the person."),
+      h("p.quiet", "This crop and the name are kept until you forget the person."),
     ],
     verb: "Enrol",
     async act() {
@@ -212,7 +212,7 @@ function askMerge(person) {
   ask({
     title: "Who else is this person?",
     content: [
-      h("div.merging", h("div.person", portrayal(person)), field("Name or number", text)),
+      h("div.merging", h("div.person", portrayal(person)), field("Name or id", text)),
       others.element,
     ],
     verb: "Merge",

@@ -153,7 +153,7 @@ function askEnrol({ box, candidates }, { file, image, detected }) {
     title: "Enrol this person",
     content: [
       h("div.enrolling", image && cutOut(image, box), field("Name", name)),
-      h("p.quiet", "This picture and the name are kept until you forget the person."),
+      h("p.quiet", "This crop and the name are kept until you forget the person."),
       h("div.people.offered", fresh, offered.map(choiceOf)),
     ],
     verb: "Enrol",
