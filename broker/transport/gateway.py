@@ -145,7 +145,7 @@ class DeviceGateway:
         """List the devices that still need the last round's prompts, or are checking them."""
         online = self.registry.online()
         digest = self._intake.inbox.start.digest
-        # A device that tunes confirms by leaving.
+        # A device that tunes confirms by leaving, or by saying that it no longer does.
         waiting = {
             device
             for device, status in online.items()

@@ -171,6 +171,8 @@ class FederatedClient:
         if update and directive and directive.request:
             self._upload(update, directive.request, directive.round + 1)
         report = self._report_of(member)
+        if action == "done" and not report.may_leave:
+            report = replace(report, tunes=False)  # or the aggregator would wait for it to leave
         self._send_status(self._status(report, held, update), request)
         if action == "done" and report.may_leave:
             log.info("The run is finished")

@@ -1,9 +1,12 @@
 """The Device class with the real aggregator, on Mosquitto."""
 
+import threading
+
 import numpy as np
 import pytest
 
 from fedprompt import FedPromptError
+from fedprompt.broker.aggregator import Aggregator
 from fedprompt.edge_runtime import Device, Embedder
 from fedprompt.edge_runtime.learning.tuner import Tuner
 from fedprompt.protocol.mqtt.topics import Topics
@@ -111,3 +114,15 @@ def test_a_device_that_stays_outlives_a_tuning_error(serve, device, monkeypatch,
     with serve(rounds=1) as store, device(stay=True):
         wait_until(lambda: store.latest.header.round == 1)
     assert "tuning: Unexpected RuntimeError: out of memory" in caplog.text
+
+
+def test_a_run_ends_without_waiting_for_a_device_that_stays(device, serve, monkeypatch, caplog):
+    stopped, stop = threading.Event(), Aggregator.stop
+    monkeypatch.setattr(Aggregator, "stop", lambda own: (stop(own), stopped.set()))
+    monkeypatch.setattr("fedprompt.broker.aggregator._MIN_LIFETIME_S", 0)
+    with device(stay=True):
+        with serve(rounds=1):
+            wait_until(stopped.is_set)
+        assert "did not confirm" not in caplog.text
+        with serve(rounds=2) as store:
+            wait_until(lambda: store.latest.header.round == 2)

@@ -28,6 +28,7 @@ class Reader:
         self._command, self._programs, self._url = command, programs, mosquitto.url
         self._names, self._secured = {"crops": ["a.jpg", "b.jpg"]}, None
         self._aggregator, self._devices, self.cleanup = None, [], ExitStack()
+        self._staying = []  # devices that outlast the run, for their API
 
     def follow(self, kind, text):
         if kind == "python":
@@ -112,17 +113,24 @@ class Reader:
         if cameras := words.count("--source") or len(_config_of(words).get("cameras", ())):
             own += ["--stay", *["--detections", "door.txt"] * cameras]  # the detector is random
             words = [UNLINKED, *words[1:]]  # or the tiny model leaves too few people to tune on
-        self._devices.append(self._programs.start(*_without_broker(words), *own))
+        device = self._programs.start(*_without_broker(words), *own)
+        stays = "--api" in words or "api" in _config_of(words)
+        (self._staying if stays else self._devices).append(device)
 
     def _finish_rounds(self):
-        if self._aggregator and not self._devices and "device" not in self._names:
+        has_devices = self._devices or self._staying or "device" in self._names
+        if self._aggregator and not has_devices:
             self._aggregator.wait_for("Connected to the broker")
             self._aggregator.process.terminate()
             self._aggregator.finish(143)
         elif self._aggregator:
-            for running in (*self._devices, self._aggregator):
-                running.finish()
-        self._aggregator, self._devices = None, []
+            for device in self._devices:
+                device.finish()
+            assert "did not confirm" not in self._aggregator.finish()
+            for device in self._staying:
+                device.process.terminate()
+                device.finish(143)
+        self._aggregator, self._devices, self._staying = None, [], []
         self._names.pop("device", None)
 
     def _curl(self, words):
