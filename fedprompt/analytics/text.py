@@ -66,7 +66,7 @@ def _tables(report: Report) -> Iterator[str]:
     )
     yield _table(
         ["from", "to", "walks", "median"],
-        ([own.source, own.target, own.walks, _length(own.median_walk_s)] for own in report.routes),
+        ([own.source, own.target, own.walks, _walk(own.median_walk_s)] for own in report.routes),
     )
 
 
@@ -102,6 +102,11 @@ def _dwell(own: Dwell) -> list[object]:
 def _time(iso: str) -> str:
     seconds = "" if iso[16:19] == ":00" else iso[16:19]
     return f"{iso[:10]} {iso[11:16]}{seconds} {iso[19:]}"
+
+
+def _walk(seconds: float | None) -> str:
+    """The time between two cameras, which is negative where their views overlap."""
+    return "overlap" if seconds is not None and seconds < 0 else _length(seconds)
 
 
 def _length(seconds: float | None) -> str:

@@ -34,7 +34,7 @@ def home(tmp_path_factory, model_folder, sites):
     (home / "classes.txt").write_text("\n".join(ANIMALS))
     for name, person in {"a": 0, "b": 1, "ana": 2, "someone": 2}.items():
         Image.fromarray(PEOPLE[person]).save(home / f"{name}.jpg")
-    walks = [Walk(n, 1 + 40 * (n // 4), lane=n % 4) for n in range(24)]
+    walks = [Walk(n, 1 + 40 * (n // 4), lane=n % 4) for n in range(32)]  # some are held out
     film(home / "door.mp4", *walks, codec="mpeg4")
     shutil.copy(home / "door.mp4", home / "yard.mp4")
     shutil.copytree(ROOT / "examples", home / "examples")

@@ -59,6 +59,11 @@ class Reader:
             assert "valid" in self._command(*words, "--check")
         elif verb == "serve":
             self._serve(words)
+        elif verb == "site":
+            self._programs.start(*words, *self._broker_for(words)).wait_for("is open")
+        elif verb == "run" and "site" in _config_of(words):
+            _, broker = self._broker_for(words)
+            self._command(*words, "--site-mqtt", broker, "--detections", "door.txt")
         elif verb == "run" and _joins_a_fleet(words):
             self._join(words)
         elif verb == "provision":

@@ -4,6 +4,7 @@ A page's blocks run in order, in one folder. What a block takes for granted is m
 block's own text, so blocks can move between pages.
 """
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -20,8 +21,9 @@ from tests.support.reid_graphs import cache_a_tiny_intel_model
 pytestmark = pytest.mark.real
 
 JETSONS = ROOT / "docs" / "guides" / "jetsons.md"
+SITE = ROOT / "docs" / "guides" / "site.md"
 GENERATED = [FOLDER / name for name in WRITERS]
-BLOCK_BY_BLOCK = [page for page in PAGES if blocks_of(page) and page not in [JETSONS, *GENERATED]]
+OTHERS = [page for page in PAGES if blocks_of(page) and page not in [JETSONS, SITE, *GENERATED]]
 
 
 def is_run(config, page):
@@ -52,15 +54,30 @@ def prepare(command, programs, mosquitto):
     return prepare
 
 
-@pytest.mark.parametrize("page", BLOCK_BY_BLOCK, ids=lambda page: page.stem)
-def test_a_page(page, reader, prepare, monkeypatch):
-    if "intel-0277" in page.read_text():
-        cache_a_tiny_intel_model(monkeypatch)
-    for name, text in files_of(page):
-        Path(name).write_text(with_recordings(text) if is_run(name, page) else text)
-    for kind, text in blocks_of(page):
-        prepare(text)
-        reader.follow(kind, text)
+@pytest.fixture
+def follow(reader, prepare, monkeypatch):
+    def follow(page):
+        if "intel-0277" in page.read_text():
+            cache_a_tiny_intel_model(monkeypatch)
+        for name, text in files_of(page):
+            Path(name).write_text(with_recordings(text) if is_run(name, page) else text)
+        for kind, text in blocks_of(page):
+            prepare(text)
+            reader.follow(kind, text)
+
+    return follow
+
+
+@pytest.mark.parametrize("page", OTHERS, ids=lambda page: page.stem)
+def test_a_page(page, follow):
+    follow(page)
+
+
+def test_the_guide_to_a_site_ends_in_one_report_of_both_devices(follow, command):
+    follow(SITE)
+    report = json.loads(command("edge_runtime report --state state/site-shop --json"))
+    visited = {own["camera"] for own in report["cameras"] if own["visits"]}
+    assert visited == {"door/entrance", "till/counter"}
 
 
 def test_the_guide_to_jetsons_with_its_systemd_units(reader):

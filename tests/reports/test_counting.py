@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from fedprompt import FedPromptError
+from fedprompt.analytics.text import report_as_text
 from fedprompt.identity.people import corrections, forgetting
 from fedprompt.identity.store.passages import store_passages
 from fedprompt.protocol.tracks import Passage
@@ -297,3 +298,9 @@ def test_a_day_that_is_cut_says_so_and_whole_days_can_be_asked_for(shop):
     today = datetime.fromisoformat(shop.report("today").since)
     assert week.since.startswith(f"{today - timedelta(6):%Y-%m-%d}T00:00:00")
     assert week.days[-1].is_partial
+
+
+def test_a_route_between_overlapping_views_is_printed_with_no_time(site):
+    site.see("ana", "door", NINE, 30)
+    site.see("ana", "till", NINE + 10, 30)
+    assert report_as_text(site.report()).split()[-4:] == ["door", "till", "1", "overlap"]
