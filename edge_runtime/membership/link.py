@@ -70,8 +70,8 @@ class MemberLink(LocalLink):
         self._uplink.wake()
 
     def _update(self, tracks: Sequence[TrackUpdate]) -> None:
+        """They go with the next report, as each batch costs a commit here and one at the site."""
         self._replica.update(tracks)
-        self._uplink.wake()
 
     def _review(self, settles: bool) -> None:
         """The site reviews by itself."""

@@ -164,6 +164,8 @@ class Host:
             with self._database.lock:
                 told, through = members.untold(self._database, member)
                 erasures = members.erasures_for(self._database, member)
+                if told:  # or a kill would have these turns given out again
+                    self._database.commit()
             reply = replace(reply, told=told, told_through=through, erasures=erasures)
         return replace(reply, time=time.time())
 

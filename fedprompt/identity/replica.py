@@ -110,8 +110,9 @@ class Replica:
         return None
 
     def update(self, tracks: Sequence[TrackUpdate]) -> None:
+        """Store what has become of tracks. It reaches the disk before it is sent."""
         database = self._database
-        with database.transaction():
+        with database.transaction(may_wait=True):
             for track in tracks:
                 database.set_end(track.key, track.end, database.clock.now())
                 database.set_scrap(track.key, track.is_scrap)
@@ -125,7 +126,9 @@ class Replica:
     def next_batch(self, shift_s: float) -> Batch:
         with self._database.lock:
             spool.pack(self._database, shift_s)
-            return spool.next_batch(self._database, shift_s)
+            if (batch := spool.next_batch(self._database, shift_s)).through:
+                self._database.commit()  # or a kill would have these turns given out again
+            return batch
 
     def hear(self, reply: Reply, batch: Batch) -> None:
         """Take the site's reply to a batch. It works on a full disk, which it may help to empty."""
@@ -148,7 +151,8 @@ class Replica:
             spool.count_on_from(database, reply.heard_through)
             answers: list[Answer] = []
             if reply.told or (reply.has_taken and batch.through):
-                with database.transaction(is_urgent=True):
+                # If a kill loses a mere receipt, the batch is sent again.
+                with database.transaction(is_urgent=True, may_wait=not reply.told):
                     if reply.has_taken and batch.through:
                         spool.acknowledge(database, batch.through)
                         database.set(_HEARD_THROUGH, batch.through)

@@ -134,6 +134,7 @@ class IdentityService:
         self._intake = Intake(database, self._index, self._association, self._reviser)
         self._reminders = Reminders(log)
         self._host: Host | None = None
+        database.on_loss = self._start_afresh
 
     # Tracks
 
@@ -440,6 +441,8 @@ class IdentityService:
         """Revise ids, delete what has expired, and mend damage, on threads of its own."""
         log.info("Gallery: sightings are kept for %.4g hours", self.retention_s() / 3600)
         with ExitStack() as stack:
+            stack.callback(self._stop_deferring)
+            self._database.may_defer = True
             jobs = [
                 ("gallery storage", self._check_storage, 2 * _CHECK_STORAGE_EVERY_S),
                 ("gallery retention", self._enforce_retention, None),
@@ -471,6 +474,13 @@ class IdentityService:
         self._index.discard()
         self._prompts.may_lack_vectors = True
 
+    def _stop_deferring(self) -> None:
+        self._database.may_defer = False
+        try:
+            self._database.commit()
+        except FedPromptError as error:
+            log.warning("%s The last few seconds of its tracks are lost.", error)
+
     def _revise(self, worker: Worker) -> None:
         try:
             self._reviser.step(worker)
@@ -481,8 +491,9 @@ class IdentityService:
         upkeep.enforce_retention(self._database, self._expired, worker)
 
     def _check_storage(self, worker: Worker) -> None:
-        """So that health recovers with the disk, even if nobody comes by."""
+        """Commit what has waited, and let health recover with the disk though nobody comes by."""
         self.repair()
+        self._database.commit_if_due()
         if self._intake.problem or self._database.has_failed:
             with self._database.lock:
                 self._database.try_writing()

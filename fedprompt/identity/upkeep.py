@@ -63,6 +63,8 @@ class Repair:
 
     def rescue(self) -> None:
         with self.database.lock:
+            with suppress(FedPromptError):
+                self.database.commit()
             self._note(rescue(self.database.path, self.database.settings))
             self.database.reopen()
 

@@ -123,6 +123,7 @@ def test_damage_under_a_running_gallery_is_mended_for_all_who_have_it_open(copy,
     other = Gallery(embedder, copy)
     with Gallery(embedder, copy) as gallery:
         with database_of(gallery).lock:
+            database_of(gallery).commit()  # or it would go on reading its cache
             zero(copy, root_of(copy, "people"))
             with pytest.raises(DamagedError):
                 gallery.people()

@@ -94,7 +94,7 @@ class Association:
             self._sweeps_left and self._has_regrouped and not self._database.count("pending")
         ):
             return
-        with self._database.transaction():
+        with self._database.transaction(may_wait=True):
             self._database.queue_everyone()
             self._database.set("reviewed_at_size", size)
         self._fitted = None
@@ -107,11 +107,13 @@ class Association:
         revisions = []
         number = None
         try:
-            with database.transaction():
+            with database.transaction(may_wait=True):
                 for _ in range(limit):
                     if number := database.next_in_queue():
                         database.unqueue(number)
                         revisions += self._review(database.numbered(number))
+            if revisions:  # which are announced
+                database.commit()
         except StorageError:
             raise
         except Exception:  # or one person would hold up all others, for good

@@ -83,13 +83,16 @@ class Intake:
         return namings.with_probability(sighting, probability)
 
     def update(self, tracks: Sequence[TrackUpdate]) -> None:
-        """Store how long they have lasted, and any newer crops. Erased ones stay erased."""
+        """Store how long they have lasted, and any newer crops. Erased ones stay erased.
+
+        That reaches the disk within seconds, or at once if it changes an id.
+        """
         database = self._database
         revisions, improved = [], []
         for track in tracks:
             if track.embedding:
                 self._index(track.embedding.prompts)
-        with database.transaction():  # one for all, as each writes some twenty pages
+        with database.transaction(may_wait=True):
             for track in tracks:
                 database.set_end(track.key, track.end, database.clock.now())
                 database.set_scrap(track.key, track.is_scrap)
@@ -101,6 +104,8 @@ class Intake:
                     improved += self._improve(track, track.embedding)
         if improved and (index := self._index.built) is not None:
             index.add(improved)
+        if revisions:
+            database.commit()
         self._reviser.announce(revisions)
 
     def _meet_again(self, track: TrackUpdate, known: SightingRecord) -> Sighting:

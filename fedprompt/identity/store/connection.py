@@ -1,31 +1,54 @@
-"""The gallery's SQLite file: its upgrades, its transactions, and its errors as ours."""
+"""The gallery's SQLite file: its upgrades, its transactions, and its errors as ours.
+
+A commit writes some twenty pages twice and syncs five times, however little has changed, which
+wears out a flash card. So a transaction whose outcome nobody is told may be deferred: it becomes a
+savepoint in one SQLite transaction that stays open, the group. This process sees the group's
+changes at once. They reach the disk with the next ordinary transaction, or after a few seconds.
+Until then other processes read the file as it was, and a kill undoes the group whole.
+"""
 
 import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fedprompt.core.errors import DamagedError, FedPromptError, StorageError
 from fedprompt.core.files import open_private, writing
 from fedprompt.core.records import check_not_newer
-from fedprompt.identity.store.reserve import Reserve, size_of
+from fedprompt.identity.store.reserve import MAX_RESERVE, Reserve, size_of
 from fedprompt.identity.store.schema import APPLICATION_ID, STEPS
 
 AMONG = "IN (SELECT value FROM json_each(?))"
 
 Setting = str | bytes | float | None
 
+DEFERRED_FOR_S = 5.0
+
 _BUSY_S = 20  # that a write waits for a backup, which reads the file from outside
 _TRIAL_BYTES = 128 << 10
+_ROOM_TO_DEFER = 2 * MAX_RESERVE  # with less, each write must learn at once whether it fits
+_SPILLS_AT = 4096  # changed pages. Once they spill into the file, no other process can read it.
 
 
 def listed(values: Iterable[int | str]) -> str:
     """Make the parameter for `AMONG`."""
     return json.dumps(list(values))
+
+
+@dataclass
+class _Group:
+    """The transactions since the last commit."""
+
+    settings: Mapping[str, Setting]  # as they were before it
+    changes: int  # likewise
+    began: float = field(default_factory=time.monotonic)
+    has_deferred: bool = False
 
 
 class Connection:
@@ -49,6 +72,10 @@ class Connection:
         self.settings: Mapping[str, Setting] = {}  # in memory, so that reading one takes no lock
         self.has_failed = False  # at its last ordinary write
         self.is_damaged = False
+        self.may_defer = False  # only while someone calls `commit_if_due`
+        self.on_loss: Callable[[], object] = lambda: None  # of deferred transactions
+        self._group: _Group | None = None
+        self._is_in_transaction = False
         self._is_scratch = is_scratch
         self._has_reserve = not (is_scratch or is_backup)
         self._steps = STEPS[:version]
@@ -57,6 +84,7 @@ class Connection:
     def reopen(self) -> None:
         """Take up the file that is now at its path."""
         with self.lock:
+            self._abandon_group()
             self._sqlite.close()
             self._open()
 
@@ -78,8 +106,14 @@ class Connection:
         )
 
     def run(self, statement: str, *values: object) -> list[Any]:
-        with self.lock, self._explained():
-            return self._sqlite.execute(statement, values).fetchall()
+        with self.lock:
+            try:
+                return self._sqlite.execute(statement, values).fetchall()
+            except sqlite3.DatabaseError:
+                if not self._sqlite.in_transaction:  # some errors roll everything back
+                    self._abandon_group()
+                with self._explained():
+                    raise
 
     def one(self, statement: str, *values: object) -> Any:
         """The first value of the first row, or None."""
@@ -106,36 +140,52 @@ class Connection:
                 self.settings = {**self.settings, name: value}
 
     @contextmanager
-    def transaction(self, *, is_urgent: bool = False) -> Iterator[None]:
-        """All or nothing, and on disk once it ends. One inside another joins it.
+    def transaction(self, *, is_urgent: bool = False, may_wait: bool = False) -> Iterator[None]:
+        """Make all changes of the block or none. One inside another joins it.
 
+        They are on the disk once it ends, unless it `may_wait` for a later commit.
         One that `is_urgent`, as erasing is, works on a full disk too.
         """
         with self.lock:
             if is_urgent and (self.has_failed or self.reserve.is_tight):
+                with suppress(StorageError):
+                    self.commit()  # now, or the group would take the reserve's room
                 self.reserve.release()
-            if self._sqlite.in_transaction:
+            if self._is_in_transaction and self._group:
                 yield
                 return
             # With the reserve gone too, it is better to risk a power cut than not to erase.
             has_no_room = is_urgent and self.reserve.free < self.reserve.wanted // 2
-            settings = self.settings
             try:
                 if has_no_room:
                     self.run("PRAGMA journal_mode = MEMORY")
-                self.run("BEGIN IMMEDIATE")
-                changes = self._sqlite.total_changes
-                yield
-                self.run("COMMIT")
-                settings = self.settings
-                if not is_urgent and self._sqlite.total_changes > changes:
-                    self.has_failed = False
+                with self._joining_group() as group:
+                    yield
+                has_changes = self._sqlite.total_changes > group.changes
+                if may_wait and has_changes and not has_no_room and self._can_defer:
+                    group.has_deferred = True
+                else:
+                    self.commit()
+                    self.has_failed &= is_urgent or not has_changes
             finally:
-                self._sqlite.rollback()
-                self.settings = settings
+                if self._group and not self._group.has_deferred:
+                    self._abandon_group()
                 if has_no_room:
                     self.run("PRAGMA journal_mode = DELETE")
-                self._fill_reserve()
+                if not self._group:
+                    self._fill_reserve()
+
+    def commit(self) -> None:
+        """Put what was deferred on the disk. Within a transaction, its end does that."""
+        with self.lock:
+            if self._group and not self._is_in_transaction:
+                self._run_or_abandon("COMMIT")
+                self._group = None
+
+    def commit_if_due(self) -> None:
+        if (group := self._group) and time.monotonic() - group.began >= DEFERRED_FOR_S:
+            with self.transaction():  # which also has the reserve keep up with the file
+                pass
 
     def try_writing(self) -> None:
         """Write as much as a sighting takes, and raise if there is still no room."""
@@ -148,6 +198,47 @@ class Connection:
         with self.lock:
             self._sqlite.close()
 
+    @contextmanager
+    def _joining_group(self) -> Iterator[_Group]:
+        """An error undoes the block's changes, and leaves those that were deferred before it."""
+        settings = self.settings
+        group = self._group = self._group or _Group(settings, self._sqlite.total_changes)
+        self.run("SAVEPOINT own" if group.has_deferred else "BEGIN IMMEDIATE")
+        try:
+            self._is_in_transaction = True
+            yield group
+        except BaseException:
+            if self._group is group and group.has_deferred:
+                self.settings = settings
+                self._run_or_abandon("ROLLBACK TO own", "RELEASE own")
+            raise
+        finally:
+            self._is_in_transaction = False
+        if self._group is not group:  # the block has passed over the error that ended it
+            raise StorageError(f"Cannot write {self.path}. Check its rights and the free space.")
+        if group.has_deferred:
+            self._run_or_abandon("RELEASE own")
+
+    def _run_or_abandon(self, *statements: str) -> None:
+        try:
+            for statement in statements:
+                self.run(statement)
+        except BaseException:
+            self._abandon_group()
+            raise
+
+    @property
+    def _can_defer(self) -> bool:
+        return self.may_defer and not self.has_failed and self.reserve.free >= _ROOM_TO_DEFER
+
+    def _abandon_group(self) -> None:
+        group, self._group = self._group, None
+        if group:
+            self._sqlite.rollback()
+            self.settings = group.settings
+            if group.has_deferred:
+                self.on_loss()
+
     def _open(self) -> None:
         with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -158,6 +249,8 @@ class Connection:
         pragmas = ["foreign_keys = ON", "secure_delete = ON", "synchronous = EXTRA"]
         if self._is_scratch:
             pragmas += ["foreign_keys = OFF", "journal_mode = OFF", "synchronous = OFF"]
+        else:  # a savepoint's journal holds crops too, and would go to a temporary file
+            pragmas += ["temp_store = MEMORY", f"cache_spill = {_SPILLS_AT}"]
         if not size_of(self.path):
             pragmas.append("auto_vacuum = INCREMENTAL")
         self._stamp: tuple[int, int] | None = None

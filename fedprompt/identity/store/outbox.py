@@ -111,8 +111,8 @@ class Outbox:
             through = min(places.values())
             while self._unstored and self._unstored[0].turn <= through:
                 self._unstored.popleft()
-            _delete_where(database, "turn <= ?", through)
-            with database.transaction(is_urgent=True):
+            _delete_where(database, "turn <= ?", through, may_wait=True)
+            with database.transaction(is_urgent=True, may_wait=True):
                 database.run("DELETE FROM delivered")
                 for receiver, turn in places.items():
                     database.run("INSERT INTO delivered VALUES (?, ?)", receiver, turn)
@@ -145,10 +145,11 @@ def erase_events(
         *(listed(keys), among),
     )
     count = database.one("SELECT changes()")
-    query = (
-        f"SELECT turn, body FROM outbox WHERE fleet_id {AMONG} OR instr(body, ?) OR instr(body, ?)"
+    named = [f'"{key}": {json.dumps(name)}' for key in ("name", "possibly")] if name else []
+    # Only a name needs every event to be read.
+    query = f"SELECT turn, body FROM outbox WHERE fleet_id {AMONG}" + " OR instr(body, ?)" * len(
+        named
     )
-    named = (name and f'"{key}": {json.dumps(name)}' for key in ("name", "possibly"))
     for turn, body in database.run(query, among, *named):
         database.run("UPDATE outbox SET body = ? WHERE turn = ?", without_names(body), turn)
     return count
@@ -162,8 +163,10 @@ def _cutoff(database: Database) -> float:
     return database.clock.now() - database.retention_s
 
 
-def _delete_where(database: Database, condition: str, value: float) -> None:
+def _delete_where(
+    database: Database, condition: str, value: float, *, may_wait: bool = False
+) -> None:
     query = f"SELECT turn FROM outbox WHERE {condition} LIMIT {_DELETED_AT_ONCE}"
     while turns := database.column(query, value):
-        with database.transaction(is_urgent=True):
+        with database.transaction(is_urgent=True, may_wait=may_wait):
             database.run(f"DELETE FROM outbox WHERE turn {AMONG}", listed(turns))

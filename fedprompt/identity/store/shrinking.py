@@ -63,5 +63,10 @@ def _rewrite_if_worthwhile(database: Database, up_to: float) -> None:
         has_room = database.reserve.free > 2 * used + database.reserve.wanted  # copy and journal
         if share >= _SHARE_TO_REWRITE and used <= up_to and has_room:
             log.info("Gallery: rewriting %.0f MB once, so that its file can shrink", used / 1e6)
+            database.commit()
             database.run("PRAGMA auto_vacuum = INCREMENTAL")
-            database.run("VACUUM")
+            database.run("PRAGMA temp_store = FILE")  # the copy may not fit in memory
+            try:
+                database.run("VACUUM")
+            finally:
+                database.run("PRAGMA temp_store = MEMORY")
