@@ -69,5 +69,7 @@ def test_a_page_of_10000_people_takes_few_statements(database):
     page = page_of(database, Filter(camera="yard"), limit=5, offset=20)
     assert (page.total, [own.number for own in page.people]) == (9996, [*range(9980, 9975, -1)])
     assert len(statements) < 30
+    statements.clear()
+    page_of(database, Filter(camera="yard"), limit=5, offset=5000)  # for which everyone is sorted
     plans = [row[3] for own in statements[:2] for row in database.run(f"EXPLAIN QUERY PLAN {own}")]
     assert all("COVERING INDEX by_person" in plan for plan in plans if "sightings" in plan)

@@ -20,9 +20,8 @@ _SHOWN = 6  # sightings of each side
 class Question(Doubt):
     """A doubt, with what it takes to settle it."""
 
-    part: list[
-        SightingRecord
-    ]  # all who leave if the second side is someone else; empty for two people
+    # All that leave if the second side is someone else. It is empty for two people.
+    part: list[SightingRecord]
 
     @property
     def shown(self) -> list[int]:
@@ -63,17 +62,22 @@ def _question(database: Database, number: int) -> Question | None:
         if not (call := close_call(database, number)):
             return None
         first, second = database.numbered(call.person), database.numbered(call.other)
-        keys = set(call.part)
-        own = database.sightings_of(first)
-        part = [seen for seen in own if seen.key in keys]
-        if keys:
-            if len(part) < len(keys) or any(seen.is_confirmed for seen in part):
+        own = database.kept_of(first)
+        part = [seen for seen in database.sightings(call.part).values() if seen.person == first]
+        if call.part:
+            if len(part) < len(call.part) or any(seen.is_confirmed for seen in part):
                 return None
-            sides = [seen for seen in own if seen.key not in keys], part
-        elif may_be_one(database, first, second) and not clashes(database, own, second.number):
-            sides = own, database.sightings_of(second)
+            leaving = set(call.part)
+            sides = (
+                [seen for seen in own if seen.key not in leaving],
+                [seen for seen in own if seen.key in leaving],
+            )
         else:
-            return None
+            sides = own, database.kept_of(second)
+            # A regular's history is long, so only `merge` goes through all of it.
+            fewer, other = (own, second) if len(own) <= len(sides[1]) else (sides[1], first)
+            if not may_be_one(database, first, second) or clashes(database, fewer, other.number):
+                return None
         ours, theirs = (_to_show(database, side) for side in sides)
     if not (ours and theirs):
         return None
@@ -81,8 +85,7 @@ def _question(database: Database, number: int) -> Question | None:
     return Question(number, doubt, Side(first, ours), Side(second, theirs), part)
 
 
-def _to_show(database: Database, sightings: Sequence[SightingRecord]) -> list[ShownSighting]:
+def _to_show(database: Database, kept: Sequence[SightingRecord]) -> list[ShownSighting]:
     """What a user has vouched for comes first, and then the newest."""
-    kept = database.kept(seen.key for seen in sightings).values()
     best = sorted(kept, key=lambda seen: (seen.is_confirmed, seen.start), reverse=True)[:_SHOWN]
     return [one for one in shown(database, best) if one.crops]

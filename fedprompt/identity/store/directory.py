@@ -28,6 +28,15 @@ _ORDERS: dict[Order, str] = {
     "sightings": "(SELECT count(*) FROM sightings WHERE person = number) DESC, number",
     "number": "number",
 }
+# It hops from camera to camera in their index, which is in order of the end.
+_SEEN_SINCE = (
+    "WITH RECURSIVE cameras(name) AS (SELECT min(camera) FROM sightings UNION ALL "
+    "SELECT (SELECT min(camera) FROM sightings WHERE camera > name) FROM cameras "
+    "WHERE name IS NOT NULL) "
+    "SELECT person FROM cameras CROSS JOIN sightings ON camera = name AND end_at >= ?"
+)
+_MOST_TO_WALK_BACK = 1000  # people; for later pages it is as quick to sort everyone
+_TRACKS_EACH = 16  # that are read at most, to find them
 
 
 def page_of(
@@ -35,7 +44,10 @@ def page_of(
 ) -> Page:
     with database.lock:
         condition, values = _condition(database, wanted)
-        total = database.one(f"SELECT count(*) FROM people WHERE {condition}", *values)
+        where = "" if condition == "TRUE" else f"WHERE {condition}"  # which counts at a glance
+        total = database.one(f"SELECT count(*) FROM people {where}", *values)
+        if order == "recent" and (since := _arrival(database, offset + limit, condition, values)):
+            condition, values = f"number IN ({_SEEN_SINCE}) AND {condition}", [since, *values]
         query = f"SELECT number FROM people WHERE {condition} ORDER BY {_ORDERS[order]} LIMIT ?, ?"
         numbers = database.column(query, *values, offset, limit)
     people = []
@@ -179,6 +191,19 @@ def sightings_by_view(database: Database) -> Counter[str]:
         counts[camera] -= count
         counts[f"{device}/{camera}"] += count
     return Counter(dict.fromkeys(configured, 0) | +counts)
+
+
+def _arrival(database: Database, count: int, condition: str, values: list[object]) -> float | None:
+    """Find a recent time since which so many such people have come. Others then need no sorting."""
+    if not 0 < count <= _MOST_TO_WALK_BACK:
+        return None
+    return database.one(
+        "SELECT newest FROM (SELECT person AS seen, max(start_at) AS newest FROM "
+        "(SELECT person, start_at FROM sightings WHERE is_kept AND +camera IS NOT NULL "
+        "ORDER BY start_at DESC LIMIT ?) GROUP BY person) CROSS JOIN people ON number = seen "
+        f"WHERE {condition} ORDER BY newest DESC LIMIT 1 OFFSET ?",
+        *(_TRACKS_EACH * count, *values, count - 1),
+    )
 
 
 def _condition(database: Database, wanted: Filter) -> tuple[str, list[object]]:
