@@ -62,6 +62,8 @@ class Result:
     revisions_each: float | None = None
     cpu_s: float | None = None
     baseline_cpu_s: float | None = None
+    written_mb: float | None = None
+    baseline_written_mb: float | None = None
 
 
 _COLUMNS = {
@@ -73,6 +75,8 @@ _COLUMNS = {
     "revisions_each": ("revisions an identification", ".2f"),
     "cpu_s": ("CPU s", ".1f"),
     "baseline_cpu_s": ("the baseline's", ".1f"),
+    "written_mb": ("MB written", ".0f"),
+    "baseline_written_mb": ("the baseline's", ".0f"),
 }
 
 
@@ -111,9 +115,9 @@ def measure(
     by_name = named(cameras)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "device.toml").write_text(config_of(bundle, by_name, annotates))
-    started_s = _childrens_cpu_s()
+    before = _childrens_cost()
     _edge_runtime(folder, "run", "--config", "device.toml", *flags)
-    cpu_s = _childrens_cpu_s() - started_s
+    cpu_s, written_mb = _childrens_cost() - before
 
     report = _edge_runtime(folder, "report", "--state", "state", "--since", _DAY, "--json")
     (folder / REPORT).write_text(report)
@@ -126,6 +130,7 @@ def measure(
         ids=sum(id_ >= 0 for id_ in ids),
         revisions_each=events["revised"] / max(events["identified"], 1),
         cpu_s=cpu_s,
+        written_mb=written_mb,
     )
     truths = {name: read_truth(own.truth) for name, own in by_name.items() if own.truth}
     if not truths:
@@ -138,14 +143,14 @@ def measure(
     return replace(result, settled=at_end.idf1, live=live.idf1, true_people=at_end.true_people)
 
 
-def cpu_s_of(checkout: Path, bundle: Path, cameras: Sequence[Camera], folder: Path) -> float:
+def cost_of(checkout: Path, bundle: Path, cameras: Sequence[Camera], folder: Path) -> np.ndarray:
     """Run another version of the project on the same cameras, with its own defaults."""
     folder.mkdir()
     (folder / "device.toml").write_text(config_of(bundle, named(cameras), annotates=False))
-    started_s = _childrens_cpu_s()
+    before = _childrens_cost()
     arguments = "run", "--config", "device.toml"
     _edge_runtime(folder, *arguments, program="fedprompt.cli.edge", checkout=checkout.resolve())
-    return _childrens_cpu_s() - started_s
+    return _childrens_cost() - before
 
 
 def measure_market(bundle: Path, root: Path) -> Result:
@@ -196,9 +201,10 @@ def _edge_runtime(
     return done.stdout
 
 
-def _childrens_cpu_s() -> float:
+def _childrens_cost() -> np.ndarray:
+    """Give their CPU seconds so far, and the megabytes that they sent to a disk, on Linux."""
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return np.array([usage.ru_utime + usage.ru_stime, usage.ru_oublock * 512 / 1e6])
 
 
 def variants_of(
@@ -255,8 +261,8 @@ def _results(given: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, st
             shutil.rmtree(folder, ignore_errors=True)  # or the device would know its people
             result = measure(bundle, cameras, folder, annotates=given.annotate, flags=flags)
             if given.baseline:
-                cpu_s = cpu_s_of(given.baseline, bundle, cameras, folder / "baseline")
-                result = replace(result, baseline_cpu_s=cpu_s)
+                cpu_s, written_mb = cost_of(given.baseline, bundle, cameras, folder / "baseline")
+                result = replace(result, baseline_cpu_s=cpu_s, baseline_written_mb=written_mb)
             yield scene, name, result
     market = given.footage.resolve().with_name(MARKET)
     if market.is_dir() and not given.scenes:
@@ -277,7 +283,7 @@ def main() -> None:
     add("--variants", nargs="+", choices=VARIANTS, default=[AS_FILMED])
     add("--detector", type=Path, help="in place of the default one")
     add("--detections", type=Path, help="SCENE/camN.det, as benchmarks.detectors --save writes")
-    add("--baseline", type=Path, help="a checkout of another version, whose CPU time is added")
+    add("--baseline", type=Path, help="a checkout of another version, whose cost is added")
     add("--keep", type=Path, help="keep what each run wrote in SCENE/VARIANT, which is replaced")
     add("--annotate", action="store_true", help="also keep annotated videos, which takes CPU time")
     given = parser.parse_args()
