@@ -94,10 +94,11 @@ def written(param: Any) -> str:
 
 
 def _meaning(param: Any) -> str:
+    text = param.help or ""  # an argument's is lost between typer 0.24 and click 8.5
     if param.required:
-        return param.help if param.param_type_name == "argument" else f"{param.help} Required."
+        return text if param.param_type_name == "argument" else f"{text} Required."
     has_default = param.default is not None and param.default is not False
-    return f"{param.help} Default: {param.default}." if has_default else param.help
+    return f"{text} Default: {param.default}." if has_default else text
 
 
 def _arranged(
