@@ -13,8 +13,9 @@ from fedprompt.formats.prompts import Prompts
 from tests.manual.pages import ROOT
 from tests.support.fleet import get
 from tests.support.installs import UV, Install, run
-from tests.support.reid_graphs import fixed_bundle
+from tests.support.reid_graphs import fixed_bundle, ir_model
 from tests.support.scenes import PEOPLE, Walk, film
+from tests.support.ssd import ssd_detector
 
 pytestmark = pytest.mark.real
 
@@ -41,7 +42,9 @@ def role(place, tmp_path, monkeypatch):
 
     @cache
     def installed(*extras):
-        return Install(place, tmp_path / "-".join(["venv", *extras])).borrow(extras).bin
+        own = Install(place, tmp_path / "-".join(["venv", *extras])).borrow(extras)
+        assert (own.packages / "torch").exists() == bool({"tune", "all"} & set(extras))
+        return own.bin
 
     return installed
 
@@ -102,6 +105,18 @@ def test_the_roles_without_torch(role, bundle_copy, sites, mosquitto, programs, 
     assert len(json.loads(get(url, "/v1/people")[1])) == 1
 
 
+def test_a_camera_device_exports_and_detects_from_openvinos_files(role, programs, tmp_path):
+    """As with Intel's ReID model and the default detector. It has neither OpenVINO nor torch."""
+    device = role("cpu", "video", "api")
+    assert not list(device.parent.glob("lib/*/site-packages/openvino"))
+    model = ["--backbone", ir_model(tmp_path / "reid.xml"), "--preprocessing", "intel"]
+    programs.run(device / "fedprompt", "export", *model)
+    ssd_detector(tmp_path / "ssd.xml")
+    film(tmp_path / "a.mkv", Walk(0, 1))
+    video = ["--source", "a.mkv", "--detector", "ssd.xml", "--detector-score", 0.01]
+    assert '"identified"' in programs.run(device / "edge_runtime", "run", *video)
+
+
 def test_a_site_needs_no_engine_and_no_video(role, bundle_copy, mosquitto, programs, tmp_path):
     hub, url = role("api") / "fedprompt", f"http://127.0.0.1:{(port := free_port())}"
     site = programs.start(hub, "site", "--name", "shop", "--mqtt", mosquitto.url, "--api", port)
@@ -110,6 +125,7 @@ def test_a_site_needs_no_engine_and_no_video(role, bundle_copy, mosquitto, progr
     video = ["--source", "a.mkv", "--detections", "a.txt", "--site-mqtt", mosquitto.url]
     programs.run(role("cpu", "video", "api") / "edge_runtime", "run", *video, "--site", "shop")
     assert len(json.loads(get(url, "/v1/people")[1])) == 1
+    assert get(url, "/console/main.js")[0] == 200
     state = ["--state", "state/site-shop"]
     assert programs.json(role("api") / "edge_runtime", "report", *state)["people"] == 1
 
@@ -208,10 +224,17 @@ def test_a_light_install(version, source, resolution, wheel, sites, mosquitto, p
     video = "--source a.mkv --detections a.txt --video-out b.mp4 --api 0"
     serving = programs.start(light / "edge_runtime", "run", "--api", 0, "--state", "running")
     serving.wait_for("API: ")
+    at_site = f"--state member --site shop --site-mqtt {mosquitto.url}"
+    site = programs.start(light / "fedprompt", "site", "--name", "shop", "--mqtt", mosquitto.url)
+    site.wait_for("is open")
+    (tmp_path / "password").write_text("four random words here\n")
     Image.fromarray(PEOPLE[0]).save(tmp_path / "ana.png")
     clip = "--bundle v1/pfeddc/bundle --state v1/pfeddc/device"
     for line, words in {
         f"edge_runtime run {video}": '"identified"',
+        f"edge_runtime run --source a.mkv --detections a.txt {at_site}": '"identified"',
+        "edge_runtime report --state state/site-shop --json": '"visits": 1',
+        "fedprompt operators add ana --state state/site-shop --password-file password": "ana",
         f"fedprompt eval --data {sites['c']} --prompts state/aggregator/latest.safetensors": "mAP",
         f"edge_runtime classify {clip} {sites['c']}": ".png",
         "fedprompt provision --host 127.0.0.1 --device door": "mosquitto",
