@@ -114,7 +114,8 @@ def _described(
     health = state.name, state.connected, state.fps, state.dropped, state.ended
     tracks = frame.tracks if frame else ()
     people = [track.person for track in tracks]
-    has_stopped = frame and (not state.connected or time.time() - frame.time > _STOPPED_AFTER_S)
+    is_old = frame and time.monotonic() - frame.tracked_at > _STOPPED_AFTER_S
+    has_stopped = is_old or not state.connected
     if has_stopped:  # they may have been named, merged or forgotten since
         people = [person and gallery.person(person.number) for person in people]
     if not frame or (has_stopped and None in people):

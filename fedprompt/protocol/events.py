@@ -1,8 +1,9 @@
 """Everything that a camera can report."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from time import monotonic
 from typing import Protocol
 
 import numpy as np
@@ -177,3 +178,5 @@ class FrameTracked(Event):
 
     picture: Picture
     tracks: tuple[Track, ...]
+    # A recording's `time` does not say how fresh this is.
+    tracked_at: float = field(default_factory=monotonic, compare=False)

@@ -3,12 +3,17 @@
 import base64
 import io
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from fedprompt.edge_runtime.api.cameras import _described
+from fedprompt.protocol.events import FrameTracked, Track
+from fedprompt.protocol.mqtt.health import CameraHealth
 from tests.support.detectors import fixed_detector
 from tests.support.scenes import HEIGHT, PEOPLE, WIDTH, Walk, film
 from tests.support.waiting import wait_until
@@ -190,6 +195,15 @@ def test_a_camera_shows_its_newest_frame_until_someone_in_it_is_forgotten(device
         assert client.get(f"{address}/picture").status_code == 404
         assert client.get(f"{address}/view").json()["jpeg"] is None
         assert client.get("/v1/map").json()["cameras"] == [{"name": name, "sightings": 0}]
+
+
+def test_a_recording_of_the_past_shows_people_without_ids_until_its_frames_stop():
+    state = CameraHealth(name="door", connected=True, fps=8, dropped=0)
+    track = Track(number=1, frame=1, seconds=0, since=0, box=(0, 0, 9, 9))
+    shown = SimpleNamespace(size=(WIDTH, HEIGHT))
+    frame = FrameTracked(camera="door", time=1e9, picture=shown, tracks=(track,))
+    assert _described(None, state, frame)[1] is frame
+    assert _described(None, state, replace(frame, tracked_at=frame.tracked_at - 4))[1] is None
 
 
 def test_a_command_beside_a_device_that_stays_gives_a_revised_event(device_app, command, tmp_path):
