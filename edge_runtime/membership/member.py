@@ -133,6 +133,8 @@ class Member:
         """Add how other devices saw them, so that a box with one camera learns across cameras."""
         numbers = [own.person.number for own in people if own.person.number > 0]
         views = defaultdict(list)
+        if numbers:
+            self.uplink.await_first_contact()
         try:
             for start in range(0, len(numbers), MAX_PEOPLE_ASKED):
                 for view in self.uplink.site.elsewhere(numbers[start : start + MAX_PEOPLE_ASKED]):

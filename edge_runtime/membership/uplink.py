@@ -102,6 +102,11 @@ class Uplink:
         """Have it report soon. Safe from any thread."""
         self._wanted.set()
 
+    def await_first_contact(self) -> None:
+        """For a call that comes as the device starts, before the site has heard of it."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._caught_up or self._has_failed, _FIRST_CONTACT_S)
+
     def catch_up(self, timeout_s: float | None, *, settles: bool = False) -> bool:
         """Wait until all is sent and answered. It gives up at once on a site that is away."""
         with self._changed:

@@ -157,6 +157,10 @@ def test_a_device_learns_from_how_the_others_saw_its_people(shop):
     views = {own.person.number: [seen.view for seen in own.proxies] for own in people}
     assert views == {1: ["till/cam"], 3: []}
 
+    with DeviceApp(shop.config("door", [0, 1])) as door:  # at once, as its tuning asks
+        people = door.gallery.service.labelled_people(100)
+    assert {own.person.number: [seen.view for seen in own.proxies] for own in people} == views
+
 
 def vote(serves, round, gain=None, fingerprint="f"):
     made_of = {"version": "", "engine": "", "fingerprint": fingerprint, "matching": "bare"}
