@@ -1,6 +1,7 @@
 """Few commits, and none too late. Another connection sees what a kill would leave."""
 
 import sqlite3
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -97,6 +98,23 @@ def test_forgetting_leaves_no_crop_that_was_waiting_or_replaced(running, path):
     jpegs += running.crops(seen)
     running.forget(seen.person.number)
     assert not any(jpeg[-64:] in bytes_in(path.parent) for jpeg in jpegs)
+
+
+def test_a_kill_undoes_what_waited_and_leaves_nothing_that_forgetting_misses(
+    running, path, embedder, tmp_path
+):
+    seen = running.identify(PEOPLE[0], "door", start=1, end=2)
+    jpegs = running.crops(seen)
+    update(running, seen, end=3, crops=running.crop_embedder([PEOPLE[1]]))
+    (left := tmp_path / "left").mkdir()
+    # By another process, as closing the file here would drop this one's lock on it.
+    subprocess.run(["cp", path, f"{path}-journal", left], check=True)
+    assert jpegs[0][-64:] in (left / f"{path.name}-journal").read_bytes()
+
+    after = Gallery(embedder, left / path.name)
+    assert (after.show(seen.person.number).last_seen, after.crops(seen)) == (2, jpegs)
+    after.forget(seen.person.number)
+    assert jpegs[0][-64:] not in bytes_in(left)
 
 
 def test_a_streams_ids_are_on_the_disk_before_it_hears_of_them(running, path):
