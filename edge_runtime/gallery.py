@@ -241,7 +241,7 @@ class Gallery:
 
     def people(self) -> list[Person]:
         """Everyone whom it holds."""
-        return [person for person, *_ in self.service.people()]
+        return self.service.everyone()
 
 
 def is_crop(width: int, height: int) -> bool:

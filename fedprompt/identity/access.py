@@ -41,7 +41,7 @@ _METHODS = {
     *("numbered", "named", "person", "person_of", "people", "profile", "crops", "links", "report"),
     *("audit_log", "checked_camera", "matching", "prepare", "check", "setting", "store_setting"),
     *("problem", "may_lack_vectors", "note_output"),
-    *("devices", "retire", "site"),
+    *("devices", "retire", "site", "everyone"),
 }
 _ERRORS = (
     *(DamagedError, StorageError, results.OtherPromptsError, results.UnknownCameraError),

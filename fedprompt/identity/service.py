@@ -187,6 +187,7 @@ class IdentityService:
 
     numbered = _operation(Database.numbered)
     named = _operation(Database.named)
+    everyone = _operation(Database.everyone)
     people = _operation(Database.people)
     page_of_people = _operation(directory.page_of)
     profile = _operation(profiles.profile_of)

@@ -166,7 +166,7 @@ def add_site_routes(app: FastAPI, service: IdentityService) -> None:
 def _add_views(app: FastAPI, service: IdentityService) -> None:
     @app.get("/v1/people")
     def people() -> list[Person]:
-        return [person for person, *_ in service.people()]
+        return service.everyone()
 
     @app.get("/v1/people/{number}")
     def person(number: Annotated[int, Path(ge=1)]) -> Person:

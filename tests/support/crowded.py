@@ -6,7 +6,7 @@ from fedprompt.identity.limits import SIGHTINGS_PER_CAMERA
 
 REGULARS = 10  # people 1 to 10, who have a fifth of the sightings
 CAMERAS = 4  # a visitor passes each once
-DAYS = 6
+DAYS = 6  # that they span at most, up to now
 
 _ONE_IN = CAMERAS + 1
 _KEPT_ROUNDS = SIGHTINGS_PER_CAMERA * CAMERAS
@@ -14,7 +14,7 @@ _KEPT_ROUNDS = SIGHTINGS_PER_CAMERA * CAMERAS
 
 def crowd(database, sightings, jpeg=b"crop"):
     """Fill it, and give the visitors' numbers. Doubts pair people off, the regulars first."""
-    visits, span_s = sightings // _ONE_IN, DAYS * 86_400
+    visits, apart_s = sightings // _ONE_IN, min(DAYS * 86_400 / sightings, 60)
     count_to = "WITH RECURSIVE up(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM up WHERE n + 1 < ?1)"
     with database.transaction():
         database.run(
@@ -32,9 +32,11 @@ def crowd(database, sightings, jpeg=b"crop"):
                 at, at, at + 4,
                 step < {CAMERAS} OR visit >= ?1 / {_ONE_IN} - {REGULARS * _KEPT_ROUNDS}
             FROM seen""",
-            *(sightings, time.time() - span_s, min(span_s / sightings, 60)),
+            *(sightings, time.time() - sightings * apart_s, apart_s),
         )
-        database.run("INSERT INTO crops SELECT key, ? FROM sightings WHERE is_kept", jpeg)
+        database.run(
+            "INSERT INTO crops SELECT key, ? FROM sightings WHERE is_kept ORDER BY stored_at", jpeg
+        )
         database.run(
             "INSERT INTO doubts (person, other, part, gain) "
             "SELECT number - 1, number, '[]', -1 + 1.0 / number FROM people WHERE number % 2 = 0"

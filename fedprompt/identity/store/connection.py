@@ -33,6 +33,7 @@ DEFERRED_FOR_S = 5.0
 _BUSY_S = 20  # that a write waits for a backup, which reads the file from outside
 _TRIAL_BYTES = 128 << 10
 _ROOM_TO_DEFER = 2 * MAX_RESERVE  # with less, each write must learn at once whether it fits
+_SCRATCH_CACHE = 8192  # pages. With fewer, filling the indexes reads and writes each many times.
 _SPILLS_AT = 4096  # changed pages. Once they spill into the file, no other process can read it.
 
 
@@ -249,6 +250,7 @@ class Connection:
         pragmas = ["foreign_keys = ON", "secure_delete = ON", "synchronous = EXTRA"]
         if self._is_scratch:
             pragmas += ["foreign_keys = OFF", "journal_mode = OFF", "synchronous = OFF"]
+            pragmas.append(f"cache_size = {_SCRATCH_CACHE}")
         else:  # a savepoint's journal holds crops too, and would go to a temporary file
             pragmas += ["temp_store = MEMORY", f"cache_spill = {_SPILLS_AT}"]
         if not size_of(self.path):

@@ -129,6 +129,9 @@ class Database(Connection):
     def set_staff(self, person: Person, is_staff: bool) -> None:
         self.run("UPDATE people SET is_staff = ? WHERE number = ?", is_staff, person.number)
 
+    def everyone(self) -> list[Person]:
+        return [Person(*row) for row in self.run(f"SELECT {_PERSON} FROM people ORDER BY number")]
+
     def people(self) -> list[tuple[Person, int, float | None]]:
         """List everyone, with how many sightings each has, and the time of the last."""
         rows = self.run(
