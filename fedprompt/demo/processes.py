@@ -18,10 +18,14 @@ _STOP_TIMEOUT_S = 15
 
 
 class Processes:
-    """A group of child processes. However its `with` block ends, none is left."""
+    """A group of child processes. However its `with` block ends, none is left.
 
-    def __init__(self, logs: Path) -> None:
+    Of a quiet group, only warnings and errors are shown. The files in `logs` get every line.
+    """
+
+    def __init__(self, logs: Path, *, is_quiet: bool = False) -> None:
         self._logs = logs
+        self._is_quiet = is_quiet
         self._children: dict[str, subprocess.Popen[str]] = {}
         self._readers: list[threading.Thread] = []
 
@@ -54,12 +58,20 @@ class Processes:
         self._readers.append(threading.Thread(target=self._relay, args=(name, child)))
         self._readers[-1].start()
 
+    @property
+    def are_running(self) -> bool:
+        return any(child.poll() is None for child in self._children.values())
+
     def wait(self) -> None:
         """Wait for all to finish, or for the first to fail."""
-        while any(child.poll() is None for child in self._children.values()):
+        while self.are_running:
             self.check()
             time.sleep(0.1)
         self.check()
+
+    def kill(self) -> None:
+        for child in self._children.values():
+            child.kill()
 
     def check(self) -> None:
         """Raise if one has failed."""
@@ -74,4 +86,6 @@ class Processes:
         with child.stdout as lines, (self._logs / f"{name}.log").open("w", 1) as file:
             for line in lines:
                 file.write(line)
-                log.info("%-10s | %s", name, re.sub(r"^\d\d:\d\d:\d\d ", "", line.rstrip()))
+                words = re.sub(r"^\d\d:\d\d:\d\d ", "", line.rstrip())
+                if not self._is_quiet or words.startswith(("Warning: ", "Error: ")):
+                    log.info("%-10s | %s", name, words)

@@ -1,93 +1,110 @@
-"""The demo on videos: its shop, its pictures, and the whole of it on a few people."""
+"""The demo's parts: its shop, its pictures, what it prints, and what it refuses."""
 
-import json
 import shutil
-from dataclasses import replace
+import socket
+from dataclasses import fields, replace
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
-from PIL import Image
 
-from fedprompt.cli.demo import print_result
-from fedprompt.core.errors import FedPromptError
+from fedprompt.cli.demo import describe
 from fedprompt.data.layouts import read_dataset
 from fedprompt.data.synthetic import draw_site
-from fedprompt.demo.pictures import Replay, plot_scores
-from fedprompt.demo.processes import Processes
-from fedprompt.demo.run import learn, pasted_days, run_demo
-from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, film
+from fedprompt.demo.pasted import pasted_days
+from fedprompt.demo.pictures import Replay
+from fedprompt.demo.run import DemoResult, shop_days
+from fedprompt.demo.shop.day import Day
+from fedprompt.demo.shop.room import CAMERAS, furnish
+from fedprompt.demo.shop.shoppers import CASHIER
+from fedprompt.demo.site import console_port
+from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, HEIGHT, WIDTH
 from fedprompt.diagnostics.scenes.folder import write_scene
 from fedprompt.diagnostics.scenes.mot_files import read_cameras
 from fedprompt.diagnostics.scenes.scores import score_site
-from fedprompt.diagnostics.scenes.shop import CAMERAS, shop_day
-from fedprompt.formats.prompts import Prompts
-from tests.manual.pages import commands_of
 
 
 @pytest.fixture(scope="module")
-def day(tmp_path_factory):
-    return shop_day(tmp_path_factory.mktemp("shop") / "people", day=1, people=2, seed=0)
+def day():
+    return shop_days()[0]
 
 
 @pytest.fixture(scope="module")
-def watched(day, tmp_path_factory):
-    """One person who is on every camera at once, with the truth in place of a device's ids."""
+def watched(tmp_path_factory):
+    """The day's first seconds, with the truth in place of a device's ids."""
     folder = tmp_path_factory.mktemp("watched")
-    passes = [replace(day.passes[0], camera=camera, start=0, end=1) for camera in CAMERAS]
-    scene = replace(day, passes=passes)
-    write_scene(scene, folder, Path("bundle"))
+    morning = Day(1, 1)
+    morning.frames = 4 * FRAMES_PER_S
+    write_scene(morning, folder, Path("bundle"))
     for camera in CAMERAS:
         shutil.copy(folder / f"{camera}.gt.txt", folder / f"{camera}.mot.txt")
-    return scene, folder
+    return folder
 
 
-def test_another_day_has_other_people(day, tmp_path):
-    other = shop_day(tmp_path / "people", day=2, people=2, seed=0)
-    first, second = (
-        {crop.path.read_bytes() for own in scene.passes for crop in own.crops}
-        for scene in (day, other)
-    )
-    assert first and first.isdisjoint(second)
+@pytest.fixture
+def taken_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server.getsockname()[1]
 
 
-def test_a_person_is_a_cut_out_who_stands_on_the_floor(day):
-    own = day.passes[0]
-    room = day.rooms[own.camera]
-    frame = round((own.start + 1) * FRAMES_PER_S)
-    for seed in range(20):
-        (shot,) = film([own], iter([frame]), np.random.default_rng(seed), room)
-        box = shot.boxes[own.person]
-        changed = (np.asarray(shot.picture) != np.asarray(room.picture)).any(2)
-        inside = changed[box.top : box.top + box.height, box.left : box.left + box.width]
-        assert inside.sum() == changed.sum() and 0.2 < inside.mean() < 0.8
-        assert box.top + box.height >= room.floor_top
+def test_a_day_is_the_same_each_time_and_another_has_other_people():
+    first, again, other = (Day(number, 1).shot("till", 0).picture for number in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_shopper_passes_every_camera_and_the_day_ends_with_an_empty_shop(day):
+    frames = [n for n, own in enumerate(day.stances) if any(s.person == 1 for s in own)]
+    assert not day.shot("entrance", day.frames - 1).boxes
+    for camera in CAMERAS:
+        assert any("1" in day.shot(camera, frame).boxes for frame in frames[::16]), camera
+
+
+def test_nobody_walks_through_a_wall_or_a_fitting():
+    spans = np.array([(*own.x, *own.y) for own in furnish() if own.z[0] < 0.5 < own.z[1]])
+    for day in shop_days():
+        x, y = np.array([(own.x, own.y) for frame in day.stances for own in frame]).T[..., None]
+        west, east, south, north = spans.T
+        assert not ((west < x) & (x < east) & (south < y) & (y < north)).any()
+
+
+def test_a_box_fits_what_shows_of_a_person():
+    alone = Day(1, 1)
+    shot = alone.shot("till", 0)
+    (box,) = shot.boxes.values()
+    alone.stances[0] = [own for own in alone.stances[0] if own.person != CASHIER]
+    changed = (np.asarray(shot.picture) != np.asarray(alone.shot("till", 0).picture)).any(2)
+    rows, columns = np.nonzero(changed)
+    drawn = columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1
+    assert box == pytest.approx(drawn, abs=4)
+    assert box.height < 2.5 * box.width  # the counter hides the legs
 
 
 def test_a_replay_draws_the_ids_that_the_device_gave(watched, tmp_path):
-    scene, folder = watched
-    replay = Replay(scene, folder, dict.fromkeys(CAMERAS, "title"))
-    replay.write_video(tmp_path / "ids.mp4", 2)
+    replay = Replay(watched)
+    replay.write_video(tmp_path / "ids.mp4", 1)
     with av.open(tmp_path / "ids.mp4") as video:
-        assert [frame.width for frame in video.decode(video=0)] == [3 * 480] * 2 * FRAMES_PER_S
-    unwatched = shutil.copytree(folder, tmp_path / "unwatched")
-    (unwatched / "cam2.mot.txt").write_text("")
-    without = Replay(scene, unwatched, dict.fromkeys(CAMERAS, "title")).one_visit()
-    assert [a == b for a, b in zip(replay.one_visit(), without, strict=True)] == [True, False, True]
+        assert [frame.width for frame in video.decode(video=0)] == [2 * WIDTH] * FRAMES_PER_S
+    unwatched = shutil.copytree(watched, tmp_path / "unwatched")
+    (unwatched / "till.mot.txt").write_text("")
+    changed = np.asarray(replay.busiest_moment()) != np.asarray(Replay(unwatched).busiest_moment())
+    assert changed.sum() == changed[HEIGHT:, WIDTH:].sum() > 0
 
 
-def test_the_plot_shows_a_fall_too_and_says_that_it_is_synthetic(watched):
-    perfect = score_site(read_cameras([watched[1]])).overall
-    by_round = [replace(perfect, idf1=own) for own in (70, 90, 20)]
-    (axes,) = plot_scores(by_round, "synthetic", 480, 270).axes
-    assert list(axes.lines[0].get_ydata()) == [70, 90, 20]
-    assert axes.get_ylim()[0] < 20 and "synthetic" in axes.get_title()
-
-
-def test_too_few_people_to_learn_from_is_an_error_and_not_a_wait(bundle, tmp_path):
-    with pytest.raises(FedPromptError, match="too few people"):
-        learn(bundle, tmp_path, tmp_path / "aggregator", tmp_path / "logs", 1, 1)
+def test_the_result_shows_a_fall_too_and_says_that_it_is_synthetic(watched):
+    perfect = score_site(read_cameras([watched])).overall
+    result = DemoResult(
+        **dict.fromkeys([own.name for own in fields(DemoResult)], 1)
+        | {"site": perfect, "ids": [replace(perfect, idf1=own) for own in (70, 20)]}
+    )
+    lines = describe(result).splitlines()
+    assert "SYNTHETIC" in lines[1]
+    assert [line.split()[-3] for line in lines if line.startswith("day")] == [
+        "100.0",
+        "70.0",
+        "20.0",
+    ]
+    assert "kept" not in describe(result) and "kept" in describe(replace(result, served_round=0))
 
 
 def test_real_crops_give_a_day_of_training_people_and_one_of_held_out_people(sites):
@@ -100,37 +117,25 @@ def test_real_crops_give_a_day_of_training_people_and_one_of_held_out_people(sit
         assert shown == {("cam1", "cam1"), ("cam2", "cam2")}
 
 
-def test_data_with_too_few_people_is_refused_before_any_work(command, tmp_path):
+def test_the_console_moves_to_another_port_if_the_usual_one_is_taken(taken_port, monkeypatch):
+    monkeypatch.setattr("fedprompt.demo.site._USUAL_PORT", taken_port)
+    assert console_port(None) != taken_port
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--data few", "fewer than 2 held-out people"),
+        ("--data few --source notes.mp4", "Give only one"),
+        ("--source missing.mp4", "Cannot open missing.mp4"),
+        ("--source notes.mp4", "Cannot open notes.mp4"),
+        ("--source few", "Cannot open few"),
+        ("--source a=notes.mp4 --source a=notes.mp4", "Two sources have one name"),
+        ("--port {port}", "--port"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(flags, said, command, taken_port, tmp_path):
     draw_site(tmp_path / "few", people=2)
-    assert "fewer than 2 held-out people" in command("fedprompt demo --data few", status=1)
+    (tmp_path / "notes.mp4").write_text("no video")
+    assert said in command(f"fedprompt demo {flags.format(port=taken_port)}", status=1)
     assert not (tmp_path / "demo-output").exists()
-
-
-@pytest.mark.real
-@pytest.mark.parametrize("is_pasted", [False, True], ids=["drawn", "pasted"])
-def test_videos_in_and_ids_out(is_pasted, model_folder, command, capsys, monkeypatch):
-    start, prompts_of = Processes.start, {}
-
-    def start_and_note(self, name, program, arguments):
-        if "--prompts" in arguments:
-            prompts_of[name] = arguments[arguments.index("--prompts") + 1].read_bytes()
-        start(self, name, program, arguments)
-
-    monkeypatch.setattr(Processes, "start", start_and_note)
-    out = Path("demo output")
-    data = backbone = None  # under the shop's cameras, a random backbone tells nobody apart
-    if is_pasted:
-        data, backbone = Path("people"), str(model_folder)
-        draw_site(data, people=32)
-    result = run_demo(data=data, out=out, backbone=backbone, rounds=1, steps=1, people=(16, 5))
-    assert [own.true_people for own in result.ids] == [5, 5]
-    assert result.ids[-1] == score_site(read_cameras([out / "day2"])).overall
-    assert result.model_unchanged and Prompts.load(Path(result.prompts), None).header.round == 1
-    assert prompts_of == {"day2-round1": Path(result.prompts).read_bytes()}
-    assert json.loads(Path(result.events).read_text().splitlines()[0])["event"] == "identified"
-    assert Image.open(result.plot).width > 900
-    print_result(result)
-    printed = capsys.readouterr().out
-    assert ("5 people in COMPOSED" if is_pasted else "5 SYNTHETIC people") in printed
-    again = next(line for line in printed.splitlines() if "--config" in line)
-    assert "valid" in command("edge_runtime", *commands_of(again)[0][1:], "--check")

@@ -40,21 +40,28 @@ class _Solid:
     rows: tuple[float, float] = (0.0, 1.0)  # the part of the texture that it takes
 
 
-def paint_figure(canvas: np.ndarray, figure: Figure, view: View, rng: np.random.Generator) -> None:
-    """On float (H, W, 3) pixels, in place."""
+def paint_figure(
+    canvas: np.ndarray,
+    figure: Figure,
+    view: View,
+    rng: np.random.Generator,
+    swing: float | None = None,
+) -> None:
+    """Paint on float (H, W, 3) pixels, in place. The legs' `swing` is in radians, or random."""
     size = canvas.shape[0], canvas.shape[1]
     depths = np.full(size, -np.inf, np.float32)
     folds = 1 + 0.07 * smooth_noise((6, 3), size, rng)
     folds += rng.uniform(0.02, 0.07) * smooth_noise((40, 24), size, rng)
     creases = smooth_noise((int(rng.integers(8, 28)), int(rng.integers(8, 20))), size, rng)
     folds += rng.uniform(0.05, 0.3) * (np.abs(creases).clip(0, 0.6) - 0.45)
-    for solid in _posed(figure, rng):
+    for solid in _posed(figure, swing, rng):
         _paint_solid(canvas, depths, folds, solid, view)
 
 
-def _posed(figure: Figure, rng: np.random.Generator) -> Iterator[_Solid]:
+def _posed(figure: Figure, swing: float | None, rng: np.random.Generator) -> Iterator[_Solid]:
     girth = figure.girth
-    swing = rng.uniform(-0.38, 0.38) * rng.random() ** 0.3
+    if swing is None:
+        swing = rng.uniform(-0.38, 0.38) * rng.random() ** 0.3
     lean = rng.normal(0.01, 0.012)
     chin = _point(rng.normal(0, 0.006), 0.905, lean + 0.012)
     yield _Solid(figure.head, chin + _point(0, 0.04, 0), chin, (0.052, 0.044), 1.12)

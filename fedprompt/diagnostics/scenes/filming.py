@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from fedprompt.diagnostics.scenes.plan import Pass
 
@@ -32,14 +31,6 @@ class PixelBox(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Room:
-    """A background with a floor. Its people are cut-outs: RGBA files that face right."""
-
-    picture: Image.Image
-    floor_top: int  # the row where the farthest person's feet are
-
-
-@dataclass(frozen=True)
 class Shot:
     """One frame, and the boxes of the people who can be seen in it."""
 
@@ -51,9 +42,8 @@ class Shot:
 class _Walker:
     """A pass as it is drawn: by its spots, or else across the picture with one stop on the way."""
 
-    def __init__(self, own: Pass, room: Room | None, rng: np.random.Generator) -> None:
+    def __init__(self, own: Pass, rng: np.random.Generator) -> None:
         self.own = own
-        self._room = room
         if own.spots:
             self._moments = np.linspace(own.start, own.end, len(own.spots))
             self._across, self._nearness = np.transpose(own.spots)
@@ -66,7 +56,7 @@ class _Walker:
             walk_s = min(_WALK_S, own.end - own.start)
             standing_s = own.end - own.start - walk_s
             self._moments = own.start + way * walk_s + (0, 0, standing_s, standing_s)
-        self._pictures = [self._cut_out(crop.path) if room else crop.open() for crop in own.crops]
+        self._pictures = [crop.open() for crop in own.crops]
 
     def nearness(self, seconds: float) -> float:
         return float(np.interp(seconds, self._moments, self._nearness))
@@ -81,29 +71,19 @@ class _Walker:
         width = height // 2
         across = np.interp(seconds, self._moments, self._across)
         left = _MARGIN + round(across * (WIDTH - 2 * _MARGIN - width))
-        farthest_top = self._room.floor_top - height if self._room else _MARGIN
-        top = farthest_top + round(nearness * (HEIGHT - _MARGIN - height - farthest_top))
+        top = _MARGIN + round(nearness * (HEIGHT - 2 * _MARGIN - height))
         return PixelBox(left, top, width, height)
 
-    def _cut_out(self, path: Path) -> Image.Image:
-        with Image.open(path) as picture:
-            return picture.copy() if self._across[0] == 0 else ImageOps.mirror(picture)
 
-
-def film(
-    passes: Sequence[Pass],
-    frames: Iterator[int],
-    rng: np.random.Generator,
-    room: Room | None = None,
-) -> Iterator[Shot]:
+def film(passes: Sequence[Pass], frames: Iterator[int], rng: np.random.Generator) -> Iterator[Shot]:
     """The shots with these numbers, which rise from 0. Passes come in the order of starts."""
-    background = room.picture if room else _background(rng)
+    background = _background(rng)
     waiting = list(reversed(passes))
     walkers: list[_Walker] = []
     for frame in frames:
         seconds = frame / FRAMES_PER_S
         while waiting and waiting[-1].start <= seconds:
-            walkers.append(_Walker(waiting.pop(), room, rng))
+            walkers.append(_Walker(waiting.pop(), rng))
         walkers = [walker for walker in walkers if seconds < walker.own.end]
         yield _shoot(background, walkers, seconds)
 
@@ -120,8 +100,7 @@ def _shoot(background: Image.Image, walkers: Sequence[_Walker], seconds: float) 
     in_front = np.full((HEIGHT, WIDTH), -1, np.int16)  # whose pixel each is
     drawn = [(w, w.box(seconds)) for w in sorted(walkers, key=lambda w: w.nearness(seconds))]
     for index, (walker, box) in enumerate(drawn):
-        person = walker.picture(seconds)
-        picture.paste(person, (box.left, box.top), person if person.mode == "RGBA" else None)
+        picture.paste(walker.picture(seconds), (box.left, box.top))
         in_front[_region(box)] = index
     hidden = {
         walker.own.person: float((in_front[_region(box)] != index).mean())

@@ -4,9 +4,10 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import av
 import numpy as np
@@ -16,13 +17,14 @@ from fedprompt.core.files import check_writable, writing
 from fedprompt.core.progress import with_progress
 from fedprompt.core.seeding import seeded_rng
 from fedprompt.core.tables import as_csv
-from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, HEIGHT, WIDTH, Room, Shot, film
+from fedprompt.diagnostics.scenes.filming import FRAMES_PER_S, HEIGHT, WIDTH, Shot, film
 from fedprompt.diagnostics.scenes.mot_files import RESULT_SUFFIX, TRUTH_SUFFIX
 from fedprompt.diagnostics.scenes.plan import Pass
 
 CONFIG = "device.toml"
 EVENTS = "events.jsonl"
 STATE = "state"
+HEADING = "# A scene of"  # with which its config file begins
 
 _START = "2025-01-01T09:00:00Z"
 _EMPTY_END_S = 3.0  # lets the last tracks end
@@ -36,6 +38,24 @@ _FALSE_SHARE = 0.03  # of frames
 _ENCODING = {"preset": "ultrafast", "crf": "18", "threads": "1"}  # one thread is reproducible
 
 
+class Footage(Protocol):
+    """What a scene's folder is written from: a `Scene`, or the demo's shop."""
+
+    @property
+    def seed(self) -> int: ...
+    @property
+    def origin(self) -> str: ...
+    @property
+    def has_faulty_detections(self) -> bool: ...
+    @property
+    def cameras(self) -> list[str]: ...
+    @property
+    def ids(self) -> dict[str, int]: ...
+    @property
+    def frames(self) -> int: ...
+    def shots(self, camera: str) -> Iterator[Shot]: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scene:
     """A plan, and what else decides the files that are made of it."""
@@ -43,7 +63,6 @@ class Scene:
     passes: Sequence[Pass]
     seed: int
     origin: str  # what the people are, for whoever reads the folder
-    rooms: Mapping[str, Room] = field(default_factory=dict)  # by camera; or a plain background
     has_faulty_detections: bool = False
 
     @property
@@ -64,6 +83,11 @@ class Scene:
     def frames(self) -> int:
         return math.ceil(self.seconds * FRAMES_PER_S)
 
+    def shots(self, camera: str) -> Iterator[Shot]:
+        passes = [own for own in self.passes if own.camera == camera]
+        frames = with_progress(range(self.frames), f"Frames of {camera}")
+        return film(passes, frames, seeded_rng(self.seed, "film", camera))
+
 
 def check_free(folder: Path) -> None:
     """An earlier scene's gallery and results would pass for this one's."""
@@ -72,7 +96,7 @@ def check_free(folder: Path) -> None:
     check_writable(folder)
 
 
-def write_scene(scene: Scene, folder: Path, bundle: Path) -> None:
+def write_scene(scene: Footage, folder: Path, bundle: Path) -> None:
     """The files appear only once all are made, and the config file last."""
     check_free(folder)
     with writing(folder):
@@ -81,17 +105,15 @@ def write_scene(scene: Scene, folder: Path, bundle: Path) -> None:
             partial = Path(name)
             for camera in scene.cameras:
                 _write_camera(scene, camera, partial)
-            (partial / "passes.csv").write_bytes(_passes_table(scene))
+            if isinstance(scene, Scene):
+                (partial / "passes.csv").write_bytes(_passes_table(scene))
             bundle_from_folder = os.path.relpath(bundle.resolve(), folder.resolve())
             (partial / CONFIG).write_text(_config(scene, bundle_from_folder), "utf-8")
             for path in sorted(partial.iterdir(), key=lambda path: path.name == CONFIG):
                 path.replace(folder / path.name)
 
 
-def _write_camera(scene: Scene, camera: str, folder: Path) -> None:
-    passes = [own for own in scene.passes if own.camera == camera]
-    frames = with_progress(range(scene.frames), f"Frames of {camera}")
-    shots = film(passes, frames, seeded_rng(scene.seed, "film", camera), scene.rooms.get(camera))
+def _write_camera(scene: Footage, camera: str, folder: Path) -> None:
     rng = seeded_rng(scene.seed, "detections", camera)
     ids = scene.ids
     lost: set[str] = set()
@@ -103,7 +125,7 @@ def _write_camera(scene: Scene, camera: str, folder: Path) -> None:
         stream = video.add_stream("h264", FRAMES_PER_S, _ENCODING)
         stream.width = WIDTH
         stream.height = HEIGHT
-        for frame, shot in enumerate(shots, 1):
+        for frame, shot in enumerate(scene.shots(camera), 1):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(shot.picture), "rgb24")))
             truth.writelines(_row(frame, ids[person], box, 1) for person, box in shot.boxes.items())
             found = _faulty(shot, lost, rng) if scene.has_faulty_detections else _clean(shot, rng)
@@ -153,10 +175,10 @@ def _passes_table(scene: Scene) -> bytes:
     return as_csv([("id", "label", "camera", "start_s", "end_s"), *rows])
 
 
-def _config(scene: Scene, bundle: str) -> str:
+def _config(scene: Footage, bundle: str) -> str:
     quoted_bundle = json.dumps(bundle.replace("${", "$${"), ensure_ascii=False)
     lines = [
-        f"# A scene of {scene.origin}, with seed {scene.seed}.",
+        f"{HEADING} {scene.origin}, with seed {scene.seed}.",
         f"bundle = {quoted_bundle}",
         'id = "scene"',
         f'state = "{STATE}"  # remove this folder before another run, or its people are known',
