@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import cast
 
 import av
+import av.filter
 import numpy as np
 
 _TELEVISION_HEIGHTS = (480, 486, 576, 1080)

@@ -117,7 +117,7 @@ class Decoder:
             if watchdog:
                 watchdog.check()
             self._note(packet)
-            if packet.stream.index != self.stream.index:
+            if packet.stream is None or packet.stream.index != self.stream.index:
                 continue
             for picture in decode(packet):
                 yield picture

@@ -74,14 +74,15 @@ class _Shopper:
             self.stood_s = 0
             if self.way.pop(0) is None:
                 queue.remove(self)
-        return Stance(self.number, *self.place, self.heading, None if stands else self.walked)
+        x, y = self.place
+        return Stance(self.number, x, y, self.heading, None if stands else self.walked)
 
     def _place_in(self, queue: list["_Shopper"]) -> _Stop:
         if self not in queue:
             queue.append(self)
         if position := queue.index(self):
             return _Stop(_TILL[0] + _QUEUE_GAP * position, _TILL[1], math.inf, _WEST)
-        return _Stop(*_TILL, _PAYING_S, _NORTH)
+        return _Stop(_TILL[0], _TILL[1], _PAYING_S, _NORTH)
 
     def _turn_to(self, heading: float) -> None:
         self.heading += _TURNING * math.remainder(heading - self.heading, math.tau)
