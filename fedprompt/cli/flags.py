@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, get_origin
 
@@ -40,6 +41,9 @@ class ConfigCommand(Command):
         self._params = own_flags
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # Before numpy loads. A service's matrices are small, and numpy's other threads would spin
+        # between them, and for whole seconds where they wait for a busy core.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         model = self.model()
         for key, reason in model.removed.items():
             if any(word.partition("=")[0] == f"--{key}" for word in args):

@@ -1,7 +1,6 @@
 """`fedprompt serve`"""
 
 import ctypes
-import os
 import platform
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ class ServeCommand(ConfigCommand):
         return AggregatorConfig
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _prepare_process()  # before the model loads numpy
+        _tune_memory()
         following = [*args[1:], "-"]
         kept = [
             word
@@ -70,10 +69,8 @@ def serve(
         app.run()
 
 
-def _prepare_process() -> None:
-    """Tune threads and memory for a process that does nothing but aggregate."""
-    # Between one small product and the next, its other threads would spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+def _tune_memory() -> None:
+    """For a process that does nothing but aggregate."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)  # or each thread keeps the most memory that it ever took

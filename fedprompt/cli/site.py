@@ -24,9 +24,7 @@ class SiteCommand(ConfigCommand):
     }
 
     def model(self) -> Any:
-        # Its products are small, and other threads would spin between them.
-        for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
-            os.environ.setdefault(variable, "1")
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # or faiss's would spin between searches
         from fedprompt.site.config import SiteConfig
 
         return SiteConfig
