@@ -70,7 +70,8 @@ def true_counts(
     for camera, files in cameras.items():
         with av.open(str(files.video)) as video:
             stream = video.streams.video[0]
-            size, rate = np.array([stream.width, stream.height]), float(stream.average_rate)
+            size = np.array([stream.codec_context.width, stream.codec_context.height])
+            rate = float(stream.average_rate)
         for walk in _walks(read_truth(files.truth), size, rate, hidden_s):
             for name, line in layout.lines.items():
                 for direction in _crossings(walk, np.multiply(line, size), size):

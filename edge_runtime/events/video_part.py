@@ -41,9 +41,10 @@ class VideoPart:
         self._container = av.open(self._file, "w", kind, options | {"flush_packets": "1"})
         encoding = {"preset": "veryfast", "tune": "zerolatency"}
         self._stream = self._container.add_stream("h264", options=encoding)
-        self._stream.width, self._stream.height = (side - side % 2 for side in size)
-        self._stream.codec_context.time_base = _TICK
-        self._stream.codec_context.gop_size = _KEY_FRAME_INTERVAL
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height = (side - side % 2 for side in size)
+        encoder.time_base = _TICK
+        encoder.gop_size = _KEY_FRAME_INTERVAL
         self._source_s = seconds
         self._played_s = 0.0
         self._tick = -1

@@ -123,8 +123,8 @@ def _write_camera(scene: Footage, camera: str, folder: Path) -> None:
         (folder / f"{camera}.det.txt").open("w") as detections,
     ):
         stream = video.add_stream("h264", FRAMES_PER_S, _ENCODING)
-        stream.width = WIDTH
-        stream.height = HEIGHT
+        stream.codec_context.width = WIDTH
+        stream.codec_context.height = HEIGHT
         for frame, shot in enumerate(scene.shots(camera), 1):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(shot.picture), "rgb24")))
             truth.writelines(_row(frame, ids[person], box, 1) for person, box in shot.boxes.items())
