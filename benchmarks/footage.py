@@ -48,6 +48,7 @@ class Camera:
     truth: Path | None
     detections: Path | None  # in place of the detector's
     layout: Layout | None = None
+    every_frame: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,10 +81,12 @@ _COLUMNS = {
 }
 
 
-def bare_export(folder: Path) -> Path:
-    command = [sys.executable, "-m", "fedprompt.cli.main", "export", "--out", folder / "bundle"]
-    subprocess.run(command, stdout=sys.stderr, check=True)
-    return folder / "bundle"
+def bare_export(folder: Path, checkout: Path = _REPOSITORY) -> Path:
+    bundle = folder.resolve() / "bundle"
+    command = [sys.executable, "-m", "fedprompt.cli.main", "export", "--out", bundle]
+    environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    subprocess.run(command, cwd=checkout, env=environment, stdout=sys.stderr, check=True)
+    return bundle
 
 
 def cameras_of(scene: Path, detections: Path | None = None) -> list[Camera]:
@@ -179,6 +182,8 @@ def config_of(bundle: Path, cameras: dict[str, Camera], annotates: bool = False)
         ]
         if camera.detections:
             lines.append(f"detections = {json.dumps(str(camera.detections))}")
+        if camera.every_frame:
+            lines.append("every-frame = true")
         if annotates:
             lines.append(f'video-out = "{name}.annotated.mp4"')
         for kind, shapes in camera.layout or ():
@@ -229,8 +234,8 @@ def _refilmed(camera: Camera, folder: Path, *, mirrors: bool = False, every: int
     with av.open(str(camera.video)) as old, av.open(str(video), "w") as new:
         source = old.streams.video[0]
         stream = new.add_stream("h264", Fraction(source.average_rate) / every, _ENCODING)
-        stream.width = width = source.width
-        stream.height = source.height
+        stream.codec_context.width = width = source.codec_context.width
+        stream.codec_context.height = source.codec_context.height
         for picture in itertools.islice(old.decode(source), 0, None, every):
             pixels = picture.to_ndarray(format="rgb24")
             pixels = np.ascontiguousarray(pixels[:, ::-1] if mirrors else pixels)
@@ -252,6 +257,9 @@ def _refilmed(camera: Camera, folder: Path, *, mirrors: bool = False, every: int
 
 def _results(given: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, str, Result]]:
     bundle = given.bundle or bare_export(scratch)
+    old_bundle = given.baseline_bundle
+    if given.baseline and not old_bundle:
+        old_bundle = bare_export(Path(tempfile.mkdtemp(dir=scratch)), given.baseline)
     every_scene = sorted(video.parent.name for video in given.footage.glob("*/cam1.mp4"))
     flags = ["--detector", str(given.detector.resolve())] if given.detector else []
     for scene, variant in itertools.product(given.scenes or every_scene, given.variants):
@@ -259,9 +267,11 @@ def _results(given: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, st
         for name, cameras in variants_of(filmed, variant, scratch):
             folder = (given.keep or scratch) / scene / name
             shutil.rmtree(folder, ignore_errors=True)  # or the device would know its people
-            result = measure(bundle, cameras, folder, annotates=given.annotate, flags=flags)
+            own = [replace(camera, every_frame=given.every_frame) for camera in cameras]
+            result = measure(bundle, own, folder, annotates=given.annotate, flags=flags)
             if given.baseline:
-                cpu_s, written_mb = cost_of(given.baseline, bundle, cameras, folder / "baseline")
+                old_folder = folder / "baseline"
+                cpu_s, written_mb = cost_of(given.baseline, old_bundle, cameras, old_folder)
                 result = replace(result, baseline_cpu_s=cpu_s, baseline_written_mb=written_mb)
             yield scene, name, result
     market = given.footage.resolve().with_name(MARKET)
@@ -284,6 +294,8 @@ def main() -> None:
     add("--detector", type=Path, help="in place of the default one")
     add("--detections", type=Path, help="SCENE/camN.det, as benchmarks.detectors --save writes")
     add("--baseline", type=Path, help="a checkout of another version, whose cost is added")
+    add("--baseline-bundle", type=Path, help="default: a bare export by that version")
+    add("--every-frame", action="store_true", help="detect in all of every frame")
     add("--keep", type=Path, help="keep what each run wrote in SCENE/VARIANT, which is replaced")
     add("--annotate", action="store_true", help="also keep annotated videos, which takes CPU time")
     given = parser.parse_args()

@@ -36,6 +36,7 @@ class _WaitingFrame:
 
     seconds: float
     tracks: dict[int, Track]  # by number
+    is_detected: bool
 
 
 class MotSink:
@@ -53,6 +54,8 @@ class MotSink:
         self._scraps: set[int] = set()  # tracks of a recording
         self._tracks_of_rows: array[int] | None = array("q")  # None for a stream
         self._seconds_of_rows = array("d")
+        self._rows_detected = array("b")
+        self._last_detected: dict[int, int] = {}  # a frame, by track
         if not appends:
             empty(path)
         self._file = LineFile(path)
@@ -71,7 +74,8 @@ class MotSink:
                 self._correct(event)
             case FrameTracked():
                 if tracks := {track.number: track for track in event.tracks}:
-                    self._waiting.append(_WaitingFrame(event.picture.seconds, tracks))
+                    frame = _WaitingFrame(event.picture.seconds, tracks, event.is_detected)
+                    self._waiting.append(frame)
                 return self._write_due(event.picture.seconds)
         return False
 
@@ -100,6 +104,9 @@ class MotSink:
             if self._tracks_of_rows is not None:
                 self._tracks_of_rows.extend(frame.tracks)
                 self._seconds_of_rows.extend([frame.seconds] * len(frame.tracks))
+                self._rows_detected.extend([frame.is_detected] * len(frame.tracks))
+                if frame.is_detected:
+                    self._last_detected |= {n: own.frame for n, own in frame.tracks.items()}
         return self._file.append("".join(rows))
 
     def _is_due(self, frame: _WaitingFrame, seconds: float) -> bool:
@@ -124,7 +131,13 @@ class MotSink:
             atomic_file(self._path.resolve()) as new,
         ):
             rows = map(_read, old, tracks, self._seconds_of_rows)
-            kept = interpolated(row for row in rows if row.track not in left_out)
+            # Between two detections, a line is nearer the truth than the guess that was shown.
+            known = (
+                row
+                for row, is_detected in zip(rows, self._rows_detected, strict=False)
+                if is_detected or row.frame > self._last_detected.get(row.track, 0)
+            )
+            kept = interpolated(row for row in known if row.track not in left_out)
             for frame, group in groupby(kept, key=lambda row: row.frame):
                 present = list(group)
                 ids = self._ids_in_frame(row.track for row in present)

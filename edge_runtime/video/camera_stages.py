@@ -105,7 +105,14 @@ class CameraStages:
             own.snapshot_in(frame) if own in shown else _without_person(own.snapshot_in(frame))
             for own in present
         )
-        self._emit(FrameTracked(camera=self._camera, time=frame.time, picture=frame, tracks=tracks))
+        event = FrameTracked(
+            camera=self._camera,
+            time=frame.time,
+            picture=frame,
+            tracks=tracks,
+            is_detected=all(own.last.frame == frame.number for own in present),
+        )
+        self._emit(event)
         if not (self.tracklets.open or self.tracklets.ended):
             self._associator.note_quiet(self._camera, frame.seconds)
 

@@ -61,7 +61,7 @@ class CameraConfig(Layout):
     frame_rate: float | None = None
     """Frames a second, for a recording that has no timestamps, or wrong ones."""
     every_frame: bool = False
-    """Run the detector on every frame, also while the tracks are certain."""
+    """Run the detector on all of every frame, also while the tracks are certain."""
     start: _Moment | None = None
     """When a recording began. It is local time unless it has a zone."""
     real_time: bool = False

@@ -16,6 +16,7 @@ _NEVER_CUTS_ABOVE = 0.4
 _CUTS_AT_A_DROP_OF = 0.5  # from what is usual, as an untuned backbone finds no one much alike
 _USUAL_AT_FIRST = 0.7
 _MARGIN = 0.3  # by which a lost tracklet must fit a crop better than its own does
+_SWAP_MARGIN = 0.2  # likewise for a neighbour. It is less, as the gallery undoes a needless cut.
 
 _RECENT_CROPS = 100
 _REACH = 1.0  # in heights, between two boxes of one person
@@ -58,9 +59,19 @@ class Continuity:
             return None  # its first crops may be slivers of someone who was coming in
         start = tracklet.doubted or _most_covered_since_its_crop(tracklet)
         lost = self._most_alike([crop], start, max(own + _MARGIN, _MENDS_ABOVE))
-        if lost or own < min(usual - _CUTS_AT_A_DROP_OF, _NEVER_CUTS_ABOVE):
+        is_unlike = own < min(usual - _CUTS_AT_A_DROP_OF, _NEVER_CUTS_ABOVE)
+        if lost or is_unlike or self._has_swapped(tracklet, crop, own):
             return self._tracklets.hand_over(tracklet, lost, start)
         return None
+
+    def _has_swapped(self, tracklet: Tracklet, crop: EmbeddedCrop, own: float) -> bool:
+        """Whether it now shows a neighbour who is in doubt too, as after they have crossed."""
+        least = max(own + _SWAP_MARGIN, _MENDS_ABOVE, self._strangers_reach())
+        return bool(tracklet.doubted) and any(
+            self._compare(other.crops, [crop]) >= least
+            for other in self._tracklets.open
+            if other.doubted and other.crops and _is_within_reach(other.doubted, tracklet.last)
+        )
 
     def _most_alike(
         self, crops: list[EmbeddedCrop], start: Observation, least: float

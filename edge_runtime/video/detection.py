@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
+
+import numpy as np
 
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.video.boxes import NOBODY, Boxes
 from fedprompt.edge_runtime.video.frames import Frame
-from fedprompt.edge_runtime.video.motion import MotionGate
+from fedprompt.edge_runtime.video.motion import Focus, MotionGate
 
 Detect: TypeAlias = Callable[[Sequence[Frame]], list[Boxes]]
 
@@ -20,6 +23,17 @@ class Detection:
         self._worker = worker
         self._gates = defaultdict[str, MotionGate](MotionGate)
         self._failing: set[str] = set()
+        self._focuses = defaultdict[str, Focus](Focus)
+
+    def focused(self, camera: str, frame: Frame, followed: Sequence[np.ndarray]) -> Frame:
+        """With the part to look at, for a detector that saves by it. `followed` are boxes."""
+        # While nobody is followed, no earlier frame counts. So a recording that is resumed there
+        # gets the same boxes, which name its tracks.
+        if not (followed and getattr(self._detector, "has_windows", False)):
+            self._focuses.pop(camera, None)
+            return frame
+        shares = np.array(followed) / (frame.size * 2)
+        return replace(frame, focus=self._focuses[camera].within(frame, shares))
 
     def __call__(self, frames: Mapping[str, Frame], busy: Collection[str]) -> dict[str, Boxes]:
         """By camera, without those that it failed on. `busy` cameras are following someone."""

@@ -27,6 +27,8 @@ class Frame:
     connection: int = 0  # a new one is a cut
     rotate: int = field(default=0, kw_only=True)  # degrees clockwise, after any turn that it states
     is_stale: bool = field(default=False, kw_only=True)  # its stream had moved on when it was taken
+    # Left, top, right and bottom, as shares: the part that a detector needs to look at.
+    focus: np.ndarray | None = field(default=None, kw_only=True)
 
     @property
     def size(self) -> tuple[int, int]:

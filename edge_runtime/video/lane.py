@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime.events.sink import QueuedSinks, Sink, SupervisedSink
 from fedprompt.edge_runtime.video.association import Associator
@@ -31,7 +33,7 @@ class Camera:
     boxes: GivenBoxes | None = None
     sinks: Sequence[Sink] = ()
     layout: Callable[[], Layout] = Layout  # asked at each frame, as zones may be drawn meanwhile
-    every_frame: bool = False  # goes to the detector, however certain the tracks are
+    every_frame: bool = False  # goes to the detector whole, however certain the tracks are
 
 
 class Feed:
@@ -109,6 +111,12 @@ class Lane:
             finds_nobody=self._progress.finds_nobody,
             slowed=self._pace.is_slowed and self.source.is_connected,
         )
+
+    @property
+    def boxes_to_focus_on(self) -> list[np.ndarray]:
+        """Without any, the detector looks at the whole frame."""
+        tracklets = [] if self._needs_every_frame else self.stages.tracklets.open
+        return [own.last.box for own in tracklets]
 
     @property
     def _rate(self) -> float:

@@ -9,6 +9,7 @@ from fedprompt.edge_runtime.video.frames import Frame
 _CELLS = (96, 72)  # across and down; averaging over one removes a sensor's noise
 _MIN_CHANGE = 8  # grey levels, in any one cell
 _LONGEST_REST_S = 5.0  # in case someone came too faintly to notice
+_WHOLE_EVERY_S = 2.0  # likewise
 
 _BETWEEN_LOOKS_S = 0.5
 _LOOKS_REMEMBERED = 60
@@ -36,6 +37,24 @@ class MotionGate:
             self._opened_at = frame.seconds
             return True
         return False
+
+
+class Focus:
+    """Finds the part of a frame that holds all who are followed, and all that has changed."""
+
+    def __init__(self) -> None:
+        self._cells: np.ndarray | None = None
+        self._slot = math.nan
+
+    def within(self, frame: Frame, followed: np.ndarray) -> np.ndarray | None:
+        """Corners as shares of the frame, like `followed`. Now and then None, for all of it."""
+        before, self._cells = self._cells, _cells_of(frame)
+        slot, self._slot = self._slot, frame.seconds // _WHOLE_EVERY_S
+        if before is None or slot != self._slot:
+            return None
+        changed = np.argwhere(_changed(self._cells, before))[:, ::-1]
+        points = np.vstack([followed.reshape(-1, 2), changed / _CELLS, (changed + 1) / _CELLS])
+        return np.concatenate([points.min(0), points.max(0)])
 
 
 class MissedPeople:

@@ -13,8 +13,8 @@ from fedprompt.edge_runtime.video.tracklets import MAX_COVERED, Tracklet, Trackl
 SLOW_RATE = 10  # a camera with no more frames a second than this has all of them detected
 SHORTEST_SLOT_S = 1 / 30  # while people overlap in a crowd, which is where tracks slip
 
-_UNCERTAIN_SLOT_S = 0.1  # while someone may be coming, going or passing another
-_CERTAIN_SLOT_S = 0.2
+_UNCERTAIN_SLOT_S = 0.14  # while someone may be coming, going or passing another
+_CERTAIN_SLOT_S = 0.28
 _LONGEST_WAIT_S = 1.0  # under overload, as tracks break beyond that
 _ROUNDING_S = 0.002  # of timestamps
 _CROWD = 4  # people in view
@@ -52,7 +52,7 @@ class Pace:
     def note_detection(self, frame: Frame) -> None:
         """Call it once the frame's boxes have been tracked."""
         if self._detected_s is not None:
-            # Up to ten detections a second serve well enough to need no warning.
+            # Seven detections a second serve well enough to need no warning.
             since_s = max(self._due_s, self._detected_s + _UNCERTAIN_SLOT_S)
             self._waited_s *= math.exp(-abs(frame.seconds - self._detected_s) / _SLOWED_WINDOW_S)
             self._waited_s += max(frame.seconds - since_s, 0)

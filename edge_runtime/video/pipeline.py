@@ -186,9 +186,14 @@ class Pipeline:
 
     def _detect(self, frames: dict[Lane, Frame]) -> dict[Lane, Boxes]:
         """Without the frames that nothing is known about."""
-        wanted = {lane.name: frame for lane, frame in frames.items() if not lane.given}
-        busy = [lane.name for lane in frames if lane.stages.tracklets.open]
-        detected = self._detection(wanted, busy) if self._detection else {}
+        detected = {}
+        if detection := self._detection:
+            wanted = {
+                lane.name: detection.focused(lane.name, frame, lane.boxes_to_focus_on)
+                for lane, frame in frames.items()
+                if not lane.given
+            }
+            detected = detection(wanted, [own.name for own in frames if own.stages.tracklets.open])
         found = {
             lane: lane.given(frame) if lane.given else detected.get(lane.name)
             for lane, frame in frames.items()

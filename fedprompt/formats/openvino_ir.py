@@ -235,21 +235,21 @@ class _Converter:
         corners, variances = priors.reshape(2, -1, 4)
         sizes = corners[:, 2:] - corners[:, :2]
         count = len(corners)
-        table = np.array([1, 1, count, -1])
         node = self._node
 
         def columns(rows: str, start: int, end: int) -> str:
             return node("Slice", rows, np.array([start]), np.array([end]), np.array([3]))
 
-        offsets = node("Mul", node("Reshape", offsets, table), variances)
+        offsets = node("Mul", node("Reshape", offsets, np.array([1, 1, count, 4])), variances)
         centres = node(
             "Add", node("Mul", columns(offsets, 0, 2), sizes), corners[:, :2] + sizes / 2
         )
         halves = node("Mul", node("Exp", columns(offsets, 2, 4)), sizes / 2)
         boxes = node("Sub", centres, halves), node("Add", centres, halves)
-        scores = node("Reshape", scores, table)
+        classes = layer.inputs[1].shape[-1] // count
+        scores = node("Reshape", scores, np.array([1, 1, count, classes]))
         rows = []
-        for label in range(layer.inputs[1].shape[-1] // count):
+        for label in range(classes):
             if label != int(layer.settings["background_label_id"]):
                 labels = np.tile(np.array([0, label], np.float32), (1, 1, count, 1))
                 score = columns(scores, label, label + 1)

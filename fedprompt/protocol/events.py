@@ -178,5 +178,6 @@ class FrameTracked(Event):
 
     picture: Picture
     tracks: tuple[Track, ...]
+    is_detected: bool = True  # or else its boxes have only moved on from earlier ones
     # A recording's `time` does not say how fresh this is.
     tracked_at: float = field(default_factory=monotonic, compare=False)

@@ -10,8 +10,10 @@ WIDTH = 96
 _PRIORS = {"width": [14.0, 30.0], "height": [50.0, 60.0], "variance": [0.1, 0.1, 0.2, 0.2]}
 
 
-def ssd_detector(path, classes=2, background=0, in_halves=False):
-    """It has two heads, and most kinds of layer that Intel's detectors have."""
+def ssd_detector(
+    path, classes=2, background=0, in_halves=False, size=(HEIGHT, WIDTH), has_one_head=False
+):
+    """It has most kinds of layer that Intel's have, and two heads, or one with cells of 16."""
     openvino = import_openvino()
     ops = openvino.opset1
     rng = np.random.default_rng(0)
@@ -35,13 +37,14 @@ def ssd_detector(path, classes=2, background=0, in_halves=False):
         settings = _PRIORS | {"offset": 0.5, "clip": False}
         return ops.unsqueeze(ops.prior_box_clustered(*sides, settings), [0])
 
-    image = ops.parameter([1, 3, HEIGHT, WIDTH], np.float32)
+    image = ops.parameter([1, 3, *size], np.float32)
     fine = ops.prelu(convolved(ops.multiply(image, np.float32(1 / 64)), 4, 2), np.float32([0.1]))
     kernels = weights(4, 1, 1, 3, 3)
     fine = ops.group_convolution(fine, kernels, [2, 2], [0, 0], [0, 0], [1, 1], "SAME_UPPER")
-    fine = ops.max_pool(ops.elu(fine, 1.0), [3, 3], [0, 0], [0, 0], [3, 3], "ceil")
+    pool = [4, 4] if has_one_head else [3, 3]
+    fine = ops.max_pool(ops.elu(fine, 1.0), pool, [0, 0], [0, 0], pool, "ceil")
     coarse = ops.avg_pool(ops.clamp(fine, 0, 1), [2, 2], [0, 0], [0, 0], [2, 2], False)
-    heads = fine, ops.relu(coarse)
+    heads = [fine] if has_one_head else [fine, ops.relu(coarse)]
     offsets = ops.concat([flat(convolved(head, 2 * 4)) for head in heads], 1)
     logits = ops.concat([flat(convolved(head, 2 * classes)) for head in heads], 1)
     scores = ops.softmax(ops.reshape(logits, [1, -1, classes], False), 2)

@@ -19,7 +19,7 @@ from tests.support.ssd import ssd_detector
 def publisher(tmp_path, monkeypatch):
     """Stands in for the places where detectors are published. Its files are in `published`."""
     (folder := tmp_path / "published").mkdir()
-    ssd_detector(folder / default.DEFAULT.name)
+    ssd_detector(folder / default.DEFAULT.name, has_one_head=True)
     cell_detector(folder / default.FASTESTDET.name)
     state = types.SimpleNamespace(change=bytes, status=200, requests=[])
 

@@ -3,8 +3,10 @@
 from collections import Counter, deque
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from fedprompt.edge_runtime.events.mot import MotSink
 from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.geometry.layout import Layout
 from fedprompt.protocol.events import Crossed, FrameTracked, Identified, Left
@@ -45,11 +47,21 @@ def test_a_lone_walker_needs_few_detections_and_has_a_true_box_in_every_frame(ga
     assert len(recorder.of(Crossed)) == len(recorder.of(Left)) == 1
 
 
-@pytest.mark.parametrize(("bystanders", "of_nine"), [([], 3), ([(2, 5, 90), (3, 280, 90)], 9)])
-def test_more_frames_are_detected_while_two_pass_and_all_in_a_crowd(gallery, bystanders, of_nine):
+def test_settled_rows_lie_between_detections_and_do_not_overshoot_a_stop(gallery, tmp_path):
+    lefts = {n: 20 + 2 * min(n, 60) for n in range(1, 121)}
+    sinks = [MotSink(tmp_path / "rows.txt")]
+    _, recorder = watch(gallery, {n: [(0, left, 40)] for n, left in lefts.items()}, sinks=sinks)
+    rows = np.loadtxt(tmp_path / "rows.txt", delimiter=",")
+    assert rows[:, 0].tolist() == list(lefts)
+    shown = max(event.tracks[0].box[0] for event in recorder.of(FrameTracked))
+    assert rows[:, 2].max() - 1 <= lefts[60] + 1 < shown - 3
+
+
+@pytest.mark.parametrize(("bystanders", "of_eight"), [([], 2), ([(2, 5, 90), (3, 280, 90)], 8)])
+def test_more_frames_are_detected_while_two_pass_and_all_in_a_crowd(gallery, bystanders, of_eight):
     script = {n: [(0, 40 + 2 * n, 10), (1, 280 - 2 * n, 16), *bystanders] for n in range(1, 101)}
     detected, recorder = watch(gallery, script)
-    assert len(set(range(58, 67)) & set(detected)) == of_nine and len(detected) < 50
+    assert len(set(range(60, 68)) & set(detected)) == of_eight and len(detected) < 25
     assert sorted(event.direction for event in recorder.of(Crossed)) == ["in", "out"]
 
 

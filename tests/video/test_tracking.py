@@ -10,9 +10,11 @@ from fedprompt.core.workers import Supervisor
 from fedprompt.edge_runtime import Gallery
 from fedprompt.edge_runtime.events.mot import MotSink
 from fedprompt.edge_runtime.video import tracklets
+from fedprompt.edge_runtime.video.continuity import Continuity
 from fedprompt.edge_runtime.video.pipeline import Camera
 from fedprompt.identity.matching.appearance import Scale
 from fedprompt.protocol.events import Corrected, FrameTracked, Identified, Left
+from fedprompt.protocol.tracks import EmbeddedCrop
 from tests.support.insides import pipeline_of
 from tests.support.stages import (
     Recorder,
@@ -144,6 +146,29 @@ def test_a_backbone_that_finds_no_one_much_alike_cuts_no_track(run, monkeypatch)
 def test_two_tracks_that_swapped_people_are_both_put_right(run):
     script = {n: [(int(n > 15), 100, 40), (int(n <= 15), 150, 40)] for n in range(1, 45)}
     assert run.ids_of_people(script) == {0: {1}, 1: {2}}
+
+
+@pytest.mark.parametrize(("like_the_neighbour", "ids"), [(0.65, 2), (0.55, 1)])
+def test_a_track_is_cut_if_it_now_shows_a_neighbour_who_has_given_no_crop_since(
+    like_the_neighbour, ids
+):
+    """Crops are names here. The new one is too like its own track to be cut for that alone."""
+    likeness = {"first": 0.4, "second": like_the_neighbour}
+    tracked = tracklets.Tracklets()
+    continuity = Continuity(tracked, lambda crops, _: likeness[crops[0].jpeg], lambda: 0.0)
+
+    def see(number, gap):
+        frame = frame_with(number, (0, 100, 40), (1, 100 + gap, 40))
+        tracked.update(frame, frame.boxes, frame.boxes.corners, np.ones((2, 1)), {1: 0, 2: 1})
+
+    see(1, gap=40)
+    first, second = tracked.open
+    for own, name in ((first, "first"), (second, "second")):
+        own.add_crop(EmbeddedCrop(name, np.ones(1), "bare"), own.last)
+    see(2, gap=5)
+    see(3, gap=-40)
+    continuity.add(first, EmbeddedCrop("new", np.ones(1), "bare"), first.last)
+    assert len({first, tracked.present[0]}) == ids
 
 
 def test_a_scrap_and_a_mannequin_are_left_out_of_the_settled_rows(run):

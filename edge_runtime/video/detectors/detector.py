@@ -64,6 +64,9 @@ class Detector:
             self._feeder = Feeder(preset, network.size, network.takes_bytes)
             choice = EngineChoice(network, preset, self._feeder.probe(), self._scores, threads)
             network.runner = choice.open(engine)
+            is_default = all(own.is_at(path.with_name(own.name)) for own in default.DEFAULT.files)
+            is_default &= path.name == default.DEFAULT.files[0].name
+            self._windows = choice.open_windows() if is_default else None
         log.info(
             "Detecting with %s (%s, %dx%d, class %d, score %g), with %s",
             *(path, self.format, *network.size, self._person, self._score, self.engine),
@@ -74,16 +77,36 @@ class Detector:
         """Which engine runs the graph."""
         return self._network.runner.engine.description
 
+    @property
+    def has_windows(self) -> bool:
+        """Whether it looks at a frame's `focus` alone."""
+        return self._windows is not None
+
     def __call__(self, frames: Sequence[Frame]) -> list[Boxes]:
         """In one batch, where the graph takes one."""
         placements = [self._feeder.place(frame) for frame in frames]
         with self._running:
-            outputs = iter(self._network(self._feeder.batch(frames, placements)))
+            outputs = iter(self._outputs(frames, placements))
         found = []
         for frame, placement in zip(frames, placements, strict=True):
             tiles = [self._people(next(outputs), start) for start in placement.starts]
-            found.append(self._boxes(tiles, placement, frame))
+            boxes = self._boxes(tiles, placement, frame)
+            found.append(_in_focus(boxes, frame) if self._windows else boxes)
         return found
+
+    def _outputs(self, frames: Sequence[Frame], placements: list[Placement]) -> list[Tensors]:
+        """Those of each tile of each frame."""
+        if not self._windows:
+            return self._network(self._feeder.batch(frames, placements))
+        outputs = []
+        for frame, placement in zip(frames, placements, strict=True):
+            images = self._feeder.batch([frame], [placement])
+            if frame.focus is None or len(images) > 1:
+                outputs += self._network(images)
+            else:
+                box = frame.focus * np.tile((placement.width, placement.height), 2)
+                outputs.append(self._windows(images[0], box))
+        return outputs
 
     def _scores(self, outputs: Tensors) -> np.ndarray:
         _, scores = self._preset.layout.read(outputs, self._network.size, self._person)
@@ -108,3 +131,12 @@ class Detector:
         own_scale = (self._weakest, self._score, 1)
         scores = np.interp(rows[:, 4], own_scale, (MIN_SCORE, STARTS_A_TRACK, 1))
         return Boxes(rows[:, :4] * np.tile(scale, 2), scores)
+
+
+def _in_focus(boxes: Boxes, frame: Frame) -> Boxes:
+    """What the edge of a window cuts through can look like a person."""
+    if frame.focus is None:
+        return boxes
+    centres = (boxes.corners[:, :2] + boxes.corners[:, 2:]) / 2 / frame.size
+    beyond = np.maximum(frame.focus[:2] - centres, centres - frame.focus[2:])
+    return boxes.only((beyond <= 0).all(1))

@@ -4,15 +4,19 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedprompt.core.errors import FedPromptError
+from fedprompt.core.errors import FedPromptError, first_line
 from fedprompt.edge_runtime.video.detectors.network import Network, Runner, repeated
 from fedprompt.edge_runtime.video.detectors.presets import Preset
 from fedprompt.engines import ENGINES, GPU_ENGINES, check_engine_name, choose_engine, open_on_cpu
-from fedprompt.engines.base import Batches, Engine, NotHereError
+from fedprompt.engines.base import Batches, Engine, Graph, NotHereError
 from fedprompt.formats.tensorfile import Tensors
+
+if TYPE_CHECKING:
+    from fedprompt.edge_runtime.video.detectors.windows import Windows
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ class EngineChoice:
         self._tolerance = _RANKED_TOLERANCE if preset.layout.is_ranked else _TOLERANCE
         (self._expected,) = network(probe[None])
         self._cpu = network.runner
+        self._name = "cpu"  # of the engine that was chosen
         if self._takes_any_batch():
             self._cpu = replace(self._cpu, batches=_FREE_BATCHES)
 
@@ -59,6 +64,26 @@ class EngineChoice:
         if engine is self._cpu.engine and self._preset.is_tiled and self._threads > 1:
             return self._side_by_side()
         return Runner(engine, self._cpu.batches)
+
+    def open_windows(self) -> "Windows | None":
+        """Call it after `open`. A GPU gets none, as it is fastest with one shape."""
+        if self._name in GPU_ENGINES:
+            return None
+        from fedprompt.edge_runtime.video.detectors.windows import Windows  # which loads onnx
+
+        try:
+            windows = Windows(self._graph(), self._name, self._threads)
+            whole = np.array([0, 0, *self._network.size[::-1]])
+            if (error := self._error_of(windows(self._probe, whole))) > self._tolerance:
+                raise FedPromptError(f"its relative error is {error:.1e}")
+        except Exception as error:  # the engines' errors share no base class
+            log.warning("The detector takes whole frames only: %s.", first_line(error))
+            return None
+        return windows
+
+    def _graph(self) -> Graph:
+        graph = self._network.graph(self._probe, self._expected, self._cpu.batches)
+        return replace(graph, allows_bf16=self._preset.allows_bf16)
 
     def _side_by_side(self) -> Runner:
         """A thread for each tile. The layers of so small a network are too brief to share out."""
@@ -84,9 +109,7 @@ class EngineChoice:
         if name == "cpu":
             return self._cpu.engine
         batches = self._cpu.batches
-        graph = self._network.graph(self._probe, self._expected, batches)
-        graph = replace(graph, allows_bf16=self._preset.allows_bf16)
-        engine = ENGINES[name](graph, self._threads)
+        engine = ENGINES[name](self._graph(), self._threads)
         # A GPU engine picks its kernels by batch size, and can be wrong at one of them.
         for count in {*batches} if name in GPU_ENGINES else {batches.least}:
             found = self._network(repeated(self._probe, count), Runner(engine, batches))
@@ -96,6 +119,7 @@ class EngineChoice:
                     f"from {self._cpu.engine.description}: relative error {error:.1e}, where "
                     f"{self._tolerance:.1e} is allowed."
                 )
+        self._name = name
         return engine
 
     def _error_of(self, found: Tensors) -> float:
