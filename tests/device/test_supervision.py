@@ -179,7 +179,7 @@ def test_an_aggregator_with_another_bundle_is_waited_out(
 
 def test_an_http_500_is_logged_with_its_cause(device_app, caplog):
     with device_app() as (_, client):
-        with failing(IdentityService, "people"):
+        with failing(IdentityService, "everyone"):
             answer = client.get("/v1/people")
         assert answer.status_code == 500 and "injected" not in answer.text
     (record,) = [r for r in caplog.records if r.name.startswith("fedprompt") and r.exc_info]
