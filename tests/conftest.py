@@ -1,9 +1,11 @@
 import functools
 import json
 import logging
+import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -159,3 +161,16 @@ def quick_retries(monkeypatch):
     """Workers try again at once."""
     monkeypatch.setattr("fedprompt.core.workers.FIRST_BACKOFF_S", 0.02)
     monkeypatch.setattr("fedprompt.core.workers.MAX_BACKOFF_S", 0.1)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Finds real crops, footage and models in the folder that FEDPROMPT_DATA names."""
+
+    def find(name):
+        root = os.environ.get("FEDPROMPT_DATA")
+        if not root or not (Path(root) / name).is_dir():
+            pytest.skip(f"needs {name} in the folder that FEDPROMPT_DATA names")
+        return (Path(root) / name).resolve()
+
+    return find

@@ -33,7 +33,7 @@ def is_run(config, page):
 
 
 @pytest.fixture
-def prepare(command, programs, mosquitto):
+def prepare(command, programs, mosquitto, real_data):
     """Makes what a block takes for granted, unless the page has made it."""
 
     def prepare(block):
@@ -48,6 +48,8 @@ def prepare(command, programs, mosquitto):
             Store(state, Bundle.open("bundle"), {})
         if "gallery show --state shop" in block:  # the random detector may find nobody to show
             command("edge_runtime run --source door.mp4 --detections door.txt --state shop")
+        if "demo --source" in block:  # it takes the default detector, which is not to be fetched
+            shutil.copytree(real_data("peers"), "cache", dirs_exist_ok=True)
         if "--credentials device-door" in block:
             shutil.copytree("credentials/device-door", "device-door", dirs_exist_ok=True)
 
