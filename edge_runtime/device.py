@@ -20,7 +20,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedprompt.core.errors import require_extra
+from fedprompt.core.errors import is_installed, require_extra
 from fedprompt.core.files import exclusive_folder
 from fedprompt.core.progress import Cancelled
 from fedprompt.core.records import parse_settings, report_unused
@@ -43,7 +43,7 @@ from fedprompt.edge_runtime.learning.updates import UpdateMaker
 from fedprompt.edge_runtime.state_folder import LOCAL, LocalState, StateFolder, adopt_folder
 from fedprompt.formats.bundle import WEIGHTS, Bundle
 from fedprompt.formats.prompts import Prompts
-from fedprompt.formats.reference import ADAPTERS
+from fedprompt.formats.reference import ADAPTERS, PROMPTS
 from fedprompt.methods import method_of, options_of, warn_of_unused
 from fedprompt.methods.base import TrackTuning, TuningSettings
 from fedprompt.protocol.mqtt.address import Address
@@ -256,11 +256,13 @@ class Device:
     ) -> TuningJob:
         budget = Budget(self._state, self._settings) if self._settings.privacy_noise else None
         make_tuner: Callable[[], UpdateMaker] = self._neck_tuner
-        if method_of(self._bundle).needs_torch:
+        needs_torch = method_of(self._bundle).needs_torch
+        has_prompts = PROMPTS in self._bundle.spec.shapes
+        if needs_torch or (has_prompts and is_installed("torch") and is_installed("onnx")):
             # Not on the tuning thread: at its low priority, it would hold the GIL for seconds.
             importing = threading.Thread(target=_import_torch)
             importing.start()
-            make_tuner = partial(self._tuner, importing)
+            make_tuner = partial(self._tuner if needs_torch else self._channel_tuner, importing)
         return TuningJob(
             local=local,
             store=lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),
@@ -288,8 +290,19 @@ class Device:
         return schedule.shift(cancelled, gives_way=gives_way, deadline_s=client.deadline_s)
 
     def _neck_tuner(self) -> UpdateMaker:
-        items = self._data.items
-        return NeckTuner(self._model, items, self._settings, name=self._id, seed=self._seed)
+        # It changes no prompts, so to keep a part of them back would only undo the fleet's.
+        settings = self._settings.model_copy(update={"share": 1.0})
+        return NeckTuner(self._model, self._data.items, settings, name=self._id, seed=self._seed)
+
+    def _channel_tuner(self, importing: threading.Thread) -> UpdateMaker:
+        importing.join()
+        from fedprompt.edge_runtime.learning.channel_tuner import ChannelTuner, checked_network
+
+        if not (network := checked_network(self._bundle, self._threads)):
+            return self._neck_tuner()
+        return ChannelTuner(
+            self._model, network, self._data.items, self._settings, name=self._id, seed=self._seed
+        )
 
     def _tuner(self, importing: threading.Thread) -> UpdateMaker:
         importing.join()

@@ -1,12 +1,13 @@
 """From a ReID model as ONNX or OpenVINO IR to a bundle. No torch.
 
-The model's graph gets a bundle's input and output: any number of uint8 RGB images, and a row of
-features for each. The result must agree with the model as it came, fed one batch at a time.
+The model's graph gets a bundle's inputs and output: any number of uint8 RGB images, prompts, and a
+row of features for each image. The result must agree with the model as it came.
 """
 
 import hashlib
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,10 @@ from fedprompt.core.architecture import FixedModel, Preprocessing, Size
 from fedprompt.core.errors import FedPromptError, brief_list, first_line
 from fedprompt.core.images import to_pixels
 from fedprompt.core.records import parse_settings
+from fedprompt.core.seeding import seeded_rng
 from fedprompt.data.synthetic import draw_strangers
 from fedprompt.engines import open_on_cpu
+from fedprompt.export.channel_prompts import add_channel_prompts
 from fedprompt.export.staging import MAX_WEIGHT_BYTES, seal, staging_folder
 from fedprompt.formats.bundle import (
     FIRST_PROMPTS,
@@ -33,12 +36,13 @@ from fedprompt.formats.bundle import (
 )
 from fedprompt.formats.openvino_ir import convert_to_onnx
 from fedprompt.formats.prompts import first_prompts_for
-from fedprompt.formats.reference import FEATURES, IMAGES, Reference, encode_references
-from fedprompt.methods.neck import NeckOnly, NeckOptions
+from fedprompt.formats.reference import FEATURES, IMAGES, PROMPTS, Reference, encode_references
+from fedprompt.methods.neck import NeckAndChannels, NeckOptions
 
 log = logging.getLogger(__name__)
 
 _PROBES = (3, 4)  # images in each reference
+_PROBING_PROMPTS = 0.1  # their standard deviation
 _MAX_SIDE = 1024
 _MAX_WIDTH = 4096  # of an embedding, as the aggregator averages a covariance of that size
 _LEAST_WIDTH = 8
@@ -56,7 +60,7 @@ def export_fixed_model(
 ) -> Bundle:
     """Write a bundle to `out`, replacing the one there. `size` is for a model that takes any."""
     check_destination(out)
-    method = NeckOnly()
+    method = NeckAndChannels()
     parse_settings(NeckOptions, options or {})
     with staging_folder(out, (GRAPH, REFERENCES[GRAPH], FIRST_PROMPTS)) as staging:
         model = _load(path, staging / GRAPH)
@@ -68,9 +72,15 @@ def export_fixed_model(
         _wrap(model, unsized, width)
         onnx.save(model, staging / GRAPH)
         _check_wrapped(staging / GRAPH, references, path)
+        probes = np.concatenate([own.inputs[IMAGES] for own in references])
+        channels = add_channel_prompts(model, probes, staging / GRAPH)
+        onnx.save(model, staging / GRAPH)
+        if channels:
+            references = _with_prompts(references, channels, staging / GRAPH)
 
         parsed = _options_for(width, options or {})
-        architecture = unsized.model_copy(update={"embedding_width": width})
+        found = {"embedding_width": width, "prompted_channels": channels}
+        architecture = unsized.model_copy(update=found)
         identity = Identity(
             architecture=architecture,
             weights_sha256=digest,
@@ -199,7 +209,7 @@ def _wrap(model: onnx.ModelProto, fixed: FixedModel, width: int) -> None:
     graph = model.graph
     if batch := _declared_shape(model)[0]:
         _free_reshapes(graph, batch)
-    _rename(graph, {name: f"{_OWN}inner/{name}" for name in (IMAGES, FEATURES)})
+    _rename(graph, {name: f"{_OWN}inner/{name}" for name in (IMAGES, PROMPTS, FEATURES)})
     source, result = graph.input[0], graph.output[0]
     order = np.array([2, 1, 0] if fixed.channels == "bgr" else [0, 1, 2], np.int64)
     channel_axis = fixed.layout.index("c")
@@ -267,6 +277,17 @@ def _check_wrapped(wrapped: Path, references: list[Reference], path: Path) -> No
             f"{path} gives other embeddings in a batch of another size. No bundle was written. "
             "Export it in evaluation mode, with a dynamic batch axis."
         )
+
+
+def _with_prompts(references: list[Reference], channels: int, graph: Path) -> list[Reference]:
+    """The first stays the model's own answer. The second shows that an engine heeds prompts."""
+    plain, other = references
+    prompts = seeded_rng("probes").normal(0, _PROBING_PROMPTS, (2, channels)).astype(np.float32)
+    inputs = other.inputs | {PROMPTS: prompts}
+    return [
+        replace(plain, inputs=plain.inputs | {PROMPTS: np.zeros_like(prompts)}),
+        replace(other, inputs=inputs, features=open_on_cpu(graph).run(inputs)),
+    ]
 
 
 def _options_for(width: int, typed: Mapping[str, Any]) -> NeckOptions:

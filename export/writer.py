@@ -29,7 +29,7 @@ from fedprompt.formats.reference import encode_references
 from fedprompt.formats.sentences import Tokenizer
 from fedprompt.methods import check_classes_given, get_method
 from fedprompt.methods.fedbprompt import FedBPrompt
-from fedprompt.methods.neck import NEEDS_A_GRAPH, NeckOnly
+from fedprompt.methods.neck import NEEDS_A_GRAPH, NeckAndChannels
 from fedprompt.model.text import TextTransformer
 from fedprompt.model.towers import Towers
 from fedprompt.trainer.backbones import Backbone
@@ -66,7 +66,7 @@ def export_bundle(
     """
     check_destination(out)
     chosen = get_method(method)
-    if isinstance(chosen, NeckOnly):
+    if isinstance(chosen, NeckAndChannels):
         raise FedPromptError(NEEDS_A_GRAPH)
     check_classes_given(chosen, classes)
     if not isinstance(chosen, FedBPrompt):

@@ -26,10 +26,10 @@ _SENSITIVITY = 2  # in clipping norms: other images could give the opposite chan
 
 
 def check_privacy(bundle: Bundle, settings: TuningSettings) -> None:
-    if settings.privacy_noise and bundle.spec.shapes.keys() <= set(method_of(bundle).untuned):
+    if settings.privacy_noise and not method_of(bundle).needs_torch:
         raise FedPromptError(
-            "This bundle learns only a neck, which is never sent under differential privacy. "
-            "Leave privacy_noise out, or use a bundle with prompts."
+            "A finished model learns through its neck, which is never sent under differential "
+            "privacy. Leave privacy_noise out, or use a transformer's bundle."
         )
     if settings.privacy_noise and PROTOTYPES in bundle.spec.update_shapes:
         raise FedPromptError(

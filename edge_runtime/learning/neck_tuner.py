@@ -25,7 +25,7 @@ _STRENGTH = 2  # of the damping, beside that of a neck which prompts learn throu
 
 
 class NeckTuner(UpdateMaker):
-    """Makes a round's update for a fixed model, from one pass over the crops."""
+    """Makes a round's update for a fixed model, in one pass. Prompts go back as they came."""
 
     def __init__(
         self,
@@ -44,7 +44,12 @@ class NeckTuner(UpdateMaker):
     def _train(self, start: Prompts, local_state: Tensors, shift: Shift) -> Trained:
         items = self._items(start, shift.give_way) if callable(self._items) else self._items
         rng = seeded_rng(self._seed, self._name, start.header.round + 1)
-        crops, features = self._embedded(_sample(items, rng), shift.give_way)
+        return self._train_on(items, start, rng, shift)
+
+    def _train_on(
+        self, items: Sequence[Labelled], start: Prompts, rng: np.random.Generator, shift: Shift
+    ) -> Trained:
+        crops, features = _embedded(self._runner.trying(start), _sample(items, rng), shift.give_way)
         people = np.array([crop.label for crop in crops])
         if len(set(people)) == len(people):
             raise TooFewImagesError("Nobody has two crops that can be read. Restore the data.")
@@ -54,20 +59,19 @@ class NeckTuner(UpdateMaker):
         tensors = neck_tensors(scatter, features.mean(0), len(start.tensors[VARIATION]))
         tensors[VARIATION] *= _STRENGTH**0.5
         return Trained(
-            tensors=tensors,
+            tensors=start.tensors | tensors,
             local_state=as_own_part({VARIATION: tensors[VARIATION]}, start),
             samples=len(items),
             mean_loss=float(np.trace(scatter) / max(spread_of_all, np.finfo(np.float32).tiny)),
         )
 
-    def _embedded(
-        self, crops: list[Labelled], cancelled: Cancelled
-    ) -> tuple[list[Labelled], np.ndarray]:
-        """Those that can be read, and their features."""
-        rows, readable = run_readable(
-            self._runner.features, crops, lambda crop: crop.open(), cancelled
-        )
-        return [crops[row] for row in np.flatnonzero(readable)], rows[readable]
+
+def _embedded(
+    runner: Runner, crops: list[Labelled], cancelled: Cancelled
+) -> tuple[list[Labelled], np.ndarray]:
+    """Those that can be read, and their features."""
+    rows, readable = run_readable(runner.features, crops, lambda crop: crop.open(), cancelled)
+    return [crops[row] for row in np.flatnonzero(readable)], rows[readable]
 
 
 def _sample(items: Sequence[Labelled], rng: np.random.Generator) -> list[Labelled]:

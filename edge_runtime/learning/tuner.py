@@ -1,10 +1,12 @@
-"""Tuning prompts on batches of a device's own images. Of a device, only this needs torch."""
+"""Tuning prompts on batches of a device's own images. It needs torch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from torch import Tensor
 
+from fedprompt.core.architecture import ModelSpec
 from fedprompt.core.errors import BrokenImageError, TooFewImagesError
 from fedprompt.core.images import to_pixels
 from fedprompt.core.progress import Cancelled, with_progress
@@ -19,7 +21,15 @@ from fedprompt.edge_runtime.state_folder import prior_of
 from fedprompt.formats.prompts import Prompts
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods import options_of
-from fedprompt.methods.base import Batch, ClassTuning, Proxies, ReidTuning, Start, TuningSettings
+from fedprompt.methods.base import (
+    Batch,
+    ClassTuning,
+    Learner,
+    Proxies,
+    ReidTuning,
+    Start,
+    TuningSettings,
+)
 from fedprompt.model.towers import Towers, gpu_memory_explained
 
 _SURVEY_BATCH = 32
@@ -33,15 +43,17 @@ class Batches:
 
     def __init__(
         self,
-        towers: Towers,
+        spec: ModelSpec,
+        tensor: Callable[[np.ndarray], Tensor],
         items: Sequence[Labelled],
         settings: TuningSettings,
         encode: Callable[[np.ndarray], np.ndarray] | None,
     ) -> None:
         self.items = list(items)
-        self.names = towers.spec.classes or sorted({item.label for item in items})
-        self._towers = towers
-        self._settings = settings
+        self.names = spec.classes or sorted({item.label for item in items})
+        self.settings = settings
+        self._spec = spec
+        self._tensor = tensor
         self._encode = encode
         self._positions = {name: index for index, name in enumerate(self.names)}
         self._features: dict[Labelled, np.ndarray] = {}
@@ -67,7 +79,7 @@ class Batches:
                     yield self._load(block, None)
 
     def _sample(self, rng: np.random.Generator) -> Iterator[Sequence[Labelled]]:
-        settings = self._settings
+        settings = self.settings
         items = self.items
         if isinstance(settings, ReidTuning):
             return balanced_batches(
@@ -80,7 +92,7 @@ class Batches:
     def _drop_broken(self) -> None:
         """For files that changed since the start."""
         self.items = readable(self.items)
-        if len({item.label for item in self.items}) < (1 if self._towers.spec.classes else 2):
+        if len({item.label for item in self.items}) < (1 if self._spec.classes else 2):
             raise TooFewImagesError(
                 "Too few images can still be read. Restore the data folder and start again."
             )
@@ -95,9 +107,9 @@ class Batches:
             inputs = self._pixels(items, rng)
         cameras = np.unique([item.viewpoint for item in items], return_inverse=True)[1]
         return Batch(
-            inputs=self._towers.tensor(inputs),
-            labels=self._towers.tensor(np.array([self._positions[item.label] for item in items])),
-            cameras=self._towers.tensor(cameras),
+            inputs=self._tensor(inputs),
+            labels=self._tensor(np.array([self._positions[item.label] for item in items])),
+            cameras=self._tensor(cameras),
             proxies=self._proxies(items, rng) if rng else None,
         )
 
@@ -108,12 +120,12 @@ class Batches:
             return None
         vectors = np.stack([own[int(rng.integers(len(own)))] for own in known.values()])
         labels = np.array([self._positions[label] for label in known])
-        return Proxies(self._towers.tensor(vectors), self._towers.tensor(labels))
+        return Proxies(self._tensor(vectors), self._tensor(labels))
 
     def _pixels(self, items: Sequence[Labelled], rng: np.random.Generator | None) -> np.ndarray:
-        images = [to_pixels(item.open(), self._towers.spec.architecture) for item in items]
+        images = [to_pixels(item.open(), self._spec.architecture) for item in items]
         if rng:
-            images = [augment(image, self._settings.erase_probability, rng) for image in images]
+            images = [augment(image, self.settings.erase_probability, rng) for image in images]
         return np.stack(images)
 
 
@@ -137,7 +149,7 @@ class Tuner(UpdateMaker):
         self._towers = towers
         self._seed = seed
         encode = runner.features if self._method.caches_features else None
-        batches_of = partial(Batches, towers, settings=settings, encode=encode)
+        batches_of = partial(Batches, towers.spec, towers.tensor, settings=settings, encode=encode)
         self._batches_for: Callable[[Prompts, Cancelled], Batches]
         if callable(items):
             self._batches_for = lambda start, cancelled: batches_of(items(start, cancelled))
@@ -164,16 +176,24 @@ class Tuner(UpdateMaker):
             ),
         )
         learner.survey(data.in_order(f"Round {number}, batches surveyed", cancelled))
-        batches = data.shuffled(rng)
-        count = self._settings.step_count(len(data.items))
-        reported = with_progress(range(count), f"Round {number}, steps done")
-        losses = []
-        for progress, _ in zip(shift.steps(count), reported, strict=False):
-            learner.advance_to(progress)
-            losses.append(learner.step(next(batches)))
+        loss = take_steps(learner, data, rng, shift, number)
         return Trained(
             tensors=learner.upload(),
             local_state=learner.local_state() | prior,
             samples=len(data.items),
-            mean_loss=float(np.mean(losses)),
+            mean_loss=loss,
         )
+
+
+def take_steps(
+    learner: Learner, data: Batches, rng: np.random.Generator, shift: Shift, number: int
+) -> float:
+    """Take those of the round with this number, and return their mean loss."""
+    batches = data.shuffled(rng)
+    count = data.settings.step_count(len(data.items))
+    reported = with_progress(range(count), f"Round {number}, steps done")
+    losses = []
+    for progress, _ in zip(shift.steps(count), reported, strict=False):
+        learner.advance_to(progress)
+        losses.append(learner.step(next(batches)))
+    return float(np.mean(losses))

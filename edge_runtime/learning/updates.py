@@ -51,7 +51,8 @@ class UpdateMaker(ABC):
         self._name = name
         self._first: Tensors = {}
         if settings.share < 1:
-            self._first = Prompts.load(bundle.checked_path(FIRST_PROMPTS), bundle).tensors
+            first = Prompts.load(bundle.checked_path(FIRST_PROMPTS), bundle).tensors
+            self._first = {n: own for n, own in first.items() if n not in self._method.sent_whole}
 
     def tune(self, start: Prompts, local_state: Tensors, cancelled: Cancelled = never) -> Tuned:
         """Tune for the round after `start`, without a pause."""

@@ -67,10 +67,11 @@ class Preprocessing(Record):
 
 
 class FixedModel(Preprocessing):
-    """A ReID model that came as a graph. It takes no prompts, and torch cannot run it."""
+    """A ReID model that came as a graph, with no weights for a transformer in torch."""
 
     size: Size
     embedding_width: PositiveInt
+    prompted_channels: NonNegativeInt = 0
     resize: Literal["stretch"] = "stretch"
 
 

@@ -13,7 +13,7 @@ from fedprompt.methods.classifying.base import ClassifyingMethod
 
 _ALL: tuple[Method, ...] = (
     fedbprompt.FedBPrompt(),
-    neck.NeckOnly(),
+    neck.NeckAndChannels(),
     pep_fedpt.PepFedPt(),
     gpr_niam.GprNiam(),
     pfeddc.PFedDc(),

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 _MAX_STEPS = 100_000
 _LEAST_STEPS = 10  # that `epochs_at_most` leaves
+_WARM_UP = 0.08  # of an annealed round
+_OVERNIGHT_SHARE = 0.5
+_OVERNIGHT_LENGTH = {"steps": 200, "epochs_at_most": 2}
 _ADDED_LATER = (
     *("privacy_shared_by", "share", "epochs_at_most", "adapter_learning_rate", "anneal"),
     *("quiet_s", "hours_a_day", "rounds_per_track"),
@@ -117,6 +120,16 @@ class ReidTuning(TrackTuning):
             return self.steps
         batch = self.people_per_batch * self.crops_per_person
         return min(self.steps, max(_LEAST_STEPS, round(self.epochs_at_most * samples / batch)))
+
+
+def with_long_rounds(tuning: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`ReidTuning` as typed, and the defaults for a device that has all night."""
+    return {"share": _OVERNIGHT_SHARE, **({} if "steps" in tuning else _OVERNIGHT_LENGTH), **tuning}
+
+
+def annealed(progress: float) -> float:
+    """The share of its peak that a rate has, once that share of a round is over."""
+    return min(progress / _WARM_UP, 1) * (1 - progress)
 
 
 class ClassTuning(TuningSettings):
@@ -230,6 +243,7 @@ class Method(ABC, Generic[Options, Tuning]):
     fixed_at_export: tuple[str, ...] = ()  # options that only decide the first tensors
     unstated_options: Mapping[str, str] = {}  # what a stored file means by leaving one out
     untuned: tuple[str, ...] = ()  # tensors that the optimiser leaves alone
+    sent_whole: tuple[str, ...] = ()  # tensors of which a device's `share` keeps nothing back
     symmetric: tuple[str, ...] = ()  # matrices of a contribution, of which half is enough
     needs_torch = True  # to tune
     uses_text = False

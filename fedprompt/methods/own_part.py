@@ -28,11 +28,11 @@ def split_off_own_part(
 ) -> tuple[Tensors, Tensors]:
     """Return the tensors to send, and the local state that holds the rest.
 
-    `start` is what tuning began from, with the own part.
+    Only tensors that `first` has are split. `start` is what tuning began from, with the own part.
     """
     own = {name: (1 - share) * (tuned[name] - first[name]) for name in first if name != VARIATION}
     shared = tuned | {name: tuned[name] - part for name, part in own.items()}
-    if VARIATION in tuned:
+    if VARIATION in first:
         # Variations do not add up, so a site keeps its own whole. The shared one must go on
         # damping what the first did, which only the wholly tuned features are rid of.
         own[VARIATION] = from_covariance(as_covariance(tuned), start.tensors)[VARIATION]

@@ -67,18 +67,14 @@ class Towers:
     def features(self, network: Callable[..., Tensor], images: Tensor, *inputs: Tensor) -> Tensor:
         """Run an image network that a loss will be taken through.
 
-        With `low_memory`, nothing is saved for the backward pass, which runs the images again a
-        few at a time. The loss still sees the whole batch, so the gradient is the same.
+        With `low_memory`, the loss still sees the whole batch, so the gradient is the same.
         """
         if not self.low_memory:
             if network is self.image and self._can_replay(images, inputs):
                 # Tokenising copies constants from the host, which a capture may not do.
                 return self._replayed_encode(self.image.tokenise(images), *inputs)
             return network(images, *inputs)
-        # The reentrant kind builds no graph at first, which leaves the heap less fragmented.
-        # But it gives no gradient unless an input needs one.
-        run = partial(checkpoint, use_reentrant=any(tensor.requires_grad for tensor in inputs))
-        return torch.cat([run(network, piece, *inputs) for piece in images.split(_IMAGES_AT_ONCE)])
+        return in_pieces(network, images, *inputs)
 
     @property
     def has_cuda_graphs(self) -> bool:
@@ -105,6 +101,14 @@ class Towers:
     def tensor(self, array: np.ndarray, *, trained: bool = False) -> Tensor:
         """A copy, where the towers are."""
         return torch.tensor(array, device=self.image.positions.device, requires_grad=trained)
+
+
+def in_pieces(network: Callable[..., Tensor], images: Tensor, *inputs: Tensor) -> Tensor:
+    """Save nothing for the backward pass, which runs the images again, a few at a time."""
+    # The reentrant kind builds no graph at first, which leaves the heap less fragmented.
+    # But it gives no gradient unless an input needs one.
+    run = partial(checkpoint, use_reentrant=any(tensor.requires_grad for tensor in inputs))
+    return torch.cat([run(network, piece, *inputs) for piece in images.split(_IMAGES_AT_ONCE)])
 
 
 def choose_processor(processor: str | None, resources: Resources) -> tuple[str, str]:

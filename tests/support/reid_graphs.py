@@ -33,6 +33,28 @@ class TinyNet(nn.Module):
         return self.head(self.body(images).reshape(images.shape[0], -1))
 
 
+class LikeOsnetAndResnet(nn.Module):
+    """With the layers of OSNet, of ResNet-IBN and of FastReID's head."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 1, 1), nn.ReLU6(), nn.MaxPool2d(3, 2, 1))
+        self.styleless, self.normed = nn.InstanceNorm2d(4, affine=True), nn.BatchNorm2d(4)
+        self.wide = nn.Sequential(nn.Conv2d(8, 32, 1), nn.LeakyReLU(), nn.AvgPool2d(2))
+        self.depthwise = nn.Conv2d(32, 32, 3, padding=1, groups=32, bias=False)
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(32, 32, 1), nn.Sigmoid())
+        self.head = nn.Sequential(nn.Linear(32, WIDTH), nn.BatchNorm1d(WIDTH))
+        self.eval()
+
+    def forward(self, images):
+        one, other = self.stem(images).split(4, 1)
+        maps = self.wide(torch.cat([self.styleless(one), self.normed(other)], 1))
+        maps = maps + self.depthwise(maps) * self.gate(maps)
+        pooled = maps.clamp(min=1e-6).pow(3).mean((2, 3), keepdim=True).pow(1 / 3)
+        return self.head(pooled.view(pooled.size(0), -1))
+
+
 def onnx_model(path, net=None, shape=(1, 3, *SIZE), **settings):
     """Its input has the name that a bundle's has, as in BoxMOT's exports."""
     with warnings.catch_warnings():

@@ -21,7 +21,7 @@ def check_can_export() -> None:
     if missing := _missing(*_EXPORTERS):
         raise FedPromptError(
             f"Without --bundle, --full exports a model, which needs {missing}. "
-            "Give --bundle, or in the fedprompt folder run: pip install '.[cpu,tune]' onnx"
+            "Give --bundle, or in the fedprompt folder run: pip install '.[cpu,tune]'"
         )
 
 

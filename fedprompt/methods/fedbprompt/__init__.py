@@ -14,7 +14,15 @@ from fedprompt.formats.bundle import Shapes
 from fedprompt.formats.reference import ADAPTERS
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.averaging import Contribution
-from fedprompt.methods.base import AggregationContext, Head, Learner, Method, Reasons, Start
+from fedprompt.methods.base import (
+    AggregationContext,
+    Head,
+    Learner,
+    Method,
+    Reasons,
+    Start,
+    with_long_rounds,
+)
 from fedprompt.methods.fedbprompt.masks import attention_mask
 from fedprompt.methods.fedbprompt.neck import (
     CENTRE,
@@ -32,8 +40,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_GRID = (12, 6)
 _CAREFUL_RATE = 1e-3  # the usual one undoes trained prompts, and learns wrong labels by heart
-_OVERNIGHT = {"learning_rate": 2e-3, "anneal": True, "share": 0.5}
-_OVERNIGHT_LENGTH = {"steps": 200, "epochs_at_most": 2}
+_OVERNIGHT = {"learning_rate": 2e-3, "anneal": True}
 
 
 class FedBPrompt(Method[PromptOptions, Tuning]):
@@ -61,9 +68,7 @@ class FedBPrompt(Method[PromptOptions, Tuning]):
         return tuning if PRESET in tuning else {"learning_rate": _CAREFUL_RATE, **tuning}
 
     def overnight(self, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
-        if PRESET in tuning:
-            return tuning
-        return {**_OVERNIGHT, **({} if "steps" in tuning else _OVERNIGHT_LENGTH), **tuning}
+        return tuning if PRESET in tuning else {**_OVERNIGHT, **with_long_rounds(tuning)}
 
     def unused_settings(self, options: PromptOptions, tuning: Tuning) -> Reasons:
         reasons = super().unused_settings(options, tuning)

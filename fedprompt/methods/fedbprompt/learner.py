@@ -13,7 +13,7 @@ from fedprompt.core.seeding import stable_hash
 from fedprompt.formats.prompts import BACKBONE
 from fedprompt.formats.reference import ADAPTERS
 from fedprompt.formats.tensorfile import Tensors, prefixed, under
-from fedprompt.methods.base import Batch, Learner, Start
+from fedprompt.methods.base import Batch, Learner, Start, annealed
 from fedprompt.methods.fedbprompt.losses import (
     contrastive_loss,
     joined_with_proxies,
@@ -28,7 +28,6 @@ from fedprompt.model.towers import Towers
 from fedprompt.model.vit import Block, VisionTransformer
 
 _SGD_MOMENTUM = 0.9
-_WARM_UP = 0.08  # of an annealed round
 _CLASSIFIER, _CLASSIFIER_RATE_FACTOR = "classifier", 2  # as in the paper
 
 
@@ -154,7 +153,7 @@ class PromptLearner(Learner):
         if self.tuning.anneal:
             for group in self._optimiser.param_groups:
                 peak = group.setdefault("peak_rate", group["lr"])
-                group["lr"] = peak * min(progress / _WARM_UP, 1) * (1 - progress)
+                group["lr"] = peak * annealed(progress)
 
     def step(self, batch: Batch) -> float:
         loss, features = self.objective(batch)

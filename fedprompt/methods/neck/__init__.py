@@ -1,20 +1,33 @@
-"""Learning only a neck, behind a ReID model whose graph is fixed. Nothing of it needs torch."""
+"""Learning on a ReID model whose graph is fixed: a neck, and a scale and shift for some channels.
+
+Only tuning the latter needs torch. They are its prompts, as in SSF (Lian et al., 2022).
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from pydantic import Field
 
-from fedprompt.core.architecture import Architecture, ModelSpec
+from fedprompt.core.architecture import Architecture, FixedModel, ModelSpec
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.records import Record
 from fedprompt.formats.bundle import Shapes
 from fedprompt.formats.prompts import MAX_SAMPLES
+from fedprompt.formats.reference import PROMPTS
 from fedprompt.formats.tensorfile import Tensors
 from fedprompt.methods.averaging import Contribution
-from fedprompt.methods.base import AggregationContext, Head, Method, Reasons, Start, TrackTuning
+from fedprompt.methods.base import (
+    AggregationContext,
+    Head,
+    Method,
+    Reasons,
+    ReidTuning,
+    Start,
+    with_long_rounds,
+)
 from fedprompt.methods.fedbprompt.neck import (
     CENTRE,
     VARIATION,
@@ -41,31 +54,39 @@ class NeckOptions(Record):
     """A device counts by its crops up to this, or the largest site would drown the rest."""
 
 
-class NeckTuning(TrackTuning):
-    """A round takes no steps: it works the neck out from one pass over the crops."""
+class NeckTuning(ReidTuning):
+    """A round works the neck out from one pass over the crops. Any steps tune the prompts."""
 
     rounds_per_track: int = Field(default=4, ge=1, le=10_000)
     """It rests once its tracks have had so many rounds, until new ones come."""
+    learning_rate: float = Field(default=1e-2, gt=0, le=1)
+    """That of the prompts. Within each round, it warms up and then falls to 0."""
+    temperature: float = Field(default=0.1, gt=0)
+    """That of the contrastive loss."""
 
 
-class NeckOnly(Method[NeckOptions, NeckTuning]):
-    """FedBPrompt's neck alone."""
+class NeckAndChannels(Method[NeckOptions, NeckTuning]):
+    """FedBPrompt's neck, behind a finished model whose channels take prompts."""
 
     name = "neck"
     options_type = NeckOptions
     tuning_type = NeckTuning
-    untuned = (CENTRE, VARIATION)
+    untuned = sent_whole = (CENTRE, VARIATION)
     symmetric = (VARIATION,)
     needs_torch = False
 
     def shapes(self, spec: ModelSpec, options: NeckOptions) -> Shapes:
         width = spec.architecture.embedding_width
-        return {CENTRE: (width,), VARIATION: (options.neck, width)}
+        model: object = spec.architecture
+        channels = model.prompted_channels if isinstance(model, FixedModel) else 0
+        prompts: Shapes = {PROMPTS: (2, channels)} if channels else {}
+        return prompts | {CENTRE: (width,), VARIATION: (options.neck, width)}
+
+    def overnight(self, tuning: Mapping[str, Any]) -> Mapping[str, Any]:
+        return with_long_rounds(tuning)
 
     def unused_settings(self, options: NeckOptions, tuning: NeckTuning) -> Reasons:
-        names = ("erase_probability", "precision", "low_memory")
-        reason = "the neck is worked out from the engine's features"
-        return tuning.unused() | dict.fromkeys(names, reason)
+        return tuning.unused() | {"precision": "a finished model is tuned in float32"}
 
     def without_effect(self, spec: ModelSpec, options: NeckOptions) -> Tensors:
         """What a run starts from."""
@@ -75,7 +96,8 @@ class NeckOnly(Method[NeckOptions, NeckTuning]):
     def engine_inputs(
         self, spec: ModelSpec, options: NeckOptions, tensors: Tensors | None, local_state: Tensors
     ) -> Tensors:
-        return {}
+        tensors = tensors or self.without_effect(spec, options)
+        return {PROMPTS: tensors[PROMPTS]} if PROMPTS in tensors else {}
 
     def neck(self, tensors: Tensors) -> Head | None:
         return neck_of(tensors)
