@@ -204,14 +204,18 @@ def test_the_answer_lists_what_was_erased_and_what_is_beyond_reach(device, comma
     assert len(list((device.folder / "saved").iterdir())) == 1
 
 
-def test_the_answer_names_saved_crops_whose_sightings_have_expired(device, command):
+def test_saved_crops_are_erased_after_their_sightings_have_expired_too(device, command):
     state = f"--state {device.site.path.parent}"
+    command(f"edge_runtime gallery show 2 --crops saved {state}")
+    of_another = list((device.folder / "saved").iterdir())
     command(f"edge_runtime gallery show 1 --crops saved {state}")
     device.track(0, None)
     database = database_of(device.site.gallery)
-    database.run("UPDATE sightings SET stored_at = 0 WHERE camera IN ('camera 0', 'camera 1')")
+    database.run("UPDATE sightings SET stored_at = 0 WHERE camera != 'camera 4'")
     erased, beyond = command(f"edge_runtime gallery forget 1 {state}").split("Beyond reach:")
-    assert "1 sighting," in erased and "2 saved crops of expired sightings" in beyond
+    assert "1 sighting," in erased and "2 saved crops" in erased
+    assert list((device.folder / "saved").iterdir()) == of_another
+    assert "1 saved crop of expired sightings" in beyond
 
 
 def test_a_restore_erases_by_sighting_whoever_had_it_in_the_backup(device):

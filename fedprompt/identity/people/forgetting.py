@@ -13,7 +13,7 @@ from pathlib import Path
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import writing
 from fedprompt.core.rotation import parts_of
-from fedprompt.identity.erasures import Erased, OutputKind
+from fedprompt.identity.erasures import Erased, OutputKind, saved_crops_setting
 from fedprompt.identity.store import audit, erasing, outputs
 from fedprompt.identity.store.copies import drop_abandoned_backup, is_used_as_a_gallery
 from fedprompt.identity.store.database import Database
@@ -96,15 +96,19 @@ def _erase_in_events(_: Database, path: Path, traces: Traces, account: _Account)
 
 
 def _erase_crops(database: Database, folder: Path, traces: Traces, account: _Account) -> None:
-    """Delete their files. Once a sighting has expired, nothing says whose its files are."""
+    """Delete their files. One whose sighting has expired is theirs if it was saved as theirs."""
     names = {file: _SAVED_CROP.fullmatch(file.name) for file in folder.glob("*.jpg")}
     keys = {file: int(name[1]) for file, name in names.items() if name}
-    theirs = [file for file, key in keys.items() if key in traces.keys]
+    kept = set(database.sightings(keys.values()))
+    lists = (database.setting(saved_crops_setting(own)) or "" for own in traces.fleet_ids)
+    saved_as_theirs = {int(key) for own in lists for key in str(own).split()}
+    their_keys = {*traces.keys, *(saved_as_theirs - kept)}
+    theirs = [file for file, key in keys.items() if key in their_keys]
     for file in theirs:
         file.unlink()
     if theirs:
         account.erased.append(f"{_counted(len(theirs), 'saved crop')} in {folder}")
-    known = {*traces.keys, *database.sightings(keys.values())}
+    known = their_keys | kept
     if count := sum(key not in known for key in keys.values()):
         account.beyond_reach.append(
             f"{_counted(count, 'saved crop')} of expired sightings in {folder}, which may show them"
