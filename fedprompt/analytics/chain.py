@@ -9,7 +9,8 @@ from fedprompt.analytics.types import Day, Hour, Report
 from fedprompt.core.errors import FedPromptError
 
 # An hour that has been tallied is taken whole, so one period may come out differently at two sites.
-_SAME_END = timedelta(hours=1)
+_SAME_TALLIED_END = timedelta(hours=1)
+_SAME_END = timedelta(minutes=10)  # as `now` is another moment at each site that is asked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,20 +100,22 @@ def _check_alike(first_name: str, first: Report, name: str, other: Report) -> No
             f"Staff are left out at only one of {first_name} and {name}. "
             "Make every report with --no-staff, or none."
         )
-    if not (_is_same_end(first.since, other.since) and _is_same_end(first.until, other.until)):
+    slack = _SAME_TALLIED_END if first.tallied_until or other.tallied_until else _SAME_END
+    ends = (first.since, other.since), (first.until, other.until)
+    if not all(_is_same_end(ours, theirs, slack) for ours, theirs in ends):
         raise FedPromptError(
             f"{first_name} is counted {_span(first)}, but {name} {_span(other)}. "
             "Make every report with the same --since and --until."
         )
 
 
-def _is_same_end(first: str | None, second: str | None) -> bool:
+def _is_same_end(first: str | None, second: str | None, slack: timedelta) -> bool:
     """Whether they are one moment, or else one time on the clocks of two zones."""
     if first is None or second is None:
         return first == second
     ours, theirs = datetime.fromisoformat(first), datetime.fromisoformat(second)
     on_clocks = ours.replace(tzinfo=None) - theirs.replace(tzinfo=None)
-    return min(abs(ours - theirs), abs(on_clocks)) <= _SAME_END
+    return min(abs(ours - theirs), abs(on_clocks)) <= slack
 
 
 def _span(report: Report) -> str:

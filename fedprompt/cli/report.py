@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
+from datetime import date
 from pathlib import Path
 
 from fedprompt.analytics.types import Report
@@ -92,6 +93,7 @@ def _read(path: Path) -> Report:
         stored = TypeAdapter(Report).validate_json(read_text(path))
         times = [stored.since, stored.until, *(hour.start for hour in stored.hours)]
         TypeAdapter(list[AwareDatetime | None]).validate_python(times)
+        TypeAdapter(list[date]).validate_python([day.date for day in stored.days])
     except ValidationError as error:
         raise FedPromptError(
             f"{path} is no site's report: {explain(error)}. "

@@ -165,9 +165,14 @@ def test_a_chain_adds_up_its_sites(command, chain):
 
 def test_a_chain_refuses_what_does_not_add_up(command, chain):
     Path("other.json").write_text('{"people": 3}')
+    undated = json.loads(Path("london.json").read_text("utf-16"))
+    undated["days"][0]["date"] = "3 March"
+    Path("undated.json").write_text(json.dumps(undated))
     for flags, message in {
         "--no-staff": "Staff are left out at only one",
         "--since 2025-03-01": "the same --since and --until",
+        "--since 2025-03-03T00:30": "the same --since and --until",
+        "--chain York=undated.json": "undated.json is no site's report",
         "--chain Again=./berlin": "repeats a name or a path",
         "--chain york": "Give NAME=PATH",
         "--chain York=other.json": "other.json is no site's report",
