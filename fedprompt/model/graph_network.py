@@ -89,9 +89,9 @@ def _apply(operator: str, inputs: list[Any], given: dict[str, Any]) -> Tensor | 
         case "Concat":
             return torch.cat(inputs, given["axis"])
         case "Conv":
-            weight, bias = (*others, None)[:2]
+            bias = others[1] if len(others) > 1 else None
             dilations, groups = given.get("dilations", 1), given.get("group", 1)
-            return F.conv2d(x, weight, bias, strides, pads, dilations, groups)
+            return F.conv2d(x, others[0], bias, strides, pads, dilations, groups)
         case "Flatten":
             return x.flatten(1)
         case "Gather":
