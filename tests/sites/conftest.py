@@ -12,6 +12,7 @@ from fedprompt.edge_runtime.app import DeviceApp
 from fedprompt.edge_runtime.config import DeviceConfig
 from fedprompt.site.app import SiteApp
 from fedprompt.site.config import SiteConfig
+from tests.support.insides import contents_of
 from tests.support.scenes import Walk, film
 from tests.support.waiting import wait_until
 
@@ -82,11 +83,8 @@ class Shop:
         return [own for own in map(json.loads, lines) if own["event"] == kind]
 
     def holds(self, content, *names):
-        files = [file for name in names for file in self.folder.glob(f"{name}*") if file.is_file()]
-        files += [
-            file for name in names for file in (self.folder / name).rglob("*") if file.is_file()
-        ]
-        return any(content in file.read_bytes() for file in files)
+        patterns = [pattern for name in names for pattern in (f"{name}*", f"{name}/**/*")]
+        return any(content in contents_of(self.folder.glob(pattern)) for pattern in patterns)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from fedprompt.formats.prompts import LATEST, Prompts
 from tests.support.brokers import Capture
 from tests.support.detectors import stall_detector
 from tests.support.fleet import Puppet
+from tests.support.insides import contents_of
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -118,7 +119,7 @@ class Installation:
         return events
 
     def bytes_of_state(self):
-        return b"".join(file.read_bytes() for file in self.state.iterdir() if file.is_file())
+        return contents_of(self.state.iterdir())
 
     def usage(self):
         return {

@@ -18,6 +18,7 @@ from tests.soak.soak import DAY_S
 from tests.soak.surroundings import CAMERAS, STALLS, Surroundings
 from tests.soak.test_soak import ALLOWED, DAYS, LAST_DAYS, SEED, WEEK
 from tests.support.detectors import stall_detector
+from tests.support.insides import contents_of
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.real
@@ -187,11 +188,7 @@ class Shop:
         return dict(self.query(name, "SELECT key, person FROM sightings"))
 
     def holds(self, name, text):
-        for file in (self.folder / name).iterdir():
-            with suppress(OSError):  # a socket, a folder, or a journal that has gone
-                if text.encode() in file.read_bytes():
-                    return True
-        return False
+        return text.encode() in contents_of((self.folder / name).iterdir())
 
     def usage(self):
         return {name: usage_of(own.pid, self.folder / name) for name, own in self.programs.items()}

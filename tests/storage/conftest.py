@@ -10,7 +10,7 @@ from fedprompt.core.workers import Worker
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.protocol.tracks import new_key
-from tests.support.insides import database_of, index_of
+from tests.support.insides import contents_of, database_of, index_of
 from tests.support.small_disk import NoSmallDiskError, SmallDisk
 
 DAY_S = 86_400
@@ -48,7 +48,7 @@ def query(path, statement):
 
 
 def bytes_in(folder):
-    return b"".join(file.read_bytes() for file in folder.iterdir() if file.is_file())
+    return contents_of(folder.iterdir())
 
 
 def add_tracks(gallery, count, crop_bytes=4000, age_s=0, jpeg=None):

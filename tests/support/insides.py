@@ -1,5 +1,6 @@
 """The insides of a `Gallery`, for tests that set up or look at what no user can."""
 
+from contextlib import suppress
 from functools import partial
 
 from fedprompt.core.workers import Supervisor
@@ -54,3 +55,12 @@ class WaitingLink(LocalLink):
 
 def pipeline_of(cameras, detector, gallery, sinks, supervisor=None, link=WaitingLink):
     return Pipeline(cameras, detector, partial(link, gallery), sinks, supervisor or Supervisor())
+
+
+def contents_of(files):
+    """Those of all the files. A running gallery's journal may go between listing and reading."""
+    contents = []
+    for file in files:
+        with suppress(FileNotFoundError):
+            contents += [file.read_bytes()] if file.is_file() else []
+    return b"".join(contents)

@@ -22,7 +22,7 @@ def as_camera_video(video, path):
     """Write a video again as a camera would send it: H.264, with a key frame in every ten."""
     with av.open(str(video)) as source, av.open(str(path), "w") as out:
         own = source.streams.video[0]
-        size = {"width": own.width, "height": own.height}
+        size = {"width": own.codec_context.width, "height": own.codec_context.height}
         stream = out.add_stream("h264", own.average_rate, _AS_A_CAMERA, **size)
         for position, picture in enumerate(source.decode(own)):
             picture.pts = position

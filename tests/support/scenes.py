@@ -37,8 +37,8 @@ def film(path, *walks, codec="ffv1"):
     """Write the video, and beside it the detections. Return {(frame, left, top): person}."""
     truth = {}
     with av.open(str(path), "w") as video:
-        stream = video.add_stream(codec, RATE, width=WIDTH, height=HEIGHT)
-        stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
+        layout = "bgr0" if codec == "ffv1" else "yuv420p"
+        stream = video.add_stream(codec, RATE, width=WIDTH, height=HEIGHT, pix_fmt=layout)
         for frame in range(1, max(walk.first + walk.frames for walk in walks) + 1):
             pixels, people = draw(frame, walks)
             for (left, top), person in people.items():

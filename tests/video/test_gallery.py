@@ -14,6 +14,7 @@ from fedprompt import FedPromptError
 from fedprompt.core.files import exclusive_folder
 from fedprompt.edge_runtime import Embedder, Gallery
 from fedprompt.edge_runtime.crops.embedding import as_jpegs
+from tests.support.insides import contents_of
 from tests.support.scenes import PEOPLE
 from tests.support.tiny import TINY, loud_prompts
 from tests.support.waiting import wait_until
@@ -25,7 +26,7 @@ def query(path, statement):
 
 
 def bytes_beside(path):
-    return b"".join(file.read_bytes() for file in path.parent.glob(f"{path.name}*"))
+    return contents_of(path.parent.glob(f"{path.name}*"))
 
 
 def picture_data(person):

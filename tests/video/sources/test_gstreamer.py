@@ -39,7 +39,8 @@ def test_a_camera_is_decoded_in_a_process_that_ends_with_its_source(tmp_path, ca
 @pytest.mark.parametrize(("codec", "name", "width"), [("h264", "a.flv", 70), ("hevc", "a.ts", 64)])
 def test_pictures_come_back_whole_and_with_their_own_timestamps(codec, name, width, tmp_path):
     with av.open(str(tmp_path / name), "w") as out:
-        settings = {"bf": "2", "crf": "10", "threads": "1", "x265-params": "log-level=none"}
+        settings = {"bf": "2", "crf": "10", "threads": "1"}
+        settings |= {"x265-params": "log-level=none"} if codec == "hevc" else {}
         stream = out.add_stream(codec, RATE, settings, width=width, height=48)
         for position in range(25):
             out.mux(stream.encode(grey_picture(position)))
