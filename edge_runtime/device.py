@@ -263,6 +263,8 @@ class Device:
             importing = threading.Thread(target=_import_torch)
             importing.start()
             make_tuner = partial(self._tuner if needs_torch else self._channel_tuner, importing)
+        elif has_prompts:
+            log.info("Without the 'tune' extra, this device learns only the neck")
         return TuningJob(
             local=local,
             store=lambda tuned: folder.write(LOCAL, tuned.encode(self._bundle)),

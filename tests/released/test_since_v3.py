@@ -78,17 +78,27 @@ def test_a_bundle_in_fp16_keeps_its_views():
     assert vector @ read("expected.json")["vector"] > 0.99
 
 
-def test_a_finished_model_serves_its_neck_and_goes_on_learning(mosquitto, sites):
-    model = Embedder("finished/bundle", "finished/device/serving.safetensors", engine="cpu")
+def assert_serves_and_goes_on_learning(folder, expected, mosquitto, data):
+    model = Embedder(folder / "bundle", folder / "device/serving.safetensors", engine="cpu")
     vector = model(np.load("people.npy")[0])[0]
-    np.testing.assert_allclose(vector, read("expected.json")["finished"], atol=1e-3)
-    own = {"id": "door", "state": "finished/device", "data": sites["c"], "check": False}
+    np.testing.assert_allclose(vector, read(expected)["finished"], atol=1e-3)
+    own = {"id": "door", "state": folder / "device", "data": data, "check": False}
     with (
-        aggregator(model.bundle, Path("finished/aggregator"), mosquitto.address, rounds=2) as hub,
+        aggregator(model.bundle, folder / "aggregator", mosquitto.address, rounds=2) as hub,
         Device(model, mqtt=mosquitto.url, **own) as device,
     ):
         assert device.wait(PATIENCE_S)
     assert [summary.updates for summary in hub.archive.history.values()] == [1, 1]
+
+
+def test_a_finished_model_serves_its_neck_and_goes_on_learning(mosquitto, sites):
+    assert_serves_and_goes_on_learning(Path("finished"), "expected.json", mosquitto, sites["c"])
+
+
+def test_so_does_one_with_prompts(mosquitto, sites, tmp_path):
+    folder = unpacked(RELEASES[2] / "prompted", tmp_path / "prompted")
+    assert Prompts.load(folder / "device/serving.safetensors", None).tensors["prompts"].any()
+    assert_serves_and_goes_on_learning(folder, folder / "expected.json", mosquitto, sites["c"])
 
 
 def test_a_roster_knows_its_sites():
