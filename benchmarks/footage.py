@@ -262,6 +262,7 @@ def _results(given: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, st
         old_bundle = bare_export(Path(tempfile.mkdtemp(dir=scratch)), given.baseline)
     every_scene = sorted(video.parent.name for video in given.footage.glob("*/cam1.mp4"))
     flags = ["--detector", str(given.detector.resolve())] if given.detector else []
+    flags += ["--prompts", str(given.prompts.resolve())] if given.prompts else []
     for scene, variant in itertools.product(given.scenes or every_scene, given.variants):
         filmed = cameras_of(given.footage / scene, given.detections)
         for name, cameras in variants_of(filmed, variant, scratch):
@@ -275,7 +276,7 @@ def _results(given: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, st
                 result = replace(result, baseline_cpu_s=cpu_s, baseline_written_mb=written_mb)
             yield scene, name, result
     market = given.footage.resolve().with_name(MARKET)
-    if market.is_dir() and not given.scenes:
+    if market.is_dir() and not (given.scenes or given.prompts):
         yield MARKET, "tracks", measure_market(bundle, market)
 
 
@@ -290,6 +291,7 @@ def main() -> None:
     add("footage", type=Path, help=f"a folder of scenes. {MARKET} beside it gives one more row.")
     add("scenes", nargs="*", help="only these")
     add("--bundle", type=Path, help="default: a bare export, made afresh")
+    add("--prompts", type=Path, help="tuned ones, to serve in each scene")
     add("--variants", nargs="+", choices=VARIANTS, default=[AS_FILMED])
     add("--detector", type=Path, help="in place of the default one")
     add("--detections", type=Path, help="SCENE/camN.det, as benchmarks.detectors --save writes")

@@ -1,7 +1,7 @@
 """Giving a finished model prompts: a scale and a shift for each channel of its widest convolutions.
 
 Those are few, and late, where maps are small. Prompts at every convolution would keep an engine
-from fusing its layers, and ONNX Runtime then took a third longer, and OpenVINO three times as long.
+from fusing its layers.
 """
 
 from pathlib import Path
