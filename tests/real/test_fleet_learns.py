@@ -52,7 +52,7 @@ def learn(real_data, mosquitto, programs, tmp_path):
             rules = ["--rounds", ROUNDS, "--min-clients", 3, "--state", "state"]
             running = [programs.start("fedprompt", "serve", "--mqtt", mosquitto.url, *rules)]
             for name, folder in sites.items():
-                own = ["--id", name, "--data", folder, "--steps", STEPS]
+                own = ["--id", name, "--data", folder, "--steps", STEPS, "--threads", 1]
                 running.append(programs.start("edge_runtime", "run", "--mqtt", mosquitto.url, *own))
             for program in running:
                 program.finish(timeout_s=600)
