@@ -35,6 +35,7 @@ def test_rounds_that_sample_a_connected_fleet(tmp_path):
     assert (found.counted, found.means_are_right, found.devices_lost) == ([5, 5], True, 0)
 
 
+@pytest.mark.real
 def test_partitions_of_a_device_and_of_the_aggregator(bundle, sites, mosquitto, programs, state):
     def seen(name):
         return next((d for d in read_snapshot(state).devices if d.id == name), None)

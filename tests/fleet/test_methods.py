@@ -35,6 +35,7 @@ assert not {"torch", "timm", "open_clip"} & set(sys.modules)
 """
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("method", SENT)
 def test_a_method_from_export_to_the_engine(
     method, clip_folder, class_sites, mosquitto, programs, tmp_path

@@ -20,6 +20,7 @@ from tests.support.wire import updates_in
 REPOSITORY = Path(__file__).parents[2]
 
 
+@pytest.mark.real
 def test_three_devices_on_mosquitto(bundle, sites, mosquitto, programs, tmp_path):
     shared = ["--bundle", bundle.folder, "--mqtt", mosquitto.url]
     graph_before = sha256_of(bundle.folder / GRAPH)

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import skips
 
 SKIPPING = """
@@ -22,6 +24,7 @@ def test_by_a_mark():
 """
 
 
+@pytest.mark.real
 def test_an_unexpected_skip_fails_under_xdist(tmp_path):
     (tmp_path / "test_some.py").write_text(SKIPPING)
     (tmp_path / "test_all.py").write_text("import pytest\npytest.importorskip('absent')")
