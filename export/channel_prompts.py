@@ -4,6 +4,7 @@ Those are few, and late, where maps are small. Prompts at every convolution woul
 from fusing its layers.
 """
 
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ def add_channel_prompts(model: onnx.ModelProto, images: np.ndarray, scratch: Pat
     flat = apply("Reshape", whole, np.array([-1]))
     first = 0
     for node in graph.node:
-        nodes.append(copy := onnx.NodeProto.FromString(node.SerializeToString()))
+        nodes.append(copy := deepcopy(node))
         if (spread := spreads.get(node.output[0])) is None:
             continue
         copy.output[0] = maps = f"{_OWN}{node.output[0]}"
@@ -63,7 +64,7 @@ def _spreads_of_widest(
 ) -> dict[str, np.ndarray]:
     """Each channel's standard deviation, in its own type, by the name of a convolution's output."""
     names = [node.output[0] for node in model.graph.node if node.op_type == "Conv"]
-    probe = onnx.ModelProto.FromString(model.SerializeToString())
+    probe = deepcopy(model)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     onnx.save(probe, scratch)
     engine = open_on_cpu(scratch)

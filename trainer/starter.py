@@ -117,8 +117,7 @@ class _Training:
         features = self._trainee.features(batch.inputs)
         through_neck = features
         if neck := neck_of(self._neck()):
-            identity = np.eye(features.shape[1], dtype=np.float32)
-            through_neck = features @ self._towers.tensor(neck.damp(identity))
+            through_neck = features @ self._towers.tensor(neck.damping())
         self._follow(step, features.detach())
         return contrastive_loss(
             through_neck - through_neck.mean(0), batch, self._recipe.temperature

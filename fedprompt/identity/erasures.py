@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 OutputKind = Literal["events", "receiver", "video", "crops", "backup"]
+Audience = Literal["lines", "receivers"]  # those of events: files and stdout, or the outbox
 
 
 def saved_crops_setting(fleet_id: str) -> str:
     """The setting that lists a person's sightings whose crops were saved, as those outlive them."""
     return f"saved_crops/{fleet_id}"
-
-
-Audience = Literal["lines", "receivers"]  # those of events: files and stdout, or the outbox
 
 
 @dataclass(frozen=True)

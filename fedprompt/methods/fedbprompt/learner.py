@@ -123,7 +123,7 @@ class PromptLearner(Learner):
         self._estimate, self._damping = None, None
         if neck := neck_of(start.tensors):
             self._estimate = NeckEstimate(options.neck, width)
-            self._damping = towers.tensor(neck.damp(np.eye(width, dtype=np.float32)))
+            self._damping = towers.tensor(neck.damping())
 
     def objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the shared model's features of the batch."""

@@ -36,6 +36,10 @@ class Neck:
     def damp(self, centred: np.ndarray) -> np.ndarray:
         return centred - centred @ self.variation.T @ self.correction
 
+    def damping(self) -> np.ndarray:
+        """(E, E): `damp` as a matrix, for a loss to be taken through."""
+        return self.damp(np.eye(len(self.centre), dtype=np.float32))
+
 
 def neck_of(tensors: Tensors) -> Neck | None:
     if VARIATION not in tensors:

@@ -1,8 +1,5 @@
 """One device's tuning of a finished model's prompts, during one round."""
 
-from collections.abc import Callable
-
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,10 +21,10 @@ class ChannelLearner(Learner):
     def __init__(self, network: GraphNetwork, tuning: NeckTuning, tensors: Tensors) -> None:
         neck = neck_of(tensors)
         assert neck
-        self._network: Callable[[Tensor, Tensor], Tensor] = network
+        self._network = network
         self._tuning, self._start = tuning, tensors
         self._prompts = network.tensor(tensors[PROMPTS], requires_grad=True)
-        self._damping = network.tensor(neck.damp(np.eye(len(neck.centre), dtype=np.float32)))
+        self._damping = network.tensor(neck.damping())
         self._optimiser = torch.optim.Adam([self._prompts], tuning.learning_rate)
 
     def advance_to(self, progress: float) -> None:
