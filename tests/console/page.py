@@ -28,7 +28,7 @@ class Page:
 
     def close(self):
         """Leave the tab as it was found, and give the browser's complaints."""
-        self.run("if (location.host) sessionStorage.clear()")
+        self.run("if (location.host) sessionStorage.clear(), localStorage.clear()")
         self.browser.get("about:blank")
         if self._is_firefox:
             self.browser.script.remove_javascript_error_handler(self._listener)

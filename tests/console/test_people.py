@@ -10,12 +10,19 @@ from selenium.webdriver import Keys
 from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store import namings
 from fedprompt.protocol.tracks import new_key
+from fedprompt.web.operators import Operators
 from tests.console.page import MARKUP, PHONE
 from tests.console.sites import detector_of, scene, walk_through
 from tests.support.insides import database_of
 from tests.support.scenes import PEOPLE
 
 NAMES = ".people .facts strong"
+PASSWORD = "a long enough password"
+# The argument is whether requests still reach the server.
+NO_REPLIES = """
+const [send, arrives] = [fetch, arguments[0]];
+window.fetch = (...given) => new Promise(() => arrives && send(...given))
+"""
 
 
 def test_a_person_is_shown_named_split_merged_and_forgotten(device_app, page, link):
@@ -159,15 +166,22 @@ def in_doubt(gallery, pair, others):
     return seen
 
 
+def verdicts_logged(app):
+    return [
+        own
+        for own in app.gallery.service.audit_log(limit=100)
+        if own.action in ("same", "different")
+    ]
+
+
 def test_the_doubt_in_view_is_skipped_answered_or_taken_back(device_app, page):
     def asked():
         return page.texts(".side h3")
 
     def verdicts():
-        actions = [own["action"] for own in client.get("/v1/audit").json()]
-        return [action for action in actions if action in ("same", "different")]
+        return [own.action for own in verdicts_logged(app)]
 
-    with device_app() as (app, client):
+    with device_app() as (app, _):
         # The tiny model would take some of the second pair for the first.
         in_doubt(app.gallery, 1, others=in_doubt(app.gallery, 0, others=()))
         page.open(app, "review")
@@ -178,6 +192,7 @@ def test_the_doubt_in_view_is_skipped_answered_or_taken_back(device_app, page):
         assert asked() != first
         page.press("u")
         assert (asked(), page.texts(".outcomes li")) == (first, [])
+        assert not page.run("return localStorage.length")
         page.press("n")
         assert asked() != first
 
@@ -193,6 +208,48 @@ def test_the_doubt_in_view_is_skipped_answered_or_taken_back(device_app, page):
         page.browser.get("about:blank")  # as closing the tab does
         page.browser.get(app.api_url)
         page.wait(lambda: verdicts() == ["different", "same"])
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("arrives", [False, True])
+def test_an_answer_outlives_its_page_and_counts_once(device_app, page, arrives):
+    with device_app() as (app, _):
+        in_doubt(app.gallery, 0, others=())
+        page.open(app, "review")
+        page.click("Different people")
+        page.run(NO_REPLIES, arrives)
+        page.browser.refresh()
+        assert page.run("return localStorage.length") == 1
+        page.wait(lambda: not page.run("return localStorage.length"))
+        assert [own.action for own in verdicts_logged(app)] == ["different"]
+
+
+@pytest.mark.real
+def test_an_answer_is_saved_in_the_name_of_who_gave_it(device_app, page, tmp_path):
+    def sign_in(name):
+        page.find("[name=name]").send_keys(name, Keys.TAB, PASSWORD, Keys.ENTER)
+        page.expect("#session bdi", [name])
+        page.find(".doubt img")
+
+    def who_answered():
+        return [own.by.split()[0] for own in verdicts_logged(app)]
+
+    for name in ("ana", "bo"):
+        Operators(tmp_path / "device").add(name, PASSWORD, "admin")
+    with device_app() as (app, _):
+        in_doubt(app.gallery, 1, others=in_doubt(app.gallery, 0, others=()))
+        page.open(app, "review")
+        sign_in("ana")
+        page.click("Different people")
+        page.run(f"{NO_REPLIES}; sessionStorage.clear()", False)
+        page.browser.refresh()
+        sign_in("bo")
+        page.press("n")
+        page.click("Different people")
+        page.click("Sign out", "button")
+        sign_in("ana")
+        assert who_answered() == ["bo"]
+        page.wait(lambda: who_answered() == ["ana", "bo"])
 
 
 def test_everyone_in_a_photo_is_searched_for_and_can_be_enrolled(device_app, page, link, tmp_path):

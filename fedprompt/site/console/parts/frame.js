@@ -4,6 +4,7 @@ import { address } from "../lib/address.js";
 import { dropToken, get, hasToken, isPassing, POLLED, send } from "../lib/api.js";
 import { fill, h, svg } from "../lib/dom.js";
 import { poll } from "../lib/poll.js";
+import { sendVerdictsLeftBy } from "../lib/verdicts.js";
 import { showProblems, unanswered } from "./banner.js";
 
 const MOST_COUNTED = 9;
@@ -25,6 +26,7 @@ const user = h("bdi.quiet.clipped");
 const signOutButton = h("button.plain", { onclick: signOut, hidden: true }, "Sign out");
 let answeredAt = null; // in seconds since 1970
 let knowsUser = false;
+let finishWork = null;
 
 export const isLocked = () => document.body.classList.contains("locked");
 export const mayChange = () => !document.body.classList.contains("viewer");
@@ -61,6 +63,12 @@ export async function checkUser() {
   document.body.classList.toggle("viewer", role === "viewer");
   signOutButton.hidden = !hasToken();
   knowsUser = true;
+  sendVerdictsLeftBy(name);
+}
+
+/** The listener is awaited while the user is still signed in. */
+export function beforeSignOut(listener) {
+  finishWork = listener;
 }
 
 async function countDoubts() {
@@ -86,6 +94,7 @@ function showHealth(problems, word) {
 }
 
 async function signOut() {
+  await finishWork?.();
   await send("DELETE", "session").catch(() => {}); // the token goes from here in any case
   dropToken();
   location.reload();

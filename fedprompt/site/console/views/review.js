@@ -2,18 +2,18 @@
 //
 // A verdict binds for good, so the last one is held back for a while, in which it can be undone.
 
-import { call, get } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { briefMoment, count, nameOf } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
+import { dropVerdict, HELD_MS, keepVerdict, sendVerdict } from "../lib/verdicts.js";
 import { isSecondClick, notify } from "../parts/controls.js";
-import { mayChange, showDoubts } from "../parts/frame.js";
+import { beforeSignOut, mayChange, showDoubts } from "../parts/frame.js";
 import { personLink } from "../parts/person-card.js";
 import { crop } from "../parts/pictures.js";
 import { empty, heading } from "../parts/states.js";
 
 const BATCH = 50;
-const HELD_MS = 10_000;
 const LIST_PAUSE_MS = 10_000;
 const FEW_CROPS = 4; // a side with fewer sightings shows several crops of each
 const OUTCOMES_SHOWN = 5;
@@ -65,7 +65,8 @@ export async function reviewView({ signal }) {
       h("span", h("strong", WORDS[verdict]), ": ", h("bdi", [...new Set(pair)].join(" and "))),
       h("button", { onclick: undo }, "Undo", h("kbd", "U")),
     );
-    held = { doubt: current, verdict, row, timer: setTimeout(commit, HELD_MS) };
+    const kept = keepVerdict(current, verdict);
+    held = { doubt: current, kept, row, timer: setTimeout(commit, HELD_MS) };
     unsent.add(held);
     fill(outcomes, row, [...outcomes.children].slice(0, OUTCOMES_SHOWN - 1));
     next();
@@ -87,6 +88,7 @@ export async function reviewView({ signal }) {
     const given = release();
     if (!given) return;
     unsent.delete(given);
+    dropVerdict(given.kept);
     given.row.remove();
     show(given.doubt);
   }
@@ -132,6 +134,7 @@ export async function reviewView({ signal }) {
   addEventListener("keydown", onKey, { signal });
   addEventListener("pagehide", commit, { signal });
   signal.addEventListener("abort", commit);
+  beforeSignOut(commit);
   poll(refresh, { pause: LIST_PAUSE_MS, signal });
   next();
   return [
@@ -183,10 +186,8 @@ function sideOf({ person, sightings }) {
   return h("div.side", h("h3.clipped", personLink(person)), h("div.strip", figures));
 }
 
-async function settle({ doubt, verdict }) {
-  const sightings = [...doubt.first.sightings, ...doubt.second.sightings].map(({ key }) => key);
-  const options = { body: { verdict, sightings }, keepalive: true };
-  const [first, second] = (await call("POST", `doubts/${doubt.number}`, options)).people;
+async function settle({ kept }) {
+  const [first, second] = (await sendVerdict(kept)).people;
   if (second) return ["Two people: ", personLink(first), " and ", personLink(second)];
   return ["One person: ", personLink(first)];
 }
