@@ -14,6 +14,7 @@ import typer
 
 from fedprompt import __version__
 from fedprompt.cli.help_pages import App, Group
+from fedprompt.core.ctrl_c import release_ctrl_c
 from fedprompt.core.errors import FedPromptError
 
 log = logging.getLogger("fedprompt")
@@ -43,9 +44,11 @@ def new_app(description: str, commands: type[Group]) -> App:
 
 
 def run_app(app: typer.Typer, name: str) -> None:
-    stop_on_signals()
     try:
+        stop_on_signals()
         app(prog_name=name)
+    except KeyboardInterrupt:  # before a command has begun
+        sys.exit(128 + signal.SIGINT)
     except (FedPromptError, OSError) as error:
         log.error("%s", error)
         sys.exit(1)
@@ -98,6 +101,7 @@ def stop_on_signals() -> None:
     signal.signal(signal.SIGTERM, _on_signal)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as a script's background jobs have it
         signal.signal(signal.SIGINT, _on_signal)
+    release_ctrl_c()
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedprompt.core.ctrl_c import hold_ctrl_c, release_ctrl_c
 from fedprompt.core.errors import FedPromptError
 
 log = logging.getLogger(__name__)
@@ -46,15 +47,19 @@ class Processes:
             reader.join()
 
     def start(self, name: str, program: str, arguments: Sequence[object]) -> None:
-        child = subprocess.Popen(
-            [sys.executable, "-m", _MODULES[program], *map(str, arguments)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        self._children[name] = child
+        hold_ctrl_c()  # in the child, until it is ready for one
+        try:
+            child = subprocess.Popen(
+                [sys.executable, "-m", _MODULES[program], *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+            )
+            self._children[name] = child
+        finally:
+            release_ctrl_c()
         self._readers.append(threading.Thread(target=self._relay, args=(name, child)))
         self._readers[-1].start()
 
