@@ -157,12 +157,9 @@ def audit(
 
 def _save_crops(service: IdentityService, profile: Profile, folder: Path) -> None:
     from fedprompt.core.files import write_atomically, writing
-    from fedprompt.identity.erasures import saved_crops_setting
 
-    service.note_output("crops", str(folder.resolve()))
-    setting = saved_crops_setting(profile.fleet_id)
-    keys = {*str(service.setting(setting) or "").split(), *(str(s.key) for s in profile.sightings)}
-    service.store_setting(setting, " ".join(sorted(keys)))
+    keys = [seen.key for seen in profile.sightings]
+    service.note_saved_crops(str(folder.resolve()), profile.fleet_id, keys)
     with writing(folder):
         folder.mkdir(0o700, parents=True, exist_ok=True)
     for seen in profile.sightings:

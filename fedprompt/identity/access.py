@@ -40,7 +40,7 @@ _METHODS = {
     *("identify", "review", "search", "enrol", "change", "merge", "split", "forget", "expire"),
     *("numbered", "named", "person", "person_of", "people", "profile", "crops", "links", "report"),
     *("audit_log", "checked_camera", "matching", "prepare", "check", "setting", "store_setting"),
-    *("problem", "may_lack_vectors", "note_output"),
+    *("problem", "may_lack_vectors", "note_output", "note_saved_crops"),
     *("devices", "retire", "site", "everyone"),
 }
 _ERRORS = (

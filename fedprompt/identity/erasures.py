@@ -7,11 +7,6 @@ OutputKind = Literal["events", "receiver", "video", "crops", "backup"]
 Audience = Literal["lines", "receivers"]  # those of events: files and stdout, or the outbox
 
 
-def saved_crops_setting(fleet_id: str) -> str:
-    """The setting that lists a person's sightings whose crops were saved, as those outlive them."""
-    return f"saved_crops/{fleet_id}"
-
-
 @dataclass(frozen=True)
 class Erased:
     """The answer to forgetting someone."""

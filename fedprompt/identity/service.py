@@ -300,6 +300,7 @@ class IdentityService:
             return replace(erased, beyond_reach=beyond_reach, awaited=sorted(awaited))
 
     note_output = _operation(forgetting.note_output)
+    note_saved_crops = _operation(forgetting.note_saved_crops)
     is_forgotten = _operation(erasing.is_forgotten)
     is_erased = _operation(erasing.is_erased)
     unannounced_erasures = _operation(erasing.unannounced)

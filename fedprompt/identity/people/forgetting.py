@@ -13,7 +13,7 @@ from pathlib import Path
 from fedprompt.core.errors import FedPromptError
 from fedprompt.core.files import writing
 from fedprompt.core.rotation import parts_of
-from fedprompt.identity.erasures import Erased, OutputKind, saved_crops_setting
+from fedprompt.identity.erasures import Erased, OutputKind
 from fedprompt.identity.store import audit, erasing, outputs
 from fedprompt.identity.store.copies import drop_abandoned_backup, is_used_as_a_gallery
 from fedprompt.identity.store.database import Database
@@ -26,6 +26,7 @@ from fedprompt.protocol.tracks import Erasure
 log = logging.getLogger(__name__)
 
 _SAVED_CROP = re.compile(r"(\d{1,19})-.*\.jpg")  # a sighting's key, and a position
+_SAVED_AS = "saved_crops/"  # and a fleet id: the setting that lists their keys
 
 
 @dataclass
@@ -71,6 +72,18 @@ def note_output(database: Database, kind: OutputKind, place: str) -> None:
             _reach(database, kind, place, traces, _Account())
 
 
+def note_saved_crops(database: Database, folder: str, fleet_id: str, keys: list[int]) -> None:
+    """List whose sightings these are, as the saved crops outlive them."""
+    with database.lock:
+        note_output(database, "crops", folder)
+        saved = sorted({*_saved_as(database, fleet_id), *keys})
+        database.set(_SAVED_AS + fleet_id, " ".join(map(str, saved)))
+
+
+def _saved_as(database: Database, fleet_id: str) -> list[int]:
+    return [int(key) for key in str(database.setting(_SAVED_AS + fleet_id) or "").split()]
+
+
 def _reach(
     database: Database, kind: OutputKind, place: str, traces: Traces, account: _Account
 ) -> None:
@@ -100,8 +113,7 @@ def _erase_crops(database: Database, folder: Path, traces: Traces, account: _Acc
     names = {file: _SAVED_CROP.fullmatch(file.name) for file in folder.glob("*.jpg")}
     keys = {file: int(name[1]) for file, name in names.items() if name}
     kept = set(database.sightings(keys.values()))
-    lists = (database.setting(saved_crops_setting(own)) or "" for own in traces.fleet_ids)
-    saved_as_theirs = {int(key) for own in lists for key in str(own).split()}
+    saved_as_theirs = {key for own in traces.fleet_ids for key in _saved_as(database, own)}
     their_keys = {*traces.keys, *(saved_as_theirs - kept)}
     theirs = [file for file, key in keys.items() if key in their_keys]
     for file in theirs:
