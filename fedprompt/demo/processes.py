@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedprompt.core.ctrl_c import hold_ctrl_c, release_ctrl_c
+from fedprompt.core.ctrl_c import ctrl_c_held
 from fedprompt.core.errors import FedPromptError
 
 log = logging.getLogger(__name__)
@@ -47,8 +47,7 @@ class Processes:
             reader.join()
 
     def start(self, name: str, program: str, arguments: Sequence[object]) -> None:
-        hold_ctrl_c()  # in the child, until it is ready for one
-        try:
+        with ctrl_c_held():
             child = subprocess.Popen(
                 [sys.executable, "-m", _MODULES[program], *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
@@ -58,8 +57,6 @@ class Processes:
                 errors="replace",
             )
             self._children[name] = child
-        finally:
-            release_ctrl_c()
         self._readers.append(threading.Thread(target=self._relay, args=(name, child)))
         self._readers[-1].start()
 

@@ -9,6 +9,7 @@ import pytest
 
 from fedprompt.core.errors import FedPromptError
 from fedprompt.demo.processes import Processes
+from fedprompt.diagnostics.bench.fresh import in_fresh_process
 from tests.support.waiting import PATIENCE_S
 
 PROGRAM = """
@@ -81,3 +82,10 @@ def test_ctrl_c_ends_a_child_quietly_while_python_itself_starts(at_startup, tmp_
         processes.start("child", "fedprompt", ["--version"])
         processes.wait()
     assert (tmp_path / "child.log").read_text() == ""
+
+
+def test_ctrl_c_ends_a_measuring_process_quietly_while_it_starts(at_startup, capfd):
+    at_startup("'--multiprocessing-fork' in sys.argv and ctrl_c()")
+    with pytest.raises(FedPromptError, match="was killed"):
+        in_fresh_process(abs, -1)
+    assert capfd.readouterr().err == ""

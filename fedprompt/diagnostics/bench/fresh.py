@@ -9,6 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import TypeVar
 
+from fedprompt.core.ctrl_c import ctrl_c_held, die_on_ctrl_c
 from fedprompt.core.errors import FedPromptError
 from fedprompt.edge_runtime import Embedder
 from fedprompt.formats.bundle import Bundle
@@ -17,9 +18,11 @@ T = TypeVar("T")
 
 
 def in_fresh_process(work: Callable[..., T], *arguments: object) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), die_on_ctrl_c) as pool:
+        with ctrl_c_held():
+            measured = pool.submit(work, *arguments)
         try:
-            return pool.submit(work, *arguments).result()
+            return measured.result()
         except BrokenProcessPool as error:
             raise FedPromptError(
                 "A measuring process was killed, probably for lack of memory. "

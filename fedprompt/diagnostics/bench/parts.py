@@ -222,8 +222,9 @@ def measure_folders(subject: Subject, plan: Plan) -> Iterator[Row]:
 def measure_start(subject: Subject, plan: Plan) -> Iterator[Row]:
     """From starting Python to the vector, with torch out of reach."""
     program, image = [sys.executable, "-c", _FIRST_EMBEDDING], _jpegs(subject)[0]
+    run = partial(subprocess.run, check=True, start_new_session=True)  # out of Ctrl-C's reach
     starts = {
-        precision: partial(subprocess.run, [*program, bundle.folder, image], check=True)
+        precision: partial(run, [*program, bundle.folder, image])
         for precision, bundle in (("fp32", subject.bundle()), ("int8", subject.bundle("int8")))
     }
     for precision, timings in take_turns("Starting", starts, plan.repeats).items():
