@@ -1,6 +1,6 @@
 """What learning without labels gains, through real devices and an aggregator.
 
-    python -m benchmarks.overnight ROW DATA BUNDLE --out DIR [--rounds N]
+    python -m benchmarks.overnight ROW DATA BUNDLE --out DIR [--rounds N] [--test-people N]
 
 DATA holds Market-1501-v15.09.15, viper and cuhk03. Devices learn from training people, with
 default settings, and are scored on test people. The galleries are given each pass's crops, with no
@@ -20,7 +20,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -32,7 +32,7 @@ from fedprompt.broker.transport.embedded import embedded_broker, free_port
 from fedprompt.core.files import write_atomically
 from fedprompt.core.seeding import stable_hash
 from fedprompt.core.tables import aligned
-from fedprompt.data.crops import Crops, Dataset, by_person
+from fedprompt.data.crops import Crops, Dataset, Trial, by_person
 from fedprompt.data.layouts import read_dataset
 from fedprompt.demo.processes import Processes
 from fedprompt.diagnostics.scenes.plan import Pass, held_out_crops, plan_scene
@@ -51,6 +51,7 @@ DAY_CAMERAS = 3
 
 _NO_DEADLINE_S = 86_400  # so that a busy machine changes no result
 _LIVE = "live"  # a folder in a device's state, with all that it has served
+_WATCHED = "watched"
 _POLL_S = 1.0
 
 Table = list[list[str]]
@@ -64,12 +65,15 @@ class Benchmark:
     model: Embedder
     out: Path
     rounds: int
+    test_people: int | None = None
 
     def learn(self, name: str, days: Mapping[str, list[Pass]]) -> Path:
         """Run a fleet with one device for each day. Return its folder."""
         folder = self.out / name
         for device, day in days.items():
-            self._watch(day, folder / device)
+            if not (folder / device / _WATCHED).exists():
+                shutil.copytree(self._watched(device, day), folder / device, dirs_exist_ok=True)
+                (folder / device / _WATCHED).touch()
         latest = folder / "hub" / LATEST
         if not latest.exists() or Prompts.load(latest, None).header.round < self.rounds:
             self._run_rounds(folder, list(days))
@@ -80,6 +84,9 @@ class Benchmark:
 
     def mean_ap(self, model: Embedder, name: str) -> float:
         dataset = _dataset(self.data / name)
+        if self.test_people:
+            dataset = _with_test_people(dataset, self.test_people)
+            name = f"{self.test_people} people of {name}"
         return self.kept(model, f"mAP on {name}", lambda: score(model, dataset)["mAP"])
 
     def idf1(self, model: Embedder) -> float:
@@ -98,16 +105,19 @@ class Benchmark:
             write_atomically(path, json.dumps(known, indent=1).encode())
         return known[key]
 
-    def _watch(self, day: list[Pass], state: Path) -> None:
-        if (done := state / "watched").exists():
-            return
-        shutil.rmtree(state, ignore_errors=True)
-        (state / _LIVE).mkdir(parents=True)
-        gallery = Gallery(self.model.trying(None), state / GALLERY, retention="365d")
-        began = time.time() - max(one.end for one in day)
-        people = {identify(gallery, one, began).key: one.person for one in by_end(day)}
-        gallery.settle()
-        write_atomically(done, json.dumps(people).encode())
+    def _watched(self, device: str, day: list[Pass]) -> Path:
+        """Give the state of a device that has seen its day, which each of its fleets copies."""
+        state = self.out / _WATCHED / device
+        if not (state / _LIVE).exists():
+            shutil.rmtree(state, ignore_errors=True)
+            state.mkdir(parents=True)
+            began = time.time() - max(one.end for one in day)
+            with Gallery(self.model.trying(None), state / GALLERY, retention="365d") as gallery:
+                for one in by_end(day):
+                    identify(gallery, one, began)
+                gallery.settle()
+            (state / _LIVE).mkdir()
+        return state
 
     def _run_rounds(self, folder: Path, names: list[str]) -> None:
         """The galleries are not searched again, so they need no upkeep."""
@@ -200,6 +210,18 @@ def _training_passes(benchmark: Benchmark) -> list[Pass]:
     return identity.market_passes(benchmark.data / MARKET, folders=("bounding_box_train",))
 
 
+def _with_test_people(dataset: Dataset, count: int) -> Dataset:
+    """Fewer strangers raise mAP, so such scores compare only with each other."""
+    people = {crop.person for trial in dataset.trials for crop in trial.query}
+    chosen = set(sorted(people, key=partial(stable_hash, "test"))[:count])
+
+    def theirs(crops: Crops) -> Crops:
+        return [crop for crop in crops if crop.person in chosen]
+
+    trials = [Trial(query=theirs(own.query), gallery=theirs(own.gallery)) for own in dataset.trials]
+    return replace(dataset, trials=trials)
+
+
 def _of_people_on_every_camera(crops: Crops) -> Crops:
     cameras = set(sorted({crop.viewpoint for crop in crops})[:DAY_CAMERAS])
     people = by_person(crop for crop in crops if crop.camera in cameras).values()
@@ -240,10 +262,12 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--out", type=Path, required=True, help="one folder for each bundle")
     parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--test-people", type=int, help="score mAP on only so many, on a slow CPU")
     given = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     logging.getLogger("fedprompt").setLevel(logging.INFO)
-    benchmark = Benchmark(given.data, Embedder(given.bundle, threads=1), given.out, given.rounds)
+    model = Embedder(given.bundle, threads=1)
+    benchmark = Benchmark(given.data, model, given.out, given.rounds, given.test_people)
     print(aligned(ROWS[given.row](benchmark)))
     print(f"This run took {time.process_time() / 60:.0f} minutes of CPU time.")
 
