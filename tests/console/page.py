@@ -1,7 +1,7 @@
 """The console as a user meets it: by the words on it."""
 
 from selenium.common.exceptions import WebDriverException
-from selenium.webdriver import ActionChains
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.pointer_input import PointerInput
 from selenium.webdriver.support.select import Select
@@ -10,6 +10,7 @@ from tests.support.waiting import wait_until
 
 LAPTOP, PHONE = (1280, 800), (360, 740)
 MARKUP = '<img src=x onerror="document.title=1">'
+PASSWORD = "a long enough password"
 
 _SHOWN = "[...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
 _ONTO_SCREEN = "arguments[0].scrollIntoView({block: 'center'})"
@@ -77,6 +78,10 @@ class Page:
     def double_click(self, element):
         self.run(_ONTO_SCREEN, element)
         ActionChains(self.browser, duration=0).double_click(element).perform()
+
+    def sign_in(self, name, password):
+        self.find("[name=name]").clear()
+        self.find("[name=name]").send_keys(name, Keys.TAB, password, Keys.ENTER)
 
     def confirm(self, verb):
         self.click(verb, "dialog button")

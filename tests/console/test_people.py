@@ -11,13 +11,12 @@ from fedprompt.identity.matching.sightings import SightingRecord
 from fedprompt.identity.store import namings
 from fedprompt.protocol.tracks import new_key
 from fedprompt.web.operators import Operators
-from tests.console.page import MARKUP, PHONE
+from tests.console.page import MARKUP, PASSWORD, PHONE
 from tests.console.sites import detector_of, scene, walk_through
 from tests.support.insides import database_of
 from tests.support.scenes import PEOPLE
 
 NAMES = ".people .facts strong"
-PASSWORD = "a long enough password"
 # The argument is whether requests still reach the server.
 NO_REPLIES = """
 const [send, arrives] = [fetch, arguments[0]];
@@ -227,7 +226,7 @@ def test_an_answer_outlives_its_page_and_counts_once(device_app, page, arrives):
 @pytest.mark.real
 def test_an_answer_is_saved_in_the_name_of_who_gave_it(device_app, page, tmp_path):
     def sign_in(name):
-        page.find("[name=name]").send_keys(name, Keys.TAB, PASSWORD, Keys.ENTER)
+        page.sign_in(name, PASSWORD)
         page.expect("#session bdi", [name])
         page.find(".doubt img")
 

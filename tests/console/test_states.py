@@ -7,13 +7,12 @@ from selenium.webdriver import Keys
 from fedprompt.core.errors import StorageError
 from fedprompt.identity.service import IdentityService
 from fedprompt.web.operators import Operators
-from tests.console.page import LAPTOP, MARKUP, PHONE
+from tests.console.page import LAPTOP, MARKUP, PASSWORD, PHONE
 from tests.console.sites import walk_through
 from tests.support.web import WebServer
 
 IN_FIREFOX = False  # to keep that pass short
 TOKEN = "0123456789abcdef"
-PASSWORD = "a long enough password"
 EMPTY = {
     "Review": "Nothing is in doubt",
     "People": "Nobody yet",
@@ -115,17 +114,13 @@ def test_another_page_can_neither_drive_nor_frame_it(device_app, page):
 
 
 def test_operators_sign_in_by_name_and_a_viewer_is_offered_no_change(device_app, page, tmp_path):
-    def sign_in(name, password):
-        page.find("[name=name]").clear()
-        page.find("[name=name]").send_keys(name, Keys.TAB, password, Keys.ENTER)
-
     operators = Operators(tmp_path / "device")
     for name, role in {"ana": "admin", "bo": "viewer"}.items():
         operators.add(name, PASSWORD, role)
     with device_app() as (app, _):
         walk_through(app.gallery)
         page.open(app, "people/1")
-        sign_in("bo", PASSWORD)
+        page.sign_in("bo", PASSWORD)
         page.find(".sighting img")
         assert (page.texts("#session bdi"), page.texts("main button")) == (["bo"], [])
         page.resize(PHONE)
@@ -134,7 +129,7 @@ def test_operators_sign_in_by_name_and_a_viewer_is_offered_no_change(device_app,
         assert page.fits and page.find("#session bdi").rect["width"] > 10
         page.resize(LAPTOP)
         page.click("Sign out", "button")
-        sign_in("ana", PASSWORD)
+        page.sign_in("ana", PASSWORD)
         page.click("Mark as staff")
         page.find("h1 .tag")
         page.click("Audit log", "nav a")
