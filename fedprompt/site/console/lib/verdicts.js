@@ -15,6 +15,7 @@ let operator = null;
 export function keepVerdict({ number, first, second }, verdict) {
   const sightings = [...first.sightings, ...second.sightings].map(({ key }) => key);
   const key = `${KEPT}${number} of ${operator}`;
+  // The time tells this answer from a like one that an earlier page left.
   const kept = { key, operator, number, body: { verdict, sightings }, at: Date.now() };
   localStorage.setItem(key, JSON.stringify(kept));
   return kept;
